@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(heddle VERSION 0.1.0 LANGUAGES C CXX)
+
+option(HEDDLE_COMPILER "Build the compiler, which needs LLVM and MLIR 22" ON)
+option(HEDDLE_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers)
+
+include(cmake/HeddleTargets.cmake)
+
+add_subdirectory(core)
+if(HEDDLE_COMPILER)
+  add_subdirectory(compiler)
+endif()
