@@ -3,6 +3,7 @@ project(heddle VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HEDDLE_COMPILER "Build the compiler, which needs LLVM and MLIR 22" ON)
 option(HEDDLE_TESTS "Build the tests" ON)
+set(HEDDLE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,6 +17,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers)
+if(HEDDLE_SANITIZE)
+  # Compiled kernels lack the type signatures that the function check reads in front of a callee.
+  add_compile_options(-fsanitize=${HEDDLE_SANITIZE} -fno-sanitize=function
+                      -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  add_link_options(-fsanitize=${HEDDLE_SANITIZE})
+endif()
 
 include(cmake/HeddleTargets.cmake)
 

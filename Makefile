@@ -1,0 +1,64 @@
+# Short names for common jobs. Each installs what it lacks, on Debian 12.
+
+JOBS ?= $(shell nproc)
+
+ifndef MODEL
+MODEL := examples/digits/digits.tflite
+INPUT ?= examples/digits/seven.png
+LABELS ?= examples/digits/labels.txt
+endif
+
+.PHONY: build run test test-runtime-only test-asan test-tsan lint format configure clean help
+.NOTPARALLEL:
+
+build: configure ## Build everything into build/
+	cmake --build --preset release -j $(JOBS)
+
+run: configure ## Run a model: make run [MODEL=file [INPUT=file] [LABELS=file]]
+	cmake --build --preset release -j $(JOBS) --target heddle heddle-compile
+	build/bin/heddle run "$(MODEL)" $(if $(INPUT),--input "$(INPUT)") \
+	  $(if $(LABELS),--top 3 --labels "$(LABELS)")
+
+test: build ## Run the C++, lit and Python tests
+	ctest --preset release -j $(JOBS)
+	.venv/bin/pytest --numprocesses $(JOBS)
+
+test-runtime-only: build ## Build with GCC and no LLVM, and run a compiled module there
+	cmake --preset runtime --log-level=WARNING
+	cmake --build --preset runtime -j $(JOBS)
+	scripts/check-runtime-only
+
+test-asan test-tsan: test-%: ## Run the C++ and lit tests under a sanitizer
+	@scripts/install-packages build sanitize
+	cmake --preset $* --log-level=WARNING
+	cmake --build --preset $* -j $(JOBS)
+	ctest --preset $* -j $(JOBS)
+
+lint: build ## Check formatting, clang-tidy, ruff and mypy: make lint [FILES=...]
+	@scripts/install-packages lint
+	scripts/lint $(FILES)
+
+format: .venv/requirements.txt ## Format all C, C++ and Python
+	@scripts/install-packages lint
+	git ls-files -z '*.c' '*.cc' '*.h' | xargs -0 clang-format-22 -i
+	.venv/bin/ruff format --quiet
+
+clean: ## Delete the builds and .venv
+	rm -rf build build-* .venv
+
+help: ## List these targets
+	@sed -nE 's/^([a-z -]+):.*## /\1\t/p' Makefile | expand -t 22
+
+configure: .venv/requirements.txt
+	@scripts/install-packages build
+	@grep -qsx HEDDLE_PYTHON:BOOL=ON build/CMakeCache.txt && test -f build/build.ninja || \
+	  cmake --preset release -DHEDDLE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
+
+# The copy records what has been installed.
+.venv/requirements.txt: requirements.txt
+	@scripts/install-packages build
+	/usr/bin/python3 -m venv .venv
+	.venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	for site in .venv/lib/python3*/site-packages; do \
+	  echo "$(CURDIR)/build/python" >$$site/heddle.pth; done
+	cp $< $@
