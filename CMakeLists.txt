@@ -27,6 +27,7 @@ endif()
 include(cmake/HeddleTargets.cmake)
 
 add_subdirectory(core)
+add_subdirectory(runtime)
 if(HEDDLE_COMPILER)
   add_subdirectory(compiler)
 endif()

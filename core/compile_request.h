@@ -1,0 +1,91 @@
+// What the loader asks of `heddle-compile`, and how the two talk.
+//
+// The compiler is started as `heddle-compile --serve FD`, where FD is its end of a
+// socketpair(AF_UNIX, SOCK_STREAM). It answers one request at a time, and exits when the socket
+// closes. Models and modules travel as descriptors.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/file.h"
+#include "core/shape.h"
+#include "core/status.h"
+
+namespace heddle {
+
+// The values of these enumerations cross process boundaries: never renumber them.
+enum class SourceKind : uint8_t { kTflite = 0, kMlir = 1 };
+enum class Precision : uint8_t { kF32 = 0, kTf32 = 1, kF16 = 2, kBf16 = 3 };
+/// What to write: a module, or the program's text after a stage.
+enum class EmitStage : uint8_t { kModule = 0, kGraph = 1, kDispatch = 2, kLlvm = 3, kAsm = 4 };
+
+/// The names that users write: "f32", "graph".
+std::string_view nameOf(Precision precision);
+std::string_view nameOf(EmitStage stage);
+Result<Precision> parsePrecision(std::string_view name);
+Result<EmitStage> parseEmitStage(std::string_view name);
+
+/// Replaces the declared shape of a subgraph's input, or of a user operator's result.
+struct ShapeOverride {
+  int32_t subgraph = 0;
+  int32_t tensor = 0;  ///< The TFLite tensor index.
+  Shape shape;
+};
+
+struct CompileOptions {
+  std::string target = "host";  ///< See parseCpuTarget.
+  bool exact = false;
+  Precision precision = Precision::kF32;
+  std::vector<ShapeOverride> shapes;
+  bool preserveAllTensors = false;
+  /// Operators that the program has registered, which become external calls of the same name:
+  /// a custom operator's name, or a built-in's such as "ADD".
+  std::vector<std::string> userOperators;
+  EmitStage emit = EmitStage::kModule;
+};
+
+/// Equal options give equal bytes, for cache keys. Replace a target of "host" by its name first.
+std::string encodeOptions(const CompileOptions& options);
+
+struct CompileRequest {
+  SourceKind kind = SourceKind::kTflite;
+  std::string sourceName;  ///< For messages.
+  CompileOptions options;
+};
+
+/// A stretch of the compiler's work, in nanoseconds of std::chrono::steady_clock.
+struct CompilePhase {
+  std::string name;
+  int64_t start = 0;
+  int64_t end = 0;
+};
+
+struct CompileReply {
+  Status status;
+  std::vector<CompilePhase> phases;
+};
+
+/// `source` is a mappable file. The module or text is written at `output`'s position.
+Status sendRequest(int socket, const CompileRequest& request, int source, int output);
+/// Fails with kUnavailable if the compiler went away; its own errors are in the reply.
+Result<CompileReply> receiveReply(int socket);
+
+struct ReceivedRequest {
+  CompileRequest request;
+  Descriptor source;
+  Descriptor output;
+};
+
+/// Gives nothing once the peer has closed the socket.
+Result<std::optional<ReceivedRequest>> receiveRequest(int socket);
+Status sendReply(int socket, const CompileReply& reply);
+
+/// Tells builds of the program at `path` apart without running it: its ELF build id in
+/// hexadecimal, or a hash of the file if it has none.
+Result<std::string> buildIdOf(const std::string& path);
+
+}  // namespace heddle

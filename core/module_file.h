@@ -1,0 +1,71 @@
+// Reads and writes the `.heddle` container. docs/module-format.md describes it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/file.h"
+#include "core/hash.h"
+#include "core/program.h"
+#include "core/reflection.h"
+#include "core/status.h"
+
+namespace heddle {
+
+inline constexpr uint32_t kModuleFormatVersion = 1;
+
+/// Every section and every constant starts at a multiple of this.
+inline constexpr uint64_t kModuleAlignment = 64;
+
+/// Whether `bytes` start as a module does.
+bool looksLikeModule(Bytes bytes);
+
+/// The kernels, as native code for one device.
+struct ExecutableImage {
+  std::string driver;  ///< Such as "cpu".
+  std::string target;  ///< In that driver's terms; for the CPU, a CpuTarget's name.
+  Bytes code;
+};
+
+/// A module whose structure and checksums are sound. Its views point into `file`.
+struct ModuleFile {
+  MappedFile file;
+  Reflection reflection;
+  Program program;
+  std::vector<ExecutableImage> executables;  ///< Alternatives, best first.
+  Bytes constants;
+  Bytes encodedDetails;
+
+  /// Damage gives kDataLoss; another format version gives kUnsupported.
+  static Result<ModuleFile> read(MappedFile file);
+
+  Result<ModuleDetails> details() const;
+};
+
+/// Streams a module to a descriptor, constants first, so that they are never all in memory.
+class ModuleWriter {
+ public:
+  explicit ModuleWriter(int fd) : fd_(fd) {}
+
+  /// Returns the constant's offset among the constants.
+  Result<uint64_t> addConstant(Bytes bytes);
+
+  /// Says that most runs read none of the constants that follow, so a load need not keep them.
+  void beginColdConstants();
+
+  Status finish(const Reflection& reflection, const Program& program,
+                const std::vector<ExecutableImage>& executables, const ModuleDetails& details);
+
+ private:
+  Status append(Bytes bytes, Hasher& checksum);
+  Status flush();
+
+  int fd_;
+  uint64_t position_ = 0;
+  std::vector<std::byte> pending_;
+  Hasher constantsChecksum_;
+  uint64_t hotEnd_ = UINT64_MAX;
+};
+
+}  // namespace heddle

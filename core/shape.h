@@ -1,0 +1,34 @@
+// Concrete tensor shapes, and sizes computed from them without overflow.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/element_type.h"
+#include "core/status.h"
+
+namespace heddle {
+
+using Shape = std::vector<int64_t>;
+using ShapeView = std::span<const int64_t>;
+
+/// Stands for a dimension that is not fixed, or not known yet.
+inline constexpr int64_t kDynamicDim = -1;
+
+/// Such as "[1, 224, 224, 3]".
+std::string formatShape(ShapeView shape);
+
+/// Fails if a dimension is negative or the product overflows.
+Result<int64_t> elementCount(ShapeView shape);
+
+/// The bytes of a dense tensor, with sub-byte elements packed; 0 for strings.
+Result<int64_t> byteSize(ElementType type, ShapeView shape);
+
+/// `value` rounded up to a multiple of `alignment`.
+constexpr uint64_t alignUp(uint64_t value, uint64_t alignment) {
+  return (value + alignment - 1) / alignment * alignment;
+}
+
+}  // namespace heddle

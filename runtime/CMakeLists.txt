@@ -1,0 +1,3 @@
+find_package(Threads REQUIRED)
+
+heddle_layer(runtime)

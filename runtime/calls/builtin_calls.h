@@ -1,0 +1,12 @@
+// The operators that run in the runtime, because they cannot be made of primitives.
+#pragma once
+
+#include "runtime/vm/external_call.h"
+
+namespace heddle::runtime {
+
+/// A resolver for one instance, whose calls share state such as hash tables. Reusing it for that
+/// instance's successor keeps that state. It asks `first`, if given, before the built-in calls.
+CallResolver builtinCalls(CallResolver first = nullptr);
+
+}  // namespace heddle::runtime

@@ -1,0 +1,50 @@
+// The threads that run kernels and small tasks.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/function_ref.h"
+
+namespace heddle::runtime {
+
+struct Task {
+  void (*function)(void*) = nullptr;
+  void* argument = nullptr;
+};
+
+/// Workers start when first needed, spin briefly when idle, and then sleep. Every method may be
+/// called from any thread. In a forked child the pool starts afresh, without its queued tasks.
+class ThreadPool {
+ public:
+  /// Does units [begin, end). No two calls of one loop run at once with the same `thread`, which
+  /// is below threadCount() and is 0 for the caller.
+  using LoopBody = FunctionRef<void(int64_t begin, int64_t end, int thread)>;
+
+  /// `threads` counts the caller, so there is one worker fewer.
+  explicit ThreadPool(int threads);
+  /// Finishes all tasks first.
+  ~ThreadPool();
+
+  int threadCount() const { return threadCount_; }
+
+  /// Covers [0, units) with calls of `body`, and returns when all have. `cost` estimates the whole
+  /// loop in nanoseconds on one core. A cheap loop runs on the caller alone, as does one that
+  /// starts while another is using the pool.
+  void parallelFor(int64_t units, int64_t cost, LoopBody body);
+
+  /// Queues a task for a worker. With no worker, it runs during drain().
+  void submit(Task task);
+
+  /// Runs queued tasks until all have finished, also those that they submit. Not for use in one.
+  void drain();
+
+ private:
+  class Crew;
+  Crew& crew();
+
+  int threadCount_;
+  std::atomic<Crew*> crew_ = nullptr;
+};
+
+}  // namespace heddle::runtime

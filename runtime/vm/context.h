@@ -1,0 +1,44 @@
+// The threads and the device on which instances run.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+
+#include "core/cpu_target.h"
+#include "core/status.h"
+#include "runtime/devices/device.h"
+#include "runtime/tasks/thread_pool.h"
+
+namespace heddle::runtime {
+
+struct ContextOptions {
+  /// Counting the caller; 0 for every core. More than that would only get in each other's way, so
+  /// it is also the most that a context uses.
+  int threads = 1;
+  std::string device = "cpu";
+};
+
+/// Cheap to make. Instances may share one, but only one at a time gets its workers.
+class Context {
+ public:
+  static Result<std::shared_ptr<Context>> create(const ContextOptions& options,
+                                                 const DriverRegistry& drivers = {}) {
+    HEDDLE_ASSIGN(std::shared_ptr<Device> device, drivers.open(options.device));
+    const int cores = availableCores();
+    const int threads = options.threads > 0 ? std::min(options.threads, cores) : cores;
+    return std::make_shared<Context>(std::move(device), threads);
+  }
+
+  Context(std::shared_ptr<Device> device, int threads)
+      : device_(std::move(device)), pool_(threads) {}
+
+  const std::shared_ptr<Device>& device() const { return device_; }
+  ThreadPool& pool() { return pool_; }
+
+ private:
+  std::shared_ptr<Device> device_;
+  ThreadPool pool_;
+};
+
+}  // namespace heddle::runtime
