@@ -1,0 +1,1 @@
+// Gives the precompiled header a file to be built with.

@@ -1,0 +1,40 @@
+// Lists of expressions: the extents of a tensor, or a position inside one. Row-major throughout.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <optional>
+#include <string>
+
+#include "compiler/symbolic/expr.h"
+
+namespace heddle {
+
+using Extents = llvm::SmallVector<Expr, 4>;
+using Coordinates = llvm::SmallVector<Expr, 4>;
+
+Extents toExtents(llvm::ArrayRef<int64_t> sizes);
+std::optional<llvm::SmallVector<int64_t>> toSizes(llvm::ArrayRef<Expr> shape);
+/// Such as "[s0, 224, 3]".
+std::string toString(llvm::ArrayRef<Expr> shape);
+
+Expr product(llvm::ArrayRef<Expr> shape);
+Expr linearize(llvm::ArrayRef<Expr> position, llvm::ArrayRef<Expr> shape);
+Coordinates delinearize(const Expr& offset, llvm::ArrayRef<Expr> shape);
+/// Where the element at `position` of a tensor of shape `from` lies after a reshape to `to`.
+Coordinates reshapePosition(llvm::ArrayRef<Expr> position, llvm::ArrayRef<Expr> from,
+                            llvm::ArrayRef<Expr> to);
+
+/// Variable `id`, ranging over [0, extent).
+Expr indexVariable(int id, const Expr& extent);
+/// Variables 0, 1, ..., each ranging over its dimension.
+Coordinates indexVariables(llvm::ArrayRef<Expr> shape);
+
+}  // namespace heddle
+
+template <>
+struct fmt::formatter<heddle::Expr> : fmt::formatter<std::string> {
+  auto format(const heddle::Expr& expr, fmt::format_context& context) const {
+    return fmt::formatter<std::string>::format(expr.str(), context);
+  }
+};
