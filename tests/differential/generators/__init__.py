@@ -1,0 +1,1 @@
+"""One module per family of operators. The harness imports every module here."""

@@ -1,0 +1,23 @@
+"""A few cases from every generator. `python -m tests.differential` runs more, or repeats one."""
+
+import pytest
+
+from tests.differential.case import GENERATORS
+from tests.differential.harness import Harness
+
+# Static and dynamic shapes, in the default and the exact mode.
+SEEDS = [0, 1, 4, 6, 2, 5, 3, 7]
+
+
+@pytest.fixture(scope="module")
+def harness(tflite_library):
+    with Harness(tflite_library, threads="2") as harness:
+        yield harness
+
+
+@pytest.mark.parametrize("key", GENERATORS)
+def test_matches_litert(harness, key):
+    rounds = range(GENERATORS[key].weight)
+    tally = harness.run(key, [seed + 12 * i for i in rounds for seed in SEEDS])
+    assert not tally.failed, "\n".join(f"python -m tests.differential {f}" for f in tally.failed)
+    assert tally.passed > len(tally.refused), "\n".join(tally.refused)
