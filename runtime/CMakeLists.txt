@@ -1,3 +1,4 @@
 find_package(Threads REQUIRED)
 
 heddle_layer(runtime)
+add_subdirectory(plugins)
