@@ -46,7 +46,7 @@ struct ModuleFile {
 /// Streams a module to a descriptor, constants first, so that they are never all in memory.
 class ModuleWriter {
  public:
-  explicit ModuleWriter(int fd) : fd_(fd) {}
+  explicit ModuleWriter(int fd);
 
   /// Returns the constant's offset among the constants.
   Result<uint64_t> addConstant(Bytes bytes);
@@ -58,11 +58,12 @@ class ModuleWriter {
                 const std::vector<ExecutableImage>& executables, const ModuleDetails& details);
 
  private:
-  Status append(Bytes bytes, Hasher& checksum);
-  Status flush();
+  Status append(Bytes bytes);
+  /// Returns the zeros that it added to reach the alignment.
+  Result<Bytes> appendPadded(Bytes bytes);
 
   int fd_;
-  uint64_t position_ = 0;
+  uint64_t position_;
   std::vector<std::byte> pending_;
   Hasher constantsChecksum_;
   uint64_t hotEnd_ = UINT64_MAX;

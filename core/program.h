@@ -34,8 +34,9 @@ struct Variable {
   std::string name;
   uint64_t bytes = 0;
   int64_t initialOffset = -1;  ///< Of its first value, among the constants; -1 for zeros.
-  /// A TFLite variable tensor, as opposed to a resource variable or other hidden state.
-  bool isTensor = false;
+  /// Which TFLite variable tensor it is; -1 for a resource variable or other hidden state.
+  int32_t subgraph = -1;
+  int32_t tensor = -1;
 };
 
 /// A place where the bytecode calls out of the module.

@@ -65,6 +65,9 @@ struct OperatorInfo {
   std::string name;             ///< Such as "CONV_2D".
   std::vector<int32_t> inputs;  ///< Tensor indices; -1 for an omitted one.
   std::vector<int32_t> outputs;
+  int32_t code = 0;  ///< TFLite's number for it.
+  int32_t version = 1;
+  bool hasOptions = false;  ///< Built-in ones.
 };
 
 struct SubgraphInfo {

@@ -1,11 +1,19 @@
 #include "core/shape.h"
 
+#include <algorithm>
+
 namespace heddle {
 
 std::string formatShape(ShapeView shape) {
   std::string text = "[";
   for (int64_t dim : shape) text += (text.size() > 1 ? ", " : "") + std::to_string(dim);
   return text + "]";
+}
+
+bool fitsPattern(ShapeView shape, ShapeView pattern) {
+  return std::ranges::equal(shape, pattern, [](int64_t dim, int64_t wanted) {
+    return wanted == kDynamicDim || dim == wanted;
+  });
 }
 
 Result<int64_t> elementCount(ShapeView shape) {

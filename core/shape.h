@@ -20,6 +20,9 @@ inline constexpr int64_t kDynamicDim = -1;
 /// Such as "[1, 224, 224, 3]".
 std::string formatShape(ShapeView shape);
 
+/// Whether `shape` has the rank of `pattern`, and its dimensions where those are not kDynamicDim.
+bool fitsPattern(ShapeView shape, ShapeView pattern);
+
 /// Fails if a dimension is negative or the product overflows.
 Result<int64_t> elementCount(ShapeView shape);
 

@@ -60,7 +60,8 @@ class Queue {
   virtual ~Queue() = default;
 
   virtual Status dispatch(const Dispatch& dispatch) = 0;
-  /// Either side may be host memory. The two are the same or do not overlap.
+  /// The two sides are the same or do not overlap. Either may be host memory, which is read before
+  /// this returns, or written before finish() does.
   virtual Status copy(void* to, const void* from, size_t bytes) = 0;
   virtual Status zero(void* to, size_t bytes) = 0;
 

@@ -49,7 +49,7 @@ class Instance {
 
   /// Uses the caller's memory from now on, or the instance's own again if `memory.data()` is null.
   /// It must be aligned for its elements and overlap no output; invoke fails if it is too small.
-  /// A string input gets its contents this way, and has the size of `memory`.
+  /// A string input gets its contents this way. A string output stays in the instance's memory.
   virtual void bindInput(size_t entry, size_t position, std::span<std::byte> memory) = 0;
   virtual void bindOutput(size_t entry, size_t position, std::span<std::byte> memory) = 0;
 

@@ -1,0 +1,1 @@
+heddle_library(heddle_calls DEPS heddle_vm)

@@ -1,0 +1,1 @@
+heddle_library(heddle_devices DEPS heddle_tasks ${CMAKE_DL_LIBS})

@@ -1,0 +1,1 @@
+heddle_library(heddle_tasks DEPS heddle_core Threads::Threads)

@@ -1,0 +1,1 @@
+heddle_library(heddle_vm DEPS heddle_devices)

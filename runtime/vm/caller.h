@@ -1,0 +1,55 @@
+// Carries out the instructions that call out of a module.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/vm/external_call.h"
+#include "runtime/vm/frame.h"
+#include "runtime/vm/string_pool.h"
+
+namespace heddle::runtime {
+
+/// One call site of one instance.
+class Caller final : private CallFrame {
+ public:
+  Caller(const CallSite& site, std::unique_ptr<ExternalCall> callee, Device& device,
+         StringPool& strings);
+
+  /// `operands` are the instruction's, from the first input on.
+  Status prepare(Frame& frame, const uint32_t* operands);
+  Status invoke(Frame& frame, const uint32_t* operands);
+
+  void reset() { callee_->reset(); }
+
+ private:
+  struct Operand {
+    const uint32_t* address = nullptr;
+    std::span<const uint32_t> dimRegisters;
+    Shape shape;                    ///< As the registers held it before the call.
+    Shape chosenShape;              ///< Of an output, once it is allocated.
+    std::vector<std::byte> packed;  ///< What the callee sees of strings.
+    /// An output's memory, once it is allocated.
+    std::optional<std::span<std::byte>> memory;
+  };
+
+  std::span<const TensorView> inputs() const override { return views_; }
+  ShapeView expectedShape(size_t output) const override { return outputs_[output].shape; }
+  Result<TensorView> allocateOutput(size_t output, ShapeView shape, size_t stringBytes) override;
+
+  Status gather(Frame& frame, const uint32_t* operands);
+  Status scatter();
+
+  const CallSite& site_;
+  std::unique_ptr<ExternalCall> callee_;
+  Device& device_;
+  StringPool& strings_;
+  std::vector<Operand> inputs_;
+  std::vector<Operand> outputs_;
+  std::vector<TensorView> views_;
+  Frame* frame_ = nullptr;
+  bool hasData_ = false;
+};
+
+}  // namespace heddle::runtime

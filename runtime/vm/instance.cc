@@ -1,0 +1,330 @@
+#include "runtime/vm/instance.h"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/vm/interpreter.h"
+
+namespace heddle::runtime {
+namespace {
+
+using bytecode::SlotLayout;
+
+/// An entry point's state between invocations.
+struct Entry {
+  const EntryPoint* ports = nullptr;
+  const Variant* variant = nullptr;  ///< Null until a resize has succeeded.
+  Frame frame;
+  std::vector<Shape> inputShapes;
+  std::vector<ShapeView> outputShapes;  ///< Into frame.outputDims.
+  // What users see of strings, for each position. The slots hold ids.
+  std::vector<std::span<std::byte>> inputStrings;
+  std::vector<std::vector<std::byte>> outputStrings;
+};
+
+bool isString(const TensorInfo& port) { return port.type == ElementType::kString; }
+
+std::span<StringPool::Id> idsIn(const Slot& slot) {
+  return TensorView{.data = slot.data(), .bytes = slot.size()}.as<StringPool::Id>();
+}
+
+std::string formatShapes(std::span<const Shape> shapes) {
+  std::string text;
+  for (const Shape& shape : shapes) text += (text.empty() ? "" : ", ") + formatShape(shape);
+  return text;
+}
+
+Result<const Variant*> selectVariant(const Function& function, const EntryPoint& ports,
+                                     std::span<const Shape> shapes) {
+  if (shapes.size() != ports.inputs.size()) {
+    return invalidArgument("expected {} input shapes, got {}", ports.inputs.size(), shapes.size());
+  }
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    HEDDLE_TRY(byteSize(storedType(ports.inputs[i].type), shapes[i]).status());
+    if (std::ranges::any_of(shapes[i], [](int64_t dim) { return dim > INT32_MAX; })) {
+      return invalidArgument("input {} has too large a shape, {}", i, formatShape(shapes[i]));
+    }
+  }
+  std::string accepted;
+  for (const Variant& variant : function.variants) {
+    if (std::ranges::equal(shapes, variant.inputShapes, fitsPattern)) return &variant;
+    accepted += (accepted.empty() ? "" : " or ") + formatShapes(variant.inputShapes);
+  }
+  return failure(StatusCode::kNotFound, "the module takes inputs of shapes {}, not {}", accepted,
+                 formatShapes(shapes));
+}
+
+class VmInstance final : public Instance {
+ public:
+  VmInstance(std::shared_ptr<Context> context, std::shared_ptr<const Module> module)
+      : context_(std::move(context)), module_(std::move(module)) {}
+
+  Status initialize(const CallResolver& resolver) {
+    HEDDLE_ASSIGN(queue_, device().createQueue(context_->pool()));
+    HEDDLE_TRY(resolveCalls(resolver));
+    interpreter_.emplace(*module_, *queue_, callers_);
+    variables_.resize(program().variables.size());
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      HEDDLE_TRY(variables_[i].resize(device(), program().variables[i].bytes));
+    }
+    entries_.resize(program().functions.size());
+    for (size_t i = 0; i < entries_.size(); ++i) initializeEntry(i);
+    // New memory is zeroed already, and untouched pages cost nothing.
+    return resetVariables([](const Variable& variable) { return variable.initialOffset >= 0; });
+  }
+
+  const Module& module() const override { return *module_; }
+
+  Status resize(size_t index, std::span<const Shape> shapes) override {
+    Entry& entry = entries_[index];
+    HEDDLE_ASSIGN(const Variant* variant,
+                  selectVariant(program().functions[index], *entry.ports, shapes));
+    HEDDLE_ASSIGN(Frame shaped, runShapeCode(*variant, entry.frame.layout, shapes));
+
+    entry.variant = nullptr;
+    entry.frame.registers = std::move(shaped.registers);
+    entry.frame.outputDims = std::move(shaped.outputDims);
+    entry.inputShapes = std::vector(shapes.begin(), shapes.end());
+    ShapeView dims = entry.frame.outputDims;
+    for (size_t i = 0; i < entry.outputShapes.size(); ++i) {
+      entry.outputShapes[i] = dims.first(variant->outputShapes[i].size());
+      dims = dims.subspan(entry.outputShapes[i].size());
+    }
+    HEDDLE_TRY(allocate(entry, *variant));
+    entry.variant = variant;
+    return {};
+  }
+
+  TensorView input(size_t index, size_t position) const override {
+    const Entry& entry = entries_[index];
+    return viewOf(entry.ports->inputs[position], entry.inputShapes[position],
+                  entry.frame.slots[entry.frame.layout.input(position)],
+                  entry.inputStrings[position]);
+  }
+
+  TensorView output(size_t index, size_t position) const override {
+    const Entry& entry = entries_[index];
+    return viewOf(entry.ports->outputs[position], entry.outputShapes[position],
+                  entry.frame.slots[entry.frame.layout.output(position)],
+                  entry.outputStrings[position]);
+  }
+
+  void bindInput(size_t index, size_t position, std::span<std::byte> memory) override {
+    Entry& entry = entries_[index];
+    if (isString(entry.ports->inputs[position])) {
+      entry.inputStrings[position] = memory;
+    } else {
+      bind(entry.frame.slots[entry.frame.layout.input(position)], memory);
+    }
+  }
+
+  void bindOutput(size_t index, size_t position, std::span<std::byte> memory) override {
+    Entry& entry = entries_[index];
+    if (!isString(entry.ports->outputs[position])) {
+      bind(entry.frame.slots[entry.frame.layout.output(position)], memory);
+    }
+  }
+
+  Status invoke(size_t index) override {
+    Entry& entry = entries_[index];
+    if (entry.variant == nullptr) return invalidArgument("the inputs have no shapes yet");
+    interpreter_->setCancelled(false);
+    HEDDLE_TRY(takeInputs(entry));
+    entry.frame.slots[SlotLayout::kArena].alias({arena_.data(), arena_.capacity()});
+    entry.frame.pc = 0;
+    const Status ran = interpreter_->run(entry.variant->mainCode, entry.frame);
+    const Status finished = queue_->finish();
+    if (!ran.ok() || !finished.ok()) return ran.ok() ? finished : ran;
+    for (size_t i = 0; i < entry.outputStrings.size(); ++i) {
+      if (!isString(entry.ports->outputs[i])) continue;
+      HEDDLE_TRY(strings_.pack(idsIn(entry.frame.slots[entry.frame.layout.output(i)]),
+                               entry.outputStrings[i]));
+    }
+    return {};
+  }
+
+  void cancel() override { interpreter_->setCancelled(true); }
+
+  Status resetVariableTensors() override {
+    return resetVariables([](const Variable& variable) { return variable.tensor >= 0; });
+  }
+
+  Status resetState() override {
+    for (Caller& caller : callers_) caller.reset();
+    return resetVariables([](const Variable&) { return true; });
+  }
+
+  std::span<std::byte> variable(size_t index) const override {
+    return {variables_[index].data(), variables_[index].size()};
+  }
+
+  Status copyVariablesFrom(const Instance& other) override {
+    const std::vector<Variable>& theirs = other.module().program().variables;
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      const Variable& ours = program().variables[i];
+      const auto found = std::ranges::find(theirs, ours.name, &Variable::name);
+      if (found == theirs.end() || found->bytes != ours.bytes) continue;
+      HEDDLE_TRY(queue_->copy(variables_[i].data(), other.variable(found - theirs.begin()).data(),
+                              ours.bytes));
+    }
+    return queue_->finish();
+  }
+
+  void setProfiler(Profiler* profiler) override { interpreter_->setProfiler(profiler); }
+
+ private:
+  const Program& program() const { return module_->program(); }
+  Device& device() const { return module_->device(); }
+  std::span<std::byte> constants() const {
+    return {module_->constants(), module_->file().constants.size()};
+  }
+
+  Status resolveCalls(const CallResolver& resolver) {
+    std::set<std::string> missing;
+    callers_.reserve(program().calls.size());
+    for (const CallSite& site : program().calls) {
+      Result<std::unique_ptr<ExternalCall>> callee = resolver ? resolver(site) : nullptr;
+      if (!callee.ok()) return callee.status().within(site.name);
+      if (*callee == nullptr) missing.insert(site.name);
+      callers_.emplace_back(site, std::move(*callee), device(), strings_);
+    }
+    if (missing.empty()) return {};
+    std::string names;
+    for (const std::string& name : missing) names += (names.empty() ? "" : ", ") + name;
+    return failure(StatusCode::kNotFound, "the module calls operators that are not registered: {}",
+                   names);
+  }
+
+  void initializeEntry(size_t index) {
+    Entry& entry = entries_[index];
+    entry.ports = &module_->reflection().entries[index];
+    const auto inputs = static_cast<uint32_t>(entry.ports->inputs.size());
+    const auto outputs = static_cast<uint32_t>(entry.ports->outputs.size());
+    entry.inputShapes.resize(inputs);
+    entry.inputStrings.resize(inputs);
+    entry.outputShapes.resize(outputs);
+    entry.outputStrings.resize(outputs);
+
+    uint32_t buffers = 0;
+    for (const Variant& variant : program().functions[index].variants) {
+      buffers = std::max(buffers, variant.bufferCount);
+    }
+    Frame& frame = entry.frame;
+    frame.layout = {static_cast<uint32_t>(variables_.size()), inputs, outputs};
+    frame.slots.resize(frame.layout.buffer(buffers));
+    frame.slots[SlotLayout::kConstants].alias(constants());
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      frame.slots[SlotLayout::variable(i)].alias(variable(i));
+    }
+  }
+
+  /// Works in a frame of its own, so that a failure changes nothing.
+  Result<Frame> runShapeCode(const Variant& variant, SlotLayout layout,
+                             std::span<const Shape> shapes) {
+    Frame frame = {.layout = layout, .registers = variant.registers};
+    frame.slots.emplace_back().alias(constants());
+    auto next = frame.registers.begin();
+    for (const Shape& shape : shapes) next = std::ranges::copy(shape, next).out;
+    for (const Shape& shape : variant.outputShapes) {
+      frame.outputDims.insert(frame.outputDims.end(), shape.begin(), shape.end());
+    }
+    interpreter_->setCancelled(false);
+    if (const Status status = interpreter_->run(variant.shapeCode, frame); !status.ok()) {
+      return status.within("with inputs of shapes " + formatShapes(shapes));
+    }
+    return frame;
+  }
+
+  Status allocate(Entry& entry, const Variant& variant) {
+    const auto resizePort = [&](uint32_t slot, const TensorInfo& port, ShapeView shape) -> Status {
+      int64_t bytes = 0;
+      if (std::ranges::count(shape, kDynamicDim) == 0) {
+        HEDDLE_ASSIGN(bytes, byteSize(storedType(port.type), shape));
+      }
+      return entry.frame.slots[slot].resize(device(), bytes);
+    };
+    const SlotLayout& layout = entry.frame.layout;
+    for (uint32_t i = 0; i < layout.inputs; ++i) {
+      HEDDLE_TRY(resizePort(layout.input(i), entry.ports->inputs[i], entry.inputShapes[i]));
+    }
+    for (uint32_t i = 0; i < layout.outputs; ++i) {
+      HEDDLE_TRY(resizePort(layout.output(i), entry.ports->outputs[i], entry.outputShapes[i]));
+      entry.outputStrings[i].clear();
+    }
+    if (arena_.data() != nullptr && variant.arenaBytes <= arena_.capacity()) return {};
+    // The other entry points keep the old arena if there is no memory for a larger one.
+    Slot larger;
+    HEDDLE_TRY(larger.resize(device(), variant.arenaBytes));
+    arena_ = std::move(larger);
+    return {};
+  }
+
+  static TensorView viewOf(const TensorInfo& port, ShapeView shape, const Slot& slot,
+                           Bytes strings) {
+    if (!isString(port)) return {port.type, shape, slot.data(), slot.size()};
+    return {port.type, shape, const_cast<std::byte*>(strings.data()), strings.size()};
+  }
+
+  void bind(Slot& slot, std::span<std::byte> memory) {
+    slot.bind(memory);
+    // If there is no memory to return to, the next invoke says so.
+    (void)slot.resize(device(), slot.size());
+  }
+
+  Status takeInputs(Entry& entry) {
+    const SlotLayout& layout = entry.frame.layout;
+    for (uint32_t index = layout.input(0); index < layout.buffer(0); ++index) {
+      const Slot& slot = entry.frame.slots[index];
+      const bool isInput = !layout.isGrowable(index);
+      const size_t position = index - (isInput ? layout.input(0) : layout.output(0));
+      // Bytecode sizes the outputs that are not static, and checks them then.
+      if (slot.isBacked() ||
+          (!isInput && std::ranges::count(entry.variant->outputShapes[position], kDynamicDim))) {
+        continue;
+      }
+      return invalidArgument("{} {} needs {} bytes, but its buffer has {}",
+                             isInput ? "input" : "output", position, slot.size(), slot.capacity());
+    }
+    strings_.clear();
+    for (uint32_t i = 0; i < layout.inputs; ++i) {
+      if (!isString(entry.ports->inputs[i])) continue;
+      HEDDLE_TRY(strings_.intern(entry.inputStrings[i], idsIn(entry.frame.slots[layout.input(i)])));
+    }
+    return {};
+  }
+
+  Status resetVariables(bool (*isChosen)(const Variable&)) {
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      const Variable& variable = program().variables[i];
+      if (!isChosen(variable)) continue;
+      std::byte* data = variables_[i].data();
+      HEDDLE_TRY(
+          variable.initialOffset < 0
+              ? queue_->zero(data, variable.bytes)
+              : queue_->copy(data, constants().data() + variable.initialOffset, variable.bytes));
+    }
+    return queue_->finish();
+  }
+
+  std::shared_ptr<Context> context_;
+  std::shared_ptr<const Module> module_;
+  std::unique_ptr<Queue> queue_;
+  StringPool strings_;
+  std::vector<Caller> callers_;
+  std::optional<Interpreter> interpreter_;
+  std::vector<Slot> variables_;
+  Slot arena_;  ///< One entry point runs at a time, so they share it.
+  std::vector<Entry> entries_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Instance>> Instance::create(std::shared_ptr<Context> context,
+                                                   std::shared_ptr<const Module> module,
+                                                   const CallResolver& resolver) {
+  auto instance = std::make_unique<VmInstance>(std::move(context), std::move(module));
+  HEDDLE_TRY(instance->initialize(resolver));
+  return instance;
+}
+
+}  // namespace heddle::runtime

@@ -1,0 +1,40 @@
+#include "runtime/vm/module.h"
+
+#include "runtime/vm/verifier.h"
+
+namespace heddle::runtime {
+namespace {
+
+Result<std::unique_ptr<Executable>> loadFirstThatRuns(Device& device, const ModuleFile& module) {
+  if (module.executables.empty()) return nullptr;
+  std::string reasons;
+  for (const ExecutableImage& image : module.executables) {
+    Result<std::unique_ptr<Executable>> loaded =
+        image.driver == device.driver()
+            ? device.load(image.target, image.code)
+            : unsupported("its kernels are for {}, not {}", image.driver, device.driver());
+    if (loaded.status().code() != StatusCode::kUnsupported) return loaded;
+    reasons += fmt::format("{}{}", reasons.empty() ? "" : "; ", loaded.status().message());
+  }
+  return unsupported("the module cannot run here: {}", reasons);
+}
+
+}  // namespace
+
+Result<std::shared_ptr<const Module>> Module::load(std::shared_ptr<Device> device,
+                                                   MappedFile file) {
+  auto module = std::make_shared<Module>();
+  module->device_ = std::move(device);
+  HEDDLE_ASSIGN(module->file_, ModuleFile::read(std::move(file)));
+  HEDDLE_ASSIGN(module->executable_, loadFirstThatRuns(module->device(), module->file_));
+  for (const ExecutableImage& image : module->file_.executables) {
+    module->file_.file.evict(image.code);
+  }
+  if (const Status status = verifyProgram(module->file_, module->executable()); !status.ok()) {
+    return failure(StatusCode::kDataLoss, "the module's program is invalid: {}", status.message());
+  }
+  HEDDLE_ASSIGN(module->constants_, module->device_->import(module->file_.constants));
+  return module;
+}
+
+}  // namespace heddle::runtime
