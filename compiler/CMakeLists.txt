@@ -53,3 +53,4 @@ endfunction()
 
 add_subdirectory(symbolic)
 add_subdirectory(dialects/graph)
+add_subdirectory(import)

@@ -28,6 +28,12 @@ constexpr std::array<Facts, kElementTypeCount> kFacts = {{
     {"complex128", 128},
     {"int4", 4},
     {"string", 0},
+    {"resource", 32},
+    {"variant", 32},
+    {"int2", 2},
+    {"uint4", 4},
+    {"float8_e4m3fn", 8},
+    {"float8_e5m2", 8},
 }};
 
 }  // namespace

@@ -26,8 +26,14 @@ enum class ElementType : uint8_t {
   kComplex128 = 14,
   kInt4 = 15,
   kString = 16,
+  kResource = 17,  ///< A handle to a variable or a hash table.
+  kVariant = 18,
+  kInt2 = 19,
+  kUInt4 = 20,
+  kFloat8E4M3 = 21,
+  kFloat8E5M2 = 22,
 };
-inline constexpr int kElementTypeCount = 17;
+inline constexpr int kElementTypeCount = 23;
 
 /// NumPy's name for the type, such as "float32".
 std::string_view nameOf(ElementType type);

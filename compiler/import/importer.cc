@@ -1,0 +1,208 @@
+#include "compiler/import/importer.h"
+
+#include "compiler/import/operator_table.h"
+#include "compiler/import/scope.h"
+
+namespace heddle::import {
+
+using namespace mlir;
+
+namespace {
+
+std::string describeMissing(const tflite::Operator& op) {
+  if (op.code == schema::BuiltinOperator::DELEGATE || op.name == "edgetpu-custom-op" ||
+      op.name == "DISPATCH_OP" || op.name == "ethos-u") {
+    return op.name + " (compiled for an accelerator: use the model from before that step)";
+  }
+  if (!op.isCustom()) return op.name;
+  if (op.name.starts_with("Flex")) {
+    return op.name + " (a Flex operator, which needs TensorFlow itself)";
+  }
+  return op.name + " (a custom operator, which the program or a plug-in must register)";
+}
+
+Status checkOperators(const ModelState& state) {
+  std::set<std::string> missing;
+  for (const tflite::Subgraph& subgraph : state.model.subgraphs) {
+    for (const tflite::Operator& op : subgraph.operators) {
+      if (!findOperator(op) && !state.isUserOperator(op)) missing.insert(describeMissing(op));
+    }
+  }
+  if (missing.empty()) return {};
+  return unsupported("the model has unsupported operators: {}", fmt::join(missing, ", "));
+}
+
+bool isResizable(const TensorInfo& tensor, size_t axis) {
+  return tensor.shapeSignature.size() == tensor.shape.size() &&
+         tensor.shapeSignature[axis] == kDynamicDim;
+}
+
+bool isResizable(const TensorInfo& tensor) {
+  return llvm::any_of(llvm::seq(tensor.shape.size()),
+                      [&](size_t axis) { return isResizable(tensor, axis); });
+}
+
+/// Whether a tensor can pass between the program and its caller.
+bool isVisible(const TensorInfo& tensor) {
+  return !TypeSet{kPacked, kResource, kVariant}.contains(tensor.type);
+}
+
+/// The intermediate tensors that a caller can ask to see.
+std::vector<int32_t> intermediatesOf(const tflite::Subgraph& subgraph) {
+  llvm::SetVector<int32_t, std::vector<int32_t>> found;
+  for (const tflite::Operator& op : subgraph.operators) {
+    for (const int32_t output : op.outputs) {
+      if (isVisible(subgraph.tensors[output])) found.insert(output);
+    }
+  }
+  found.set_subtract(subgraph.outputs);
+  return found.takeVector();
+}
+
+Result<EntryPoint> describeEntry(const ModelState& state, int32_t index) {
+  const tflite::Subgraph& subgraph = state.model.subgraphs[index];
+  EntryPoint entry{index == 0 ? "main" : fmt::format("subgraph{}", index), index};
+  for (const int32_t input : subgraph.inputs) {
+    TensorInfo& info = entry.inputs.emplace_back(subgraph.tensors[input]);
+    info.shape = state.requestedShape(index, input);
+    HEDDLE_TRY(tflite::checkShape(info.shape).within(fmt::format("input '{}'", info.name)));
+  }
+  for (const int32_t output : subgraph.outputs) entry.outputs.push_back(subgraph.tensors[output]);
+  for (const TensorInfo& port : llvm::concat<TensorInfo>(entry.inputs, entry.outputs)) {
+    if (isVisible(port)) continue;
+    return unsupported("'{}' is {}, which cannot be a model's input or output", port.name,
+                       nameOf(port.type));
+  }
+  if (state.options.preserveAllTensors) {
+    for (const int32_t tensor : intermediatesOf(subgraph)) {
+      entry.outputs.push_back(subgraph.tensors[tensor]);
+      ++entry.preservedCount;
+    }
+  }
+  return entry;
+}
+
+Status buildBody(ModelState& state, const EntryPoint& entry, func::FuncOp function) {
+  state.b.setInsertionPointToStart(function.addEntryBlock());
+  HEDDLE_ASSIGN(Scope scope, Scope::enter(state, entry.subgraph));
+  HEDDLE_ASSIGN(Values results, scope.run(function.getArguments()));
+  for (const TensorInfo& preserved : ArrayRef(entry.outputs).take_back(entry.preservedCount)) {
+    HEDDLE_ASSIGN(results.emplace_back(), scope.tensor(preserved.index));
+  }
+  func::ReturnOp::create(state.b, results);
+  function.setType(
+      state.b.getFunctionType(function.getArgumentTypes(), ValueRange(results).getTypes()));
+  return {};
+}
+
+Result<func::FuncOp> importVariant(ModelState& state, const EntryPoint& entry, size_t entryIndex,
+                                   bool symbolic) {
+  Builder& b = state.b;
+  state.nextSymbol = 0;
+  state.importedOperators = 0;
+  SmallVector<Type> arguments;
+  for (const TensorInfo& input : entry.inputs) {
+    Extents shape = toExtents(input.shape);
+    for (auto [axis, extent] : llvm::enumerate(shape)) {
+      if (symbolic && isResizable(input, axis)) extent = Expr::symbol(state.nextSymbol++);
+    }
+    arguments.push_back(tensorType(b.getContext(), input.type, shape));
+  }
+  auto function = func::FuncOp::create(b.getUnknownLoc(), entry.name + (symbolic ? ".dynamic" : ""),
+                                       b.getFunctionType(arguments, {}));
+  function->setAttr("heddle.entry", b.getI32IntegerAttr(entryIndex));
+  state.symbols.insert(function);
+  if (const Status status = buildBody(state, entry, function); !status.ok()) {
+    state.symbols.erase(function);
+    return status;
+  }
+  return function;
+}
+
+/// Either variant is enough: some models declare placeholder sizes that they cannot run at.
+Status importEntry(ModelState& state, int32_t subgraph, Reflection& reflection) {
+  HEDDLE_ASSIGN(EntryPoint entry, describeEntry(state, subgraph));
+  const size_t index = reflection.entries.size();
+  Result<func::FuncOp> fixed = importVariant(state, entry, index, /*symbolic=*/false);
+  if (fixed.ok()) {
+    for (auto [output, type] : llvm::zip_equal(entry.outputs, fixed->getResultTypes())) {
+      const auto sizes = toSizes(shapeOf(type));
+      if (!sizes) continue;
+      output.shape.assign(sizes->begin(), sizes->end() - kComplex.contains(output.type));
+    }
+  }
+  if (llvm::any_of(entry.inputs, [](const TensorInfo& input) { return isResizable(input); })) {
+    const Status symbolic = importVariant(state, entry, index, /*symbolic=*/true).status();
+    if (!fixed.ok() && (!symbolic.ok() || !state.options.shapes.empty())) return fixed.status();
+    if (!symbolic.ok()) {
+      reflection.notes.push_back(fmt::format("resizing '{}' recompiles it, because of {}",
+                                             entry.name, symbolic.message()));
+    }
+    if (!fixed.ok()) {
+      reflection.notes.push_back(fmt::format("'{}' must be resized before it runs, because of {}",
+                                             entry.name, fixed.status().message()));
+    }
+  } else {
+    HEDDLE_TRY(fixed.status());
+  }
+  reflection.entries.push_back(std::move(entry));
+  return {};
+}
+
+Result<std::vector<SignaturePort>> portsOf(const std::vector<tflite::SignatureTensor>& named,
+                                           const std::vector<int32_t>& tensors) {
+  std::vector<SignaturePort> ports;
+  for (const auto& [name, tensor] : named) {
+    const auto found = llvm::find(tensors, tensor);
+    if (found == tensors.end()) {
+      return invalidArgument("a signature names tensor {} as '{}', but its subgraph does not",
+                             tensor, name);
+    }
+    ports.push_back({name, static_cast<uint32_t>(found - tensors.begin())});
+  }
+  return ports;
+}
+
+Status importEntries(ModelState& state, Reflection& reflection) {
+  HEDDLE_TRY(importEntry(state, 0, reflection));
+  for (const tflite::SignatureDef& definition : state.model.signatures) {
+    Signature signature{definition.key};
+    const auto found =
+        std::ranges::find(reflection.entries, definition.subgraph, &EntryPoint::subgraph);
+    signature.entry = found - reflection.entries.begin();
+    if (found == reflection.entries.end()) {
+      HEDDLE_TRY(importEntry(state, definition.subgraph, reflection));
+    }
+    const tflite::Subgraph& subgraph = state.model.subgraphs[definition.subgraph];
+    HEDDLE_ASSIGN(signature.inputs, portsOf(definition.inputs, subgraph.inputs));
+    HEDDLE_ASSIGN(signature.outputs, portsOf(definition.outputs, subgraph.outputs));
+    reflection.signatures.push_back(std::move(signature));
+  }
+  return {};
+}
+
+ModuleDetails detailsOf(const tflite::Model& model) {
+  ModuleDetails details;
+  for (const tflite::Subgraph& subgraph : model.subgraphs) {
+    details.subgraphs.push_back({subgraph.name,
+                                 {subgraph.tensors.begin(), subgraph.tensors.end()},
+                                 {subgraph.operators.begin(), subgraph.operators.end()}});
+  }
+  return details;
+}
+
+}  // namespace
+
+Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
+                                   const CompileOptions& options) {
+  HEDDLE_ASSIGN(const tflite::Model model, tflite::Model::read(file));
+  context.loadDialect<graph::GraphDialect>();
+  ImportedModel imported{ModuleOp::create(UnknownLoc::get(&context))};
+  ModelState state(model, options, *imported.module);
+  HEDDLE_TRY(checkOperators(state));
+  HEDDLE_TRY(importEntries(state, imported.reflection));
+  imported.details = detailsOf(model);
+  return imported;
+}
+
+}  // namespace heddle::import

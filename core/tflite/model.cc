@@ -1,0 +1,273 @@
+#include "core/tflite/model.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace heddle::tflite {
+
+namespace {
+
+constexpr uint32_t kSchemaVersion = 3;
+constexpr uint32_t kMaxTables = 16 * kMaxOperators;
+constexpr uint32_t kMaxTableDepth = 16;
+
+template <typename T>
+size_t countOf(const flatbuffers::Vector<T>* vector) {
+  return vector ? vector->size() : 0;
+}
+
+Bytes viewOf(const flatbuffers::Vector<uint8_t>* vector) {
+  return vector ? std::as_bytes(std::span(vector->data(), vector->size())) : Bytes();
+}
+
+Status checkIndex(int64_t index, size_t count, std::string_view what) {
+  if (index >= 0 && static_cast<size_t>(index) < count) return {};
+  return invalidArgument("it names {} {}, but there are {}", what, index, count);
+}
+
+class Reader {
+ public:
+  explicit Reader(Bytes file)
+      : file_(file), root_(*schema::GetModel(file.data())), budget_(8 * file.size() + (1 << 24)) {}
+
+  Result<Model> read() {
+    if (root_.version() != kSchemaVersion) {
+      return unsupported("the model has schema version {}, not {}", root_.version(),
+                         kSchemaVersion);
+    }
+    if (countOf(root_.subgraphs()) == 0) return invalidArgument("the model has no subgraphs");
+    Model model;
+    HEDDLE_TRY(readAll(root_.subgraphs(), "subgraph", model.subgraphs,
+                       [&](auto& table, Subgraph& to) { return readSubgraph(table, to); }));
+    HEDDLE_TRY(readAll(root_.signature_defs(), "signature", model.signatures,
+                       [&](auto& table, auto& to) { return readSignature(table, model, to); }));
+    HEDDLE_TRY(readAll(root_.metadata(), "metadata entry", model.metadata,
+                       [&](auto& table, Metadata& to) -> Status {
+                         to.name = copy(table.name());
+                         HEDDLE_ASSIGN(to.data, buffer(table.buffer()));
+                         return {};
+                       }));
+    return model;
+  }
+
+ private:
+  template <typename Table, typename Item, typename ReadOne>
+  Status readAll(const flatbuffers::Vector<flatbuffers::Offset<Table>>* tables,
+                 std::string_view what, std::vector<Item>& items, ReadOne readOne) {
+    for (size_t i = 0; i < countOf(tables); ++i) {
+      const Status status = readOne(*tables->Get(i), items.emplace_back());
+      if (!status.ok()) return status.within(fmt::format("{} {}", what, i));
+      // Tables may share vectors, so a small file could otherwise expand without bound.
+      if (copied_ > budget_) return invalidArgument("the model repeats its own data too often");
+    }
+    return {};
+  }
+
+  std::string copy(const flatbuffers::String* text) {
+    copied_ += text ? text->size() : 0;
+    return text ? text->str() : std::string();
+  }
+
+  template <typename To, typename From>
+  std::vector<To> copy(const flatbuffers::Vector<From>* vector) {
+    copied_ += countOf(vector) * sizeof(From);
+    return toVector<To>(vector);
+  }
+
+  /// Files over 2 GB keep their data after the FlatBuffer. Offsets 0 and 1 mean that it is inside.
+  Result<Bytes> locate(const flatbuffers::Vector<uint8_t>* inside, uint64_t offset,
+                       uint64_t size) const {
+    if (offset <= 1) return viewOf(inside);
+    if (offset > file_.size() || size > file_.size() - offset) {
+      return invalidArgument("its {} bytes at offset {} lie outside the file, which has {}", size,
+                             offset, file_.size());
+    }
+    return file_.subspan(offset, size);
+  }
+
+  Result<Bytes> buffer(uint32_t index) const {
+    if (index == 0 && countOf(root_.buffers()) == 0) return Bytes();
+    HEDDLE_TRY(checkIndex(index, countOf(root_.buffers()), "buffer"));
+    const schema::Buffer& table = *root_.buffers()->Get(index);
+    return locate(table.data(), table.offset(), table.size());
+  }
+
+  Result<std::vector<int32_t>> tensorIndices(const flatbuffers::Vector<int32_t>* list,
+                                             const Subgraph& subgraph, bool mayOmit = false) {
+    auto indices = copy<int32_t>(list);
+    for (const int32_t index : indices) {
+      if (index == kOmitted && mayOmit) continue;
+      HEDDLE_TRY(checkIndex(index, subgraph.tensors.size(), "tensor"));
+    }
+    return indices;
+  }
+
+  Status readSubgraph(const schema::SubGraph& table, Subgraph& subgraph) {
+    subgraph.name = copy(table.name());
+    HEDDLE_TRY(readAll(table.tensors(), "tensor", subgraph.tensors, [&](auto& from, Tensor& to) {
+      to.index = subgraph.tensors.size() - 1;
+      to.name = copy(from.name());
+      const Status status = readTensor(from, countOf(table.tensors()), to);
+      return status.ok() ? status : status.within(fmt::format("'{}'", to.name));
+    }));
+    HEDDLE_ASSIGN(subgraph.inputs, tensorIndices(table.inputs(), subgraph));
+    HEDDLE_ASSIGN(subgraph.outputs, tensorIndices(table.outputs(), subgraph));
+    operatorCount_ += countOf(table.operators());
+    if (operatorCount_ > kMaxOperators) {
+      return unsupported("the model has more than {} operators", kMaxOperators);
+    }
+    return readAll(table.operators(), "operator", subgraph.operators,
+                   [&](auto& from, Operator& to) { return readOperator(from, subgraph, to); });
+  }
+
+  Status readTensor(const schema::Tensor& table, size_t tensorCount, Tensor& tensor) {
+    const std::optional<ElementType> type = elementTypeOf(table.type());
+    if (!type) return unsupported("its type {} is unknown", static_cast<int>(table.type()));
+    tensor.type = *type;
+    tensor.isVariable = table.is_variable();
+    tensor.shape = copy<int64_t>(table.shape());
+    tensor.shapeSignature = copy<int64_t>(table.shape_signature());
+    HEDDLE_TRY(checkShape(tensor.shape));
+    if (table.external_buffer() != 0) return unsupported("its data is in a separate file");
+    if (table.quantization()) {
+      HEDDLE_TRY(readQuantization(*table.quantization(), tensorCount, tensor));
+    }
+
+    HEDDLE_ASSIGN(tensor.data, buffer(table.buffer()));
+    if (!tensor.isConstant()) return {};
+    if (tensor.isVariable) return invalidArgument("it is a variable, yet has constant data");
+    tensor.sparsity = table.sparsity();
+    tensor.sourceOffset = tensor.data.data() - file_.data();
+    tensor.sourceBytes = tensor.data.size();
+    HEDDLE_ASSIGN(const int64_t needed, byteSize(tensor.type, tensor.shape));
+    if (!tensor.sparsity && std::ssize(tensor.data) < needed) {
+      return invalidArgument("{}{} needs {} bytes, but its buffer has {}", nameOf(tensor.type),
+                             formatShape(tensor.shape), needed, tensor.data.size());
+    }
+    return {};
+  }
+
+  Status readQuantization(const schema::QuantizationParameters& table, size_t tensorCount,
+                          Tensor& tensor) {
+    if (const auto* blocks = table.details_as_BlockwiseQuantization()) {
+      tensor.blocks = {blocks->scales(), blocks->zero_points(), blocks->block_size()};
+      HEDDLE_TRY(checkIndex(blocks->scales(), tensorCount, "scale tensor"));
+      if (blocks->zero_points() != kOmitted) {
+        HEDDLE_TRY(checkIndex(blocks->zero_points(), tensorCount, "zero-point tensor"));
+      }
+      if (blocks->block_size() > 0) return {};
+      return invalidArgument("its quantization blocks have size {}", blocks->block_size());
+    }
+    if (table.details_as_MultiAxisQuantization()) {
+      return unsupported("it is quantized along several axes");
+    }
+    if (countOf(table.scale()) == 0) return {};
+
+    auto& [scales, zeroPoints, axis] = tensor.quantization;
+    scales = copy<float>(table.scale());
+    zeroPoints = copy<int64_t>(table.zero_point());
+    axis = table.quantized_dimension();
+    if (zeroPoints.size() == 1) zeroPoints.resize(scales.size(), zeroPoints.front());
+    if (zeroPoints.size() != scales.size()) {
+      return invalidArgument("it has {} scales but {} zero points", scales.size(),
+                             zeroPoints.size());
+    }
+    if (scales.size() == 1) return {};
+    // Some converters give a depthwise bias its filter's axis.
+    if (tensor.shape.size() == 1) axis = 0;
+    HEDDLE_TRY(checkIndex(axis, tensor.shape.size(), "quantized dimension"));
+    if (tensor.shape[axis] == std::ssize(scales)) return {};
+    return invalidArgument("it has {} scales for dimension {} of {}", scales.size(), axis,
+                           formatShape(tensor.shape));
+  }
+
+  Status readOperator(const schema::Operator& table, const Subgraph& subgraph, Operator& op) {
+    HEDDLE_TRY(checkIndex(table.opcode_index(), countOf(root_.operator_codes()), "operator code"));
+    const schema::OperatorCode& code = *root_.operator_codes()->Get(table.opcode_index());
+    // Codes once fitted a byte. Old files fill only that field, and new ones cap it at 127.
+    op.code = std::max(code.builtin_code(),
+                       static_cast<schema::BuiltinOperator>(code.deprecated_builtin_code()));
+    op.name = op.isCustom() ? copy(code.custom_code()) : schema::EnumNameBuiltinOperator(op.code);
+    if (op.name.empty()) op.name = fmt::format("OPERATOR_{}", static_cast<int>(op.code));
+    op.version = code.version();
+    op.table = &table;
+    HEDDLE_ASSIGN(op.inputs, tensorIndices(table.inputs(), subgraph, /*mayOmit=*/true));
+    HEDDLE_ASSIGN(op.outputs, tensorIndices(table.outputs(), subgraph));
+    HEDDLE_ASSIGN(op.intermediates, tensorIndices(table.intermediates(), subgraph));
+    HEDDLE_ASSIGN(op.customOptions,
+                  locate(table.custom_options(), table.large_custom_options_offset(),
+                         table.large_custom_options_size()));
+    return {};
+  }
+
+  Status readSignature(const schema::SignatureDef& table, const Model& model,
+                       SignatureDef& signature) {
+    HEDDLE_TRY(checkIndex(table.subgraph_index(), model.subgraphs.size(), "subgraph"));
+    signature.key = copy(table.signature_key());
+    signature.subgraph = table.subgraph_index();
+    const auto readPort = [&](const schema::TensorMap& from, SignatureTensor& to) {
+      to = {copy(from.name()), static_cast<int32_t>(from.tensor_index())};
+      return checkIndex(from.tensor_index(), model.subgraphs[signature.subgraph].tensors.size(),
+                        "tensor");
+    };
+    HEDDLE_TRY(readAll(table.inputs(), "input", signature.inputs, readPort));
+    return readAll(table.outputs(), "output", signature.outputs, readPort);
+  }
+
+  Bytes file_;
+  const schema::Model& root_;
+  uint64_t budget_;
+  uint64_t copied_ = 0;
+  int64_t operatorCount_ = 0;
+};
+
+}  // namespace
+
+bool looksLikeTflite(Bytes bytes) {
+  return bytes.size() >= 8 && schema::ModelBufferHasIdentifier(bytes.data());
+}
+
+std::optional<ElementType> elementTypeOf(schema::TensorType type) {
+  using enum ElementType;
+  // In the order of schema::TensorType.
+  static constexpr std::array kTypes = {
+      kFloat32,   kFloat16, kInt32,    kUInt8,      kInt64,  kString,     kBool,      kInt16,
+      kComplex64, kInt8,    kFloat64,  kComplex128, kUInt64, kResource,   kVariant,   kUInt32,
+      kUInt16,    kInt4,    kBFloat16, kInt2,       kUInt4,  kFloat8E4M3, kFloat8E5M2};
+  static_assert(kTypes.size() == static_cast<size_t>(schema::TensorType::MAX) + 1);
+  const auto index = static_cast<size_t>(type);
+  return index < kTypes.size() ? std::optional(kTypes[index]) : std::nullopt;
+}
+
+Status checkShape(ShapeView shape) {
+  if (std::ssize(shape) > kMaxRank) {
+    return unsupported("rank {} is above the limit of {}", shape.size(), kMaxRank);
+  }
+  // Zeros count as ones, so that the product of any of the dimensions is safe too.
+  int64_t bound = 1;
+  for (const int64_t extent : shape) {
+    if (extent < 0) return invalidArgument("shape {} has a negative size", formatShape(shape));
+    if (extent > INT32_MAX || std::max<int64_t>(extent, 1) > kMaxTensorElements / bound) {
+      return unsupported("shape {} is above the limit of 2^31 a dimension and 2^36 in all",
+                         formatShape(shape));
+    }
+    bound *= std::max<int64_t>(extent, 1);
+  }
+  return {};
+}
+
+Result<Model> Model::read(Bytes file) {
+  if (!looksLikeTflite(file)) {
+    return invalidArgument("not a TFLite model: the identifier \"TFL3\" is missing");
+  }
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(file.data()),
+                                 std::min<size_t>(file.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1),
+                                 kMaxTableDepth, kMaxTables);
+  if (!schema::VerifyModelBuffer(verifier)) {
+    return invalidArgument("the TFLite model is damaged or cut short: its FlatBuffer is not valid");
+  }
+  return Reader(file).read();
+}
+
+}  // namespace heddle::tflite

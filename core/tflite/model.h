@@ -1,0 +1,118 @@
+// A .tflite file, verified. The file is untrusted: whatever `Model::read` returns has had its
+// indices, shapes and sizes checked. Only operators' options and sparse encodings are still raw.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/file.h"
+#include "core/reflection.h"
+#include "core/tflite/schema_generated.h"
+
+namespace heddle::tflite {
+
+// Limits, all far above what real models need.
+inline constexpr int64_t kMaxRank = 16;
+inline constexpr int64_t kMaxTensorElements = int64_t{1} << 36;
+inline constexpr int64_t kMaxOperators = 1 << 20;
+
+/// The index of an operator's input that is left out.
+inline constexpr int32_t kOmitted = -1;
+
+/// Each run of `blockSize` elements of the last axis has its own scale, held in another tensor.
+struct BlockQuantization {
+  int32_t scales = 0;
+  int32_t zeroPoints = kOmitted;
+  int32_t blockSize = 0;
+};
+
+struct Tensor : TensorInfo {
+  /// A constant's bytes, which may be unaligned. If dense, they cover the whole shape.
+  Bytes data;
+  const schema::SparsityParameters* sparsity = nullptr;
+  std::optional<BlockQuantization> blocks;
+
+  bool isConstant() const { return !data.empty(); }
+};
+
+struct Operator : OperatorInfo {
+  schema::BuiltinOperator code = schema::BuiltinOperator::CUSTOM;
+  int32_t version = 1;
+  std::vector<int32_t> intermediates;
+  Bytes customOptions;
+  const schema::Operator* table = nullptr;
+
+  bool isCustom() const { return code == schema::BuiltinOperator::CUSTOM; }
+
+  /// The options, or null if the file has none of that type.
+  template <typename Options>
+  const Options* findOptions() const {
+    constexpr auto kFirstUnion = schema::BuiltinOptionsTraits<Options>::enum_value;
+    if constexpr (kFirstUnion != schema::BuiltinOptions::NONE) {
+      return table->builtin_options_as<Options>();
+    } else {
+      return table->builtin_options_2_as<Options>();
+    }
+  }
+};
+
+struct Subgraph {
+  std::string name;
+  std::vector<Tensor> tensors;
+  std::vector<int32_t> inputs;
+  std::vector<int32_t> outputs;
+  std::vector<Operator> operators;
+};
+
+struct SignatureTensor {
+  std::string name;
+  int32_t tensor = 0;
+};
+
+struct SignatureDef {
+  std::string key;
+  int32_t subgraph = 0;
+  std::vector<SignatureTensor> inputs;
+  std::vector<SignatureTensor> outputs;
+};
+
+struct Metadata {
+  std::string name;
+  Bytes data;
+};
+
+/// Its views point into the bytes that it was read from.
+struct Model {
+  std::vector<Subgraph> subgraphs;  ///< At least one.
+  std::vector<SignatureDef> signatures;
+  std::vector<Metadata> metadata;
+
+  /// `file` must be aligned to 8 bytes.
+  static Result<Model> read(Bytes file);
+};
+
+/// Whether `bytes` carry the format's identifier.
+bool looksLikeTflite(Bytes bytes);
+
+/// Nothing for a number that the format does not define.
+std::optional<ElementType> elementTypeOf(schema::TensorType type);
+
+/// Fails if a shape has a negative dimension, or passes the limits above.
+Status checkShape(ShapeView shape);
+
+/// A copy of a vector that may be absent, or unaligned as old converters left some.
+template <typename To, typename From>
+std::vector<To> toVector(const flatbuffers::Vector<From>* vector) {
+  std::vector<To> copy(vector ? vector->size() : 0);
+  for (size_t i = 0; i < copy.size(); ++i) {
+    From element;
+    std::memcpy(&element, vector->Data() + i * sizeof(From), sizeof(From));
+    copy[i] = element;
+  }
+  return copy;
+}
+
+}  // namespace heddle::tflite
