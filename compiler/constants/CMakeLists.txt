@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_constants DEPS heddle_graph)
