@@ -9,7 +9,8 @@ namespace heddle::import {
 namespace {
 
 constexpr std::array kFamilies = {
-    arithmeticOperators,
+    arithmeticOperators, indexingOperators, paddingOperators, resizeOperators,
+    searchOperators,     shapeOperators,    slicingOperators, stablehloOperators,
 };
 
 bool isBuiltinName(std::string_view name) {

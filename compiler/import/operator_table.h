@@ -35,6 +35,13 @@ using OperatorRows = std::span<const OperatorRow>;
 
 // The families. Add a new one here, and to the list in operator_table.cc.
 OperatorRows arithmeticOperators();
+OperatorRows indexingOperators();
+OperatorRows paddingOperators();
+OperatorRows resizeOperators();
+OperatorRows searchOperators();
+OperatorRows shapeOperators();
+OperatorRows slicingOperators();
+OperatorRows stablehloOperators();
 
 /// Null if the operator is not in the table.
 const OperatorRow* findOperator(const tflite::Operator& op);
