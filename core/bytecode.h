@@ -32,7 +32,7 @@ enum class Opcode : uint8_t {
 
   kReserve = 13,  ///< slot, bytes: sizes an output or growable buffer; if it grows, data is lost
   kLoad = 14,     ///< result, address, width in bytes: reads a signed integer
-  kStore = 15,    ///< register, address, width in bytes
+  kStore = 15,    ///< register, address, width in bytes, element index
   kCopy = 16,     ///< to address, from address, bytes
 
   /// step, kernel, units, cost, binding count, the bindings' addresses, then the sizes

@@ -43,9 +43,10 @@ auto packOptions(Builder& b, const CompileOptions& options) {
   const auto target = put(b, options.target);
   const auto shapes = put(b, options.shapes, packShape);
   const auto userOperators = put(b, options.userOperators);
-  return schema::CreateCompileOptions(
-      b, target, options.exact, static_cast<uint8_t>(options.precision), shapes,
-      options.preserveAllTensors, userOperators, static_cast<uint8_t>(options.emit));
+  return schema::CreateCompileOptions(b, target, options.exact,
+                                      static_cast<uint8_t>(options.precision), shapes,
+                                      options.preserveAllTensors, userOperators,
+                                      static_cast<uint8_t>(options.emit), options.optimize);
 }
 
 CompileOptions unpackOptions(const schema::CompileOptions& options) {
@@ -58,7 +59,8 @@ CompileOptions unpackOptions(const schema::CompileOptions& options) {
           .shapes = get(options.shapes(), unpackShape),
           .preserveAllTensors = options.preserve_all_tensors(),
           .userOperators = get(options.user_operators()),
-          .emit = static_cast<EmitStage>(options.emit())};
+          .emit = static_cast<EmitStage>(options.emit()),
+          .optimize = options.optimize()};
 }
 
 // A frame is this header, then a FlatBuffer. Descriptors ride on its first byte.

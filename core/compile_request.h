@@ -46,6 +46,8 @@ struct CompileOptions {
   /// a custom operator's name, or a built-in's such as "ADD".
   std::vector<std::string> userOperators;
   EmitStage emit = EmitStage::kModule;
+  /// Off gives the plain, unfused lowering that optimizations are tested against.
+  bool optimize = true;
 };
 
 /// Equal options give equal bytes, for cache keys. Replace a target of "host" by its name first.

@@ -113,8 +113,9 @@ Status Interpreter::accessMemory(Opcode opcode, const uint32_t* operands, Frame&
   }
   int64_t& value = frame.registers[operands[0]];
   const uint32_t width = operands[3];
-  HEDDLE_ASSIGN(const std::span<std::byte> memory, frame.locate(operands + 1, width));
-  if (opcode == Opcode::kStore) return queue_.copy(memory.data(), &value, width);
+  const int64_t skipped = opcode == Opcode::kStore ? int64_t{operands[4]} * width : 0;
+  HEDDLE_ASSIGN(const std::span<std::byte> memory, frame.locate(operands + 1, skipped + width));
+  if (opcode == Opcode::kStore) return queue_.copy(memory.data() + skipped, &value, width);
   HEDDLE_TRY(queue_.copy(&value, memory.data(), width));
   HEDDLE_TRY(queue_.finish());
   const uint32_t unusedBits = 64 - 8 * width;

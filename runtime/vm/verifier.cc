@@ -121,6 +121,7 @@ class VariantVerifier {
         source();
         address(/*isWritten=*/true);
         width();
+        next();
         return;
       case Opcode::kCopy:
         address(/*isWritten=*/true);

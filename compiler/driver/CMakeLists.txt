@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_driver DEPS heddle_emit heddle_import heddle_pipeline)

@@ -1,0 +1,41 @@
+// One compilation, from source to module.
+#pragma once
+
+#include <vector>
+
+#include "compiler/import/importer.h"
+#include "core/compile_request.h"
+#include "mlir/IR/MLIRContext.h"
+
+namespace heddle {
+
+/// Loads every dialect that a compilation needs.
+void loadDialects(mlir::MLIRContext& context);
+
+/// For use once. Each `compile` writes the module, or the text that the options ask for, to the
+/// descriptor `output`.
+class Compilation {
+ public:
+  explicit Compilation(CompileOptions options);
+
+  /// `source` must outlive `context`. `name` is for messages.
+  Status compile(mlir::MLIRContext& context, SourceKind kind, std::string_view name, Bytes source,
+                 int output);
+
+  /// Changes `program`, whose public functions become the entry points.
+  Status compile(mlir::ModuleOp program, int output);
+
+  const std::vector<CompilePhase>& phases() const { return phases_; }
+
+ private:
+  Status lower(mlir::ModuleOp program, int output);
+  /// Notes that a phase, which began when the previous one ended, is over.
+  void endPhase(std::string name);
+
+  CompileOptions options_;
+  import::ImportedModel model_;
+  std::vector<CompilePhase> phases_;
+  int64_t phaseStart_;
+};
+
+}  // namespace heddle

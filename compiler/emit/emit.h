@@ -1,0 +1,20 @@
+// The last stage: from functions of dispatches to a module file.
+#pragma once
+
+#include <vector>
+
+#include "core/module_file.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace heddle::emit {
+
+/// For a program that comes with no reflection. Makes each public function an entry point and a
+/// signature of its own name, with "main" first, and marks it with `heddle.entry`.
+Result<Reflection> describeFunctions(mlir::ModuleOp program);
+
+/// Writes the module to `fd`. Each function with `heddle.entry = N` becomes a variant of entry
+/// point N; those with static shapes are tried first. `details.steps` is filled in here.
+Status emitModule(mlir::ModuleOp program, const Reflection& reflection, ModuleDetails details,
+                  const std::vector<ExecutableImage>& executables, int fd);
+
+}  // namespace heddle::emit
