@@ -66,6 +66,10 @@ def sizes_at(shape, step):
     return tuple(dim.sizes[step] if isinstance(dim, Dim) else dim for dim in shape)
 
 
+def smallest(dim):
+    return min(dim.sizes) if isinstance(dim, Dim) else dim
+
+
 def limits(dtype):
     if bits := PACKED_BITS.get(dtype):
         return (0, 2**bits - 1) if dtype[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)

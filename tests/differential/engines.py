@@ -12,8 +12,6 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tests.tflite_builder import STRING, dtype_of, encode
 
-TIMEOUT_SECONDS = 300
-
 RESOLVERS = {
     "reference": OpResolverType.BUILTIN_REF,
     "optimized": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
@@ -57,7 +55,7 @@ def run_litert(model, feeds, kernels):
             results.append([read_litert(interpreter, d) for d in interpreter.get_output_details()])
         return results
     except (RuntimeError, ValueError) as error:
-        raise Refusal(str(error)) from None
+        raise Refusal(" ".join(str(error).split())) from None
 
 
 def read_litert(interpreter, detail):
@@ -171,8 +169,8 @@ def invoke(api, interpreter, arrays):
 class Worker:
     """Calls a function in a child process, which lives on between calls."""
 
-    def __init__(self, function, quiet=False):
-        self.function, self.quiet = function, quiet
+    def __init__(self, function, seconds=300, quiet=False):
+        self.function, self.seconds, self.quiet = function, seconds, quiet
         self.process = self.pipe = None
 
     def __call__(self, *arguments):
@@ -184,7 +182,7 @@ class Worker:
             far_end.close()
         self.pipe.send(arguments)
         try:
-            if not self.pipe.poll(TIMEOUT_SECONDS):
+            if not self.pipe.poll(self.seconds):
                 self.close()
                 raise Crash("it hung")
             result = self.pipe.recv()

@@ -82,7 +82,7 @@ class Harness:
 
     def __init__(self, library, **options):
         self.library, self.options = library, options
-        self.litert, self.heddle = Worker(run_litert, quiet=True), Worker(run_heddle)
+        self.litert, self.heddle = Worker(run_litert, 60, quiet=True), Worker(run_heddle)
 
     def __enter__(self):
         return self
