@@ -41,7 +41,13 @@ enum {
   HEDDLE_TYPE_COMPLEX64 = 13,
   HEDDLE_TYPE_COMPLEX128 = 14,
   HEDDLE_TYPE_INT4 = 15,
-  HEDDLE_TYPE_STRING = 16 /* In TFLite's layout. */
+  HEDDLE_TYPE_STRING = 16, /* In TFLite's layout. */
+  HEDDLE_TYPE_RESOURCE = 17,
+  HEDDLE_TYPE_VARIANT = 18,
+  HEDDLE_TYPE_INT2 = 19,
+  HEDDLE_TYPE_UINT4 = 20,
+  HEDDLE_TYPE_FLOAT8_E4M3 = 21,
+  HEDDLE_TYPE_FLOAT8_E5M2 = 22
 };
 
 /* Dense and row-major, in host memory. Valid until the call that received it returns. */

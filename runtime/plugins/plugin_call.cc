@@ -8,7 +8,7 @@ namespace {
 
 // Types cross the boundary by number.
 static_assert(HEDDLE_TYPE_FLOAT32 == static_cast<int>(ElementType::kFloat32));
-static_assert(HEDDLE_TYPE_STRING == kElementTypeCount - 1);
+static_assert(HEDDLE_TYPE_FLOAT8_E5M2 == kElementTypeCount - 1, "name new types in plugin.h");
 
 HeddleTensor toPlugin(const TensorView& view) {
   return {static_cast<uint32_t>(view.type), static_cast<uint32_t>(view.shape.size()),
