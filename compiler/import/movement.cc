@@ -245,9 +245,4 @@ Value windowIndices(Builder& b, Value starts, const Expr& room, Value offsets) {
   });
 }
 
-Value flipUnsigned(Builder& b, Value value, ElementType type) {
-  if (!kUnsigned.contains(type)) return value;
-  return b.map(value, [&](Scalar x) { return x ^ llvm::minIntN(bitsOf(type)); });
-}
-
 }  // namespace heddle::import

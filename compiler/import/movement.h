@@ -87,7 +87,5 @@ Value padWith(Builder& b, Value value, Value fill, llvm::ArrayRef<Expr> low,
 Value dilate(Builder& b, Value value, Value fill, llvm::ArrayRef<Expr> factors);
 /// `offsets` plus `starts`, which are first clamped to [0, room].
 Value windowIndices(Builder& b, Value starts, const Expr& room, Value offsets);
-/// Makes signed comparisons order elements of `type` rightly. It is its own inverse.
-Value flipUnsigned(Builder& b, Value value, ElementType type);
 
 }  // namespace heddle::import

@@ -142,6 +142,10 @@ Result<Extents> Node::broadcastShape(ArrayRef<Extents> shapes) {
   return common;
 }
 
+Status Node::broadcastInputs() {
+  return broadcastShape(llvm::map_to_vector(inputs_, std::mem_fn(&Tensor::shape))).status();
+}
+
 Status Node::check(Value condition, std::string_view message) {
   if (const auto known = graph::symbolicContents(condition); known && toSizes(*known)) {
     return llvm::is_contained(*known, Expr(0)) ? invalidArgument("{}", message) : Status();

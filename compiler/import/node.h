@@ -100,6 +100,8 @@ class Node {
   Result<Value> reshape(Value value, llvm::ArrayRef<Expr> shape);
   /// NumPy's rule, which `Builder::map` then follows. Sizes other than a static 1 must be equal.
   Result<Extents> broadcastShape(llvm::ArrayRef<Extents> shapes);
+  /// Requires that all inputs broadcast against each other.
+  Status broadcastInputs();
 
   /// Fails at run time with `message` unless every element of `condition`, of `i1`, is true. A
   /// small constant condition is decided now.

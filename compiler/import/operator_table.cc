@@ -9,8 +9,10 @@ namespace heddle::import {
 namespace {
 
 constexpr std::array kFamilies = {
-    arithmeticOperators, indexingOperators, paddingOperators, resizeOperators,
-    searchOperators,     shapeOperators,    slicingOperators, stablehloOperators,
+    arithmeticOperators, conversionOperators, convolutionOperators,   indexingOperators,
+    logicOperators,      matmulOperators,     normalizationOperators, paddingOperators,
+    poolingOperators,    reductionOperators,  resizeOperators,        searchOperators,
+    shapeOperators,      slicingOperators,    stablehloOperators,     unaryOperators,
 };
 
 bool isBuiltinName(std::string_view name) {

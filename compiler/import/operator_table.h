@@ -35,13 +35,21 @@ using OperatorRows = std::span<const OperatorRow>;
 
 // The families. Add a new one here, and to the list in operator_table.cc.
 OperatorRows arithmeticOperators();
+OperatorRows conversionOperators();
+OperatorRows convolutionOperators();
 OperatorRows indexingOperators();
+OperatorRows logicOperators();
+OperatorRows matmulOperators();
+OperatorRows normalizationOperators();
 OperatorRows paddingOperators();
+OperatorRows poolingOperators();
+OperatorRows reductionOperators();
 OperatorRows resizeOperators();
 OperatorRows searchOperators();
 OperatorRows shapeOperators();
 OperatorRows slicingOperators();
 OperatorRows stablehloOperators();
+OperatorRows unaryOperators();
 
 /// Null if the operator is not in the table.
 const OperatorRow* findOperator(const tflite::Operator& op);

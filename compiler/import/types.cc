@@ -35,6 +35,16 @@ graph::Scalar convert(graph::Scalar stored, ElementType from, mlir::Type to) {
   return kUnsigned.contains(from) ? stored.toUnsigned(to) : stored.to(to);
 }
 
+graph::Scalar widenFloat(graph::Scalar stored) {
+  const bool isNarrow = stored.element().isF16() || stored.element().isBF16();
+  return isNarrow ? stored.to(stored.builder().getF32Type()) : stored;
+}
+
+mlir::Value flipUnsigned(graph::Builder& b, mlir::Value tensor, ElementType type) {
+  if (!kUnsigned.contains(type)) return tensor;
+  return b.map(tensor, [&](graph::Scalar x) { return x ^ llvm::minIntN(bitsOf(type)); });
+}
+
 Interval rangeOf(ElementType type) {
   const int bits = bitsOf(type);
   if (kUnsigned.contains(type) || type == kUInt4) return {0, llvm::maxIntN(std::min(bits + 1, 64))};

@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <string>
 
-#include "compiler/dialects/graph/scalar.h"
+#include "compiler/dialects/graph/builder.h"
 #include "core/element_type.h"
 
 namespace heddle::import {
@@ -48,6 +48,12 @@ mlir::Type storageType(mlir::MLIRContext* context, ElementType type);
 
 /// Converts an element of type `from` as C++ would, minding its signedness.
 graph::Scalar convert(graph::Scalar stored, ElementType from, mlir::Type to);
+
+/// Widens a 16-bit float to f32, in which operators compute. Leaves other types as they are.
+graph::Scalar widenFloat(graph::Scalar stored);
+
+/// Flips the top bit of an unsigned tensor, so that signed comparisons order it. Undoes itself.
+mlir::Value flipUnsigned(graph::Builder& b, mlir::Value tensor, ElementType type);
 
 /// The least and greatest value of an integer type, as far as they fit.
 Interval rangeOf(ElementType type);
