@@ -1,0 +1,1 @@
+heddle_library(heddle_async DEPS heddle_core heddle_tasks)
