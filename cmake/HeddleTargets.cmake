@@ -44,3 +44,10 @@ function(heddle_flatbuffer target schema)
   add_custom_target(${target}_${name}_schema DEPENDS ${dir}/${name}_generated.h)
   add_dependencies(${target} ${target}_${name}_schema)
 endfunction()
+
+# heddle_plugin(<target> <source>...): a library to be loaded at run time, which sees only the ABI.
+function(heddle_plugin target)
+  add_library(${target} MODULE ${ARGN})
+  set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden)
+  target_link_libraries(${target} PRIVATE heddle_layer_core)
+endfunction()

@@ -66,7 +66,7 @@ struct PluginSet::Plugin : HeddleHost {
     PluginSet& set = of(host).set;
     const std::lock_guard lock(set.callbacksMutex_);
     if (set.destroying_) return "the shutdown callbacks have already run";
-    set.callbacks_.push_back({&of(host), callback, argument});
+    set.callbacks_.push_back({&of(host), {callback, argument}});
     return nullptr;
   }
 
@@ -167,7 +167,7 @@ Status PluginSet::add(Library library) {
       invalidArgument("{}: {}", subject, plugin->firstRefusal ? plugin->firstRefusal : error);
   // A plug-in that overlooked a refusal believes that it is running, so it gets a proper end.
   const bool running = error == nullptr;
-  while (const std::optional<Callback> callback = takeNewestCallback(plugin.get())) {
+  while (const std::optional<Task> callback = takeNewestCallback(plugin.get())) {
     if (running) callback->function(callback->argument);
   }
   if (running) destroy(state);
@@ -224,26 +224,22 @@ DriverRegistry PluginSet::drivers() const {
   return registry;
 }
 
-std::optional<PluginSet::Callback> PluginSet::takeNewestCallback(const Plugin* owner) {
+std::optional<Task> PluginSet::takeNewestCallback(const Plugin* owner) {
   const std::lock_guard lock(callbacksMutex_);
   for (auto it = callbacks_.end(); it != callbacks_.begin();) {
     const Callback callback = *--it;
     if (owner != nullptr && callback.owner != owner) continue;
     callbacks_.erase(it);
-    return callback;
+    return callback.task;
   }
   return std::nullopt;
 }
 
-void PluginSet::runShutdownCallbacks() {
-  while (const std::optional<Callback> callback = takeNewestCallback(nullptr)) {
-    callback->function(callback->argument);
-  }
-}
-
 void PluginSet::shutDown() {
   for (bool closed = false; !closed;) {
-    runShutdownCallbacks();
+    while (const std::optional<Task> callback = takeShutdownCallback()) {
+      callback->function(callback->argument);
+    }
     const std::lock_guard lock(callbacksMutex_);
     closed = destroying_ = callbacks_.empty();
   }

@@ -50,8 +50,8 @@ class PluginSet : public std::enable_shared_from_this<PluginSet> {
   /// The built-in drivers and the registered ones.
   DriverRegistry drivers() const;
 
-  /// Runs the callbacks that have not run yet, newest first.
-  void runShutdownCallbacks();
+  /// Removes the newest callback, for a caller that must run each in some special way.
+  std::optional<Task> takeShutdownCallback() { return takeNewestCallback(nullptr); }
   /// Runs the callbacks and destroys the plug-ins, newest first. Their code stays loaded.
   void shutDown();
 
@@ -59,14 +59,13 @@ class PluginSet : public std::enable_shared_from_this<PluginSet> {
   struct Plugin;
   struct Callback {
     const Plugin* owner;
-    void (*function)(void*);
-    void* argument;
+    Task task;
   };
 
   /// What a plug-in registered under `name` in one of its tables, or null.
   template <typename T>
   const T* find(std::map<std::string, T> Plugin::* table, const std::string& name) const;
-  std::optional<Callback> takeNewestCallback(const Plugin* owner);
+  std::optional<Task> takeNewestCallback(const Plugin* owner);
 
   WorkObserver observer_;
   std::vector<std::unique_ptr<Plugin>> plugins_;

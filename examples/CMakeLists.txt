@@ -1,0 +1,1 @@
+heddle_plugin(example_plugin plugin/example_plugin.c)
