@@ -1,8 +1,7 @@
 // The whole pipeline, from imported primitives to dispatches of native kernels.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <cstdlib>
 
 #include "compiler/cpu/target.h"
 #include "core/status.h"
@@ -23,6 +22,8 @@ struct PipelineOptions {
   cpu::Target target;
   /// Off gives the plain lowering, one kernel a primitive, that optimizations are tested against.
   bool optimize = true;
+  /// Whether to verify the IR after every pass.
+  bool verify = std::getenv("HEDDLE_VERIFY_PASSES") != nullptr;
 };
 
 /// Every dialect and translation that the pipeline needs.

@@ -1,5 +1,6 @@
 heddle_layer(tools)
 
-if(HEDDLE_COMPILER AND TARGET heddle_pipeline)
+if(HEDDLE_COMPILER)
   add_subdirectory(heddle-compile)
+  add_subdirectory(heddle-opt)
 endif()

@@ -14,6 +14,20 @@ using namespace mlir;
 
 namespace {
 
+/// The compiler's own type needs routines that older libgcc lacks.
+struct BFloat16 {
+  BFloat16() = default;
+  explicit BFloat16(double value) {
+    APFloat rounded(value);
+    bool inexact = false;
+    rounded.convert(APFloat::BFloat(), APFloat::rmNearestTiesToEven, &inexact);
+    bits = rounded.bitcastToAPInt().getZExtValue();
+  }
+  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+  uint16_t bits;
+};
+
 template <typename Stored, typename Wide>
 void widen(const char* bytes, size_t count, std::vector<Wide>& values) {
   values.resize(count);
@@ -36,7 +50,7 @@ void narrow(const std::vector<Wide>& values, char* bytes) {
 template <typename Use>
 void withStoredType(Type element, Use use) {
   if (element.isF16()) return use(_Float16{});
-  if (element.isBF16()) return use(__bf16{});
+  if (element.isBF16()) return use(BFloat16{});
   if (element.isF32()) return use(float{});
   if (element.isF64()) return use(double{});
   if (element.isInteger(16)) return use(int16_t{});

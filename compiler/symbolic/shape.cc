@@ -25,6 +25,12 @@ Expr product(llvm::ArrayRef<Expr> shape) {
   return result;
 }
 
+Coordinates translate(llvm::ArrayRef<Expr> position, llvm::ArrayRef<Expr> offset) {
+  Coordinates sum(position);
+  for (auto [coordinate, step] : llvm::zip_equal(sum, offset)) coordinate += step;
+  return sum;
+}
+
 Expr linearize(llvm::ArrayRef<Expr> position, llvm::ArrayRef<Expr> shape) {
   Expr offset;
   for (auto [coordinate, extent] : llvm::zip_equal(position, shape)) {

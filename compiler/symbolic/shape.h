@@ -19,6 +19,8 @@ std::optional<llvm::SmallVector<int64_t>> toSizes(llvm::ArrayRef<Expr> shape);
 std::string toString(llvm::ArrayRef<Expr> shape);
 
 Expr product(llvm::ArrayRef<Expr> shape);
+/// The two added, axis by axis.
+Coordinates translate(llvm::ArrayRef<Expr> position, llvm::ArrayRef<Expr> offset);
 Expr linearize(llvm::ArrayRef<Expr> position, llvm::ArrayRef<Expr> shape);
 Coordinates delinearize(const Expr& offset, llvm::ArrayRef<Expr> shape);
 /// Where the element at `position` of a tensor of shape `from` lies after a reshape to `to`.

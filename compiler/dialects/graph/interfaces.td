@@ -9,7 +9,10 @@ def Graph_Primitive : OpInterface<"Primitive"> {
     A pure operation with one tensor result that says how it indexes its operands. Folding, fusion,
     tiling and lowering read this description instead of switching over operations.
   }];
-  let methods = [InterfaceMethod<"", "::heddle::graph::Indexing", "getIndexing">];
+  let methods = [
+    InterfaceMethod<"", "::heddle::graph::Indexing", "getIndexing">,
+    InterfaceMethod<"Whether the operand must lie in memory as its type says, behind no view.",
+                    "bool", "needsStored", (ins "size_t":$operand), "", "return false;">];
 }
 
 def Graph_View : OpInterface<"View", [Graph_Primitive]> {

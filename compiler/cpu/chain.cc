@@ -1,0 +1,161 @@
+#include "compiler/cpu/chain.h"
+
+#include "compiler/cpu/memory.h"
+#include "compiler/cpu/nests.h"
+#include "compiler/dialects/cpu/dialect.h"
+
+namespace heddle::cpu {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+// A block holds this many pixels if it can, so that register tiles fill and loops pay off.
+constexpr int64_t kWantedPixels = 28;
+constexpr int64_t kMinGemmPixels = 12;
+constexpr int64_t kMinBlocks = 4;
+
+Expr asIs(const Expr& expr) { return expr; }
+
+std::optional<RowPattern::Window> windowOf(const Access& access, ArrayRef<Expr> factors,
+                                           const Expr& outer) {
+  if (access.position.size() <= kRowAxis || access.position[0] != factors[0] ||
+      shapeOf(access.tensor)[0] != outer)
+    return std::nullopt;
+  const Expr& row = access.position[kRowAxis];
+  const std::optional<Expr> stride = row.slope(factors[kRowAxis].asAtom()->id);
+  if (!stride || !stride->isConstant() || stride->constant() < 1) return std::nullopt;
+  return RowPattern::Window{stride->constant(), (row - *stride * factors[kRowAxis]).range()};
+}
+
+}  // namespace
+
+std::optional<RowPattern> RowPattern::of(FusionOp fusion) {
+  const Stage stage(fusion);
+  const Extents shape = shapeOf(stage.source());
+  const auto isStaticInside = [](Value tensor) {
+    return rankOf(tensor) == 0 || toSizes(ArrayRef<Expr>(shapeOf(tensor)).drop_front());
+  };
+  if (!canSplit(stage) || shape.size() <= kRowAxis + 1 || !isStaticInside(stage.source()) ||
+      !llvm::all_of(fusion.getInputs(), isStaticInside) ||
+      !llvm::all_of(fusion.getResults(), isStaticInside) ||
+      shape[kRowAxis].constant() < kMinBlocks || product(shape) == 0) {
+    return std::nullopt;
+  }
+  RowPattern pattern;
+  pattern.fusion = fusion;
+  pattern.outer = shape[0];
+  pattern.rows = shape[kRowAxis].constant();
+  const int64_t pixels = product(ArrayRef(shape).drop_front(kRowAxis + 1).drop_back()).constant();
+  for (int64_t rows = 2; pattern.blockRows * pixels < kWantedPixels &&
+                         rows <= std::min(pattern.rows / kMinBlocks, 2 * kWantedPixels);
+       ++rows) {
+    if (pattern.rows % rows == 0) pattern.blockRows = rows;
+  }
+  if (isa_and_nonnull<GemmOp>(stage.anchor()) && pattern.blockRows * pixels < kMinGemmPixels)
+    return std::nullopt;
+
+  const Indexing indexing =
+      stage.anchor() ? cast<Primitive>(stage.anchor()).getIndexing() : Indexing(shape);
+  Coordinates factors;
+  for (const Factor& factor : indexing.factors)
+    factors.push_back(indexVariable(kLane + 1 + factors.size(), factor.size));
+  SmallVector<Access> accesses;
+  stage.traceAnchor(factors, accesses);
+  stage.traceEpilogue(ArrayRef(factors).take_front(shape.size()), accesses);
+
+  DenseSet<Value> irregular;
+  for (const Access& access : accesses) {
+    const Value tensor =
+        access.isStore
+            ? fusion.getResult(llvm::find(stage.outputs(), access.tensor) - stage.outputs().begin())
+            : fusion.getOperand(cast<BlockArgument>(access.tensor).getArgNumber());
+    const std::optional<Window> window = windowOf(access, factors, pattern.outer);
+    Window& merged = pattern.windows.try_emplace(tensor, window.value_or(Window{})).first->second;
+    if (window && window->stride == merged.stride) {
+      merged.reach = {std::min(merged.reach.low, window->reach.low),
+                      std::max(merged.reach.high, window->reach.high)};
+    } else if (irregular.insert(tensor).second &&
+               !linearize(access.position, shapeOf(tensor)).usesVariable(kLane + 1 + kRowAxis)) {
+      pattern.residentBytes += sizeOf(tensor).range().low * bytesOf(elementOf(tensor));
+    }
+  }
+  for (const Value tensor : irregular) pattern.windows.erase(tensor);
+  return pattern;
+}
+
+std::optional<Chain> Chain::of(ArrayRef<RowPattern> stages) {
+  for (const RowPattern& stage : stages.drop_back()) {
+    if (stage.outer != stages.back().outer) return std::nullopt;
+    for (const Value result : stage.fusion->getResults()) {
+      const auto written = stage.windows.find(result);
+      if (written == stage.windows.end() || written->second.stride != 1 ||
+          written->second.reach.low != written->second.reach.high)
+        return std::nullopt;
+      for (Operation* user : result.getUsers()) {
+        const auto* reader =
+            llvm::find_if(stages, [&](const RowPattern& other) { return other.fusion == user; });
+        if (reader == stages.end() || !reader->windows.contains(result)) return std::nullopt;
+      }
+    }
+  }
+  Chain chain;
+  chain.stages_.assign(stages.begin(), stages.end());
+  return chain;
+}
+
+Chain::Needs Chain::needs(const Expr& step, function_ref<Expr(const Expr&)> pin) const {
+  Needs needs;
+  needs.blocks.resize(stages_.size(), {step, step + 1});
+  for (size_t index = stages_.size() - 1; index-- > 0;) {
+    const RowPattern& stage = stages_[index];
+    RowRange rows{stage.rows, 0};
+    for (const Value result : stage.fusion->getResults()) {
+      RowRange read{shapeOf(result)[kRowAxis], 0};
+      for (size_t later = index + 1; later < stages_.size(); ++later) {
+        const RowPattern& reader = stages_[later];
+        const auto found = reader.windows.find(result);
+        if (found == reader.windows.end()) continue;
+        const auto [stride, reach] = found->second;
+        read.first =
+            min(read.first, needs.blocks[later].first * reader.blockRows * stride + reach.low);
+        read.end = max(read.end,
+                       (needs.blocks[later].end * reader.blockRows - 1) * stride + reach.high + 1);
+      }
+      read = needs.tensors[result] = {pin(max(read.first, 0)),
+                                      pin(min(read.end, shapeOf(result)[kRowAxis]))};
+      const int64_t shift = stage.windows.at(result).reach.low;
+      rows = {min(rows.first, read.first - shift), max(rows.end, read.end - shift)};
+    }
+    needs.blocks[index] = {pin(floorDiv(max(rows.first, 0), stage.blockRows)),
+                           pin(ceilDiv(min(rows.end, stage.rows), stage.blockRows))};
+  }
+  return needs;
+}
+
+llvm::SmallDenseMap<Value, int64_t> Chain::ringRows() const {
+  llvm::SmallDenseMap<Value, int64_t> rings;
+  for (int64_t step = 0; step < steps(); ++step) {
+    const Needs needed = needs(step, asIs);
+    for (auto [stage, blocks] : llvm::zip(stages().drop_back(), needed.blocks)) {
+      for (const Value result : stage.fusion->getResults()) {
+        const int64_t shift = stage.windows.at(result).reach.low;
+        const RowRange& read = needed.tensors.at(result);
+        const Expr live = max(read.end, blocks.end * stage.blockRows + shift) -
+                          min(read.first, blocks.first * stage.blockRows + shift);
+        rings[result] = std::max({rings[result], live.constant(), int64_t{1}});
+      }
+    }
+  }
+  return rings;
+}
+
+double Chain::overlap(size_t stage) const {
+  const Expr twice =
+      needs(steps() / 2 - 1, asIs).blocks[stage].end - needs(steps() / 2, asIs).blocks[stage].first;
+  return static_cast<double>(std::max<int64_t>(twice.constant(), 0) * stages_[stage].blockRows) /
+         stages_[stage].rows;
+}
+
+}  // namespace heddle::cpu

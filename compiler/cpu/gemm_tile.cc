@@ -1,0 +1,55 @@
+#include "compiler/cpu/gemm_tile.h"
+
+#include "compiler/dialects/graph/dialect.h"
+
+namespace heddle::cpu {
+
+namespace {
+
+// Multiplications, and loads, that current cores start in a cycle.
+constexpr double kIssueWidth = 2;
+constexpr double kMultiplyAddLatency = 4;
+constexpr int64_t kMaxRows = 12;
+constexpr int64_t kMaxVectors = 8;
+// Wide, flat tiles pull more of the panel from the outer caches for each multiplication.
+constexpr double kPanelLoadCycles = 0.12;
+
+}  // namespace
+
+GemmTiling::GemmTiling(const Target& target, mlir::Type accumulator)
+    : lanes_(target.vectorBytes() / graph::bytesOf(accumulator)),
+      latency_(accumulator.isFloat() ? kMultiplyAddLatency : 1) {
+  // Without a fused instruction, the product needs a register.
+  const bool isFused = accumulator.isFloat() ? target.hasFma() : !target.isX86();
+  registers_ = target.vectorRegisters() - (isFused ? 0 : 1);
+}
+
+int64_t GemmTiling::maxRows(int64_t vectors) const {
+  // The shorter side stays in registers, while the longer one passes through a single register.
+  int64_t rows = kMaxRows;
+  while (rows > 1 && rows * vectors + std::min(rows, vectors) + 1 > registers_) --rows;
+  return rows;
+}
+
+double GemmTiling::stepCycles(int64_t rows, int64_t tileRows, int64_t vectors) const {
+  const int64_t tiles = llvm::divideCeil(rows, tileRows);
+  const double height = static_cast<double>(rows) / tiles;
+  const double busiest =
+      std::max({height * vectors / kIssueWidth, (height + vectors) / kIssueWidth, latency_});
+  return tiles * (busiest + vectors * kPanelLoadCycles + kPanelLoadCycles);
+}
+
+int64_t GemmTiling::chooseWidth(int64_t rows, int64_t columns) const {
+  const int64_t needed = llvm::divideCeil(columns, lanes_);
+  int64_t best = 1;
+  double leastCycles = std::numeric_limits<double>::infinity();
+  for (int64_t vectors = 1; vectors <= std::min(needed, kMaxVectors); ++vectors) {
+    const int64_t tileRows = maxRows(vectors);
+    double cycles = needed / vectors * stepCycles(rows, tileRows, vectors);
+    if (needed % vectors != 0) cycles += stepCycles(rows, tileRows, needed % vectors);
+    if (cycles < leastCycles) std::tie(best, leastCycles) = std::pair(vectors, cycles);
+  }
+  return best * lanes_;
+}
+
+}  // namespace heddle::cpu

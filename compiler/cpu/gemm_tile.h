@@ -1,0 +1,29 @@
+// The register tile of a matrix product, and a model of what it costs.
+#pragma once
+
+#include "compiler/cpu/target.h"
+#include "mlir/IR/Types.h"
+
+namespace heddle::cpu {
+
+/// A tile holds `rows` x `vectors` accumulators. A step along K loads that many vectors of the
+/// right side, broadcasts one element for each row, and multiplies them all.
+class GemmTiling {
+ public:
+  GemmTiling(const Target& target, mlir::Type accumulator);
+
+  int64_t lanes() const { return lanes_; }
+  /// The most rows that fit the registers beside `vectors`.
+  int64_t maxRows(int64_t vectors) const;
+  /// The cycles that a step takes over all of `rows`, in tiles of at most `tileRows`.
+  double stepCycles(int64_t rows, int64_t tileRows, int64_t vectors) const;
+  /// The best panel width, in elements.
+  int64_t chooseWidth(int64_t rows, int64_t columns) const;
+
+ private:
+  int64_t lanes_;
+  int64_t registers_;
+  double latency_;
+};
+
+}  // namespace heddle::cpu

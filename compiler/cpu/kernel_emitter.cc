@@ -1,0 +1,187 @@
+#include "compiler/cpu/kernel_emitter.h"
+
+#include <deque>
+
+#include "compiler/cpu/chain.h"
+#include "compiler/cpu/nests.h"
+#include "core/abi/kernel.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace heddle::cpu {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+enum Parameter : uint8_t { kBindings, kSizes, kBegin, kEnd, kScratch };
+
+class KernelEmitter {
+ public:
+  KernelEmitter(func::FuncOp function, const Target& target)
+      : entry_(function.addEntryBlock()), code_(entry_, entry_->getArgument(kSizes), target) {}
+
+  CodeBuilder& code() { return code_; }
+  int64_t scratchBytes() const { return scratchBytes_; }
+
+  void bind(Value tensor, int32_t binding) {
+    const Type pointer = entry_->getArgument(kBindings).getType();
+    const Value slot = LLVM::GEPOp::create(code_, pointer, pointer, entry_->getArgument(kBindings),
+                                           ArrayRef<LLVM::GEPArg>{binding});
+    buffers_[tensor] = {LLVM::LoadOp::create(code_, pointer, slot), shapeOf(tensor),
+                        elementOf(tensor)};
+  }
+
+  /// These emit the whole body and give the number of units.
+  Expr emitSingle(FusionOp fusion) {
+    StageEmitter& stage = stages_.emplace_back(code_, fusion, buffers_);
+    return emitShare(withBorders(planStage(stage, Box::whole(stage.stage().source())), stage));
+  }
+
+  Expr emitChain(const Chain& chain) {
+    const auto rings = chain.ringRows();
+    for (const RowPattern& stage : chain.stages().drop_back()) {
+      for (const Value result : stage.fusion->getResults()) allocateRing(result, rings.at(result));
+    }
+    for (const RowPattern& stage : chain.stages())
+      stages_.emplace_back(code_, stage.fusion, buffers_);
+    for (StageEmitter& stage : llvm::drop_end(stages_)) {
+      const Nest sides = withBorders(sideBySide({}), stage);
+      sides.emit(0, sides.units);
+    }
+    const int64_t steps = chain.steps();
+    const Nest rows = {
+        chain.stages().back().outer * steps, [&](const Expr& begin, const Expr& end) {
+          code_.loop(floorDiv(begin, steps), ceilDiv(end, steps), [&](const Expr& outer) {
+            CodeBuilder::Values done(stages_.size() - 1, code_.index(0));
+            code_.loop(max(begin - outer * steps, 0), min(end - outer * steps, steps), done,
+                       [&](const Expr& step) { emitStep(chain, outer, step, done); });
+          });
+        }};
+    return emitShare(withBorders(rows, stages_.back()));
+  }
+
+ private:
+  Expr emitShare(const Nest& nest) {
+    const int64_t most = nest.units.range().high;
+    const Expr begin = code_.bind(entry_->getArgument(kBegin), {0, most - 1});
+    nest.emit(begin, code_.bind(entry_->getArgument(kEnd), {1, most}));
+    return nest.units;
+  }
+
+  Nest withBorders(const Nest& interior, StageEmitter& stage) {
+    SmallVector<Nest> borders;
+    for (const Value output : stage.stage().outputs()) {
+      if (auto pad = output.getDefiningOp<PadOp>())
+        borders.push_back(planBorder(code_, pad, stage.buffer(output)));
+    }
+    return ledBy(interior, std::move(borders));
+  }
+
+  void allocateRing(Value tensor, int64_t rows) {
+    const Value scratch = entry_->getArgument(kScratch);
+    const Value start = LLVM::GEPOp::create(code_, scratch.getType(), code_.getI8Type(), scratch,
+                                            ValueRange(code_.index(scratchBytes_).value()));
+    const Buffer& ring = buffers_[tensor] = {start, shapeOf(tensor), elementOf(tensor), rows};
+    scratchBytes_ +=
+        llvm::alignTo(rows * rowSize(ring) * bytesOf(ring.element), HEDDLE_KERNEL_ALIGNMENT);
+  }
+
+  static int64_t rowSize(const Buffer& ring) {
+    return product(ArrayRef(ring.shape).drop_front(kRowAxis + 1)).constant();
+  }
+
+  /// `done` holds, for each stage but the last, the block that it has reached.
+  void emitStep(const Chain& chain, const Expr& outer, const Expr& step,
+                CodeBuilder::Values& done) {
+    const Chain::Needs needs = chain.needs(step, [&](const Expr& value) {
+      return value.terms().size() == 1 && value.terms()[0].atoms[0]->isLeaf()
+                 ? value
+                 : code_.bind(code_.index(value), value.range());
+    });
+    for (auto [index, pattern] : llvm::enumerate(chain.stages())) {
+      StageEmitter& stage = stages_[index];
+      RowRange blocks = needs.blocks[index];
+      if (index < done.size()) {
+        blocks.first =
+            max(blocks.first, code_.bind(done[index], {0, pattern.rows / pattern.blockRows}));
+        done[index] = code_.index(max(blocks.end, 0));
+      }
+      code_.loop(blocks.first, blocks.end, [&](const Expr& block) {
+        Box box = Box::whole(stage.stage().source());
+        box.origin[0] = outer;
+        box.origin[kRowAxis] = block * pattern.blockRows;
+        box.extents[0] = 1;
+        box.extents[kRowAxis] = pattern.blockRows;
+        const Nest nest = planStage(stage, box);
+        nest.emit(0, nest.units);
+      });
+      if (index == done.size()) continue;
+      for (auto [output, result] :
+           llvm::zip_equal(stage.stage().outputs(), pattern.fusion->getResults())) {
+        if (auto pad = output.getDefiningOp<PadOp>())
+          fillPaddingRows(pad, buffers_[result], needs.tensors.at(result));
+      }
+    }
+  }
+
+  void fillPaddingRows(PadOp pad, const Buffer& ring, const RowRange& needed) {
+    const auto fillRow = [&](const Expr& row) {
+      fill(code_, ring, mod(row, ring.ringRows) * rowSize(ring), rowSize(ring), pad.getFill());
+    };
+    const Expr& top = pad.getLow().getValues()[kRowAxis];
+    code_.loop(needed.first, min(needed.end, top), fillRow);
+    code_.loop(max(needed.first, top + shapeOf(pad.getInput())[kRowAxis]), needed.end, fillRow);
+  }
+
+  Block* entry_;
+  CodeBuilder code_;
+  DenseMap<Value, Buffer> buffers_;
+  std::deque<StageEmitter> stages_;
+  int64_t scratchBytes_ = 0;
+};
+
+}  // namespace
+
+Kernel emitKernel(FusionOp fusion, size_t number, const Target& target) {
+  auto fusions = llvm::to_vector(fusion.getOps<FusionOp>());
+  const bool isChain = !fusions.empty();
+  if (!isChain) fusions.push_back(fusion);
+
+  Kernel kernel;
+  std::string name = "kernel_" + std::to_string(number);
+  for (const FusionOp part : fusions) {
+    const Stage stage(part);
+    kernel.cost += stage.cost(target.lanes());
+    kernel.flops += stage.flops();
+    name += "_" + (stage.anchor() ? stage.anchor()->getName().stripDialect().str() : "map");
+  }
+
+  OpBuilder types(fusion.getContext());
+  const Type pointer = LLVM::LLVMPointerType::get(fusion.getContext());
+  const Type integer = types.getI64Type();
+  kernel.function = func::FuncOp::create(
+      types.getUnknownLoc(), name,
+      types.getFunctionType({pointer, pointer, integer, integer, pointer}, {}));
+  KernelEmitter emitter(*kernel.function, target);
+  Block& body = fusion.getBody().front();
+  int32_t bindings = 0;
+  for (const Value operand :
+       isChain ? ValueRange(body.getArguments()) : ValueRange(fusion.getInputs()))
+    emitter.bind(operand, bindings++);
+  for (const Value result : fusions.back().getResults()) emitter.bind(result, bindings++);
+  if (isChain) {
+    kernel.units = emitter.emitChain(*Chain::of(
+        llvm::map_to_vector(fusions, [](FusionOp part) { return *RowPattern::of(part); })));
+  } else {
+    kernel.units = emitter.emitSingle(fusion);
+  }
+  func::ReturnOp::create(emitter.code());
+  kernel.sizes = emitter.code().symbols();
+  kernel.function.get()->setAttr(
+      kKernelFacts,
+      types.getDenseI64ArrayAttr({emitter.scratchBytes(), bindings, std::ssize(kernel.sizes)}));
+  return kernel;
+}
+
+}  // namespace heddle::cpu

@@ -1,0 +1,198 @@
+#include "compiler/cpu/map_emitter.h"
+
+#include "compiler/cpu/math_functions.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Matchers.h"
+
+namespace heddle::cpu {
+
+using namespace mlir;
+
+namespace {
+
+Type withLanesOf(Value value, Type element) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return vector ? vector.clone(element) : element;
+}
+
+/// The same operation on other operands.
+Scalar repeat(CodeBuilder& code, Operation* op, ArrayRef<Scalar> operands) {
+  OperationState state(code.getLoc(), op->getName());
+  for (const Scalar operand : operands) state.addOperands(operand.value());
+  state.addTypes(withLanesOf(operands.front(), op->getResult(0).getType()));
+  state.addAttributes(op->getAttrDictionary().getValue());
+  return code.wrap(static_cast<OpBuilder&>(code).create(state)->getResult(0));
+}
+
+/// Dividing by 0, or the most negative number by -1, would trap.
+Scalar divideSafely(CodeBuilder& code, Operation* op, Scalar a, Scalar b) {
+  const Scalar one = b.like(1);
+  if (isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op))
+    return repeat(code, op, {a, select(b == 0, one, b)});
+  const Scalar lowest = a.constant(graph::identityOf(graph::Combiner::Max, a.element()));
+  return repeat(code, op, {a, select((b == 0) | ((b == -1) & (a == lowest)), one, b)});
+}
+
+/// NaN gives 0. LLVM's own saturating conversion works one lane at a time.
+Scalar convertSaturating(CodeBuilder& code, Operation* op, Scalar x) {
+  const bool isUnsigned = isa<arith::FPToUIOp>(op);
+  const unsigned bits = op->getResult(0).getType().getIntOrFloatBitWidth();
+  if (!x.element().isF64()) x = x.to(code.getF32Type());
+  const double limit = std::ldexp(1.0, isUnsigned ? bits : bits - 1);
+  const Scalar tooLarge = x >= limit;
+  const Scalar inRange =
+      select(tooLarge | (x != x), x.like(0),
+             maximum(x, isUnsigned ? 0 : -limit));  // NOLINT(misc-redundant-expression)
+  const Scalar converted = repeat(code, op, inRange);
+  return select(tooLarge, converted.like(isUnsigned ? -1 : llvm::maxIntN(bits)), converted);
+}
+
+/// Rounds to nearest even by hand: not every system's libgcc has the routine that LLVM would call.
+Scalar toBfloat16(Scalar x) {
+  Builder& types = x.builder();
+  x = x.to(types.getF32Type());
+  const Scalar bits = x.bitcast(types.getI32Type());
+  const Scalar rounded =
+      select(x != x, bits | 0x400000,
+             bits + 0x7fff + ((bits >> 16) & 1));  // NOLINT(misc-redundant-expression)
+  return (rounded >> 16).to(types.getI16Type()).bitcast(types.getBF16Type());
+}
+
+std::optional<Scalar> smallPower(Scalar base, Scalar exponent) {
+  constexpr int kMaxExponent = 4;
+  APFloat known(0.0);
+  if (!matchPattern(exponent.value(), m_ConstantFloat(&known))) return std::nullopt;
+  Scalar power = base;
+  for (int i = 1; i <= kMaxExponent; ++i, power = power * base) {
+    if (known.isExactlyValue(i)) return power;
+  }
+  return std::nullopt;
+}
+
+bool fits(int64_t low, int64_t high, Type element, bool isUnsigned) {
+  const unsigned bits = element.getIntOrFloatBitWidth();
+  return isUnsigned ? low >= 0 && llvm::isUIntN(bits, high)
+                    : llvm::isIntN(bits, low) && llvm::isIntN(bits, high);
+}
+
+}  // namespace
+
+Value MapEmitter::emit(graph::MapOp map, DenseMap<Value, Value> values) {
+  Block& body = map.getBody().front();
+  for (Operation& op : body.without_terminator()) {
+    if (values.contains(op.getResult(0))) continue;
+    int64_t lanes = 1;
+    for (const Value operand : op.getOperands())
+      lanes = std::max(lanes, laneCount(values[operand]));
+    SmallVector<Scalar> operands;
+    for (const Value operand : op.getOperands())
+      operands.push_back(code_.spread(values[operand], lanes));
+    const Value result = emitOp(&op, operands);
+    values[op.getResult(0)] = result;
+  }
+  return values[body.getTerminator()->getOperand(0)];
+}
+
+Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
+  if (auto constant = dyn_cast<arith::ConstantOp>(op)) return code_.constant(constant.getValue());
+  if (const std::optional<Scalar> shortcut = emitOnRounded(op, x)) return *shortcut;
+  const Type element = op->getResult(0).getType();
+  const auto approximate = [&](Scalar (*function)(Scalar)) {
+    return element.isF64() ? repeat(code_, op, x)
+                           : function(x[0].to(code_.getF32Type())).to(element);
+  };
+  return llvm::TypeSwitch<Operation*, Scalar>(op)
+      .Case([&](graph::QuantizeOp quantize) {
+        const int64_t zero = quantize.getZeroPoint();
+        return toInteger({x[0], quantize.getLow() - zero, quantize.getHigh() - zero, zero},
+                         element);
+      })
+      .Case([&](math::ExpOp) { return approximate(emitExp); })
+      .Case([&](math::LogOp) { return approximate(emitLog); })
+      .Case([&](math::TanhOp) { return approximate(emitTanh); })
+      .Case([&](math::ErfOp) { return approximate(emitErf); })
+      .Case([&](math::PowFOp) {
+        const std::optional<Scalar> power = smallPower(x[0], x[1]);
+        return power ? *power : repeat(code_, op, x);
+      })
+      .Case<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
+            arith::CeilDivSIOp, arith::CeilDivUIOp>(
+          [&](auto) { return divideSafely(code_, op, x[0], x[1]); })
+      .Case<arith::FPToSIOp, arith::FPToUIOp>([&](auto) {
+        return op->hasAttr(kExactConversion) ? x[0].to(element)
+                                             : convertSaturating(code_, op, x[0]);
+      })
+      .Case([&](arith::TruncFOp) {
+        return element.isBF16() ? toBfloat16(x[0]) : repeat(code_, op, x);
+      })
+      .Default([&](Operation*) { return repeat(code_, op, x); });
+}
+
+std::optional<Scalar> MapEmitter::emitOnRounded(Operation* op, ArrayRef<Scalar> x) {
+  const auto found = rounded_.find(x[0]);
+  if (found == rounded_.end()) return std::nullopt;
+  Rounded rounded = found->second;
+  const Type element = op->getResult(0).getType();
+  if (APInt amount; isa<arith::AddIOp, arith::SubIOp>(op) &&
+                    matchPattern(x[1].value(), m_ConstantInt(&amount)) && amount.isSignedIntN(17)) {
+    rounded.offset += isa<arith::AddIOp>(op) ? amount.getSExtValue() : -amount.getSExtValue();
+    return toInteger(rounded, element);
+  }
+  const bool isUnsigned = isa<arith::ExtUIOp, arith::UIToFPOp>(op);
+  if (!fits(rounded.low + rounded.offset, rounded.high + rounded.offset, x[0].element(),
+            isUnsigned))
+    return std::nullopt;
+  if (isa<arith::ExtSIOp, arith::ExtUIOp>(op)) return toInteger(rounded, element);
+  if (!isa<arith::SIToFPOp, arith::UIToFPOp>(op) || !element.isF32()) return std::nullopt;
+  // Sums in [2^23, 2^24) have no fraction, so adding this much rounds.
+  constexpr int64_t kRounder = 3 << 22;
+  const Scalar real = code_.wrap(rounded.real);
+  return minimum(rounded.high, maximum(rounded.low, real)) + kRounder - (kRounder - rounded.offset);
+}
+
+Scalar MapEmitter::toInteger(const Rounded& rounded, Type element) {
+  const Scalar real = code_.wrap(rounded.real);
+  const Type half = code_.getI16Type();
+  std::optional<Scalar> value;
+  if (code_.target().isX86() && graph::bytesOf(element) <= 2 && laneCount(real) > 1 &&
+      fits(rounded.low, rounded.high, half, false)) {
+    // NaN and overflow convert to the most negative integer, and narrowing saturates in one
+    // instruction. That leaves the lower bound for registers of twice as many lanes.
+    const Scalar wide = roundToInt32(minimum(real, rounded.high));
+    value = maximum(minimum(maximum(wide, INT16_MIN), INT16_MAX).to(half).apply<LLVM::FreezeOp>(),
+                    rounded.low);
+  } else {
+    value = roundToInt32(minimum(rounded.high, maximum(rounded.low, real)));
+  }
+  const Scalar result = graph::bytesOf(element) > 4 ? value->to(element) + rounded.offset
+                                                    : (*value + rounded.offset).to(element);
+  rounded_[result] = rounded;
+  return result;
+}
+
+Scalar MapEmitter::roundToInt32(Scalar real) {
+  const int64_t lanes = laneCount(real);
+  if (!code_.target().isX86() || lanes == 1)
+    return real.apply<math::RoundEvenOp>().to(code_.getI32Type());
+  const int64_t width = code_.target().lanes() >= 8 && lanes > 4 ? 8 : 4;
+  if (lanes < width) {
+    SmallVector<int64_t> widened(width, 0);
+    std::iota(widened.begin(), widened.begin() + lanes, 0);
+    return code_.takeLanes(roundToInt32(code_.shuffle(real, real, widened)), 0, lanes);
+  }
+  if (lanes > width) {
+    const auto first = static_cast<int64_t>(std::bit_floor<uint64_t>(lanes - 1));
+    const Scalar low = roundToInt32(code_.takeLanes(real, 0, first));
+    // One lane alone would take the scalar path, where out-of-range values are undefined.
+    const int64_t rest = std::max<int64_t>(lanes - first, 2);
+    const Scalar high = roundToInt32(code_.takeLanes(real, lanes - rest, rest));
+    auto order = llvm::to_vector(llvm::seq(first));
+    llvm::append_range(order, llvm::seq(2 * first + rest - lanes, first + rest));
+    return code_.shuffle(low, high, order);
+  }
+  return code_.intrinsic(width == 8 ? "llvm.x86.avx.cvt.ps2dq.256" : "llvm.x86.sse2.cvtps2dq",
+                         withLanesOf(real, code_.getI32Type()), real.value());
+}
+
+}  // namespace heddle::cpu

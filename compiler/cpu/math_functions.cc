@@ -1,0 +1,84 @@
+// The coefficients are minimax fits of relative error, from Lawson's iteration on Chebyshev nodes.
+// Each list starts at the constant term.
+
+#include "compiler/cpu/math_functions.h"
+
+#include <limits>
+#include <numbers>
+
+namespace heddle::cpu {
+
+using namespace mlir;
+
+namespace {
+
+constexpr int kMantissaBits = 23;
+constexpr int kExponentBias = 127;
+// ln 2 in two parts; the first has so few bits that multiplying it by an exponent is exact.
+constexpr double kLn2High = 355.0 / 512;
+constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+
+Scalar polynomial(Scalar x, ArrayRef<double> coefficients) {
+  Scalar sum = x.like(coefficients.back());
+  for (const double coefficient : llvm::reverse(coefficients.drop_back()))
+    sum = multiplyAdd(sum, x, x.like(coefficient));
+  return sum;
+}
+
+/// Keeps NaN.
+Scalar clamp(Scalar x, double low, double high) { return minimum(maximum(x, low), high); }
+
+/// x * P(x^2) / Q(x^2), for an odd function that is +-1 to f32 precision beyond `limit`.
+Scalar saturatingRatio(Scalar x, double limit, ArrayRef<double> numerator,
+                       ArrayRef<double> denominator) {
+  const Scalar square = x * x;
+  const Scalar ratio = x * polynomial(square, numerator) / polynomial(square, denominator);
+  return select(square > limit * limit, x.like(1).apply<math::CopySignOp>(x), clamp(ratio, -1, 1));
+}
+
+}  // namespace
+
+Scalar emitExp(Scalar x) {
+  // x = n ln 2 + r with r in [0, ln 2). At the bounds n is -127 and 128, whose bit patterns as
+  // powers of two are zero and infinity.
+  x = clamp(x, -87.5, 89.0);
+  const Scalar n = (x * std::numbers::log2e).apply<math::FloorOp>();
+  const Scalar r = multiplyAdd(n, x.like(-kLn2Low), multiplyAdd(n, x.like(-kLn2High), x));
+  // Adding 2^23 leaves the biased exponent in the low bits.
+  const Scalar biased =
+      (n + ((1 << kMantissaBits) + kExponentBias)).bitcast(x.builder().getI32Type());
+  return polynomial(r, {1, 1.00000596, 0.499870837, 0.1675549, 0.039062649, 0.0116693666}) *
+         (biased << kMantissaBits).bitcast(x.element());
+}
+
+Scalar emitLog(Scalar x) {
+  // x = 2^n (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)).
+  constexpr auto kLowest = std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2);
+  const Scalar bits = x.bitcast(x.builder().getI32Type());
+  const Scalar exponent = (bits - kLowest) >> kMantissaBits;
+  const Scalar f = (bits - (exponent << kMantissaBits)).bitcast(x.element()) - 1;
+  const Scalar n = exponent.to(x.element());
+  const Scalar curve = polynomial(f, {-0.499999911, 0.333339512, -0.250017554, 0.199620724,
+                                      -0.165705085, 0.149179742, -0.143075213, 0.0873484239});
+  const Scalar small = multiplyAdd(f * f, curve, n * kLn2Low) + f;
+  const Scalar result = multiplyAdd(n, x.like(kLn2High), small);
+
+  using Limits = std::numeric_limits<float>;
+  const Scalar special =
+      select(x == 0, x.like(-Limits::infinity()), select(x < 0, x.like(Limits::quiet_NaN()), x));
+  return select((x > 0) & (x < Limits::infinity()), result, special);
+}
+
+Scalar emitTanh(Scalar x) {
+  return saturatingRatio(x, 9, {1, 0.133810267, 0.00349558936, 2.06091026e-05, 1.33546889e-08},
+                         {1, 0.467143416, 0.0258769877, 0.000328563707, 7.77656965e-07});
+}
+
+Scalar emitErf(Scalar x) {
+  return saturatingRatio(
+      x, 3.92,
+      {1.12837911, 0.19354555, 0.0531018153, 0.00388336717, 0.000284566835, 1.98678367e-06},
+      {1, 0.504857838, 0.115350209, 0.0152072962, 0.0011855776, 3.74202355e-05});
+}
+
+}  // namespace heddle::cpu

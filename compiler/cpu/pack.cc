@@ -1,0 +1,197 @@
+// Lays products out for their kernels. Packing is written as pads, reshapes and transposes, so it
+// is folded where the weights are constant, and is an ordinary kernel where they are not.
+
+#include "compiler/constants/constants.h"
+#include "compiler/cpu/gemm_tile.h"
+#include "compiler/cpu/loop_nest.h"
+#include "compiler/cpu/map_emitter.h"
+#include "compiler/cpu/passes.h"
+#include "compiler/dialects/cpu/dialect.h"
+#include "compiler/dialects/graph/builder.h"
+#include "compiler/transforms/named_pass.h"
+#include "mlir/IR/Matchers.h"
+
+namespace heddle::cpu {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+// With fewer rows than this to share them, fetching weights costs more than widening them.
+constexpr int64_t kRowsWorthWideWeights = 256;
+// A single column is better summed along K once a vector fills.
+constexpr int64_t kMinDepthForDot = 8;
+
+/// A bound on the absolute value of an integer tensor's elements.
+int64_t magnitudeOf(Value tensor) {
+  const auto ofType = [](Type type) {
+    return int64_t{1} << std::min<unsigned>(type.getIntOrFloatBitWidth() - 1, 32);
+  };
+  if (auto view = tensor.getDefiningOp<View>()) return magnitudeOf(view->getOperand(0));
+  if (auto pad = tensor.getDefiningOp<PadOp>(); pad && matchPattern(pad.getFill(), m_Zero()))
+    return magnitudeOf(pad.getInput());
+  auto map = tensor.getDefiningOp<MapOp>();
+  if (!map) return ofType(elementOf(tensor));
+  DenseMap<Value, int64_t> bounds;
+  const auto boundOf = [&](Value value) {
+    return bounds.lookup_or(value, ofType(value.getType()));
+  };
+  for (Operation& op : map.getBody().front().without_terminator()) {
+    const Value result = op.getResult(0);
+    int64_t bound = ofType(result.getType());
+    if (APInt value; matchPattern(result, m_ConstantInt(&value)))
+      bound = value.abs().getLimitedValue(bound);
+    if (isa<arith::ExtSIOp>(op)) bound = boundOf(op.getOperand(0));
+    if (isa<arith::ExtUIOp>(op)) bound = 2 * ofType(op.getOperand(0).getType());
+    if (isa<arith::AddIOp, arith::SubIOp>(op))
+      bound = std::min(bound, boundOf(op.getOperand(0)) + boundOf(op.getOperand(1)));
+    bounds[result] = bound;
+  }
+  return boundOf(map.getBody().front().getTerminator()->getOperand(0));
+}
+
+class Packer {
+ public:
+  Packer(const Target& target, Operation* op)
+      : target_(target),
+        builder_(op->getLoc(), op),
+        shape_(shapeOf(op->getResult(0))),
+        accumulator_(elementOf(op->getResult(0))) {}
+
+  /// These give the replacement, or null to leave the operation to the general lowering.
+  Value rewrite(ContractOp op) { return gemm(op.getLhs(), op.getRhs(), shape_, {}, {}); }
+
+  Value rewrite(ConvOp op) {
+    const Extents filter = shapeOf(op.getFilter());
+    const size_t spatial = op.getStrides().size();
+    const auto groups = static_cast<int64_t>(op.getGroups());
+    if (groups == 1)
+      return gemm(op.getInput(), op.getFilter(), shape_, op.getStrides(), op.getDilations());
+    if (filter[spatial] == 1)
+      return depthwiseOnFloats(op, product(ArrayRef(filter).take_front(spatial)));
+
+    // Each group is one product of a batch.
+    Extents grouped = shape_;
+    grouped.back() = floorDiv(grouped.back(), groups);
+    grouped.insert(grouped.begin(), groups);
+    const Value result =
+        gemm(groupsFirst(op.getInput(), groups), groupsFirst(op.getFilter(), groups), grouped,
+             op.getStrides(), op.getDilations());
+    if (!result) return {};
+    auto order = llvm::to_vector(llvm::seq<int64_t>(1, grouped.size()));
+    order.insert(order.end() - 1, 0);
+    return builder_.reshape(builder_.transpose(result, order), shape_);
+  }
+
+ private:
+  Value groupsFirst(Value tensor, int64_t groups) {
+    Extents shape = shapeOf(tensor);
+    shape.push_back(floorDiv(shape.back(), groups));
+    shape[shape.size() - 2] = groups;
+    auto order = llvm::to_vector(llvm::seq<int64_t>(shape.size()));
+    std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+    return builder_.transpose(builder_.reshape(tensor, shape), order);
+  }
+
+  /// Floats hold small integer sums exactly, and multiply them twice as fast as 32-bit lanes do.
+  Value depthwiseOnFloats(ConvOp op, const Expr& taps) {
+    constexpr double kExactInFloat = 1 << 24;
+    if (!accumulator_.isInteger(32) || !taps.isConstant() ||
+        1.0 * magnitudeOf(op.getInput()) * magnitudeOf(op.getFilter()) * taps.constant() >
+            kExactInFloat) {
+      return {};
+    }
+    const Type real = builder_.getF32Type();
+    const Value input = builder_.convert(op.getInput(), real);
+    const Value sums = ConvOp::create(builder_, tensorType(shape_, real), input,
+                                      builder_.convert(op.getFilter(), real), op.getStrides(),
+                                      op.getDilations(), op.getGroups());
+    return builder_.map(sums, [&](Scalar sum) {
+      const Scalar whole = sum.to(accumulator_);
+      whole.value().getDefiningOp()->setAttr(kExactConversion, builder_.getUnitAttr());
+      return whole;
+    });
+  }
+
+  /// `weights` is [batch..., taps..., C, N].
+  Value gemm(Value input, Value weights, ArrayRef<Expr> shape, ArrayRef<int64_t> strides,
+             ArrayRef<int64_t> dilations) {
+    Extents packed = shapeOf(weights);
+    const auto rank = std::ssize(packed);
+    const int64_t batchRank = rank - 2 - std::ssize(strides);
+    const Expr columns = packed.pop_back_val();
+    const bool isDot =
+        columns == 1 &&
+        likelySize(product(ArrayRef(packed).drop_front(batchRank))) >= kMinDepthForDot;
+    if (isDot || sizeOf(weights) == 0 ||
+        !(accumulator_.isF32() || accumulator_.isF64() || accumulator_.isInteger(32) ||
+          accumulator_.isInteger(64)))
+      return {};
+
+    const int64_t rows = likelySize(product(shape.drop_front(batchRank).drop_back()));
+    const int64_t width = GemmTiling(target_, accumulator_).chooseWidth(rows, likelySize(columns));
+    const bool inPairs = target_.isX86() && accumulator_.isInteger(32) &&
+                         bytesOf(elementOf(input)) <= 2 && bytesOf(elementOf(weights)) <= 2;
+    const int64_t group = inPairs ? 2 : 1;
+    const Expr channels = packed.pop_back_val();
+    const Expr spare = mod(-channels, group);
+    if (inPairs)
+      input = builder_.padAxis(builder_.convert(input, builder_.getI16Type()), rankOf(input) - 1, 0,
+                               spare);
+
+    weights = builder_.padAxis(builder_.padAxis(weights, rank - 2, 0, spare), rank - 1, 0,
+                               mod(-columns, width));
+    packed.append({floorDiv(channels + spare, group), group, ceilDiv(columns, width), width});
+    auto order = llvm::to_vector(llvm::seq(rank - 1));
+    order.insert(order.begin() + batchRank, rank);
+    order.append({rank + 1, rank - 1});
+    Value panels = builder_.transpose(builder_.reshape(weights, packed), order);
+    if (inPairs && rows >= kRowsWorthWideWeights)
+      panels = builder_.convert(panels, builder_.getI16Type());
+    return GemmOp::create(builder_, tensorType(shape, accumulator_), input, panels, strides,
+                          dilations);
+  }
+
+  const Target& target_;
+  graph::Builder builder_;
+  Extents shape_;
+  Type accumulator_;
+};
+
+struct PackPass : NamedPass<PackPass> {
+  static constexpr StringRef kName = "cpu-pack";
+  static constexpr StringRef kSummary = "Pack the weights of products for the target";
+
+  explicit PackPass(const Target& target) : target(target) {}
+  void getDependentDialects(DialectRegistry& registry) const override {
+    registry.insert<CpuDialect>();
+  }
+
+  void runOnOperation() override {
+    ConstantAnalysis constants;
+    SmallVector<Operation*> products;
+    getOperation().walk([&](Reduction op) {
+      if (isa<ContractOp, ConvOp>(*op) && !constants.isFolded(op->getResult(0)))
+        products.push_back(op);
+    });
+    for (Operation* op : products) {
+      Packer packer(target, op);
+      const Value replacement =
+          isa<ConvOp>(op) ? packer.rewrite(cast<ConvOp>(op)) : packer.rewrite(cast<ContractOp>(op));
+      if (!replacement) continue;
+      op->getResult(0).replaceAllUsesWith(replacement);
+      op->erase();
+    }
+  }
+
+  Target target;
+};
+
+}  // namespace
+
+std::unique_ptr<Pass> createPackPass(const Target& target) {
+  return std::make_unique<PackPass>(target);
+}
+
+}  // namespace heddle::cpu

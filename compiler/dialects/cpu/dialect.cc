@@ -1,0 +1,71 @@
+#include "compiler/dialects/cpu/dialect.h"
+
+#include "mlir/IR/Builders.h"
+
+// clang-format off
+#include "compiler/dialects/cpu/dialect.cc.inc"
+#define GET_OP_CLASSES
+#include "compiler/dialects/cpu/ops.cc.inc"
+// clang-format on
+
+namespace heddle::cpu {
+
+using namespace mlir;
+using namespace graph;
+
+void CpuDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "compiler/dialects/cpu/ops.cc.inc"  // NOLINT(readability-duplicate-include)
+      >();
+}
+
+int64_t GemmOp::getBatchRank() { return rankOf(getPanels()) - std::ssize(getStrides()) - 4; }
+
+int64_t GemmOp::getWidth() { return getPanels().getType().getShape().drop_back().back(); }
+
+int64_t GemmOp::getGroup() { return getPanels().getType().getShape().back(); }
+
+bool GemmOp::needsStored(size_t operand) { return operand == 1; }
+
+Indexing GemmOp::getIndexing() {
+  const Extents shape = shapeOf(getType());
+  const Extents panels = shapeOf(getPanels());
+  Indexing indexing(shape);
+  Coordinates input = indexVariables(shape);
+  const Expr column = input.back();
+  Coordinates packed(ArrayRef(input).take_front(getBatchRank()));
+  packed.push_back(floorDiv(column, getWidth()));
+  size_t axis = shape.size() - 1 - getStrides().size();
+  for (auto [stride, dilation] : llvm::zip_equal(getStrides(), getDilations())) {
+    const Expr& taps = panels[packed.size()];
+    packed.push_back(indexing.addFactor(taps, FactorKind::kReduced));
+    if (taps != 1) indexing.factors[axis].kind = FactorKind::kWindowed;
+    input[axis] = input[axis] * stride + packed.back() * dilation;
+    ++axis;
+  }
+  packed.push_back(indexing.addFactor(panels[packed.size()], FactorKind::kReduced));
+  const Expr member = indexing.addFactor(getGroup(), FactorKind::kReduced);
+  input.back() = packed.back() * getGroup() + member;
+  packed.append({mod(column, getWidth()), member});
+  indexing.operands = {input, packed};
+  return indexing;
+}
+
+LogicalResult GemmOp::verify() {
+  const int64_t rank = rankOf(getResult());
+  if (getStrides().size() != getDilations().size() || getBatchRank() < 0 ||
+      rankOf(getInput()) != rank || getBatchRank() + std::ssize(getStrides()) >= rank ||
+      getWidth() < 1 || getGroup() < 1) {
+    return emitOpError(
+        "needs [batch..., rows..., C] and [batch..., panels, taps..., C / group, width, group]");
+  }
+  const Extents panels = shapeOf(getPanels());
+  if (provablyDifferent(panels[getBatchRank()], ceilDiv(shapeOf(getType()).back(), getWidth())) ||
+      provablyDifferent(panels[panels.size() - 3] * getGroup(), shapeOf(getInput()).back())) {
+    return emitOpError("needs panels that cover its columns and its input's channels");
+  }
+  return success();
+}
+
+}  // namespace heddle::cpu

@@ -1,0 +1,29 @@
+include "compiler/dialects/graph/base.td"
+
+def Cpu_Dialect : Dialect {
+  let name = "cpu";
+  let cppNamespace = "::heddle::cpu";
+  let summary = "Primitives on operands that are laid out for CPU kernels";
+  let dependentDialects = ["::heddle::graph::GraphDialect"];
+}
+
+def Cpu_GemmOp : Op<Cpu_Dialect, "gemm",
+    [Pure, DeclareOpInterfaceMethods<Graph_Primitive, ["needsStored"]>, Graph_Reduction]> {
+  let summary = "A contraction or dense convolution whose right side is packed into panels";
+  let description = [{
+    `input` is [batch..., rows..., C] and the result [batch..., rows..., N]. A window slides along the
+    last row dimensions, one for each stride. `panels` is [batch..., ceil(N / width), taps...,
+    C / group, width, group]: the kernel walks one panel front to back, and one instruction multiplies
+    `group` neighbouring channels.
+  }];
+  let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$panels, DenseI64ArrayAttr:$strides,
+                       DenseI64ArrayAttr:$dilations);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getBatchRank();
+    int64_t getWidth();
+    int64_t getGroup();
+  }];
+}

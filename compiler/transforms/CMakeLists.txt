@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_transforms DEPS heddle_constants)

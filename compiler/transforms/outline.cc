@@ -1,0 +1,56 @@
+#include "compiler/transforms/outline.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace heddle::graph {
+
+using namespace mlir;
+
+FusionOp outline(ArrayRef<Operation*> ops, ValueRange results, Operation* place) {
+  const DenseSet<Operation*> inside(ops.begin(), ops.end());
+  SetVector<Value> inputs;
+  SmallVector<Location> locations;
+  for (Operation* op : ops) {
+    locations.push_back(op->getLoc());
+    for (const Value operand : op->getOperands()) {
+      if (!inside.contains(operand.getDefiningOp())) inputs.insert(operand);
+    }
+  }
+
+  OpBuilder builder(place);
+  const Location location = builder.getFusedLoc(locations);
+  auto fusion = FusionOp::create(builder, location, results.getTypes(), inputs.getArrayRef());
+  Block* body = builder.createBlock(&fusion.getBody());
+  IRMapping mapping;
+  for (const Value input : inputs)
+    mapping.map(input, body->addArgument(input.getType(), input.getLoc()));
+  for (Operation* op : ops) builder.clone(*op, mapping);
+  YieldOp::create(builder, location, llvm::map_to_vector(results, [&](Value result) {
+                    return mapping.lookup(result);
+                  }));
+  return fusion;
+}
+
+SmallVector<Block*> programBlocks(Operation* root) {
+  SmallVector<Block*> blocks;
+  root->walk([&](Block* block) {
+    if (!isa<MapOp, FusionOp>(block->getParentOp())) blocks.push_back(block);
+  });
+  return blocks;
+}
+
+void eraseDeadOps(Block& block) {
+  // An epilogue's fusion stands above operands of its own, so one sweep may not reach them all.
+  for (bool erased = true; erased;) {
+    erased = false;
+    for (Operation& op : llvm::make_early_inc_range(llvm::reverse(block))) {
+      if (!isOpTriviallyDead(&op)) continue;
+      op.erase();
+      erased = true;
+    }
+  }
+}
+
+}  // namespace heddle::graph

@@ -1,0 +1,24 @@
+// The passes that are the same for every target. Each runs on a function.
+#pragma once
+
+#include <memory>
+
+#include "mlir/Pass/Pass.h"
+
+namespace heddle::graph {
+
+/// graph-decompose: replaces composites by their bodies, and transforms by small contractions.
+std::unique_ptr<mlir::Pass> createDecomposePass();
+
+/// graph-simplify: cancels views, inlines scalar constants, and drops dead or repeated work.
+std::unique_ptr<mlir::Pass> createSimplifyPass();
+
+/// graph-share-padding: lets every reader of a padded tensor use the padded copy, so that the
+/// producer writes just that one.
+std::unique_ptr<mlir::Pass> createSharePaddingPass();
+
+/// graph-fuse: wraps every primitive that runs into a `graph.fusion`. With `merge` off, each gets
+/// its own.
+std::unique_ptr<mlir::Pass> createFusePass(bool merge = true);
+
+}  // namespace heddle::graph
