@@ -1,4 +1,6 @@
 heddle_layer(tools)
+add_subdirectory(files)
+add_subdirectory(heddle)
 
 if(HEDDLE_COMPILER)
   add_subdirectory(heddle-compile)

@@ -1,0 +1,3 @@
+heddle_layer(api)
+add_subdirectory(loader)
+add_subdirectory(tflite)

@@ -1,0 +1,235 @@
+#include "api/loader/model.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <mutex>
+
+#include "api/loader/module_cache.h"
+#include "api/loader/programs.h"
+#include "core/cpu_target.h"
+#include "core/module_file.h"
+#include "core/tflite/description.h"
+
+namespace heddle::loader {
+namespace {
+
+using ModulePointer = std::shared_ptr<const runtime::Module>;
+
+Result<std::string> findCompiler(const Options& options) {
+  if (!options.compiler.empty()) {
+    if (access(options.compiler.c_str(), X_OK) == 0) return options.compiler;
+    return systemFailure("cannot run the compiler " + options.compiler);
+  }
+  Result<std::string> found = findProgram("heddle-compile");
+  if (found.ok()) return found;
+  return failure(StatusCode::kNotFound,
+                 "a .tflite model needs the compiler, but {}: install it there, set "
+                 "HEDDLE_COMPILER to its path, or use a module from `heddle compile`",
+                 found.status().message());
+}
+
+void cannotCache(const Status& cause) {
+  const std::string reason(cause.message());
+  std::fprintf(stderr, "heddle: warning: the compiled model is not cached: %s\n", reason.c_str());
+}
+
+}  // namespace
+
+void Model::ProcessMutex::lock() {
+  const int self = getpid();
+  while (holder_.exchange(self, std::memory_order_acquire) == self) holder_.wait(self);
+}
+
+void Model::ProcessMutex::unlock() {
+  holder_.store(0, std::memory_order_release);
+  holder_.notify_all();
+}
+
+Result<std::shared_ptr<Model>> Model::open(const std::string& path, bool allowModule) {
+  auto model = std::make_shared<Model>();
+  model->name_ = path;
+  HEDDLE_ASSIGN(model->descriptor_, Descriptor::openForReading(path));
+  Result<MappedFile> file = MappedFile::map(model->descriptor_.get());
+  if (!file.ok()) return file.status().within(path);
+  model->file_ = *std::move(file);
+  model->bytes_ = model->file_.bytes();
+  HEDDLE_TRY(model->describe(allowModule).within(path));
+  return model;
+}
+
+Result<std::shared_ptr<Model>> Model::borrow(Bytes bytes, bool allowModule) {
+  auto model = std::make_shared<Model>();
+  model->name_ = "the model";
+  model->bytes_ = bytes;
+  // A module's sections and a FlatBuffer's fields are aligned relative to the start.
+  if (looksLikeModule(bytes) || reinterpret_cast<uintptr_t>(bytes.data()) % alignof(int64_t) != 0) {
+    HEDDLE_ASSIGN(model->file_, MappedFile::copyOf(bytes));
+    model->bytes_ = model->file_.bytes();
+  }
+  HEDDLE_TRY(model->describe(allowModule));
+  return model;
+}
+
+Status Model::describe(bool allowModule) {
+  isModule_ = looksLikeModule(bytes_);
+  if (!isModule_) {
+    HEDDLE_ASSIGN(const tflite::Model model, tflite::Model::read(bytes_));
+    HEDDLE_ASSIGN(reflection_, tflite::reflectionOf(model));
+    subgraphs_ = tflite::subgraphsOf(model);
+    for (const auto& [name, data] : model.metadata) metadata_[name] = data;
+    return {};
+  }
+  if (!allowModule) {
+    return invalidArgument(
+        "this is a compiled module, which is native code: set HEDDLE_ALLOW_MODULES=1 to run it");
+  }
+  HEDDLE_ASSIGN(ModuleFile module, ModuleFile::read(file_));
+  HEDDLE_ASSIGN(ModuleDetails details, module.details());
+  reflection_ = std::move(module.reflection);
+  subgraphs_ = std::move(details.subgraphs);
+  for (const EntryPoint& entry : reflection_.entries) {
+    for (const auto* ports : {&entry.inputs, &entry.outputs}) {
+      for (const TensorInfo& port : *ports) {
+        if (static_cast<size_t>(entry.subgraph) >= subgraphs_.size() ||
+            static_cast<size_t>(port.index) >= subgraphs_[entry.subgraph].tensors.size()) {
+          return unsupported("this module was not compiled from a .tflite model");
+        }
+        subgraphs_[entry.subgraph].tensors[port.index] = port;
+      }
+    }
+  }
+  return {};
+}
+
+Bytes Model::constantData(const TensorInfo& tensor) const {
+  return isModule_ ? Bytes() : bytes_.subspan(tensor.sourceOffset, tensor.sourceBytes);
+}
+
+std::optional<Bytes> Model::metadata(std::string_view name) const {
+  const auto found = metadata_.find(name);
+  return found == metadata_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Result<std::shared_ptr<runtime::Device>> Model::device(const std::string& name,
+                                                       const runtime::DriverRegistry& drivers) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<runtime::Device> device = devices_[name].lock();
+  if (!device) {
+    HEDDLE_ASSIGN(device, drivers.open(name));
+    devices_[name] = device;
+  }
+  return device;
+}
+
+Result<ModulePointer> Model::load(const LoadRequest& request,
+                                  const std::shared_ptr<runtime::Device>& device) {
+  const Trace::Scope scope(request.trace, "load", "load module");
+  // Held while compiling, so that interpreters made at once compile once and share the weights.
+  const std::lock_guard lock(mutex_);
+  std::erase_if(modules_, [](const auto& entry) { return entry.second.expired(); });
+
+  std::optional<Job> job;
+  Digest key;
+  if (!isModule_) {
+    HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
+    HEDDLE_TRY(checkHostRuns(target));
+    HEDDLE_ASSIGN(Job planned, plan(request, EmitStage::kModule));
+    HEDDLE_ASSIGN(key, keyOf(job.emplace(std::move(planned))));
+  }
+  std::weak_ptr<const runtime::Module>& loaded = modules_[{key, device.get()}];
+  ModulePointer module = loaded.lock();
+  if (!module) {
+    HEDDLE_ASSIGN(module,
+                  job ? loadThroughCache(*job, key, device) : runtime::Module::load(device, file_));
+    loaded = module;
+  }
+  return module;
+}
+
+Result<MappedFile> Model::emit(const LoadRequest& request, EmitStage stage) {
+  if (isModule_) return invalidArgument("{} is compiled already", name_);
+  HEDDLE_ASSIGN(const Job job, plan(request, stage));
+  const std::lock_guard lock(mutex_);
+  return compileInMemory(job);
+}
+
+Result<Model::Job> Model::plan(const LoadRequest& request, EmitStage stage) const {
+  HEDDLE_ASSIGN(std::string compiler, findCompiler(request.options));
+  HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
+  const CompileOptions options{.target = target.name(),
+                               .exact = request.options.exact,
+                               .precision = request.options.precision,
+                               .shapes = request.shapes,
+                               .preserveAllTensors = request.preserveAllTensors,
+                               .userOperators = request.userOperators,
+                               .emit = stage,
+                               .optimize = request.options.optimize};
+  return Job{request, std::move(compiler), {SourceKind::kTflite, name_, options}};
+}
+
+Result<Digest> Model::keyOf(const Job& job) {
+  if (!contentHash_) {
+    const Trace::Scope scope(job.load.trace, "load", "hash model");
+    contentHash_ = descriptor_.valid() ? Hasher().addFile(file_).digest() : hashOf(bytes_);
+  }
+  HEDDLE_ASSIGN(const std::string build, buildIdOf(job.compiler));
+  return Hasher()
+      .addField(contentHash_->hex())
+      .addField(encodeOptions(job.request.options))
+      .addField(build)
+      .digest();
+}
+
+Result<ModulePointer> Model::loadThroughCache(const Job& job, const Digest& key,
+                                              const std::shared_ptr<runtime::Device>& device) {
+  const Options& options = job.load.options;
+  const auto loadUncached = [&]() -> Result<ModulePointer> {
+    HEDDLE_ASSIGN(MappedFile file, compileInMemory(job));
+    return runtime::Module::load(device, std::move(file));
+  };
+  if (options.cacheBytes == 0) return loadUncached();
+
+  const Result<ModuleCache> cache = ModuleCache::open(options.cacheDir, options.cacheBytes);
+  if (std::optional<MappedFile> entry = cache.ok() ? cache->find(key) : std::nullopt) {
+    Result<ModulePointer> module = runtime::Module::load(device, *std::move(entry));
+    if (module.ok()) return module;
+  }
+  Result<ModuleCache::Draft> draft = cache.ok() ? cache->draft(key) : cache.status();
+  Result<MappedFile> file = draft.ok() ? compile(job, draft->descriptor()) : draft.status();
+  if (!file.ok()) {
+    if (draft.ok() && file.status().code() != StatusCode::kUnavailable) return file.status();
+    // No folder, or no room in it.
+    Result<ModulePointer> module = loadUncached();
+    if (module.ok()) cannotCache(file.status());
+    return module;
+  }
+  if (const Status kept = cache->commit(*std::move(draft), key); !kept.ok()) cannotCache(kept);
+  return runtime::Module::load(device, *std::move(file));
+}
+
+Result<MappedFile> Model::compileInMemory(const Job& job) {
+  HEDDLE_ASSIGN(const Descriptor output, Descriptor::inMemory("heddle-module"));
+  return compile(job, output.get());
+}
+
+Result<MappedFile> Model::compile(const Job& job, int output) {
+  const Trace::Scope scope(job.load.trace, "load", "compile");
+  Descriptor copy;
+  if (!descriptor_.valid()) {
+    HEDDLE_ASSIGN(copy, Descriptor::inMemory("heddle-model", bytes_));
+  }
+  const int source = copy.valid() ? copy.get() : descriptor_.get();
+  CompileReply reply = compiler_.compile(job.compiler, job.request, source, output);
+  if (job.load.trace) {
+    for (CompilePhase& phase : reply.phases) {
+      job.load.trace->add(
+          {"compile", std::move(phase.name), {}, phase.start, phase.end, Trace::kCompilerThread});
+    }
+  }
+  HEDDLE_TRY(reply.status);
+  return MappedFile::map(output);
+}
+
+}  // namespace heddle::loader

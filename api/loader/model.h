@@ -1,0 +1,104 @@
+// A model that a user has opened, and the way from it to a loaded module.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/loader/compiler_process.h"
+#include "api/loader/options.h"
+#include "api/loader/trace.h"
+#include "core/file.h"
+#include "core/hash.h"
+#include "core/reflection.h"
+#include "runtime/vm/module.h"
+
+namespace heddle::loader {
+
+/// What to compile a model for.
+struct LoadRequest {
+  const Options& options;
+  std::vector<ShapeOverride> shapes;
+  std::vector<std::string> userOperators;
+  bool preserveAllTensors = false;
+  Trace* trace = nullptr;
+};
+
+/// A `.tflite` model or a compiled module. Threads may share one, as may a forked child.
+class Model {
+ public:
+  /// A module is native code, so it is refused unless `allowModule`.
+  static Result<std::shared_ptr<Model>> open(const std::string& path, bool allowModule);
+  /// `bytes` must outlive the model.
+  static Result<std::shared_ptr<Model>> borrow(Bytes bytes, bool allowModule);
+
+  const std::string& name() const { return name_; }
+  Bytes bytes() const { return bytes_; }
+  bool isModule() const { return isModule_; }
+
+  /// The model as it is declared. These need no compiler.
+  const Reflection& reflection() const { return reflection_; }
+  const std::vector<SubgraphInfo>& subgraphs() const { return subgraphs_; }
+  /// Empty for a tensor that is not a constant, and in a module, which holds only packed weights.
+  Bytes constantData(const TensorInfo& tensor) const;
+  std::optional<Bytes> metadata(std::string_view name) const;
+
+  /// The named device, which all users of this model share.
+  Result<std::shared_ptr<runtime::Device>> device(const std::string& name,
+                                                  const runtime::DriverRegistry& drivers);
+
+  /// Gives a module that is loaded already, or else one from the cache, or else compiles.
+  /// If the cache cannot be written, it says so on standard error and goes on.
+  Result<std::shared_ptr<const runtime::Module>> load(
+      const LoadRequest& request, const std::shared_ptr<runtime::Device>& device);
+
+  /// Compiles without the cache, for any target, and gives a module's bytes or a stage's text.
+  Result<MappedFile> emit(const LoadRequest& request, EmitStage stage);
+
+ private:
+  /// A mutex that a forked child can take although one of its parent's threads held it.
+  class ProcessMutex {
+   public:
+    void lock();
+    void unlock();
+
+   private:
+    std::atomic<int> holder_ = 0;
+  };
+
+  /// One request to one compiler.
+  struct Job {
+    const LoadRequest& load;
+    std::string compiler;
+    CompileRequest request;
+  };
+
+  Status describe(bool allowModule);
+  Result<Job> plan(const LoadRequest& request, EmitStage stage) const;
+  Result<Digest> keyOf(const Job& job);
+  Result<std::shared_ptr<const runtime::Module>> loadThroughCache(
+      const Job& job, const Digest& key, const std::shared_ptr<runtime::Device>& device);
+  Result<MappedFile> compile(const Job& job, int output);
+  Result<MappedFile> compileInMemory(const Job& job);
+
+  std::string name_;
+  Descriptor descriptor_;  ///< Kept, so that the compiler sees this file even if it is replaced.
+  MappedFile file_;
+  Bytes bytes_;
+  bool isModule_ = false;
+  Reflection reflection_;
+  std::vector<SubgraphInfo> subgraphs_;
+  std::map<std::string, Bytes, std::less<>> metadata_;
+
+  ProcessMutex mutex_;
+  std::optional<Digest> contentHash_;
+  std::map<std::string, std::weak_ptr<runtime::Device>> devices_;
+  std::map<std::pair<Digest, runtime::Device*>, std::weak_ptr<const runtime::Module>> modules_;
+  CompilerProcess compiler_;
+};
+
+}  // namespace heddle::loader

@@ -1,0 +1,144 @@
+#include "api/loader/module_cache.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <vector>
+
+namespace heddle::loader {
+namespace {
+
+constexpr size_t kKeyDigits = 32;
+constexpr std::string_view kEntrySuffix = ".heddle";
+constexpr std::string_view kDraftSuffix = ".draft-";
+/// A draft that nobody has written to for this long was left by a process that was killed.
+constexpr time_t kAbandonedSeconds = 3600;
+
+Result<std::string> defaultFolder() {
+  // The XDG specification says to ignore a relative path.
+  if (const char* base = secure_getenv("XDG_CACHE_HOME"); base && base[0] == '/') {
+    return std::string(base) + "/heddle";
+  }
+  if (const char* home = secure_getenv("HOME"); home && home[0] == '/') {
+    return std::string(home) + "/.cache/heddle";
+  }
+  return failure(StatusCode::kNotFound, "neither XDG_CACHE_HOME nor HOME is set");
+}
+
+Status makeFolders(const std::string& path) {
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    if (mkdir(path.substr(0, end).c_str(), S_IRWXU) != 0 && errno != EEXIST &&
+        end == std::string::npos) {
+      return systemFailure("cannot make " + path);
+    }
+  }
+  return {};
+}
+
+/// Root can replace this program anyway, so what it installs is trusted too.
+bool isPrivate(const struct stat& status) {
+  return (status.st_uid == geteuid() || status.st_uid == 0) &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+}  // namespace
+
+ModuleCache::Draft::~Draft() {
+  if (file_.valid()) unlink(path_.c_str());
+}
+
+Result<ModuleCache> ModuleCache::open(std::string folder, uint64_t capacity) {
+  if (folder.empty()) {
+    HEDDLE_ASSIGN(folder, defaultFolder());
+  }
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0) {
+    HEDDLE_TRY(makeFolders(folder));
+    if (stat(folder.c_str(), &status) != 0) return systemFailure("cannot open " + folder);
+  }
+  if (!isPrivate(status)) {
+    return failure(StatusCode::kUnavailable, "other users can write to {}", folder);
+  }
+  return ModuleCache(std::move(folder), capacity);
+}
+
+std::string ModuleCache::pathOf(const Digest& key) const {
+  return fmt::format("{}/{}{}", folder_, key.hex(), kEntrySuffix);
+}
+
+std::optional<MappedFile> ModuleCache::find(const Digest& key) const {
+  const Result<Descriptor> file = Descriptor::openForReading(pathOf(key));
+  struct stat status{};
+  if (!file.ok() || fstat(file->get(), &status) != 0 || !isPrivate(status)) return std::nullopt;
+  Result<MappedFile> mapped = MappedFile::map(file->get());
+  if (!mapped.ok()) return std::nullopt;
+  futimens(file->get(), nullptr);  // Fails in a read-only cache, which is never trimmed either.
+  return *std::move(mapped);
+}
+
+Result<ModuleCache::Draft> ModuleCache::draft(const Digest& key) const {
+  std::string path = fmt::format("{}/{}{}XXXXXX", folder_, key.hex(), kDraftSuffix);
+  Descriptor file(mkostemp(path.data(), O_CLOEXEC));
+  if (!file.valid()) return systemFailure("cannot write in " + folder_);
+  return Draft(std::move(file), std::move(path));
+}
+
+Status ModuleCache::commit(Draft draft, const Digest& key) const {
+  // No fsync: an entry that a power cut tears fails its checksums, and is compiled again.
+  if (std::rename(draft.path_.c_str(), pathOf(key).c_str()) != 0) {
+    return systemFailure("cannot write in " + folder_);
+  }
+  draft.file_ = {};
+  trim();
+  return {};
+}
+
+void ModuleCache::trim() const {
+  DIR* folder = opendir(folder_.c_str());
+  if (!folder) return;
+  struct Entry {
+    std::pair<time_t, long> lastUse;
+    uint64_t bytes;
+    std::string name;
+  };
+  std::vector<Entry> entries;
+  while (const dirent* item = readdir(folder)) {
+    // The folder may be one that the user keeps other files in.
+    const std::string_view name = item->d_name;
+    struct stat status{};
+    if (name.find_first_not_of("0123456789abcdef") != kKeyDigits ||
+        fstatat(dirfd(folder), item->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
+      continue;
+    }
+    const std::string_view suffix = name.substr(kKeyDigits);
+    if (suffix == kEntrySuffix) {
+      entries.push_back({{status.st_mtim.tv_sec, status.st_mtim.tv_nsec},
+                         static_cast<uint64_t>(status.st_size),
+                         std::string(name)});
+    } else if (suffix.starts_with(kDraftSuffix) &&
+               status.st_mtime < time(nullptr) - kAbandonedSeconds) {
+      unlinkat(dirfd(folder), item->d_name, 0);
+    }
+  }
+  std::ranges::sort(entries, std::greater(), &Entry::lastUse);
+  uint64_t kept = 0;
+  bool full = false;
+  for (const Entry& entry : entries) {
+    // An entry that could never fit is no reason to remove the others.
+    const bool oversized = entry.bytes > capacity_;
+    if (!oversized) kept += entry.bytes;
+    full = full || kept > capacity_;
+    if (oversized || full) unlinkat(dirfd(folder), entry.name.c_str(), 0);
+  }
+  closedir(folder);
+}
+
+}  // namespace heddle::loader

@@ -1,0 +1,156 @@
+#include "api/loader/options.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+
+#include "core/cpu_target.h"
+
+namespace heddle::loader {
+namespace {
+
+/// Empty if unset, and in a set-user-ID program, where it could name code to run.
+std::string_view environment(const std::string& name) {
+  const char* value = secure_getenv(name.c_str());
+  return value ? value : "";
+}
+
+Result<int> parseCount(std::string_view text) {
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc() || end != text.end() || count < 0) {
+    return invalidArgument("expected a whole number from 0, not '{}'", text);
+  }
+  return count;
+}
+
+Result<bool> parseSwitch(std::string_view text) {
+  if (text == "1" || text == "true") return true;
+  if (text == "0" || text == "false") return false;
+  return invalidArgument("expected 1 or 0, not '{}'", text);
+}
+
+template <std::string Options::* Field>
+Status storeText(std::string_view value, Options& options) {
+  options.*Field = value;
+  return {};
+}
+
+Status parseThreads(std::string_view value, Options& options) {
+  HEDDLE_ASSIGN(options.threads, parseCount(value));
+  return {};
+}
+
+Status parseTarget(std::string_view value, Options& options) {
+  HEDDLE_TRY(parseCpuTarget(value).status());
+  options.target = value;
+  return {};
+}
+
+Status parsePrecisionOption(std::string_view value, Options& options) {
+  HEDDLE_ASSIGN(Precision precision, parsePrecision(value));
+  if (precision != Precision::kF32) {
+    return unsupported("{} is not supported: the CPU back end computes in f32", value);
+  }
+  options.precision = precision;
+  return {};
+}
+
+Status parseMesh(std::string_view value, Options&) {
+  if (value.empty()) return {};
+  return unsupported("the mesh '{}' is not supported: this version runs on one device", value);
+}
+
+template <bool Options::* Field>
+Status storeSwitch(std::string_view value, Options& options) {
+  HEDDLE_ASSIGN(options.*Field, parseSwitch(value));
+  return {};
+}
+
+Status parseCacheSize(std::string_view value, Options& options) {
+  HEDDLE_ASSIGN(uint64_t mebibytes, parseCount(value));
+  options.cacheBytes = mebibytes << 20;
+  return {};
+}
+
+Status parsePlugins(std::string_view value, Options& options) {
+  options.plugins.clear();
+  while (!value.empty()) {
+    const std::string_view path = value.substr(0, value.find(','));
+    if (!path.empty()) options.plugins.emplace_back(path);
+    value.remove_prefix(std::min(value.size(), path.size() + 1));
+  }
+  return {};
+}
+
+constexpr auto kSpecs = std::to_array<OptionSpec>({
+    {"threads", "N", "Threads to run on; 0 for every core", parseThreads},
+    {"device", "NAME", "The driver to run on: cpu, or a plug-in's", storeText<&Options::device>},
+    {"target", "NAME", "What to compile for: host, sse4, avx2, avx512 or neon", parseTarget},
+    {"precision", "NAME", "The narrowest floating-point arithmetic allowed: f32",
+     parsePrecisionOption},
+    {"mesh", "AXES", "Devices to split the model over; only none is supported", parseMesh},
+    {"exact", "", "Match LiteRT's integer reference kernels bit for bit",
+     storeSwitch<&Options::exact>},
+    {"optimize", "0|1", "0 compiles plain, unfused loops, to check results against",
+     storeSwitch<&Options::optimize>},
+    {"cache-dir", "DIR", "Where compiled modules are kept", storeText<&Options::cacheDir>},
+    {"cache-size", "MIB", "The most that the cache may hold; 0 turns it off", parseCacheSize},
+    {"compiler", "FILE", "The heddle-compile program to use", storeText<&Options::compiler>},
+    {"plugins", "FILES", "Plug-in libraries to load, separated by commas", parsePlugins},
+    {"trace", "FILE", "Write a timeline that Perfetto opens", storeText<&Options::trace>},
+});
+
+Result<const OptionSpec*> findSpec(std::string_view name) {
+  std::string dashed(name);
+  std::ranges::replace(dashed, '_', '-');
+  std::string known;
+  for (const OptionSpec& spec : kSpecs) {
+    if (spec.name == dashed) return &spec;
+    known.append(known.empty() ? "" : ", ").append(spec.name);
+  }
+  return invalidArgument("there is no option '{}'; the options are {}", name, known);
+}
+
+}  // namespace
+
+std::string OptionSpec::variable() const {
+  std::string text = "HEDDLE_";
+  for (const char letter : name) text += letter == '-' ? '_' : std::toupper(letter);
+  return text;
+}
+
+std::span<const OptionSpec> optionSpecs() { return kSpecs; }
+
+Status Options::set(std::string_view name, std::string_view value) {
+  HEDDLE_ASSIGN(const OptionSpec* spec, findSpec(name));
+  return spec->parse(value, *this).within(fmt::format("option {}", spec->name));
+}
+
+Result<Options> Options::resolve(const Settings& settings) {
+  Options options;
+  for (const OptionSpec& spec : kSpecs) {
+    const bool overridden = std::ranges::any_of(settings, [&](const auto& setting) {
+      const Result<const OptionSpec*> named = findSpec(setting.first);
+      return named.ok() && *named == &spec;
+    });
+    const std::string variable = spec.variable();
+    if (const std::string_view value = environment(variable); !value.empty() && !overridden) {
+      HEDDLE_TRY(spec.parse(value, options).within(variable));
+    }
+  }
+  for (const auto& [name, value] : settings) HEDDLE_TRY(options.set(name, value));
+  return options;
+}
+
+Result<bool> modulesAllowed() {
+  const std::string variable = "HEDDLE_ALLOW_MODULES";
+  const std::string_view value = environment(variable);
+  if (value.empty()) return HEDDLE_RUNTIME_ONLY != 0;
+  const Result<bool> allowed = parseSwitch(value);
+  return allowed.ok() ? allowed : allowed.status().within(variable);
+}
+
+}  // namespace heddle::loader

@@ -1,0 +1,54 @@
+// The options that users set, each defined once for the command line, the environment, C and
+// Python.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/compile_request.h"
+#include "core/status.h"
+
+namespace heddle::loader {
+
+struct Options {
+  /// 0 stands for every core. If unset, the interface in use chooses.
+  std::optional<int> threads;
+  std::string device = "cpu";
+  std::string target = "host";
+  Precision precision = Precision::kF32;
+  bool exact = false;
+  bool optimize = true;
+  std::string cacheDir;  ///< Empty for the user's cache folder.
+  uint64_t cacheBytes = uint64_t{4} << 30;
+  std::string compiler;  ///< Empty for the one installed with this code.
+  std::vector<std::string> plugins;
+  std::string trace;
+
+  /// The defaults, then each HEDDLE_* variable that is not empty, then `settings`.
+  using Settings = std::vector<std::pair<std::string, std::string>>;
+  static Result<Options> resolve(const Settings& settings = {});
+
+  /// Takes "cache-dir" or "cache_dir".
+  Status set(std::string_view name, std::string_view value);
+};
+
+struct OptionSpec {
+  std::string_view name;
+  std::string_view placeholder;  ///< What help calls the value; empty for a switch.
+  std::string_view help;
+  Status (*parse)(std::string_view value, Options& options);
+
+  /// Such as "HEDDLE_CACHE_DIR".
+  std::string variable() const;
+};
+
+std::span<const OptionSpec> optionSpecs();
+
+/// Whether a program that opens models may be handed a module, which is native code, instead.
+Result<bool> modulesAllowed();
+
+}  // namespace heddle::loader

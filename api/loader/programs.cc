@@ -1,0 +1,49 @@
+#include "api/loader/programs.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+
+#include "core/file.h"
+
+namespace heddle::loader {
+namespace {
+
+std::string folderOf(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
+/// The folder of the file that holds this code, with links followed.
+Result<std::string> ownFolder() {
+  std::string file = "/proc/self/exe";
+  std::array<char, PATH_MAX> buffer{};
+  Dl_info info{};
+  link_map* library = nullptr;
+  dladdr1(reinterpret_cast<void*>(&ownFolder), &info, reinterpret_cast<void**>(&library),
+          RTLD_DL_LINKMAP);
+  // A library's own name may be relative to a working directory that has since changed.
+  if (library && library->l_name[0] != '\0' &&
+      dlinfo(library, RTLD_DI_ORIGIN, buffer.data()) == 0) {
+    const std::string_view name = library->l_name;
+    file = fmt::format("{}/{}", buffer.data(), name.substr(name.rfind('/') + 1));
+  }
+  if (!realpath(file.c_str(), buffer.data())) return systemFailure("cannot locate " + file);
+  return folderOf(buffer.data());
+}
+
+}  // namespace
+
+Result<std::string> findProgram(std::string_view name) {
+  HEDDLE_ASSIGN(const std::string folder, ownFolder());
+  const std::string bin = folderOf(folder) + "/bin";
+  for (const std::string& place : {folder, bin}) {
+    std::string path = fmt::format("{}/{}", place, name);
+    if (access(path.c_str(), X_OK) == 0) return path;
+  }
+  return failure(StatusCode::kNotFound, "{} is not in {}", name,
+                 folder == bin ? folder : folder + " or " + bin);
+}
+
+}  // namespace heddle::loader

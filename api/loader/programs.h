@@ -1,0 +1,15 @@
+// Finds the programs that are installed with this code.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/status.h"
+
+namespace heddle::loader {
+
+/// Looks beside the library or executable that holds this code, then in `../bin` from there. It
+/// never searches PATH or the working directory. A failure lists the places tried.
+Result<std::string> findProgram(std::string_view name);
+
+}  // namespace heddle::loader

@@ -1,0 +1,74 @@
+/* The enumerations and handles that the TFLite C API shares. Their values are part of the ABI. */
+#ifndef HEDDLE_TENSORFLOW_LITE_C_C_API_TYPES_H_
+#define HEDDLE_TENSORFLOW_LITE_C_C_API_TYPES_H_
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define TFL_CAPI_EXPORT extern "C" __attribute__((visibility("default")))
+#else
+#define TFL_CAPI_EXPORT __attribute__((visibility("default")))
+#endif
+
+typedef enum TfLiteStatus {
+  kTfLiteOk = 0,
+  kTfLiteError = 1,
+  kTfLiteDelegateError = 2,
+  kTfLiteApplicationError = 3,
+  kTfLiteDelegateDataNotFound = 4,
+  kTfLiteDelegateDataWriteError = 5,
+  kTfLiteDelegateDataReadError = 6,
+  kTfLiteUnresolvedOps = 7,
+  kTfLiteCancelled = 8,
+  kTfLiteOutputShapeNotKnown = 9
+} TfLiteStatus;
+
+typedef enum TfLiteType {
+  kTfLiteNoType = 0,
+  kTfLiteFloat32 = 1,
+  kTfLiteInt32 = 2,
+  kTfLiteUInt8 = 3,
+  kTfLiteInt64 = 4,
+  kTfLiteString = 5,
+  kTfLiteBool = 6,
+  kTfLiteInt16 = 7,
+  kTfLiteComplex64 = 8,
+  kTfLiteInt8 = 9,
+  kTfLiteFloat16 = 10,
+  kTfLiteFloat64 = 11,
+  kTfLiteComplex128 = 12,
+  kTfLiteUInt64 = 13,
+  kTfLiteResource = 14,
+  kTfLiteVariant = 15,
+  kTfLiteUInt32 = 16,
+  kTfLiteUInt16 = 17,
+  kTfLiteInt4 = 18,
+  kTfLiteBFloat16 = 19,
+  kTfLiteInt2 = 20,
+  kTfLiteUInt4 = 21,
+  kTfLiteFloat8E4M3FN = 22,
+  kTfLiteFloat8E5M2 = 23
+} TfLiteType;
+
+/* real = scale * (stored - zero_point). Both are 0 unless the tensor has exactly one scale. */
+typedef struct TfLiteQuantizationParams {
+  float scale;
+  int32_t zero_point;
+} TfLiteQuantizationParams;
+
+typedef enum TfLiteDimensionType {
+  kTfLiteDimDense = 0,
+  kTfLiteDimSparseCSR = 1
+} TfLiteDimensionType;
+
+typedef struct TfLiteContext TfLiteContext;
+typedef struct TfLiteDelegate TfLiteDelegate;
+typedef struct TfLiteOperator TfLiteOperator;
+typedef struct TfLiteTensor TfLiteTensor;
+typedef struct TfLiteOpaqueContext TfLiteOpaqueContext;
+typedef struct TfLiteOpaqueNode TfLiteOpaqueNode;
+typedef struct TfLiteOpaqueTensor TfLiteOpaqueTensor;
+typedef TfLiteDelegate TfLiteOpaqueDelegate;
+typedef TfLiteOperator TfLiteRegistrationExternal;
+
+#endif

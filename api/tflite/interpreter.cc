@@ -1,0 +1,419 @@
+#include "api/tflite/interpreter.h"
+
+#include <algorithm>
+#include <set>
+
+#include "api/tflite/step_reporter.h"
+#include "api/tflite/user_operators.h"
+#include "core/cpu_target.h"
+#include "core/string_tensor.h"
+#include "runtime/calls/builtin_calls.h"
+#include "runtime/plugins/plugin_set.h"
+
+namespace heddle::tflite {
+namespace {
+
+/// Whether `shape` differs from the declared one only where the model says that it may.
+bool admits(const TensorInfo& declared, ShapeView shape) {
+  if (shape.size() != declared.shape.size()) return false;
+  const bool marked = declared.shapeSignature.size() == shape.size();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool resizable = marked && declared.shapeSignature[axis] == kDynamicDim;
+    if (!resizable && shape[axis] != declared.shape[axis]) return false;
+  }
+  return true;
+}
+
+bool sameOverrides(std::span<const ShapeOverride> a, std::span<const ShapeOverride> b) {
+  return std::ranges::equal(a, b, [](const ShapeOverride& x, const ShapeOverride& y) {
+    return x.subgraph == y.subgraph && x.tensor == y.tensor && x.shape == y.shape;
+  });
+}
+
+bool contains(const std::vector<int>& indices, int index) {
+  return std::ranges::find(indices, index) != indices.end();
+}
+
+}  // namespace
+
+Status Interpreter::Turn::refusal() {
+  return invalidArgument(
+      "the interpreter is in another call: give each thread its own interpreter");
+}
+
+Interpreter::Interpreter(std::shared_ptr<loader::Model> model, InterpreterConfig config)
+    : model_(std::move(model)), config_(std::move(config)) {
+  for (const EntryPoint& point : model_->reflection().entries) {
+    Entry& entry = entries_.emplace_back();
+    entry.index = entries_.size() - 1;
+    entry.subgraph = point.subgraph;
+    entry.tensors = std::make_unique<TensorTable>(*model_, point.subgraph);
+    for (const TensorInfo& input : point.inputs) entry.inputs.push_back(input.index);
+    for (const TensorInfo& output : point.outputs) entry.outputs.push_back(output.index);
+    entry.outputs.resize(entry.outputs.size() - point.preservedCount);
+    for (const TensorInfo& tensor : model_->subgraphs()[point.subgraph].tensors) {
+      if (tensor.isVariable) entry.variables.push_back(tensor.index);
+    }
+  }
+}
+
+Interpreter::~Interpreter() = default;
+
+Result<std::unique_ptr<Interpreter>> Interpreter::create(std::shared_ptr<loader::Model> model,
+                                                         InterpreterConfig config) {
+  std::unique_ptr<Interpreter> self(new Interpreter(std::move(model), std::move(config)));
+  const loader::Options& options = self->config_.options;
+  if (!options.trace.empty()) {
+    HEDDLE_ASSIGN(self->trace_, loader::Trace::create(options.trace));
+  }
+  HEDDLE_ASSIGN(self->plugins_, runtime::PluginSet::load(options.plugins));
+  HEDDLE_ASSIGN(auto device, self->model_->device(options.device, self->plugins_->drivers()));
+  const int threads = options.threads.value_or(self->config_.threads);
+  self->context_ = std::make_shared<runtime::Context>(std::move(device), threads);
+  HEDDLE_ASSIGN(self->userOperators_,
+                UserOperators::create(*self->model_, self->config_.operators, self->threadCount()));
+  self->resolver_ =
+      runtime::builtinCalls([registered = self->userOperators_->resolver(),
+                             plugged = self->plugins_->resolver()](const CallSite& site) {
+        auto call = registered(site);
+        return call.ok() && !*call ? plugged(site) : std::move(call);
+      });
+  return self;
+}
+
+Status Interpreter::inTurn(std::string_view name, FunctionRef<Status()> work) {
+  const Turn turn(busy_);
+  if (!turn) return Turn::refusal();
+  const int64_t start = trace_ ? nowNanos() : 0;
+  return traced(name, start, work());
+}
+
+Status Interpreter::traced(std::string_view name, int64_t start, Status status) {
+  if (!trace_) return status;
+  trace_->add({"api", std::string(name), std::string(status.message()), start, nowNanos()});
+  const Status written = trace_->flush();
+  return status.ok() ? written : status;
+}
+
+Status Interpreter::resize(Entry& entry, int index, ShapeView shape, bool strict) {
+  return inTurn("ResizeInputTensor", [&]() -> Status {
+    if (!contains(entry.inputs, index)) return invalidArgument("tensor {} is not an input", index);
+    const TensorInfo& declared = model_->subgraphs()[entry.subgraph].tensors[index];
+    if (strict && !admits(declared, shape)) {
+      return invalidArgument(
+          "'{}' cannot be resized to {}: a strict resize may change only the -1 dimensions of {}",
+          declared.name, formatShape(shape),
+          formatShape(declared.shapeSignature.empty() ? declared.shape : declared.shapeSignature));
+    }
+    TfLiteTensor& tensor = (*entry.tensors)[index];
+    if (hasShape(tensor, shape)) return {};
+    const Result<int64_t> bytes = byteSize(declared.type, shape);
+    HEDDLE_TRY(bytes.status().within(fmt::format("cannot resize '{}'", declared.name)));
+    HEDDLE_TRY(setDims(tensor, shape));
+    entry.allocated = entry.direct = false;
+    if (tensor.type == kTfLiteString) return {};
+    // A program that forgets to allocate must not write past the old memory.
+    if (static_cast<size_t>(*bytes) > tensor.bytes) TfLiteTensorDataFree(&tensor);
+    tensor.bytes = *bytes;
+    return {};
+  });
+}
+
+Status Interpreter::setCustomAllocation(Entry& entry, int index, TfLiteCustomAllocation memory) {
+  return inTurn("SetCustomAllocationForTensor", [&]() -> Status {
+    if (!contains(entry.inputs, index) && !contains(entry.outputs, index)) {
+      return invalidArgument("tensor {} is neither an input nor an output", index);
+    }
+    TfLiteTensor& tensor = (*entry.tensors)[index];
+    if (tensor.allocation_type != kTfLiteArenaRw && tensor.allocation_type != kTfLiteCustom) {
+      return invalidArgument("'{}' is constant, variable or sized by its data", tensor.name);
+    }
+    HEDDLE_ASSIGN(const ElementType type, elementTypeOf(tensor.type));
+    const size_t alignment = std::clamp(bitsOf(type) / 8, 1, 8);
+    if (!memory.data || reinterpret_cast<uintptr_t>(memory.data) % alignment != 0) {
+      return invalidArgument("the memory for '{}' is null, or not aligned for its elements",
+                             tensor.name);
+    }
+    entry.customAllocations[index] = memory;
+    // Programs swap buffers between invokes. One that is too small is an error when allocating.
+    if (memory.bytes < tensor.bytes) {
+      entry.allocated = entry.direct = false;
+      return {};
+    }
+    return entry.allocated ? bind(entry) : provideMemory(entry, index);
+  });
+}
+
+Status Interpreter::allocate(Entry& entry) {
+  return inTurn("AllocateTensors", [&]() -> Status {
+    if (entry.allocated && inputShapes(entry) == entry.shapes) return {};
+    HEDDLE_TRY(fit(entry));
+    // As in LiteRT, where a new memory plan loses their values.
+    return entry.variables.empty() ? Status() : instance_->resetVariableTensors();
+  });
+}
+
+std::vector<Shape> Interpreter::inputShapes(const Entry& entry) const {
+  std::vector<Shape> shapes;
+  shapes.reserve(entry.inputs.size());
+  for (const int input : entry.inputs) shapes.push_back(shapeOf((*entry.tensors)[input].dims));
+  return shapes;
+}
+
+bool Interpreter::needsOwnCompilation(const Entry& entry) const {
+  const std::vector<TensorInfo>& declared = model_->reflection().entries[entry.index].inputs;
+  return !std::ranges::equal(declared, inputShapes(entry), admits);
+}
+
+loader::LoadRequest Interpreter::loadRequest() const {
+  std::vector<Shape> shapes;
+  return loadRequest([&](const Entry& entry) {
+    shapes = inputShapes(entry);
+    const std::vector<TensorInfo>& declared = model_->reflection().entries[entry.index].inputs;
+    return std::ranges::equal(declared, shapes, {}, &TensorInfo::shape) ? nullptr : &shapes;
+  });
+}
+
+loader::LoadRequest Interpreter::loadRequest(
+    FunctionRef<const std::vector<Shape>*(const Entry&)> shapesFor) const {
+  loader::LoadRequest request{.options = config_.options,
+                              .shapes = userOperators_->rankOverrides(),
+                              .userOperators = userOperators_->names(),
+                              .preserveAllTensors = config_.preserveAllTensors,
+                              .trace = trace_.get()};
+  for (std::string& name : plugins_->operatorNames()) {
+    request.userOperators.push_back(std::move(name));
+  }
+  for (const Entry& entry : entries_) {
+    const std::vector<Shape>* shapes = shapesFor(entry);
+    for (size_t i = 0; shapes && i < shapes->size(); ++i) {
+      request.shapes.push_back({entry.subgraph, entry.inputs[i], (*shapes)[i]});
+    }
+  }
+  return request;
+}
+
+/// Finds a module that runs `entry` at its inputs' shapes: if possible the one for the declared
+/// shapes, whose -1 dimensions are symbolic, and otherwise one compiled for these very shapes.
+Status Interpreter::fit(Entry& entry) {
+  entry.allocated = entry.direct = false;
+  const std::vector<Shape> shapes = inputShapes(entry);
+  const std::vector<TensorInfo>& declared = model_->reflection().entries[entry.index].inputs;
+  const bool asDeclared = std::ranges::equal(declared, shapes, {}, &TensorInfo::shape);
+  const auto attempt = [&](bool specialize) {
+    // Each round learns the rank of one more result of a user's operator.
+    while (true) {
+      const std::vector<ShapeOverride> ranks = userOperators_->rankOverrides();
+      Status status = activate(entry, shapes, specialize);
+      if (status.ok() || sameOverrides(ranks, userOperators_->rankOverrides())) return status;
+    }
+  };
+  if (model_->isModule() || !needsOwnCompilation(entry)) {
+    Status status = attempt(false);
+    const bool shapesAtFault =
+        status.code() == StatusCode::kNotFound || status.code() == StatusCode::kInvalidArgument;
+    if (status.ok() || asDeclared || !shapesAtFault) return status;
+    if (model_->isModule()) return status.within("a module cannot be compiled for other shapes");
+  }
+  return attempt(true);
+}
+
+Status Interpreter::activate(Entry& entry, const std::vector<Shape>& shapes, bool specialize) {
+  const loader::LoadRequest request = loadRequest([&](const Entry& other) {
+    if (&other == &entry) return specialize ? &shapes : nullptr;
+    return other.specialized ? &*other.shapes : nullptr;
+  });
+  std::unique_ptr<runtime::Instance> fresh;
+  if (!instance_ || !sameOverrides(request.shapes, overrides_)) {
+    HEDDLE_ASSIGN(fresh, instantiate(request));
+  }
+  HEDDLE_TRY((fresh ? fresh : instance_)->resize(entry.index, shapes));
+  if (fresh) {
+    HEDDLE_TRY(adopt(std::move(fresh)));
+    overrides_ = request.shapes;
+  }
+  entry.shapes = shapes;
+  entry.specialized = specialize;
+  return bind(entry);
+}
+
+Result<std::unique_ptr<runtime::Instance>> Interpreter::instantiate(
+    const loader::LoadRequest& request) {
+  HEDDLE_ASSIGN(auto module, model_->load(request, context_->device()));
+  return runtime::Instance::create(context_, std::move(module), resolver_);
+}
+
+/// Replaces the instance, keeping its state and every entry that is allocated as it is.
+Status Interpreter::adopt(std::unique_ptr<runtime::Instance> instance) {
+  for (const Entry& entry : entries_) {
+    if (entry.allocated) HEDDLE_TRY(instance->resize(entry.index, *entry.shapes));
+  }
+  if (instance_) HEDDLE_TRY(instance->copyVariablesFrom(*instance_));
+  {
+    const std::lock_guard lock(instanceMutex_);
+    instance_.swap(instance);
+  }
+  for (Entry& entry : entries_) {
+    for (const int variable : entry.variables) (*entry.tensors)[variable].data.data = nullptr;
+    const std::vector<Variable>& variables = module().program().variables;
+    for (size_t i = 0; i < variables.size(); ++i) {
+      if (variables[i].subgraph != entry.subgraph ||
+          !contains(entry.variables, variables[i].tensor)) {
+        continue;
+      }
+      TfLiteTensor& tensor = (*entry.tensors)[variables[i].tensor];
+      tensor.data.data = instance_->variable(i).data();
+      tensor.bytes = instance_->variable(i).size();
+    }
+  }
+  for (Entry& entry : entries_) {
+    if (entry.allocated) HEDDLE_TRY(bind(entry));
+  }
+  return watchSteps();
+}
+
+/// Gives the inputs and outputs their shapes and memory, and the instance their addresses. The
+/// memory is the interpreter's, so that it stays put when another entry needs a new module.
+Status Interpreter::bind(Entry& entry) {
+  entry.allocated = entry.direct = false;
+  entry.dynamicOutputs.clear();
+  TensorTable& tensors = *entry.tensors;
+  bool hasStrings = false;
+  for (size_t position = 0; position < entry.inputs.size(); ++position) {
+    const int index = entry.inputs[position];
+    if (tensors[index].type == kTfLiteString) {
+      hasStrings = true;
+      continue;
+    }
+    HEDDLE_TRY(provideMemory(entry, index));
+    instance_->bindInput(entry.index, position, dataOf(tensors[index]));
+  }
+
+  std::set<int> bound(entry.inputs.begin(), entry.inputs.end());
+  const std::vector<TensorInfo>& outputs = module().reflection().entries[entry.index].outputs;
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    const int index = outputs[position].index;
+    TfLiteTensor& tensor = tensors[index];
+    // An output may also be an input, an earlier output, a constant or a variable.
+    if (!bound.insert(index).second || tensor.allocation_type == kTfLiteMmapRo ||
+        (tensor.is_variable && tensor.data.data)) {
+      continue;
+    }
+    const runtime::TensorView view = instance_->output(entry.index, position);
+    const bool shapeKnown = std::ranges::find(view.shape, kDynamicDim) == view.shape.end();
+    if (shapeKnown) HEDDLE_TRY(setDims(tensor, view.shape));
+    if (shapeKnown && tensor.type != kTfLiteString) {
+      HEDDLE_TRY(provideMemory(entry, index));
+      instance_->bindOutput(entry.index, position, dataOf(tensor));
+      continue;
+    }
+    instance_->bindOutput(entry.index, position, {});
+    if (tensor.allocation_type != kTfLiteDynamic) TfLiteTensorDataFree(&tensor);
+    tensor.allocation_type = kTfLiteDynamic;
+    entry.dynamicOutputs.emplace_back(position, index);
+  }
+  entry.allocated = true;
+  entry.direct = !trace_ && !hasStrings && entry.dynamicOutputs.empty();
+  return {};
+}
+
+Status Interpreter::provideMemory(Entry& entry, int index) {
+  TfLiteTensor& tensor = (*entry.tensors)[index];
+  HEDDLE_ASSIGN(tensor.bytes, denseBytes(tensor));
+  const auto custom = entry.customAllocations.find(index);
+  if (custom == entry.customAllocations.end()) return entry.tensors->allocate(index);
+  TfLiteTensorDataFree(&tensor);
+  tensor.allocation_type = kTfLiteCustom;
+  if (custom->second.bytes < tensor.bytes) {
+    return invalidArgument("the custom allocation for '{}' has {} bytes, but {} are needed",
+                           tensor.name, custom->second.bytes, tensor.bytes);
+  }
+  tensor.data.data = custom->second.data;
+  return {};
+}
+
+Status Interpreter::invokeWithCare(Entry& entry) {
+  if (!entry.allocated) {
+    return invalidArgument("the tensors are not allocated: allocate them after each resize");
+  }
+  const int64_t start = trace_ ? nowNanos() : 0;
+  return traced("Invoke", start, runOnce(entry));
+}
+
+Status Interpreter::runOnce(Entry& entry) {
+  TensorTable& tensors = *entry.tensors;
+  for (size_t position = 0; position < entry.inputs.size(); ++position) {
+    // Writing strings sets a tensor's dims, with no call to resize.
+    if (!hasShape(tensors[entry.inputs[position]], (*entry.shapes)[position]))
+      HEDDLE_TRY(fit(entry));
+  }
+  for (size_t position = 0; position < entry.inputs.size(); ++position) {
+    TfLiteTensor& input = tensors[entry.inputs[position]];
+    if (input.type != kTfLiteString) continue;
+    HEDDLE_TRY(unpackStrings(dataOf(input), strings_).within(input.name));
+    HEDDLE_ASSIGN(const int64_t count, elementCount((*entry.shapes)[position]));
+    if (std::ssize(strings_) != count) {
+      return invalidArgument("input '{}' holds {} strings, but its shape is {}", input.name,
+                             strings_.size(), formatShape((*entry.shapes)[position]));
+    }
+    instance_->bindInput(entry.index, position, dataOf(input));
+  }
+  const std::vector<ShapeOverride> ranks = userOperators_->rankOverrides();
+  if (Status status = instance_->invoke(entry.index); !status.ok()) {
+    if (sameOverrides(ranks, userOperators_->rankOverrides())) return status;
+    // A dynamic result had another rank than the model declares. Running again is safe only if
+    // the part that has run changed no state.
+    HEDDLE_TRY(fit(entry));
+    return module().program().variables.empty() ? runOnce(entry) : status;
+  }
+  for (const auto& [position, index] : entry.dynamicOutputs) {
+    const runtime::TensorView view = instance_->output(entry.index, position);
+    HEDDLE_TRY(setDims(tensors[index], view.shape));
+    HEDDLE_TRY(setDynamicData(tensors[index], {view.data, view.bytes}));
+  }
+  return {};
+}
+
+void Interpreter::cancel() {
+  const std::lock_guard lock(instanceMutex_);
+  if (instance_) instance_->cancel();
+}
+
+Status Interpreter::resetVariableTensors() {
+  return inTurn("ResetVariableTensors",
+                [&] { return instance_ ? instance_->resetVariableTensors() : Status(); });
+}
+
+Status Interpreter::resetState() {
+  return inTurn("Reset", [&] { return instance_ ? instance_->resetState() : Status(); });
+}
+
+Status Interpreter::suggestThreads(int threads) {
+  return inTurn("SetNumThreads", [&]() -> Status {
+    if (config_.options.threads || std::min(threads, availableCores()) == threadCount()) return {};
+    context_ = std::make_shared<runtime::Context>(context_->device(), threads);
+    if (!instance_) return {};
+    HEDDLE_ASSIGN(auto instance, instantiate(loadRequest([](const Entry& entry) {
+                    return entry.specialized ? &*entry.shapes : nullptr;
+                  })));
+    return adopt(std::move(instance));
+  });
+}
+
+Status Interpreter::setStepListener(StepListener listener) {
+  const Turn turn(busy_);
+  if (!turn) return Turn::refusal();
+  listener_ = std::move(listener);
+  return instance_ ? watchSteps() : Status();
+}
+
+Status Interpreter::watchSteps() {
+  instance_->setProfiler(nullptr);
+  if (!trace_ && !listener_) return {};
+  HEDDLE_ASSIGN(ModuleDetails details, module().file().details());
+  reporter_ = std::make_unique<StepReporter>(std::move(details.steps), trace_.get(), listener_);
+  instance_->setProfiler(reporter_.get());
+  return {};
+}
+
+}  // namespace heddle::tflite

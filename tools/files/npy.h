@@ -1,0 +1,26 @@
+// NumPy's .npy and .npz files.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tools/files/array.h"
+
+namespace heddle::files {
+
+bool looksLikeNpy(Bytes bytes);
+bool looksLikeNpz(Bytes bytes);
+
+/// Takes any format version, either byte order, and C or Fortran order.
+Result<Array> decodeNpy(Bytes bytes);
+
+/// The arrays with their names, in the archive's order.
+Result<std::vector<std::pair<std::string, Array>>> decodeNpz(Bytes bytes);
+
+Result<Array> readNpy(const std::string& path);
+
+/// NumPy has no bfloat16, so that is written as float32.
+Status writeNpy(const std::string& path, const Array& array);
+
+}  // namespace heddle::files

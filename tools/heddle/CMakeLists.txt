@@ -1,0 +1,12 @@
+find_package(CLI11 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(heddle ${sources})
+target_link_libraries(heddle PRIVATE heddle_files heddle_tflite CLI11::CLI11)
+# Optimizing the argument parser would triple the time that it takes to build.
+set_source_files_properties(main.cc PROPERTIES
+  COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O0)
+# The roofline measures the machine, not the build type.
+set_source_files_properties(roofline.cc PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+
+install(TARGETS heddle COMPONENT runtime)

@@ -1,0 +1,154 @@
+// `heddle bench`
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/clock.h"
+#include "tools/heddle/inputs.h"
+#include "tools/heddle/json.h"
+#include "tools/heddle/roofline.h"
+
+namespace heddle::cli {
+namespace {
+
+constexpr size_t kFewestRuns = 3;
+constexpr size_t kMostRuns = 10'000'000;
+constexpr size_t kMostProfiledRuns = 2000;
+constexpr int64_t kMainMemory = int64_t{1} << 30;
+
+double quantile(std::vector<int64_t>& samples, double fraction) {
+  const auto chosen = samples.begin() + static_cast<size_t>(fraction * (samples.size() - 1));
+  std::ranges::nth_element(samples, chosen);
+  return *chosen;
+}
+
+/// Invokes at least `fewest` times, then until the time is up or it has done `most`.
+Result<std::vector<int64_t>> measure(const Session& session, double seconds, size_t fewest,
+                                     size_t most) {
+  std::vector<int64_t> samples;
+  const int64_t begin = nowNanos();
+  for (int64_t end = begin;
+       samples.size() < most && (samples.size() < fewest || end - begin < seconds * 1e9);) {
+    const int64_t start = nowNanos();
+    HEDDLE_TRY(session.interpreter->invoke(*session.entry));
+    end = nowNanos();
+    samples.push_back(end - start);
+  }
+  return samples;
+}
+
+/// Each kernel's median time in a run, in the order that they first ran.
+Result<Json> profile(const Session& session, size_t runs, Roofline& roofline) {
+  struct Timing {
+    StepInfo step;
+    int64_t calls = 0;
+    std::vector<int64_t> nanoseconds;  ///< For each run, since a loop calls a kernel many times.
+  };
+  std::vector<Timing> timings;
+  std::vector<int> positions(session.interpreter->module().program().stepCount, -1);
+  size_t run = 0;
+  HEDDLE_TRY(session.interpreter->setStepListener(
+      [&](uint32_t id, const StepInfo& step, int64_t start, int64_t end) {
+        if (positions[id] < 0) {
+          positions[id] = timings.size();
+          timings.push_back({step, 0, std::vector<int64_t>(runs)});
+        }
+        Timing& timing = timings[positions[id]];
+        ++timing.calls;
+        timing.nanoseconds[run] += end - start;
+      }));
+  Status status;
+  for (; run < runs && status.ok(); ++run) status = session.interpreter->invoke(*session.entry);
+  HEDDLE_TRY(session.interpreter->setStepListener(nullptr));
+  HEDDLE_TRY(status);
+
+  Json kernels = Json::array();
+  for (Timing& timing : timings) {
+    const StepInfo& step = timing.step;
+    const double total = quantile(timing.nanoseconds, 0.5);
+    const double calls = static_cast<double>(timing.calls) / runs;
+    const double perNanosecond = total > 0 ? calls / total : 0;
+    kernels.push_back(
+        {{"name", step.name},
+         {"operators", step.operators},
+         {"calls", calls},
+         {"time_us", total / 1e3},
+         {"gflops", step.flops * perNanosecond},
+         {"gbytes_per_s", step.bytes * perNanosecond},
+         {"roofline", roofline.leastNanoseconds(step.flops, step.bytes) * perNanosecond}});
+  }
+  return kernels;
+}
+
+void printProfile(const Json& report) {
+  const Json& kernels = report["kernels"];
+  double total = 0;
+  size_t nameWidth = 6;
+  for (const Json& kernel : kernels) {
+    total += kernel["time_us"].get<double>();
+    nameWidth = std::max(nameWidth, kernel["name"].get<std::string>().size());
+  }
+  fmt::print("peak     {:.1f} GFLOP/s in f32, {:.1f} GB/s from main memory\n\n",
+             report["peak_gflops"].get<double>(), report["memory_gbytes_per_s"].get<double>());
+  fmt::print("{:>10} {:>6} {:>5} {:>8} {:>7} {:>8}  {:{}}  {}\n", "time (us)", "share", "calls",
+             "GFLOP/s", "GB/s", "roofline", "kernel", nameWidth, "operators");
+  for (const Json& kernel : kernels) {
+    const auto number = [&](const char* key) { return kernel[key].get<double>(); };
+    fmt::print(
+        "{:10.2f} {:5.1f}% {:5.0f} {:8.1f} {:7.1f} {:7.0f}%  {:{}}  {}\n", number("time_us"),
+        100 * number("time_us") / total, number("calls"), number("gflops"), number("gbytes_per_s"),
+        100 * number("roofline"), printable(kernel["name"]), nameWidth,
+        printable(
+            fmt::to_string(fmt::join(kernel["operators"].get<std::vector<std::string>>(), " "))));
+  }
+  fmt::print("{:10.2f} in {} kernels\n", total, kernels.size());
+}
+
+void printReport(const Json& report) {
+  const auto number = [&](const char* key) { return report[key].get<double>(); };
+  fmt::print("threads  {}\n", report["threads"].get<int>());
+  fmt::print("load     {:.2f} ms, then {:.3f} ms for the first run\n", number("load_ms"),
+             number("first_run_ms"));
+  fmt::print("latency  {:.4f} ms median, {:.4f} least, {:.4f} at the 90th percentile, of {} runs\n",
+             number("median_ms"), number("min_ms"), number("p90_ms"), report["runs"].get<size_t>());
+  if (report.contains("kernels")) printProfile(report);
+}
+
+}  // namespace
+
+Status bench(const ModelArguments& model, const InputArguments& inputs,
+             const BenchArguments& arguments) {
+  int64_t loading = -nowNanos();
+  HEDDLE_ASSIGN(const Session session, Session::open(model));
+  loading += nowNanos();
+  HEDDLE_ASSIGN(const std::vector<files::Array> arrays, readInputs(session, inputs));
+  loading -= nowNanos();
+  HEDDLE_TRY(feed(session, arrays));
+  loading += nowNanos();
+
+  const bool counted = arguments.runs > 0;
+  HEDDLE_ASSIGN(const std::vector<int64_t> warmUp,
+                measure(session, counted ? 0 : arguments.seconds / 10, 1, kMostRuns));
+  HEDDLE_ASSIGN(std::vector<int64_t> samples,
+                measure(session, arguments.seconds, counted ? arguments.runs : kFewestRuns,
+                        counted ? arguments.runs : kMostRuns));
+  const int threads = session.interpreter->threadCount();
+  Json report = {{"threads", threads},
+                 {"load_ms", loading / 1e6},
+                 {"first_run_ms", warmUp.front() / 1e6},
+                 {"runs", samples.size()},
+                 {"median_ms", quantile(samples, 0.5) / 1e6},
+                 {"min_ms", quantile(samples, 0) / 1e6},
+                 {"p90_ms", quantile(samples, 0.9) / 1e6}};
+  if (arguments.profile) {
+    Roofline roofline(threads);
+    report["peak_gflops"] = roofline.flopsPerNanosecond();
+    report["memory_gbytes_per_s"] = roofline.bytesPerNanosecond(kMainMemory);
+    HEDDLE_ASSIGN(report["kernels"],
+                  profile(session, std::min(samples.size(), kMostProfiledRuns), roofline));
+  }
+  arguments.json ? printJson(report) : printReport(report);
+  return {};
+}
+
+}  // namespace heddle::cli

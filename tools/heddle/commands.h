@@ -1,0 +1,54 @@
+// The commands of `heddle`, and their arguments. docs/cli.md describes them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "api/loader/options.h"
+#include "core/status.h"
+
+namespace heddle::cli {
+
+struct ModelArguments {
+  std::string path;
+  std::string signature;
+  std::vector<std::string> shapes;  ///< Each [NAME=]D0,D1,...
+  loader::Options::Settings settings;
+};
+
+struct InputArguments {
+  std::vector<std::string> files;  ///< Each [NAME=]FILE.
+  /// For images: none, one, or one for each channel.
+  std::vector<double> mean;
+  std::vector<double> scale;
+  uint64_t seed = 0;
+};
+
+struct RunArguments {
+  std::string outputDir;
+  std::string labels;
+  int top = 0;
+};
+
+struct CompileArguments {
+  std::string output;
+  std::string emit;
+  std::vector<std::string> userOperators;
+};
+
+struct BenchArguments {
+  double seconds = 1;
+  int runs = 0;  ///< If not 0, counts in place of `seconds`.
+  bool profile = false;
+  bool json = false;
+};
+
+Status run(const ModelArguments& model, const InputArguments& inputs,
+           const RunArguments& arguments);
+Status compile(const ModelArguments& model, const CompileArguments& arguments);
+Status bench(const ModelArguments& model, const InputArguments& inputs,
+             const BenchArguments& arguments);
+Status inspect(const ModelArguments& model, bool json);
+
+}  // namespace heddle::cli

@@ -1,0 +1,334 @@
+#include "tools/heddle/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "tools/files/image.h"
+#include "tools/files/npy.h"
+#include "tools/files/text.h"
+#include "tools/files/wav.h"
+
+namespace heddle::cli {
+namespace {
+
+using files::Array;
+
+Status mismatch(const Port& input, std::string_view found) {
+  return invalidArgument("input '{}' expects {}, but this is {}", printable(input.name),
+                         files::describe(input.declared.type, input.pattern()), found);
+}
+
+bool isNumber(ElementType type) { return files::isFloat(type) || files::isInteger(type); }
+
+/// The shape to run at for an array of `shape`, which may lack leading dimensions of 1.
+std::optional<Shape> admittedShape(const Port& input, Shape shape) {
+  const Shape pattern = input.pattern();
+  if (shape.size() < pattern.size()) shape.insert(shape.begin(), pattern.size() - shape.size(), 1);
+  const auto fits = [](int64_t size, int64_t wanted) {
+    return wanted == kDynamicDim || size == wanted;
+  };
+  return std::ranges::equal(shape, pattern, fits) ? std::optional(shape) : std::nullopt;
+}
+
+/// The shape that holds `count` elements, if that takes no resize or that of one dimension.
+std::optional<Shape> shapeHolding(const Port& input, int64_t count) {
+  Shape shape = input.shape();
+  if (*elementCount(shape) == count) return shape;
+  const Shape pattern = input.pattern();
+  if (std::ranges::count(pattern, kDynamicDim) != 1) return std::nullopt;
+  int64_t& free = shape[std::ranges::find(pattern, kDynamicDim) - pattern.begin()];
+  free = 1;
+  const int64_t others = *elementCount(shape);
+  if (others == 0 || count % others != 0) return std::nullopt;
+  free = count / others;
+  return shape;
+}
+
+/// Stores a real value, which a quantized input holds as a number of steps.
+void setReal(Array& array, size_t index, double value, const Port& input) {
+  const TfLiteQuantizationParams& params = input.tensor.params;
+  const bool quantized = input.isQuantized() && files::isInteger(array.type);
+  array.set(index, quantized ? std::round(value / params.scale) + params.zero_point : value);
+}
+
+/// Converts only where there is one thing that could be meant: among floats, and among integers
+/// whose values fit.
+Result<Array> fromArray(const Port& input, Array array) {
+  const ElementType type = input.declared.type;
+  const std::string found = files::describe(array.type, array.shape);
+  const std::optional<Shape> shape = admittedShape(input, array.shape);
+  if (!shape) return mismatch(input, found);
+  array.shape = *shape;
+  if (array.type == type) return array;
+
+  const bool integers =
+      files::isInteger(type) && files::isInteger(array.type) && !input.isQuantized();
+  if (!integers && !(files::isFloat(type) && files::isFloat(array.type))) {
+    return mismatch(input, found);
+  }
+  HEDDLE_ASSIGN(Array converted, Array::zeros(type, array.shape));
+  for (size_t i = 0, count = array.size(); i < count; ++i) {
+    converted.set(i, array.get(i));
+    if (integers && converted.get(i) != array.get(i)) {
+      return mismatch(input,
+                      fmt::format("{}, and its value {:.0f} does not fit", found, array.get(i)));
+    }
+  }
+  return converted;
+}
+
+struct ImageLayout {
+  size_t heightAxis = 0;  ///< The width follows it.
+  int64_t channels = 1;
+  bool planar = false;
+};
+
+std::optional<ImageLayout> imageLayoutOf(const Shape& shape) {
+  const auto isChannels = [](int64_t size) { return size == 1 || size == 3 || size == 4; };
+  const size_t rank = shape.size();
+  const auto onesBefore = [&](size_t axis) {
+    return std::all_of(shape.begin(), shape.begin() + axis, [](int64_t size) { return size == 1; });
+  };
+  if (rank >= 3 && onesBefore(rank - 3)) {
+    if (isChannels(shape[rank - 1])) return ImageLayout{rank - 3, shape[rank - 1], false};
+    if (isChannels(shape[rank - 3])) return ImageLayout{rank - 2, shape[rank - 3], true};
+  }
+  if (rank == 2 && shape[0] != 1) return ImageLayout{};
+  return std::nullopt;
+}
+
+Result<Array> fromImage(const Port& input, Bytes bytes, const InputArguments& arguments) {
+  const ElementType type = input.declared.type;
+  Shape shape = input.shape();
+  const std::optional<ImageLayout> layout = imageLayoutOf(shape);
+  if (!layout || !isNumber(type)) return mismatch(input, "an image");
+  const size_t channels = layout->channels;
+  for (const std::vector<double>* values : {&arguments.mean, &arguments.scale}) {
+    if (values->size() > 1 && values->size() != channels) {
+      return invalidArgument("--mean and --scale take one value, or one for each of {} channels",
+                             channels);
+    }
+  }
+  if (std::ranges::count(arguments.scale, 0.0) > 0) return invalidArgument("--scale cannot be 0");
+
+  // A size that the user has set counts, although the model would take any.
+  const Shape wanted = shape == input.declared.shape ? input.pattern() : shape;
+  const size_t axis = layout->heightAxis;
+  HEDDLE_ASSIGN(const Array pixels,
+                files::decodeImage(bytes, wanted[axis], wanted[axis + 1], channels));
+  std::copy_n(pixels.shape.begin(), 2, shape.begin() + axis);
+  HEDDLE_ASSIGN(Array array, Array::zeros(type, shape));
+
+  const bool raw = files::isInteger(type) && arguments.mean.empty() && arguments.scale.empty();
+  const auto valueFor = [](const std::vector<double>& values, size_t channel, double fallback) {
+    return values.empty() ? fallback : values[channel % values.size()];
+  };
+  const size_t count = pixels.size();
+  for (size_t i = 0; i < count; ++i) {
+    const size_t channel = i % channels;
+    const size_t target = layout->planar ? channel * (count / channels) + i / channels : i;
+    const double pixel = pixels.get(i);
+    if (raw) {
+      array.set(target, type == ElementType::kInt8 ? pixel - 128 : pixel);
+    } else {
+      const double centred = pixel - valueFor(arguments.mean, channel, 0);
+      setReal(array, target, centred / valueFor(arguments.scale, channel, 255), input);
+    }
+  }
+  return array;
+}
+
+Result<Array> fromAudio(const Port& input, Bytes bytes) {
+  const ElementType type = input.declared.type;
+  const bool pcm = type == ElementType::kInt16 && !input.isQuantized();
+  const Shape declared = input.shape();
+  const bool oneAxis = std::ranges::count_if(declared, [](int64_t size) { return size != 1; }) <= 1;
+  if (!oneAxis || !(pcm || files::isFloat(type) || input.isQuantized())) {
+    return mismatch(input, "audio, which fills an input with one axis of samples");
+  }
+  HEDDLE_ASSIGN(const files::Audio audio, files::decodeWav(bytes));
+  const size_t samples = audio.samples.size();
+  // Only an input that has no length of its own takes the file's, not a batch of clips.
+  const bool anyLength = *elementCount(declared) == 1 || input.pattern().back() == kDynamicDim;
+  HEDDLE_ASSIGN(
+      Array array,
+      Array::zeros(type, anyLength ? shapeHolding(input, samples).value_or(declared) : declared));
+  const size_t count = array.size();
+  if (count != samples) {
+    note("the audio has {} samples at {} Hz, and is {} to the {} of input '{}'", samples,
+         audio.sampleRate, samples > count ? "cut" : "padded with silence", count,
+         printable(input.name));
+  }
+  for (size_t i = 0; i < count; ++i) {
+    setReal(array, i, (i < samples ? audio.samples[i] : 0) * (pcm ? 32768 : 1), input);
+  }
+  return array;
+}
+
+Result<Array> fromLines(const Port& input, Bytes bytes) {
+  HEDDLE_ASSIGN(const std::vector<std::string_view> lines, files::splitLines(textOf(bytes)));
+  const std::optional<Shape> shape = shapeHolding(input, lines.size());
+  if (!shape) return mismatch(input, fmt::format("text of {} lines", lines.size()));
+  return Array::ofStrings(lines, *shape);
+}
+
+Result<Array> fromRawBytes(const Port& input, Bytes bytes) {
+  const ElementType type = input.declared.type;
+  std::optional<Shape> shape;
+  if (bytes.size() == input.tensor.bytes) {
+    shape = input.shape();
+  } else if (bitsOf(type) > 0 && bytes.size() * 8 % bitsOf(type) == 0) {
+    shape = shapeHolding(input, bytes.size() * 8 / bitsOf(type));
+  }
+  if (shape) return Array{type, *shape, {bytes.begin(), bytes.end()}};
+  return mismatch(input,
+                  fmt::format("no format that is known, and has {} bytes where raw data has {}",
+                              bytes.size(), input.tensor.bytes));
+}
+
+bool isNamedRaw(std::string_view path) { return path.ends_with(".raw") || path.ends_with(".bin"); }
+
+Result<Array> fromFile(const Port& input, const std::string& path, Bytes bytes,
+                       const InputArguments& arguments) {
+  if (isNamedRaw(path)) return fromRawBytes(input, bytes);
+  if (files::looksLikeNpy(bytes)) {
+    HEDDLE_ASSIGN(Array array, files::decodeNpy(bytes));
+    return fromArray(input, std::move(array));
+  }
+  if (input.declared.type == ElementType::kString) return fromLines(input, bytes);
+  if (files::looksLikeImage(bytes)) return fromImage(input, bytes, arguments);
+  if (files::looksLikeWav(bytes)) return fromAudio(input, bytes);
+  return fromRawBytes(input, bytes);
+}
+
+Result<Array> randomInput(const Port& input, std::mt19937_64& random) {
+  const ElementType type = input.declared.type;
+  HEDDLE_ASSIGN(Array array, Array::zeros(type, input.shape()));
+  const size_t count = array.size();
+  if (type == ElementType::kString) {
+    std::vector<std::string> words(count);
+    for (std::string& word : words) word = std::to_string(random() % 1000);
+    return Array::ofStrings(std::vector<std::string_view>(words.begin(), words.end()), array.shape);
+  }
+  if (input.isQuantized() || (type != ElementType::kBool && bitsOf(type) <= 8)) {
+    for (std::byte& byte : array.data) byte = static_cast<std::byte>(random());
+    return array;
+  }
+  const bool complex = type == ElementType::kComplex64 || type == ElementType::kComplex128;
+  if (complex) array.type = bitsOf(type) == 64 ? ElementType::kFloat32 : ElementType::kFloat64;
+  for (size_t i = 0; i < count * (complex ? 2 : 1); ++i) {
+    // Plain integers are often indices, so they stay small.
+    array.set(i, files::isFloat(array.type) ? std::ldexp(random() >> 11, -53) : random() % 2);
+  }
+  array.type = type;
+  return array;
+}
+
+/// Decides which input each file, or each array of an archive, is for.
+class InputReader {
+ public:
+  InputReader(const Session& session, const InputArguments& arguments)
+      : session_(session), arguments_(arguments), arrays_(session.inputs.size()) {}
+
+  Status read(const std::string& path, std::optional<size_t> position) {
+    const Result<MappedFile> file = MappedFile::open(path);
+    if (!file.ok() && !position && path.find('=') != std::string::npos) {
+      return invalidArgument("{} is neither a file nor NAME=FILE for one of {}", path,
+                             session_.inputNames());
+    }
+    HEDDLE_TRY(file.status());
+    if (!isNamedRaw(path) && files::looksLikeNpz(file->bytes())) {
+      return readArchive(file->bytes(), position).within(path);
+    }
+    return place(
+               position,
+               [&](const Port& input) { return fromFile(input, path, file->bytes(), arguments_); })
+        .within(path);
+  }
+
+  Result<std::vector<Array>> finish() {
+    std::mt19937_64 random(arguments_.seed);
+    std::vector<Array> arrays;
+    for (size_t i = 0; i < arrays_.size(); ++i) {
+      const Port& input = session_.inputs[i];
+      if (!arrays_[i]) {
+        note("no file gives input '{}', so it is random (seed {})", printable(input.name),
+             arguments_.seed);
+        HEDDLE_ASSIGN(arrays_[i], randomInput(input, random));
+      }
+      arrays.push_back(*std::move(arrays_[i]));
+    }
+    return arrays;
+  }
+
+ private:
+  /// With no position, this fills the first input that is still empty.
+  Status place(std::optional<size_t> position, FunctionRef<Result<Array>(const Port&)> make) {
+    const size_t index = position.value_or(
+        std::ranges::find(arrays_, false, &std::optional<Array>::has_value) - arrays_.begin());
+    if (index == arrays_.size()) {
+      return invalidArgument("no input is left for it: the model has {}", session_.inputNames());
+    }
+    const Port& input = session_.inputs[index];
+    if (arrays_[index]) return invalidArgument("input '{}' is given twice", printable(input.name));
+    HEDDLE_ASSIGN(arrays_[index], make(input));
+    return {};
+  }
+
+  Status readArchive(Bytes bytes, std::optional<size_t> position) {
+    HEDDLE_ASSIGN(auto members, files::decodeNpz(bytes));
+    bool placed = false;
+    for (auto& member : members) {
+      const std::optional<size_t> named = session_.findInput(member.first);
+      const bool alone = members.size() == 1;
+      if (position && !alone && named != position) continue;
+      // NumPy calls the arrays that were saved without names arr_0, arr_1 and so on.
+      if (!named && !alone && !member.first.starts_with("arr_")) {
+        return invalidArgument("its array '{}' is named after none of {}", member.first,
+                               session_.inputNames());
+      }
+      HEDDLE_TRY(place(position ? position : named, [&](const Port& input) {
+        return fromArray(input, std::move(member.second));
+      }));
+      placed = true;
+    }
+    return placed ? Status() : invalidArgument("none of its arrays has the input's name");
+  }
+
+  const Session& session_;
+  const InputArguments& arguments_;
+  std::vector<std::optional<Array>> arrays_;
+};
+
+}  // namespace
+
+Result<std::vector<Array>> readInputs(const Session& session, const InputArguments& arguments) {
+  InputReader reader(session, arguments);
+  for (const bool named : {true, false}) {
+    for (const std::string& argument : arguments.files) {
+      const auto [position, path] = session.splitName(argument);
+      if (position.has_value() == named) HEDDLE_TRY(reader.read(path, position));
+    }
+  }
+  return reader.finish();
+}
+
+Status feed(const Session& session, const std::vector<Array>& arrays) {
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    HEDDLE_TRY(
+        session.interpreter->resize(*session.entry, session.entry->inputs[i], arrays[i].shape));
+  }
+  HEDDLE_TRY(session.interpreter->allocate(*session.entry));
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    TfLiteTensor& tensor = session.inputs[i].tensor;
+    if (tensor.type == kTfLiteString) {
+      HEDDLE_TRY(tflite::setDynamicData(tensor, arrays[i].data));
+    } else {
+      std::ranges::copy(arrays[i].data, tflite::dataOf(tensor).begin());
+    }
+  }
+  return {};
+}
+
+}  // namespace heddle::cli

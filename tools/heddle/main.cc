@@ -1,0 +1,170 @@
+// The `heddle` command line.
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "api/loader/programs.h"
+#include "core/file.h"
+#include "tools/heddle/commands.h"
+
+namespace heddle::cli {
+namespace {
+
+constexpr int kExitFailure = 1;
+constexpr int kExitUsage = 2;
+
+int exitCodeOf(const Status& status) {
+  if (status.ok()) return 0;
+  fmt::print(stderr, "heddle: error: {}\n", status.message());
+  return kExitFailure;
+}
+
+/// Becomes heddle-exec, which holds MLIR and reads its own flags. Returns only on failure.
+Status handOverToExec(char** arguments) {
+  Result<std::string> program = loader::findProgram("heddle-exec");
+  HEDDLE_TRY(program.status().within("`heddle exec` needs a build with the compiler"));
+  arguments[0] = program->data();
+  execv(arguments[0], arguments);
+  return systemFailure("cannot run " + *program);
+}
+
+CLI::App* addCommand(CLI::App& app, const char* name, const char* summary, const char* examples,
+                     ModelArguments& model) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->footer(fmt::format("Examples:\n{}", examples));
+  command->add_option("MODEL", model.path, "A .tflite model or a .heddle module")
+      ->required()
+      ->type_name("");
+  command
+      ->add_option("--signature", model.signature,
+                   "The signature to use, in place of the first subgraph")
+      ->type_name("KEY");
+  command->add_option("--shape", model.shapes, "Resize an input")
+      ->type_name("[NAME=]D0,D1")
+      ->allow_extra_args(false);
+  for (const loader::OptionSpec& spec : loader::optionSpecs()) {
+    const std::string flag = fmt::format("--{}", spec.name);
+    const auto set = [&model, &spec](const std::string& value) {
+      model.settings.emplace_back(spec.name, value);
+    };
+    const std::string help(spec.help);
+    CLI::Option* option = spec.placeholder.empty()
+                              ? command->add_flag_function(
+                                    flag, [set](int64_t on) { set(on > 0 ? "1" : "0"); }, help)
+                              : command->add_option_function<std::string>(flag, set, help)
+                                    ->type_name(std::string(spec.placeholder));
+    option->group("Options that are also HEDDLE_* variables");
+  }
+  return command;
+}
+
+void addInputFlags(CLI::App* command, InputArguments& inputs) {
+  command
+      ->add_option("--input", inputs.files, "A .npy, .npz, PNG, JPEG, BMP, WAV, text or raw file")
+      ->type_name("[NAME=]FILE");
+  command->add_option("--mean", inputs.mean, "Subtracted from an image's pixels")
+      ->type_name("X[,X,X]")
+      ->delimiter(',');
+  command->add_option("--scale", inputs.scale, "Then divides them; 255 for a float input")
+      ->type_name("X[,X,X]")
+      ->delimiter(',');
+  for (const char* repeated : {"--input", "--mean", "--scale"}) {
+    command->get_option(repeated)->allow_extra_args(false);
+  }
+  command->add_option("--seed", inputs.seed, "For inputs that no file gives")->type_name("N");
+}
+
+int parseAndRun(int argc, char** argv) {
+  CLI::App app("Compiles machine-learning models to native code, and runs them.", "heddle");
+  app.set_version_flag("--version", "heddle " HEDDLE_VERSION);
+  app.require_subcommand(1);
+  ModelArguments model;
+  InputArguments inputs;
+  const CLI::Validator positive = CLI::Validator(CLI::PositiveNumber).description("");
+
+  RunArguments runArguments;
+  CLI::App* runCommand =
+      addCommand(app, "run", "Run a model once",
+                 "  heddle run classifier.tflite --input cat.png --top 5 --labels labels.txt\n"
+                 "  heddle run model.tflite --input ids=ids.npy --output-dir results",
+                 model);
+  addInputFlags(runCommand, inputs);
+  runCommand->add_option("--output-dir", runArguments.outputDir, "Write each output as NAME.npy")
+      ->type_name("DIR");
+  runCommand->add_option("--top", runArguments.top, "Print the first output's best classes")
+      ->type_name("K")
+      ->check(positive);
+  runCommand->add_option("--labels", runArguments.labels, "Class names, one on each line")
+      ->type_name("FILE");
+
+  CompileArguments compileArguments;
+  CLI::App* compileCommand =
+      addCommand(app, "compile", "Write a module that runs with no compiler",
+                 "  heddle compile model.tflite -o model.heddle --target neon\n"
+                 "  heddle compile model.tflite --emit asm",
+                 model);
+  compileCommand
+      ->add_option("-o,--output", compileArguments.output,
+                   "Where to write; text goes to standard output by default")
+      ->type_name("FILE");
+  compileCommand
+      ->add_option("--emit", compileArguments.emit,
+                   "Write the program as text after a stage: graph, dispatch, llvm or asm")
+      ->type_name("STAGE");
+  compileCommand
+      ->add_option("--custom-op", compileArguments.userOperators,
+                   "An operator that the program which loads the module will register")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+
+  BenchArguments benchArguments;
+  CLI::App* benchCommand = addCommand(app, "bench", "Time a model",
+                                      "  heddle bench model.tflite --threads 1\n"
+                                      "  heddle bench model.tflite --profile",
+                                      model);
+  addInputFlags(benchCommand, inputs);
+  benchCommand->add_option("--seconds", benchArguments.seconds, "How long to measure; 1 by default")
+      ->type_name("S")
+      ->check(positive);
+  benchCommand->add_option("--runs", benchArguments.runs, "Measure this many runs instead")
+      ->type_name("N")
+      ->check(positive);
+  benchCommand->add_flag("--profile", benchArguments.profile, "Also time each kernel");
+  benchCommand->add_flag("--json", benchArguments.json, "Print JSON");
+
+  bool json = false;
+  addCommand(app, "inspect", "Describe a model and its kernels",
+             "  heddle inspect model.tflite --json", model)
+      ->add_flag("--json", json, "Print JSON");
+  app.add_subcommand("exec", "Compile and run an .mlir program");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kExitUsage;
+  }
+  if (*runCommand) return exitCodeOf(run(model, inputs, runArguments));
+  if (*compileCommand) return exitCodeOf(compile(model, compileArguments));
+  if (*benchCommand) return exitCodeOf(bench(model, inputs, benchArguments));
+  return exitCodeOf(inspect(model, json));
+}
+
+}  // namespace
+}  // namespace heddle::cli
+
+int main(int argc, char** argv) {
+  using namespace heddle;
+  using cli::exitCodeOf;
+  try {
+    if (argc > 1 && std::string_view(argv[1]) == "exec") {
+      return exitCodeOf(cli::handOverToExec(argv + 1));
+    }
+    const int code = cli::parseAndRun(argc, argv);
+    return std::fflush(stdout) == 0 ? code : exitCodeOf(systemFailure("cannot write the output"));
+  } catch (const std::bad_alloc&) {
+    return exitCodeOf({StatusCode::kUnavailable, "out of memory"});
+  } catch (const std::exception& exception) {
+    return exitCodeOf({StatusCode::kUnavailable, exception.what()});
+  }
+}

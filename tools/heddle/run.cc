@@ -1,0 +1,133 @@
+// `heddle run`
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <numeric>
+#include <set>
+
+#include "core/string_tensor.h"
+#include "tools/files/npy.h"
+#include "tools/files/text.h"
+#include "tools/heddle/inputs.h"
+
+namespace heddle::cli {
+namespace {
+
+using files::Array;
+using Labels = std::map<int64_t, std::string>;
+
+constexpr size_t kShownValues = 8;
+constexpr int kDefaultTop = 5;
+constexpr size_t kMaxFileName = 200;
+
+bool hasValues(ElementType type) {
+  return files::isFloat(type) || files::isInteger(type) || type == ElementType::kBool;
+}
+
+Status printSummary(const Port& output) {
+  const Array array = output.read();
+  std::vector<std::string_view> strings;
+  if (array.type == ElementType::kString) HEDDLE_TRY(unpackStrings(array.data, strings));
+  const size_t count = hasValues(array.type) ? array.size() : strings.size();
+  std::string values;
+  for (size_t i = 0; i < std::min(count, kShownValues); ++i) {
+    values += !strings.empty()             ? fmt::format(" \"{}\"", strings[i])
+              : files::isFloat(array.type) ? fmt::format(" {:.6g}", array.get(i))
+                                           : fmt::format(" {:.0f}", array.get(i));
+  }
+  fmt::print("{}: {}{}{}\n", printable(output.name), files::describe(array.type, array.shape),
+             printable(values), count > kShownValues ? " ..." : "");
+  return {};
+}
+
+/// A name that stays inside the folder, whatever the tensor is called.
+std::string fileNameFor(const Port& output, std::set<std::string>& taken) {
+  std::string stem = output.name.empty() ? "output" : output.name.substr(0, kMaxFileName);
+  const auto unsafe = [](unsigned char byte) {
+    return byte < 0x80 && !std::isalnum(byte) && byte != '-';
+  };
+  std::ranges::replace_if(stem, unsafe, '_');
+  std::string name = stem;
+  for (int copy = 1; !taken.insert(name).second; ++copy) name = fmt::format("{}_{}", stem, copy);
+  return name + ".npy";
+}
+
+Status writeOutputs(const Session& session, const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) {
+    return failure(StatusCode::kUnavailable, "cannot make {}: {}", folder.string(),
+                   error.message());
+  }
+  std::set<std::string> taken;
+  for (const Port& output : session.outputs) {
+    const std::string path = folder / fileNameFor(output, taken);
+    HEDDLE_TRY(files::writeNpy(path, output.read()));
+    note("wrote {}", path);
+  }
+  return {};
+}
+
+Status printTop(const Port& output, size_t top, const Labels& labels) {
+  const Array array = output.read();
+  if (!hasValues(array.type) || array.size() == 0) {
+    return invalidArgument("--top needs scores, but the first output is {}",
+                           files::describe(array.type, array.shape));
+  }
+  // The classes lie along the last axis, but for trailing ones, as in [1, 1000, 1, 1].
+  size_t classes = 1;
+  for (const int64_t size : array.shape) classes = size > 1 ? size : classes;
+  if (!labels.empty() && labels.size() != classes) {
+    note("there are {} labels for {} classes, so the names may be off", labels.size(), classes);
+  }
+  const TfLiteQuantizationParams& params = output.tensor.params;
+  for (size_t row = 0; row < array.size(); row += classes) {
+    std::vector<double> scores(classes);
+    for (size_t i = 0; i < classes; ++i) {
+      const double stored = array.get(row + i);
+      scores[i] = output.isQuantized() ? (stored - params.zero_point) * params.scale : stored;
+    }
+    std::vector<size_t> order(classes);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](size_t i) {
+      return std::pair(std::isnan(scores[i]) ? HUGE_VAL : -scores[i], i);
+    });
+    order.resize(std::min(top, classes));
+    if (row > 0) fmt::print("\n");
+    for (const size_t index : order) {
+      const auto label = labels.find(index);
+      fmt::print("{:9.4f} {:5}{}\n", scores[index], index,
+                 label == labels.end() ? "" : "  " + printable(label->second));
+    }
+  }
+  return {};
+}
+
+Result<Labels> readLabels(const std::string& path) {
+  if (path.empty()) return Labels();
+  HEDDLE_ASSIGN(const MappedFile file, MappedFile::open(path));
+  Result<Labels> labels = files::parseLabels(textOf(file.bytes()));
+  if (!labels.ok()) return labels.status().within(path);
+  return labels;
+}
+
+}  // namespace
+
+Status run(const ModelArguments& model, const InputArguments& inputs,
+           const RunArguments& arguments) {
+  HEDDLE_ASSIGN(const Session session, Session::open(model));
+  HEDDLE_ASSIGN(const Labels labels, readLabels(arguments.labels));
+  HEDDLE_ASSIGN(const std::vector<Array> arrays, readInputs(session, inputs));
+  HEDDLE_TRY(feed(session, arrays));
+  HEDDLE_TRY(session.interpreter->invoke(*session.entry));
+
+  if (!arguments.outputDir.empty()) HEDDLE_TRY(writeOutputs(session, arguments.outputDir));
+  if (!session.outputs.empty() && (arguments.top > 0 || !arguments.labels.empty())) {
+    return printTop(session.outputs.front(), arguments.top > 0 ? arguments.top : kDefaultTop,
+                    labels);
+  }
+  for (const Port& output : session.outputs) HEDDLE_TRY(printSummary(output));
+  return {};
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,131 @@
+#include "tools/heddle/session.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace heddle::cli {
+namespace {
+
+/// Without a key, this is the signature of the first subgraph, if it has one.
+Result<const Signature*> chooseSignature(const Reflection& reflection, const std::string& key) {
+  std::string keys;
+  for (const Signature& signature : reflection.signatures) {
+    if (key.empty() ? signature.entry == 0 : signature.key == key) return &signature;
+    keys += fmt::format("{}'{}'", keys.empty() ? "" : ", ", signature.key);
+  }
+  if (key.empty()) return nullptr;
+  return invalidArgument("there is no signature '{}'; the model has {}", key,
+                         keys.empty() ? "none" : keys);
+}
+
+std::vector<Port> portsOf(const Session& session, const std::vector<int>& tensors,
+                          const std::vector<SignaturePort>* names) {
+  const SubgraphInfo& subgraph = session.model->subgraphs()[session.entry->subgraph];
+  std::vector<Port> ports;
+  ports.reserve(tensors.size());
+  for (const int index : tensors) {
+    const TensorInfo& declared = subgraph.tensors[index];
+    ports.push_back({declared.name, declared, (*session.entry->tensors)[index]});
+  }
+  for (size_t i = 0; names && i < names->size(); ++i) {
+    ports[(*names)[i].position].name = (*names)[i].name;
+  }
+  return ports;
+}
+
+std::optional<Shape> parseShape(std::string_view text) {
+  Shape shape;
+  while (!text.empty()) {
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), shape.emplace_back());
+    if (error != std::errc() || (end != text.end() && *end != ',')) return std::nullopt;
+    text.remove_prefix(std::min<size_t>(text.size(), end - text.begin() + 1));
+  }
+  return shape;
+}
+
+Status applyShapes(const Session& session, const std::vector<std::string>& arguments) {
+  size_t next = 0;
+  for (const std::string& argument : arguments) {
+    const auto [named, text] = session.splitName(argument);
+    const size_t position = named ? *named : next++;
+    const std::optional<Shape> shape = parseShape(text);
+    if (!shape || position >= session.inputs.size()) {
+      return invalidArgument("--shape {}: expected sizes such as 1,224,224,3 for one of {}",
+                             argument, session.inputNames());
+    }
+    HEDDLE_TRY(
+        session.interpreter->resize(*session.entry, session.entry->inputs[position], *shape));
+  }
+  return {};
+}
+
+}  // namespace
+
+Shape Port::pattern() const {
+  Shape pattern = shape();
+  if (pattern.size() != declared.shapeSignature.size()) return pattern;
+  for (size_t axis = 0; axis < pattern.size(); ++axis) {
+    if (declared.shapeSignature[axis] == kDynamicDim) pattern[axis] = kDynamicDim;
+  }
+  return pattern;
+}
+
+files::Array Port::read() const {
+  const Bytes data = tflite::dataOf(tensor);
+  return {declared.type, shape(), {data.begin(), data.end()}};
+}
+
+Result<Session> Session::open(const ModelArguments& arguments) {
+  tflite::InterpreterConfig config{.threads = 0};
+  HEDDLE_ASSIGN(config.options, loader::Options::resolve(arguments.settings));
+  Session session;
+  // Whoever names a .heddle file knows that it is code. One under another name is a surprise.
+  HEDDLE_ASSIGN(const bool allowModule, loader::modulesAllowed());
+  HEDDLE_ASSIGN(
+      session.model,
+      loader::Model::open(arguments.path, allowModule || !arguments.path.ends_with(".tflite")));
+  HEDDLE_ASSIGN(session.interpreter, tflite::Interpreter::create(session.model, std::move(config)));
+  HEDDLE_ASSIGN(const Signature* signature,
+                chooseSignature(session.model->reflection(), arguments.signature));
+  session.entry = &session.interpreter->entries()[signature ? signature->entry : 0];
+  session.inputs =
+      portsOf(session, session.entry->inputs, signature ? &signature->inputs : nullptr);
+  session.outputs =
+      portsOf(session, session.entry->outputs, signature ? &signature->outputs : nullptr);
+  HEDDLE_TRY(applyShapes(session, arguments.shapes));
+  return session;
+}
+
+std::optional<size_t> Session::findInput(std::string_view name) const {
+  auto found = std::ranges::find(inputs, name, &Port::name);
+  if (found == inputs.end()) {
+    found =
+        std::ranges::find_if(inputs, [&](const Port& port) { return port.declared.name == name; });
+  }
+  return found == inputs.end() ? std::nullopt : std::optional<size_t>(found - inputs.begin());
+}
+
+std::pair<std::optional<size_t>, std::string> Session::splitName(
+    const std::string& argument) const {
+  for (size_t sign = argument.find('='); sign != std::string::npos;
+       sign = argument.find('=', sign + 1)) {
+    if (const auto position = findInput(argument.substr(0, sign))) {
+      return {position, argument.substr(sign + 1)};
+    }
+  }
+  return {std::nullopt, argument};
+}
+
+std::string Session::inputNames() const {
+  std::string names;
+  for (const Port& input : inputs)
+    names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
+  return names.empty() ? "no inputs" : printable(names);
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, '?');
+  return text;
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,53 @@
+// The model that a command works on, with the entry point and shapes that the user chose.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "api/tflite/interpreter.h"
+#include "tools/files/array.h"
+#include "tools/heddle/commands.h"
+
+namespace heddle::cli {
+
+/// An input or an output.
+struct Port {
+  std::string name;  ///< The signature's name for it if there is one, and else the tensor's.
+  const TensorInfo& declared;
+  TfLiteTensor& tensor;
+
+  Shape shape() const { return tflite::shapeOf(tensor.dims); }
+  /// The present shape, with kDynamicDim where the model marks a dimension as resizable.
+  Shape pattern() const;
+  bool isQuantized() const { return tensor.params.scale != 0; }
+  files::Array read() const;
+};
+
+struct Session {
+  std::shared_ptr<loader::Model> model;
+  std::unique_ptr<tflite::Interpreter> interpreter;
+  tflite::Interpreter::Entry* entry = nullptr;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+  static Result<Session> open(const ModelArguments& arguments);
+
+  /// The position of the input with this name, by the signature or by its tensor.
+  std::optional<size_t> findInput(std::string_view name) const;
+  /// Splits [NAME=]VALUE, where NAME is an input's. The position is empty if there is no name.
+  std::pair<std::optional<size_t>, std::string> splitName(const std::string& argument) const;
+  /// For messages: "'a', 'b'".
+  std::string inputNames() const;
+};
+
+/// Tells the user something, apart from the command's output.
+template <typename... Args>
+void note(fmt::format_string<Args...> format, Args&&... args) {
+  fmt::print(stderr, "heddle: {}\n", fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// `text` with its control characters replaced, since a model's names may hold anything.
+std::string printable(std::string text);
+
+}  // namespace heddle::cli
