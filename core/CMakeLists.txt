@@ -1,8 +1,10 @@
 find_package(fmt REQUIRED)
 
 heddle_layer(core)
-# Header-only, so that libtensorflowlite_c.so needs nothing beside it but the C++ runtime.
-heddle_library(heddle_core DEPS fmt::fmt-header-only)
+heddle_library(heddle_core)
+# Only fmt's headers: format.cc compiles the rest.
+get_target_property(fmt_headers fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
+target_include_directories(heddle_core SYSTEM PUBLIC ${fmt_headers})
 heddle_flatbuffer(heddle_core compile_request.fbs)
 heddle_flatbuffer(heddle_core module.fbs)
 add_subdirectory(tflite)
