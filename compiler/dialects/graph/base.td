@@ -27,15 +27,11 @@ def Graph_Dialect : Dialect {
   let useDefaultAttributePrinterParser = 1;
 }
 
-// Owned by the attribute's storage, since expressions have destructors.
-def Graph_ExprList : AttrOrTypeParameter<"::llvm::ArrayRef<::heddle::Expr>", "expressions"> {
-  let cppStorageType = "::heddle::Extents";
-}
-
 def Graph_Dims : AttrDef<Graph_Dialect, "Dims"> {
   let mnemonic = "dims";
   let summary = "a list of integer expressions over symbols";
-  let parameters = (ins Graph_ExprList:$values);
+  let parameters = (ins "::llvm::ArrayRef<::heddle::Expr>":$values);
+  let genStorageClass = 0;
   let hasCustomAssemblyFormat = 1;
 }
 

@@ -70,7 +70,8 @@ Value Builder::map(ValueRange inputs, function_ref<Scalar(ArrayRef<Scalar>)> bod
   for (const Value input : inputs) operands.push_back(broadcast(input, shape));
 
   auto block = std::make_unique<Block>();
-  ImplicitLocOpBuilder inner = ImplicitLocOpBuilder::atBlockEnd(getLoc(), block.get());
+  ImplicitLocOpBuilder inner(getLoc(), getContext());
+  inner.setInsertionPointToEnd(block.get());
   SmallVector<Scalar> elements;
   for (const Value input : inputs)
     elements.emplace_back(inner, block->addArgument(elementOf(input), getLoc()));

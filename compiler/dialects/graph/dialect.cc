@@ -7,6 +7,24 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/DialectImplementation.h"
 
+/// Owns its expressions, which have destructors and so cannot live in the context's arena.
+struct heddle::graph::detail::DimsAttrStorage : mlir::AttributeStorage {
+  using KeyTy = llvm::ArrayRef<Expr>;
+
+  explicit DimsAttrStorage(KeyTy key) : values(key) {}
+  bool operator==(KeyTy key) const { return key == KeyTy(values); }
+  static llvm::hash_code hashKey(KeyTy key) { return llvm::hash_value(key); }
+  static DimsAttrStorage* construct(mlir::AttributeStorageAllocator& allocator, KeyTy key) {
+    return new (allocator.allocate<DimsAttrStorage>()) DimsAttrStorage(key);
+  }
+
+  Extents values;
+};
+
+llvm::ArrayRef<heddle::Expr> heddle::graph::DimsAttr::getValues() const {
+  return getImpl()->values;
+}
+
 // clang-format off
 #include "compiler/dialects/graph/dialect.cc.inc"
 #include "compiler/dialects/graph/enums.cc.inc"

@@ -12,6 +12,10 @@
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
+namespace heddle::graph::detail {
+struct DimsAttrStorage;
+}
+
 // clang-format off
 #include "compiler/dialects/graph/dialect.h.inc"
 #include "compiler/dialects/graph/enums.h.inc"
