@@ -1,0 +1,12 @@
+# Hand-written kernels, with which the drivers, the VM and the emitter are tested on their own.
+add_library(heddle_sample_kernels_cpu MODULE sample_kernels.c)
+target_link_libraries(heddle_sample_kernels_cpu PRIVATE heddle_layer_core)
+set_target_properties(heddle_sample_kernels_cpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY .)
+
+add_library(heddle_sample_kernels INTERFACE)
+add_dependencies(heddle_sample_kernels heddle_sample_kernels_cpu)
+file(GENERATE OUTPUT sample_kernels_path.h CONTENT
+  "#define HEDDLE_SAMPLE_KERNELS \"$<TARGET_FILE:heddle_sample_kernels_cpu>\"\n")
+target_include_directories(heddle_sample_kernels SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR})
+
+heddle_tests(DEPS heddle_devices heddle_sample_kernels)
