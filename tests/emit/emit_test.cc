@@ -60,7 +60,7 @@ TEST_F(EmitTest, ChecksShapesOnResizeAndKeepsTheOldOnesOnFailure) {
     graph.require #graph.dims<[s0 - 2]>, "too short"
     %a = mix(%x, %y; s0)
     %b = mix(%a, %y; s0)
-    %n = graph.sizes #graph.dims<[3 * s0 + 1, s0 * s0]> : T(2)
+    %n = graph.sizes <[3 * s0 + 1, s0 * s0]> : T(2)
     return %b, %n : T(s0), T(2) })"));
   expectRun({{1, 2}, {1, 1}}, {{7, 8}, {7, 4}});
   EXPECT_THAT(run({{1}, {1}}), FailsWith("[1], [1]: too short"));
@@ -73,7 +73,7 @@ TEST_F(EmitTest, ChecksShapesOnResizeAndKeepsTheOldOnesOnFailure) {
 
 TEST_F(EmitTest, ReportsOverflowingSizes) {
   ASSERT_OK(load(R"(func.func @main(%x: tensor<?x0xi32, #graph.dims<[s0, 0]>>) -> T(1) {
-    %n = graph.sizes #graph.dims<[s0 * s0 * s0]> : T(1)
+    %n = graph.sizes <[s0 * s0 * s0]> : T(1)
     return %n : T(1) })"));
   EXPECT_THAT(instance_->resize(0, std::vector<Shape>{{1 << 30, 0}}), FailsWith("overflows"));
 }
@@ -272,7 +272,7 @@ TEST_F(EmitTest, RefusesProgramsThatAreNotReady) {
     return %a : T(2) })"),
               FailsWith("'graph.broadcast'"));
   EXPECT_THAT(load(R"(func.func @main() -> T(1) {
-    %n = graph.sizes #graph.dims<[s4]> : T(1)
+    %n = graph.sizes <[s4]> : T(1)
     return %n : T(1) })"),
               FailsWith("s4 is used, but nothing binds it"));
 }
