@@ -118,7 +118,7 @@ Result<std::string> buildExecutable(ModuleOp program, const Target& target, Code
   const std::unique_ptr<llvm::Module> table = codegen.emptyModule();
   addKernelTable(*table, entries);
   objects.push_back(codegen.compile(*table, llvm::CodeGenFileType::ObjectFile));
-  return linkLibrary(objects,
+  return linkLibrary(std::move(objects),
                      codegen.compile(*codegen.emptyModule(), llvm::CodeGenFileType::ObjectFile));
 }
 

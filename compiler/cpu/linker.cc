@@ -1,63 +1,62 @@
 #include "compiler/cpu/linker.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <future>
 #include <mutex>
 
 #include "core/file.h"
 #include "lld/Common/Driver.h"
-#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/FileSystem.h"
 
 LLD_HAS_DRIVER(elf)
 
 namespace heddle::cpu {
 namespace {
 
-/// Files in memory, under names that lld can open.
-class Files {
- public:
-  Result<std::string> add(std::string_view contents) {
-    HEDDLE_ASSIGN(Descriptor file, Descriptor::inMemory("heddle-link", bytesOf(contents)));
-    return fmt::format("/proc/self/fd/{}", files_.emplace_back(std::move(file)).get());
+std::string pathOf(const Descriptor& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
+
+Result<std::string> link(std::span<const std::string> inputs, const char* name) {
+  std::vector<Descriptor> files;
+  std::vector<std::string> paths;
+  for (const std::string& input : inputs) {
+    HEDDLE_ASSIGN(files.emplace_back(), Descriptor::inMemory("heddle-link", bytesOf(input)));
+    paths.push_back(pathOf(files.back()));
   }
+  // Beside any regular output, even one in memory, lld would make a temporary file.
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return systemFailure("cannot make a pipe for the linker");
+  const Descriptor reading(ends[0]);
+  Descriptor writing(ends[1]);
+  const std::string output = pathOf(writing);
+  llvm::SmallString<0> library;
+  auto reader = std::async(std::launch::async, [&] {
+    return !llvm::errorToBool(llvm::sys::fs::readNativeFileToEOF(reading.get(), library));
+  });
 
- private:
-  std::vector<Descriptor> files_;
-};
-
-Status link(const std::string& output, const std::vector<std::string>& more) {
-  std::vector<const char*> arguments = {"ld.lld", "-shared", "--threads=1", "--no-mmap-output-file",
-                                        "-z",     "now",     "-o",          output.c_str()};
-  for (const std::string& argument : more) arguments.push_back(argument.c_str());
+  std::vector<const char*> arguments = {"ld.lld",  "-shared", "--threads=1", "-z",          "now",
+                                        "-soname", name,      "-o",          output.c_str()};
+  for (const std::string& path : paths) arguments.push_back(path.c_str());
   std::string messages;
   llvm::raw_string_ostream stream(messages);
   static std::mutex linkerHasGlobalState;
   const std::scoped_lock lock(linkerHasGlobalState);
-  if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0)
-    return {};
+  const bool linked =
+      lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0;
+  writing = Descriptor();
+  if (reader.get() && linked) return library.str().str();
   return failure(StatusCode::kInternal, "linking the kernels failed: {}", messages);
 }
 
 }  // namespace
 
-Result<std::string> linkLibrary(std::span<const std::string> objects,
-                                const std::string& emptyObject) {
-  Files files;
-  std::vector<std::string> inputs;
-  for (const std::string& object : objects) {
-    HEDDLE_ASSIGN(inputs.emplace_back(), files.add(object));
-  }
+Result<std::string> linkLibrary(std::vector<std::string> objects, const std::string& emptyObject) {
   // The host program may not have these in its global scope. libgcc converts half floats.
-  HEDDLE_ASSIGN(const std::string empty, files.add(emptyObject));
   for (const char* name : {"libm.so.6", "libgcc_s.so.1"}) {
-    HEDDLE_ASSIGN(inputs.emplace_back(), files.add({}));
-    HEDDLE_TRY(link(inputs.back(), {"-soname", name, empty}));
+    HEDDLE_ASSIGN(objects.emplace_back(), link({&emptyObject, 1}, name));
   }
-  HEDDLE_ASSIGN(const std::string output, files.add({}));
-  HEDDLE_TRY(link(output, inputs));
-  const auto library = llvm::MemoryBuffer::getFile(output);
-  if (!library)
-    return failure(StatusCode::kUnavailable, "cannot read the linked kernels: {}",
-                   library.getError().message());
-  return (*library)->getBuffer().str();
+  return link(objects, "heddle-kernels");
 }
 
 }  // namespace heddle::cpu

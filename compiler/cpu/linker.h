@@ -1,8 +1,8 @@
 // Links in memory, so that compiling needs no writable folder.
 #pragma once
 
-#include <span>
 #include <string>
+#include <vector>
 
 #include "core/status.h"
 
@@ -10,7 +10,6 @@ namespace heddle::cpu {
 
 /// A shared library of `objects`. `emptyObject`, for the same target, stands in for the system
 /// libraries that it will load, so that those need not be at hand.
-Result<std::string> linkLibrary(std::span<const std::string> objects,
-                                const std::string& emptyObject);
+Result<std::string> linkLibrary(std::vector<std::string> objects, const std::string& emptyObject);
 
 }  // namespace heddle::cpu
