@@ -15,6 +15,7 @@ using namespace graph;
 namespace {
 
 constexpr int64_t kMaxUnrolledSteps = 9;
+constexpr int64_t kStepsInLoop = 2;
 // Rows at irregular distances each need an address register, and cycles to work it out.
 constexpr int64_t kMaxIrregularRows = 6;
 constexpr double kIrregularRowCycles = 2.5;
@@ -194,8 +195,8 @@ class GemmNest {
 
   void forEachStep(CodeBuilder::Values& totals, function_ref<void(ArrayRef<Expr>)> body) {
     const Expr count = steps_.extentIn(depth_);
-    const int64_t unrolled =
-        count.isConstant() && count.constant() <= kMaxUnrolledSteps ? count.constant() : 1;
+    int64_t unrolled = mod(count, kStepsInLoop) == 0 ? kStepsInLoop : 1;
+if (count.isConstant() && count.constant() <= kMaxUnrolledSteps) unrolled = count.constant();
     Extents loops(ArrayRef(depth_).take_front(steps_.first));
     loops.push_back(floorDiv(count, unrolled));
     code().loops(loops, totals, [&](ArrayRef<Expr> at) {

@@ -11,6 +11,7 @@ namespace {
 
 // Lanes that spread over at most this many times their number are loaded whole and shuffled.
 constexpr int64_t kMaxSpread = 4;
+constexpr double kDivisionCost = 1;
 
 /// Lanes at fixed distances from a common start.
 struct LanePattern {
@@ -79,6 +80,16 @@ Scalar loadAndShuffle(CodeBuilder& code, const Buffer& buffer, LanePattern patte
   return code.shuffle(low, high, pattern.distances);
 }
 
+double movingCost(const Target& target, const Expr& offset, int64_t lanes, bool isStore) {
+  if (!offset.usesVariable(kLane)) return 1;
+  const int64_t pieces = std::popcount<uint64_t>(lanes % target.lanes());
+  if (isContiguous(offset)) return lanes / target.lanes() + pieces;
+  const std::optional<LanePattern> pattern = fixedPattern(offset, lanes);
+  if (!pattern) return (offset.slope(kLane) ? 3 : 6) * lanes;
+  if (isStore || pattern->span > kMaxSpread * lanes) return 2 * lanes;
+  return 2.5 * llvm::divideCeil(std::max(pattern->span, lanes), target.lanes());
+}
+
 }  // namespace
 
 Expr Buffer::offsetOf(ArrayRef<Expr> position) const {
@@ -135,13 +146,11 @@ void prefetch(CodeBuilder& code, const Buffer& buffer, const Expr& bytes) {
 }
 
 double accessCost(const Target& target, const Expr& offset, int64_t lanes, bool isStore) {
-  if (!offset.usesVariable(kLane)) return 1;
-  const int64_t pieces = std::popcount<uint64_t>(lanes % target.lanes());
-  if (isContiguous(offset)) return lanes / target.lanes() + pieces;
-  const std::optional<LanePattern> pattern = fixedPattern(offset, lanes);
-  if (!pattern) return (offset.slope(kLane) ? 3 : 6) * lanes;
-  if (isStore || pattern->span > kMaxSpread * lanes) return 2 * lanes;
-  return 2.5 * llvm::divideCeil(std::max(pattern->span, lanes), target.lanes());
+// A division by the innermost loop's variable cannot leave that loop.
+int innermost = kLane;
+offset.forEachLeaf([&](const Atom& leaf) { innermost = std::max(innermost, leaf.id); });
+const auto divisions = llvm::count_if(offset.terms(), [&](const Term& term) { return !Expr::of(term).slope(innermost); });
+return movingCost(target, offset, lanes, isStore) + divisions * kDivisionCost;
 }
 
 }  // namespace heddle::cpu

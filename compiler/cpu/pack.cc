@@ -4,12 +4,14 @@
 #include "compiler/constants/constants.h"
 #include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/loop_nest.h"
+#include "compiler/cpu/magnitude.h"
 #include "compiler/cpu/map_emitter.h"
 #include "compiler/cpu/passes.h"
+#include "compiler/cpu/winograd.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
 #include "compiler/transforms/named_pass.h"
-#include "mlir/IR/Matchers.h"
+
 
 namespace heddle::cpu {
 
@@ -22,34 +24,6 @@ namespace {
 constexpr int64_t kRowsWorthWideWeights = 256;
 // A single column is better summed along K once a vector fills.
 constexpr int64_t kMinDepthForDot = 8;
-
-/// A bound on the absolute value of an integer tensor's elements.
-int64_t magnitudeOf(Value tensor) {
-  const auto ofType = [](Type type) {
-    return int64_t{1} << std::min<unsigned>(type.getIntOrFloatBitWidth() - 1, 32);
-  };
-  if (auto view = tensor.getDefiningOp<View>()) return magnitudeOf(view->getOperand(0));
-  if (auto pad = tensor.getDefiningOp<PadOp>(); pad && matchPattern(pad.getFill(), m_Zero()))
-    return magnitudeOf(pad.getInput());
-  auto map = tensor.getDefiningOp<MapOp>();
-  if (!map) return ofType(elementOf(tensor));
-  DenseMap<Value, int64_t> bounds;
-  const auto boundOf = [&](Value value) {
-    return bounds.lookup_or(value, ofType(value.getType()));
-  };
-  for (Operation& op : map.getBody().front().without_terminator()) {
-    const Value result = op.getResult(0);
-    int64_t bound = ofType(result.getType());
-    if (APInt value; matchPattern(result, m_ConstantInt(&value)))
-      bound = value.abs().getLimitedValue(bound);
-    if (isa<arith::ExtSIOp>(op)) bound = boundOf(op.getOperand(0));
-    if (isa<arith::ExtUIOp>(op)) bound = 2 * ofType(op.getOperand(0).getType());
-    if (isa<arith::AddIOp, arith::SubIOp>(op))
-      bound = std::min(bound, boundOf(op.getOperand(0)) + boundOf(op.getOperand(1)));
-    bounds[result] = bound;
-  }
-  return boundOf(map.getBody().front().getTerminator()->getOperand(0));
-}
 
 class Packer {
  public:
@@ -169,7 +143,8 @@ struct PackPass : NamedPass<PackPass> {
   }
 
   void runOnOperation() override {
-    ConstantAnalysis constants;
+    getOperation().walk([&](ConvOp op) { rewriteAsWinograd(op, target); });
+ConstantAnalysis constants;
     SmallVector<Operation*> products;
     getOperation().walk([&](Reduction op) {
       if (isa<ContractOp, ConvOp>(*op) && !constants.isFolded(op->getResult(0)))

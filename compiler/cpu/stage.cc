@@ -15,6 +15,8 @@ namespace {
 // Stands for a coordinate that comes from data.
 constexpr int kDataVariable = std::numeric_limits<int>::max();
 
+constexpr int64_t kOtherAnchorWork = 16;
+
 class ReadTracer {
  public:
   explicit ReadTracer(SmallVectorImpl<Access>& accesses) : accesses_(accesses) {}
@@ -128,7 +130,7 @@ int64_t Stage::mapWork() const {
 
 Expr Stage::flops() const {
   auto reduction = dyn_cast_or_null<Reduction>(anchor_);
-  if (!reduction) return sizeOf(source_) * mapWork();
+  if (!reduction) return sizeOf(source_) * (mapWork() + (anchor_ == nullptr || isa<ConcatOp>(anchor_) ? 0 : kOtherAnchorWork));
   Expr points = reduction->getNumOperands();
   for (const Factor& factor : reduction.getIndexing().factors) points *= factor.size;
   return points;

@@ -15,8 +15,9 @@ constexpr size_t kMaxConcatPiecesWithEpilogue = 4;
 constexpr int64_t kMaxInlineDepth = 32;
 
 bool takesEpilogue(Operation* root) {
-  return isa<Reduction>(root) ||
-         (isa<ConcatOp>(root) && root->getNumOperands() <= kMaxConcatPiecesWithEpilogue);
+  if (isa<ConcatOp>(root)) return root->getNumOperands() <= kMaxConcatPiecesWithEpilogue;
+  // The last two read back what they have written.
+  return !isa<PadOp, ScatterOp, SortOp>(root);
 }
 
 bool usesSymbols(Operation* op) {

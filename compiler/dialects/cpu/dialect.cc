@@ -68,4 +68,27 @@ LogicalResult GemmOp::verify() {
   return success();
 }
 
+int64_t TileTransformOp::getTileSize() { return std::ssize(getMatrix()) / getType().getDimSize(3); }
+
+Indexing TileTransformOp::getIndexing() {
+  const Coordinates at = indexVariables(shapeOf(getType()));
+  Indexing indexing(shapeOf(getType()));
+  Coordinates& input = indexing.operands.emplace_back(Coordinates{at[0], at[1], at[2], at[5]});
+  for (const size_t axis : {1, 2}) {
+    indexing.factors[axis].kind = FactorKind::kWindowed;
+    indexing.factors[axis + 2].kind = FactorKind::kUnsplittable;
+    input[axis] = input[axis] * getStride() + indexing.addFactor(getTileSize(), FactorKind::kReduced);
+  }
+  return indexing;
+}
+
+LogicalResult TileTransformOp::verify() {
+  const ArrayRef<int64_t> shape = getType().getShape();
+  if (rankOf(getInput()) != 4 || shape.size() != 6 || shape[3] < 1 || shape[3] != shape[4] ||
+      getMatrix().empty() || getMatrix().size() % shape[3] != 0) {
+    return emitOpError("needs [N, H, W, C], a result [N, down, across, p, p, C] and a matrix of p rows");
+  }
+  return success();
+}
+
 }  // namespace heddle::cpu
