@@ -196,7 +196,7 @@ class GemmNest {
   void forEachStep(CodeBuilder::Values& totals, function_ref<void(ArrayRef<Expr>)> body) {
     const Expr count = steps_.extentIn(depth_);
     int64_t unrolled = mod(count, kStepsInLoop) == 0 ? kStepsInLoop : 1;
-if (count.isConstant() && count.constant() <= kMaxUnrolledSteps) unrolled = count.constant();
+    if (count.isConstant() && count.constant() <= kMaxUnrolledSteps) unrolled = count.constant();
     Extents loops(ArrayRef(depth_).take_front(steps_.first));
     loops.push_back(floorDiv(count, unrolled));
     code().loops(loops, totals, [&](ArrayRef<Expr> at) {

@@ -31,8 +31,9 @@ int64_t magnitudeOf(Value tensor) {
     if (isa<arith::ExtUIOp>(op)) bound = 2 * ofType(op.getOperand(0).getType());
     if (isa<arith::AddIOp, arith::SubIOp>(op))
       bound = std::min(bound, boundOf(op.getOperand(0)) + boundOf(op.getOperand(1)));
-    if (auto quantize = dyn_cast<QuantizeOp>(op)) bound = std::min<int64_t>(bound, std::max(-quantize.getLow(), quantize.getHigh()));
-bounds[result] = bound;
+    if (auto quantize = dyn_cast<QuantizeOp>(op))
+      bound = std::min<int64_t>(bound, std::max(-quantize.getLow(), quantize.getHigh()));
+    bounds[result] = bound;
   }
   return boundOf(map.getBody().front().getTerminator()->getOperand(0));
 }

@@ -146,11 +146,12 @@ void prefetch(CodeBuilder& code, const Buffer& buffer, const Expr& bytes) {
 }
 
 double accessCost(const Target& target, const Expr& offset, int64_t lanes, bool isStore) {
-// A division by the innermost loop's variable cannot leave that loop.
-int innermost = kLane;
-offset.forEachLeaf([&](const Atom& leaf) { innermost = std::max(innermost, leaf.id); });
-const auto divisions = llvm::count_if(offset.terms(), [&](const Term& term) { return !Expr::of(term).slope(innermost); });
-return movingCost(target, offset, lanes, isStore) + divisions * kDivisionCost;
+  // A division by the innermost loop's variable cannot leave that loop.
+  int innermost = kLane;
+  offset.forEachLeaf([&](const Atom& leaf) { innermost = std::max(innermost, leaf.id); });
+  const auto divisions = llvm::count_if(
+      offset.terms(), [&](const Term& term) { return !Expr::of(term).slope(innermost); });
+  return movingCost(target, offset, lanes, isStore) + divisions * kDivisionCost;
 }
 
 }  // namespace heddle::cpu

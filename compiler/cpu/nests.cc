@@ -45,7 +45,7 @@ Nest planStage(StageEmitter& stage, const Box& box) {
   if (auto concat = dyn_cast<ConcatOp>(anchor)) return planConcat(stage, concat);
   if (isa<GemmOp>(anchor)) return planGemm(stage, box);
   if (isa<TileTransformOp>(anchor)) return planTileTransform(stage);
-if (isa<ScanOp>(anchor)) return planScan(stage);
+  if (isa<ScanOp>(anchor)) return planScan(stage);
   if (isa<SortOp>(anchor)) return planSort(stage);
   if (isa<ScatterOp>(anchor)) return planScatter(stage);
   return planReduction(stage, box);

@@ -12,7 +12,6 @@
 #include "compiler/dialects/graph/builder.h"
 #include "compiler/transforms/named_pass.h"
 
-
 namespace heddle::cpu {
 
 using namespace mlir;
@@ -144,7 +143,7 @@ struct PackPass : NamedPass<PackPass> {
 
   void runOnOperation() override {
     getOperation().walk([&](ConvOp op) { rewriteAsWinograd(op, target); });
-ConstantAnalysis constants;
+    ConstantAnalysis constants;
     SmallVector<Operation*> products;
     getOperation().walk([&](Reduction op) {
       if (isa<ContractOp, ConvOp>(*op) && !constants.isFolded(op->getResult(0)))

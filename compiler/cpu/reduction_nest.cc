@@ -64,11 +64,14 @@ class ReductionNest {
             stage_->stage().traceAnchor(factors, reads);
             stage_->stage().traceEpilogue(resultPart(factors), epilogue);
             const double finishing = stage_->costOf(epilogue, lanes) + stage_->stage().mapWork();
-            // Lanes across a window's axis would take from neighbouring outputs the loads that they share.
-const bool crossesWindow = llvm::any_of(llvm::seq(rank_), [&](size_t axis) {
-  return indexing_.factors[axis].kind == FactorKind::kWindowed && !local[axis].isConstant() && !(local[axis].asAtom() && local[axis].asAtom()->isLeaf());
-});
-return stage_->costOf(reads, lanes) + (crossesWindow ? kUnsharedCost : 1) +
+            // Lanes across a window's axis would take from neighbouring outputs the loads that they
+            // share.
+            const bool crossesWindow = llvm::any_of(llvm::seq(rank_), [&](size_t axis) {
+              return indexing_.factors[axis].kind == FactorKind::kWindowed &&
+                     !local[axis].isConstant() &&
+                     !(local[axis].asAtom() && local[axis].asAtom()->isLeaf());
+            });
+            return stage_->costOf(reads, lanes) + (crossesWindow ? kUnsharedCost : 1) +
                    (reduced && lanes > 1 ? (finishing + kHorizontalCost) * lanes : finishing) /
                        points;
           });

@@ -130,7 +130,9 @@ int64_t Stage::mapWork() const {
 
 Expr Stage::flops() const {
   auto reduction = dyn_cast_or_null<Reduction>(anchor_);
-  if (!reduction) return sizeOf(source_) * (mapWork() + (anchor_ == nullptr || isa<ConcatOp>(anchor_) ? 0 : kOtherAnchorWork));
+  if (!reduction)
+    return sizeOf(source_) *
+           (mapWork() + (anchor_ == nullptr || isa<ConcatOp>(anchor_) ? 0 : kOtherAnchorWork));
   Expr points = reduction->getNumOperands();
   for (const Factor& factor : reduction.getIndexing().factors) points *= factor.size;
   return points;

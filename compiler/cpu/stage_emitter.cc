@@ -52,7 +52,8 @@ void StageEmitter::findBias() {
 
 double StageEmitter::costOf(ArrayRef<Access> accesses, int64_t lanes) const {
   double cost = 0;
-  for (const Access& access : accesses) cost += accessCost(code_.target(), offsetOf(access), lanes, access.isStore);
+  for (const Access& access : accesses)
+    cost += accessCost(code_.target(), offsetOf(access), lanes, access.isStore);
   return cost;
 }
 

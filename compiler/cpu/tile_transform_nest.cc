@@ -14,7 +14,8 @@ namespace {
 using Line = SmallVector<Scalar>;
 
 /// Of the terms that `wanted` picks; nothing if all those have weight 0.
-std::optional<Scalar> weightedSum(ArrayRef<double> weights, const Line& terms, function_ref<bool(size_t)> wanted) {
+std::optional<Scalar> weightedSum(ArrayRef<double> weights, const Line& terms,
+                                  function_ref<bool(size_t)> wanted) {
   std::optional<Scalar> sum;
   // Starting from a weight of 1 saves a multiplication.
   for (const bool unit : {true, false}) {
@@ -23,7 +24,9 @@ std::optional<Scalar> weightedSum(ArrayRef<double> weights, const Line& terms, f
       if (!sum) {
         sum = unit ? term : term * weight;
       } else {
-        sum = unit ? *sum + term : weight == -1 ? *sum - term : multiplyAdd(term, term.like(weight), *sum);
+        sum = unit           ? *sum + term
+              : weight == -1 ? *sum - term
+                             : multiplyAdd(term, term.like(weight), *sum);
       }
     }
   }
@@ -35,9 +38,14 @@ std::optional<Scalar> weightedSum(ArrayRef<double> weights, const Line& terms, f
 Line multiply(std::vector<double> matrix, Line x) {
   const size_t columns = x.size();
   const auto rows = llvm::seq(matrix.size() / columns);
-  const auto at = [&](size_t row, size_t column) -> double& { return matrix[row * columns + column]; };
+  const auto at = [&](size_t row, size_t column) -> double& {
+    return matrix[row * columns + column];
+  };
   for (size_t left = 0; left + 1 < columns; ++left) {
-    if (!llvm::all_of(rows, [&](size_t row) { return std::abs(at(row, left)) == std::abs(at(row, left + 1)); })) continue;
+    if (!llvm::all_of(rows, [&](size_t row) {
+          return std::abs(at(row, left)) == std::abs(at(row, left + 1));
+        }))
+      continue;
     std::tie(x[left], x[left + 1]) = std::pair(x[left] + x[left + 1], x[left] - x[left + 1]);
     for (const size_t row : rows) {
       at(row, left + 1) = at(row, left) == at(row, left + 1) ? 0 : std::exchange(at(row, left), 0);
@@ -51,9 +59,10 @@ Line multiply(std::vector<double> matrix, Line x) {
     const ArrayRef<double> weights(&at(row, 0), columns);
     const std::optional<Scalar> even = weightedSum(weights, x, [](size_t i) { return i % 2 == 0; });
     const std::optional<Scalar> odd = weightedSum(weights, x, [](size_t i) { return i % 2 == 1; });
-    const bool mirrored = even && odd && row + 1 < rows.size() && llvm::all_of(llvm::seq(columns), [&](size_t i) {
-      return at(row + 1, i) == (i % 2 == 0 ? weights[i] : -weights[i]);
-    });
+    const bool mirrored =
+        even && odd && row + 1 < rows.size() && llvm::all_of(llvm::seq(columns), [&](size_t i) {
+          return at(row + 1, i) == (i % 2 == 0 ? weights[i] : -weights[i]);
+        });
     if (mirrored) {
       y.append({*even + *odd, *even - *odd});
     } else {
@@ -80,17 +89,24 @@ Nest planTileTransform(StageEmitter& stage) {
     for (int64_t x = 0; x < op.getTileSize(); ++x) {
       Line column;
       for (int64_t y = 0; y < op.getTileSize(); ++y) {
-        const Scalar pixel = stage.read(op.getInput(), {at[0].start, at[1].start * stride + y, at[2].start * stride + x, channel}, lanes);
+        const Scalar pixel = stage.read(
+            op.getInput(),
+            {at[0].start, at[1].start * stride + y, at[2].start * stride + x, channel}, lanes);
         column.push_back(stage.code().spread(pixel, lanes));
       }
       columns.push_back(multiply(op.getMatrix(), column));
     }
     for (int64_t y = 0; y < std::ssize(columns.front()); ++y) {
-      const Line row = multiply(op.getMatrix(), llvm::map_to_vector(columns, [&](const Line& column) { return column[y]; }));
-      for (auto [x, value] : llvm::enumerate(row)) stage.finish({at[0].start, at[1].start, at[2].start, y, x, channel}, lanes, value);
+      const Line row =
+          multiply(op.getMatrix(),
+                   llvm::map_to_vector(columns, [&](const Line& column) { return column[y]; }));
+      for (auto [x, value] : llvm::enumerate(row))
+        stage.finish({at[0].start, at[1].start, at[2].start, y, x, channel}, lanes, value);
     }
   };
-  return {loops.units(), [=, &stage](const Expr& begin, const Expr& end) mutable { loops.emit(stage.code(), begin, end, body); }};
+  return {loops.units(), [=, &stage](const Expr& begin, const Expr& end) mutable {
+            loops.emit(stage.code(), begin, end, body);
+          }};
 }
 
 }  // namespace heddle::cpu

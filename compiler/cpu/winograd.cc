@@ -39,12 +39,14 @@ ToomCook toomCook(ArrayRef<double> points) {
     for (auto [index, point] : llvm::enumerate(points)) {
       if (std::cmp_equal(index, row)) continue;
       for (int64_t power = result.size - 1; power >= 0; --power) {
-        coefficients[power] = (power > 0 ? coefficients[power - 1] : 0) - point * coefficients[power];
+        coefficients[power] =
+            (power > 0 ? coefficients[power - 1] : 0) - point * coefficients[power];
       }
       if (isFinite) value *= points[row] - point;
     }
     llvm::append_range(result.input, coefficients);
-    for (int64_t tap = 0; tap < kTaps; ++tap) result.filter.push_back(isFinite ? std::pow(points[row], tap) / value : tap == kTaps - 1);
+    for (int64_t tap = 0; tap < kTaps; ++tap)
+      result.filter.push_back(isFinite ? std::pow(points[row], tap) / value : tap == kTaps - 1);
   }
   for (int64_t row = 0; row < result.outputs(); ++row) {
     for (const double point : points) result.output.push_back(std::pow(point, row));
@@ -59,7 +61,8 @@ bool isExactOnIntegers(ConvOp op) {
   const int64_t input = magnitudeOf(op.getInput());
   const int64_t filter = magnitudeOf(op.getFilter());
   const double depth = product(ArrayRef<Expr>(shapeOf(op.getFilter())).drop_back()).constant();
-  return elementOf(op).isInteger(32) && 4 * input <= INT16_MAX && 9 * filter <= INT16_MAX && 4 * depth * input * filter <= INT32_MAX;
+  return elementOf(op).isInteger(32) && 4 * input <= INT16_MAX && 9 * filter <= INT16_MAX &&
+         4 * depth * input * filter <= INT32_MAX;
 }
 
 /// With tiles of `outputs` x `outputs`, or directly for 1.
@@ -69,11 +72,14 @@ double estimateCycles(ConvOp op, int64_t outputs, const Target& target) {
   const double channels = shapeOf(op.getInput()).back().constant();
   const double features = llvm::alignTo(shape.back().constant(), target.lanes());
   const double products = (outputs + kTaps - 1) * (outputs + kTaps - 1);
-  const double tiles = shape[0].asConstant().value_or(1) * likelySize(ceilDiv(shape[1], outputs)) * likelySize(ceilDiv(shape[2], outputs));
+  const double tiles = shape[0].asConstant().value_or(1) * likelySize(ceilDiv(shape[1], outputs)) *
+                       likelySize(ceilDiv(shape[2], outputs));
   const double weights = products * channels * features;
   const double multiplying = tiles * weights / (target.lanes() * (isInteger ? 3 : 2));
   const double fetching = weights * (!isInteger ? 4 : outputs > 1 ? 2 : 1) / kMemoryBytesPerCycle;
-  const double transforming = outputs > 1 ? tiles * products * (channels + features) / target.lanes() * kTransformCycles : 0;
+  const double transforming =
+      outputs > 1 ? tiles * products * (channels + features) / target.lanes() * kTransformCycles
+                  : 0;
   return std::max(multiplying, fetching) + transforming;
 }
 
@@ -83,14 +89,18 @@ Value transformFilter(graph::Builder& builder, Value filter, const ToomCook& mat
   for (int64_t product = 0; product < matrices.size * matrices.size; ++product) {
     for (int64_t tap = 0; tap < kTaps * kTaps; ++tap) {
       both.push_back(matrices.filter[product / matrices.size * kTaps + tap / kTaps] *
-                     matrices.filter[product % matrices.size * kTaps + tap % kTaps] * (isInteger ? 4 : 1));
+                     matrices.filter[product % matrices.size * kTaps + tap % kTaps] *
+                     (isInteger ? 4 : 1));
     }
   }
   const Type element = isInteger ? builder.getI16Type() : elementOf(filter);
   const Extents shape = shapeOf(filter);
-  const Value matrix = builder.constantOf<double>({matrices.size * matrices.size, kTaps * kTaps}, builder.getF64Type(), both);
-  const Value taps = builder.reshape(builder.convert(filter, element), {kTaps * kTaps, shape[2] * shape[3]});
-  return builder.reshape(builder.contract(builder.convert(matrix, element), taps, element), {matrices.size, matrices.size, shape[2], shape[3]});
+  const Value matrix = builder.constantOf<double>({matrices.size * matrices.size, kTaps * kTaps},
+                                                  builder.getF64Type(), both);
+  const Value taps =
+      builder.reshape(builder.convert(filter, element), {kTaps * kTaps, shape[2] * shape[3]});
+  return builder.reshape(builder.contract(builder.convert(matrix, element), taps, element),
+                         {matrices.size, matrices.size, shape[2], shape[3]});
 }
 
 Value convolve(ConvOp op, const ToomCook& matrices) {
@@ -103,14 +113,19 @@ Value convolve(ConvOp op, const ToomCook& matrices) {
   const Expr across = ceilDiv(shape[2], outputs);
   const auto transform = [&](Value image, ArrayRef<double> matrix, int64_t stride) -> Value {
     const int64_t rows = std::ssize(matrix) / size;
-    return TileTransformOp::create(builder, tensorType({shape[0], down, across, rows, rows, shapeOf(image).back()}, elementOf(image)), image, matrix, stride);
+    return TileTransformOp::create(
+        builder,
+        tensorType({shape[0], down, across, rows, rows, shapeOf(image).back()}, elementOf(image)),
+        image, matrix, stride);
   };
 
-  Value x = builder.convert(op.getInput(), accumulator.isInteger() ? builder.getI16Type() : accumulator);
+  Value x =
+      builder.convert(op.getInput(), accumulator.isInteger() ? builder.getI16Type() : accumulator);
   x = builder.pad(x, Extents(4), {0, down * outputs - shape[1], across * outputs - shape[2], 0});
   x = builder.transpose(transform(x, matrices.input, outputs), {3, 4, 0, 1, 2, 5});
   x = builder.contract(x, transformFilter(builder, op.getFilter(), matrices), accumulator);
-  x = builder.reshape(builder.transpose(x, {2, 3, 0, 4, 1, 5}), {shape[0], down * size, across * size, shape[3]});
+  x = builder.reshape(builder.transpose(x, {2, 3, 0, 4, 1, 5}),
+                      {shape[0], down * size, across * size, shape[3]});
   x = builder.transpose(transform(x, matrices.output, size), {0, 1, 3, 2, 4, 5});
   x = builder.reshape(x, {shape[0], down * outputs, across * outputs, shape[3]});
   if (accumulator.isInteger()) x = builder.map(x, [](Scalar sum) { return sum >> 2; });
@@ -123,18 +138,21 @@ void rewriteAsWinograd(ConvOp op, const Target& target) {
   const Extents filter = shapeOf(op.getFilter());
   static constexpr std::array<int64_t, 2> kOnes = {1, 1};
   const ArrayRef<int64_t> ones = kOnes;
-  if (op.getGroups() != 1 || op.getStrides() != ones || op.getDilations() != ones || filter[0] != kTaps || filter[1] != kTaps ||
-      !shapeOf(op.getInput()).back().isConstant() || !shapeOf(op.getType()).back().isConstant() ||
-      !ConstantAnalysis().isFolded(op.getFilter()) || !(elementOf(op).isF32() || isExactOnIntegers(op))) {
+  if (op.getGroups() != 1 || op.getStrides() != ones || op.getDilations() != ones ||
+      filter[0] != kTaps || filter[1] != kTaps || !shapeOf(op.getInput()).back().isConstant() ||
+      !shapeOf(op.getType()).back().isConstant() || !ConstantAnalysis().isFolded(op.getFilter()) ||
+      !(elementOf(op).isF32() || isExactOnIntegers(op))) {
     return;
   }
   // A margin, for what the model leaves out.
   double least = 0.85 * estimateCycles(op, 1, target);
   std::optional<ToomCook> best;
   // The larger tile's points lose far fewer digits than the textbook 1 and 2.
-  for (const ToomCook& candidate : {toomCook({0, 1, -1}), toomCook({0, 0.625, -0.625, 1.5, -1.5})}) {
+  for (const ToomCook& candidate :
+       {toomCook({0, 1, -1}), toomCook({0, 0.625, -0.625, 1.5, -1.5})}) {
     const double cycles = estimateCycles(op, candidate.outputs(), target);
-    if (cycles < least && (candidate.outputs() == 2 || elementOf(op).isF32())) std::tie(least, best) = std::pair(cycles, candidate);
+    if (cycles < least && (candidate.outputs() == 2 || elementOf(op).isF32()))
+      std::tie(least, best) = std::pair(cycles, candidate);
   }
   if (!best) return;
   op.replaceAllUsesWith(convolve(op, *best));

@@ -77,7 +77,8 @@ Indexing TileTransformOp::getIndexing() {
   for (const size_t axis : {1, 2}) {
     indexing.factors[axis].kind = FactorKind::kWindowed;
     indexing.factors[axis + 2].kind = FactorKind::kUnsplittable;
-    input[axis] = input[axis] * getStride() + indexing.addFactor(getTileSize(), FactorKind::kReduced);
+    input[axis] =
+        input[axis] * getStride() + indexing.addFactor(getTileSize(), FactorKind::kReduced);
   }
   return indexing;
 }
@@ -86,7 +87,8 @@ LogicalResult TileTransformOp::verify() {
   const ArrayRef<int64_t> shape = getType().getShape();
   if (rankOf(getInput()) != 4 || shape.size() != 6 || shape[3] < 1 || shape[3] != shape[4] ||
       getMatrix().empty() || getMatrix().size() % shape[3] != 0) {
-    return emitOpError("needs [N, H, W, C], a result [N, down, across, p, p, C] and a matrix of p rows");
+    return emitOpError(
+        "needs [N, H, W, C], a result [N, down, across, p, p, C] and a matrix of p rows");
   }
   return success();
 }
