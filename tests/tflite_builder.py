@@ -49,6 +49,22 @@ def options(table, **fields):
     return result
 
 
+def sparsity(rows, segments, columns, block):
+    """The encoding of a matrix as `rows` compressed rows of dense blocks."""
+
+    def dense(size):
+        return schema.DimensionMetadataT(schema.DimensionType.DENSE, size)
+
+    compressed = schema.DimensionMetadataT(schema.DimensionType.SPARSE_CSR)
+    compressed.arraySegmentsType = schema.SparseIndexVector.Int32Vector
+    compressed.arraySegments = schema.Int32VectorT(np.int32(segments))
+    compressed.arrayIndicesType = schema.SparseIndexVector.Uint8Vector
+    compressed.arrayIndices = schema.Uint8VectorT(np.uint8(columns))
+    blocked = [axis for axis in (0, 1) if block[axis] > 1]
+    levels = [dense(rows), compressed, *(dense(block[axis]) for axis in blocked)]
+    return schema.SparsityParametersT(list(range(len(levels))), blocked, levels)
+
+
 def tensor_type(dtype):
     """The schema's number for an element type."""
     return getattr(schema.TensorType, dtype.upper())

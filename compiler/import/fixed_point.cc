@@ -46,6 +46,12 @@ Multiplier Multiplier::of(double real) {
   return {static_cast<int32_t>(significand), exponent};
 }
 
+std::optional<int> exactLog2(float scale) {
+  const float octaves = std::log2(scale);
+  if (std::abs(octaves - std::round(octaves)) >= 1e-3F) return std::nullopt;
+  return static_cast<int>(std::round(octaves));
+}
+
 Scalar clamp(Scalar x, int64_t low, int64_t high) { return minimum(maximum(x, low), high); }
 
 Scalar saturate(Scalar x, int bits) { return clamp(x, llvm::minIntN(bits), llvm::maxIntN(bits)); }
@@ -168,8 +174,8 @@ Scalar FixedPoint::exp(Scalar x, int integerBits) const {
 }
 
 Scalar FixedPoint::twoOverOnePlus(Scalar x) const {
-  // Newton's division, from the first guess 48/17 - 32/17 * d.
-  const Scalar half = halfSum(x, one());
+  // Newton's division by d = (1 + x) / 2, from the first guess 48/17 - 32/17 * d.
+  const Scalar half = (x >> 1) + (1 << (bits_ - 2));
   Scalar guess = mul(half, constant(-1010580540)) + constant(1515870810);
   for (int step = 0; step < 3; ++step) {
     guess = guess + shiftLeft(mul(guess, (1 << (bits_ - 3)) - mul(half, guess)), 2);

@@ -22,6 +22,9 @@ struct ScalarMultiplier {
   Scalar exponent;
 };
 
+/// The exponent of a scale that LiteRT takes for a power of two.
+std::optional<int> exactLog2(float scale);
+
 Scalar clamp(Scalar x, int64_t low, int64_t high);
 /// Clamps to the range of a signed integer of `bits` bits.
 Scalar saturate(Scalar x, int bits);

@@ -2,6 +2,7 @@
 
 #include "compiler/import/operator_table.h"
 #include "compiler/import/scope.h"
+#include "core/tflite/description.h"
 
 namespace heddle::import {
 
@@ -10,7 +11,7 @@ using namespace mlir;
 namespace {
 
 std::string describeMissing(const tflite::Operator& op) {
-  if (op.code == schema::BuiltinOperator::DELEGATE || op.name == "edgetpu-custom-op" ||
+  if (op.builtin() == schema::BuiltinOperator::DELEGATE || op.name == "edgetpu-custom-op" ||
       op.name == "DISPATCH_OP" || op.name == "ethos-u") {
     return op.name + " (compiled for an accelerator: use the model from before that step)";
   }
@@ -59,15 +60,13 @@ std::vector<int32_t> intermediatesOf(const tflite::Subgraph& subgraph) {
   return found.takeVector();
 }
 
-Result<EntryPoint> describeEntry(const ModelState& state, int32_t index) {
-  const tflite::Subgraph& subgraph = state.model.subgraphs[index];
-  EntryPoint entry{index == 0 ? "main" : fmt::format("subgraph{}", index), index};
-  for (const int32_t input : subgraph.inputs) {
-    TensorInfo& info = entry.inputs.emplace_back(subgraph.tensors[input]);
-    info.shape = state.requestedShape(index, input);
-    HEDDLE_TRY(tflite::checkShape(info.shape).within(fmt::format("input '{}'", info.name)));
+/// Gives an entry point the request's shapes and extra outputs.
+Status applyRequest(const ModelState& state, EntryPoint& entry) {
+  const tflite::Subgraph& subgraph = state.model.subgraphs[entry.subgraph];
+  for (TensorInfo& input : entry.inputs) {
+    input.shape = state.requestedShape(entry.subgraph, input.index);
+    HEDDLE_TRY(tflite::checkShape(input.shape).within(fmt::format("input '{}'", input.name)));
   }
-  for (const int32_t output : subgraph.outputs) entry.outputs.push_back(subgraph.tensors[output]);
   for (const TensorInfo& port : llvm::concat<TensorInfo>(entry.inputs, entry.outputs)) {
     if (isVisible(port)) continue;
     return unsupported("'{}' is {}, which cannot be a model's input or output", port.name,
@@ -79,7 +78,7 @@ Result<EntryPoint> describeEntry(const ModelState& state, int32_t index) {
       ++entry.preservedCount;
     }
   }
-  return entry;
+  return {};
 }
 
 Status buildBody(ModelState& state, const EntryPoint& entry, func::FuncOp function) {
@@ -108,8 +107,8 @@ Result<func::FuncOp> importVariant(ModelState& state, const EntryPoint& entry, s
     }
     arguments.push_back(tensorType(b.getContext(), input.type, shape));
   }
-  auto function = func::FuncOp::create(b.getUnknownLoc(), entry.name + (symbolic ? ".dynamic" : ""),
-                                       b.getFunctionType(arguments, {}));
+  const std::string name = fmt::format("subgraph{}{}", entry.subgraph, symbolic ? ".dynamic" : "");
+  auto function = func::FuncOp::create(b.getUnknownLoc(), name, b.getFunctionType(arguments, {}));
   function->setAttr("heddle.entry", b.getI32IntegerAttr(entryIndex));
   state.symbols.insert(function);
   if (const Status status = buildBody(state, entry, function); !status.ok()) {
@@ -120,9 +119,9 @@ Result<func::FuncOp> importVariant(ModelState& state, const EntryPoint& entry, s
 }
 
 /// Either variant is enough: some models declare placeholder sizes that they cannot run at.
-Status importEntry(ModelState& state, int32_t subgraph, Reflection& reflection) {
-  HEDDLE_ASSIGN(EntryPoint entry, describeEntry(state, subgraph));
-  const size_t index = reflection.entries.size();
+Status importEntry(ModelState& state, size_t index, Reflection& reflection) {
+  EntryPoint& entry = reflection.entries[index];
+  HEDDLE_TRY(applyRequest(state, entry));
   Result<func::FuncOp> fixed = importVariant(state, entry, index, /*symbolic=*/false);
   if (fixed.ok()) {
     for (auto [output, type] : llvm::zip_equal(entry.outputs, fixed->getResultTypes())) {
@@ -145,50 +144,7 @@ Status importEntry(ModelState& state, int32_t subgraph, Reflection& reflection) 
   } else {
     HEDDLE_TRY(fixed.status());
   }
-  reflection.entries.push_back(std::move(entry));
   return {};
-}
-
-Result<std::vector<SignaturePort>> portsOf(const std::vector<tflite::SignatureTensor>& named,
-                                           const std::vector<int32_t>& tensors) {
-  std::vector<SignaturePort> ports;
-  for (const auto& [name, tensor] : named) {
-    const auto found = llvm::find(tensors, tensor);
-    if (found == tensors.end()) {
-      return invalidArgument("a signature names tensor {} as '{}', but its subgraph does not",
-                             tensor, name);
-    }
-    ports.push_back({name, static_cast<uint32_t>(found - tensors.begin())});
-  }
-  return ports;
-}
-
-Status importEntries(ModelState& state, Reflection& reflection) {
-  HEDDLE_TRY(importEntry(state, 0, reflection));
-  for (const tflite::SignatureDef& definition : state.model.signatures) {
-    Signature signature{definition.key};
-    const auto found =
-        std::ranges::find(reflection.entries, definition.subgraph, &EntryPoint::subgraph);
-    signature.entry = found - reflection.entries.begin();
-    if (found == reflection.entries.end()) {
-      HEDDLE_TRY(importEntry(state, definition.subgraph, reflection));
-    }
-    const tflite::Subgraph& subgraph = state.model.subgraphs[definition.subgraph];
-    HEDDLE_ASSIGN(signature.inputs, portsOf(definition.inputs, subgraph.inputs));
-    HEDDLE_ASSIGN(signature.outputs, portsOf(definition.outputs, subgraph.outputs));
-    reflection.signatures.push_back(std::move(signature));
-  }
-  return {};
-}
-
-ModuleDetails detailsOf(const tflite::Model& model) {
-  ModuleDetails details;
-  for (const tflite::Subgraph& subgraph : model.subgraphs) {
-    details.subgraphs.push_back({subgraph.name,
-                                 {subgraph.tensors.begin(), subgraph.tensors.end()},
-                                 {subgraph.operators.begin(), subgraph.operators.end()}});
-  }
-  return details;
 }
 
 }  // namespace
@@ -200,8 +156,11 @@ Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
   ImportedModel imported{ModuleOp::create(UnknownLoc::get(&context))};
   ModelState state(model, options, *imported.module);
   HEDDLE_TRY(checkOperators(state));
-  HEDDLE_TRY(importEntries(state, imported.reflection));
-  imported.details = detailsOf(model);
+  HEDDLE_ASSIGN(imported.reflection, tflite::reflectionOf(model));
+  for (size_t i = 0; i < imported.reflection.entries.size(); ++i) {
+    HEDDLE_TRY(importEntry(state, i, imported.reflection));
+  }
+  imported.details.subgraphs = tflite::subgraphsOf(model);
   return imported;
 }
 

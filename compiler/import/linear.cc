@@ -81,9 +81,10 @@ class Scheme {
 
   /// The weights are symmetric here whatever their zero point says, and signed even if "uint8".
   Result<Value> dynamicRange(Value real) {
+    const bool hasBlocks = linear_.weights.info->blocks.has_value();
     const auto [steps, scale] =
-        quantizeDynamically(b_, real, linear_.firstSharedAxis, linear_.symmetric);
-    if (linear_.weights.info->blocks) {
+        quantizeDynamically(b_, real, linear_.firstSharedAxis, linear_.symmetric && !hasBlocks);
+    if (hasBlocks) {
       return floating(
           b_.map(steps, scale, [](Scalar x, Scalar step) { return x.to(step.element()) * step; }));
     }

@@ -67,12 +67,10 @@ Table logisticTable() {
 /// Rescales to steps of 1 / (3 * 4096). A scale near 2^-12 times 2^i, for an i below
 /// `exactShifts`, counts as exactly that.
 Value toLogisticSteps(Builder& b, Value input, float scale, int exactShifts) {
-  const float octaves = std::log2(scale) + 12;
   double factor = scale * 4096.0 * 3;
   int places = 0;
-  if (const float shift = std::round(octaves);
-      std::abs(octaves - shift) < 1e-3F && shift >= 0 && shift < exactShifts) {
-    factor = std::ldexp(3, static_cast<int>(shift));
+  if (const int shift = exactLog2(scale).value_or(0) + 12; shift >= 0 && shift < exactShifts) {
+    factor = 3 << shift;
   } else {
     for (; factor <= 32767 / 2.0 && places <= 30; ++places) factor *= 2;
   }

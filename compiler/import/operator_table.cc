@@ -9,10 +9,11 @@ namespace heddle::import {
 namespace {
 
 constexpr std::array kFamilies = {
-    arithmeticOperators, conversionOperators, convolutionOperators,   indexingOperators,
-    logicOperators,      matmulOperators,     normalizationOperators, paddingOperators,
-    poolingOperators,    reductionOperators,  resizeOperators,        searchOperators,
-    shapeOperators,      slicingOperators,    stablehloOperators,     unaryOperators,
+    arithmeticOperators, controlFlowOperators, conversionOperators, convolutionOperators,
+    indexingOperators,   logicOperators,       matmulOperators,     normalizationOperators,
+    paddingOperators,    poolingOperators,     recurrentOperators,  reductionOperators,
+    resizeOperators,     searchOperators,      shapeOperators,      slicingOperators,
+    spectralOperators,   stablehloOperators,   unaryOperators,
 };
 
 bool isBuiltinName(std::string_view name) {

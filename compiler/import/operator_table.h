@@ -35,6 +35,7 @@ using OperatorRows = std::span<const OperatorRow>;
 
 // The families. Add a new one here, and to the list in operator_table.cc.
 OperatorRows arithmeticOperators();
+OperatorRows controlFlowOperators();
 OperatorRows conversionOperators();
 OperatorRows convolutionOperators();
 OperatorRows indexingOperators();
@@ -43,11 +44,13 @@ OperatorRows matmulOperators();
 OperatorRows normalizationOperators();
 OperatorRows paddingOperators();
 OperatorRows poolingOperators();
+OperatorRows recurrentOperators();
 OperatorRows reductionOperators();
 OperatorRows resizeOperators();
 OperatorRows searchOperators();
 OperatorRows shapeOperators();
 OperatorRows slicingOperators();
+OperatorRows spectralOperators();
 OperatorRows stablehloOperators();
 OperatorRows unaryOperators();
 

@@ -26,6 +26,8 @@ mlir::Type storageType(mlir::MLIRContext* context, ElementType type) {
     case kFloat64:
     case kComplex128:
       return types.getF64Type();
+    case kString:
+      return types.getI32Type();
     default:
       return types.getIntegerType(std::max(bitsOf(type), 8));
   }

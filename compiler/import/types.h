@@ -43,7 +43,7 @@ inline constexpr TypeSet kPlain = {kBool, kNumbers, kPacked, kFloat8s};
 inline constexpr TypeSet kAnyType = {kPlain, kComplex, kString, kResource};
 
 /// The element type in the IR. Integers lose their signedness, a complex number is a last dimension
-/// of 2, an 8-bit float is its bits, and a resource is an `i32` that identifies it.
+/// of 2, an 8-bit float is its bits, and a string or a resource is an `i32` that identifies it.
 mlir::Type storageType(mlir::MLIRContext* context, ElementType type);
 
 /// Converts an element of type `from` as C++ would, minding its signedness.

@@ -1,6 +1,7 @@
 #include "compiler/import/weights.h"
 
 #include "compiler/import/scope.h"
+#include "core/string_tensor.h"
 #include "core/tflite/sparse.h"
 
 namespace heddle::import {
@@ -14,9 +15,7 @@ constexpr int64_t kInlineBytes = 256;
 
 /// The constant as it is stored. Packed elements become a column of bytes.
 Result<Value> loadStored(Builder& b, const tflite::Tensor& tensor) {
-  if (tensor.type == kString || tensor.type == kVariant) {
-    return unsupported("constants of type {} are not supported", nameOf(tensor.type));
-  }
+  if (tensor.type == kVariant) return unsupported("variant constants are not supported");
   HEDDLE_ASSIGN(const int64_t size, byteSize(tensor.type, tensor.shape));
   const auto type =
       tensorType(b.getContext(), tensor.type,
@@ -33,6 +32,21 @@ Result<Value> loadStored(Builder& b, const tflite::Tensor& tensor) {
                    fmt::format("at{}", tensor.sourceOffset));
 }
 
+/// The runtime numbers strings as it meets them, so even constant ones come from a call.
+Result<Value> loadStrings(Builder& b, const tflite::Tensor& tensor) {
+  std::vector<std::string_view> strings;
+  HEDDLE_TRY(unpackStrings(tensor.data, strings));
+  const Extents shape = toExtents(tensor.shape);
+  if (product(shape) != std::ssize(strings)) {
+    return invalidArgument("it has shape {}, but {} strings", toString(shape), strings.size());
+  }
+  auto call =
+      graph::CallOp::create(b, tensorType(b.getContext(), kString, shape), "string_constant",
+                            ValueRange(), StringRef(textOf(tensor.data)));
+  call->setAttr("heddle.output_types", b.getDenseI32ArrayAttr(static_cast<int32_t>(kString)));
+  return call.getResult(0);
+}
+
 /// Elements fill each byte from its low bits up.
 Value unpack(Builder& b, Value bytes, const tflite::Tensor& tensor) {
   const int bits = bitsOf(tensor.type);
@@ -47,6 +61,7 @@ Value unpack(Builder& b, Value bytes, const tflite::Tensor& tensor) {
 }  // namespace
 
 Result<Value> Weights::load(Builder& b, const tflite::Tensor& tensor) {
+  if (tensor.type == kString) return loadStrings(b, tensor);
   Value stored;
   if (const ElementsAttr known = loaded_.lookup(&tensor)) {
     stored = graph::ConstantOp::create(b, known);

@@ -21,6 +21,15 @@ Bytes viewOf(const flatbuffers::Vector<uint8_t>* vector) {
   return vector ? std::as_bytes(std::span(vector->data(), vector->size())) : Bytes();
 }
 
+/// Only the tables that the schema lists have been verified, and the others have no fields.
+template <typename Kind>
+bool hasFields(Kind kind, const void* options, std::span<const Kind> known) {
+  if (!options || kind == Kind::NONE || std::ranges::find(known, kind) == known.end()) return false;
+  const uint8_t* vtable = static_cast<const flatbuffers::Table*>(options)->GetVTable();
+  return flatbuffers::ReadScalar<flatbuffers::voffset_t>(vtable) >
+         flatbuffers::FieldIndexToOffset(0);
+}
+
 Status checkIndex(int64_t index, size_t count, std::string_view what) {
   if (index >= 0 && static_cast<size_t>(index) < count) return {};
   return invalidArgument("it names {} {}, but there are {}", what, index, count);
@@ -186,11 +195,16 @@ class Reader {
     HEDDLE_TRY(checkIndex(table.opcode_index(), countOf(root_.operator_codes()), "operator code"));
     const schema::OperatorCode& code = *root_.operator_codes()->Get(table.opcode_index());
     // Codes once fitted a byte. Old files fill only that field, and new ones cap it at 127.
-    op.code = std::max(code.builtin_code(),
-                       static_cast<schema::BuiltinOperator>(code.deprecated_builtin_code()));
-    op.name = op.isCustom() ? copy(code.custom_code()) : schema::EnumNameBuiltinOperator(op.code);
-    if (op.name.empty()) op.name = fmt::format("OPERATOR_{}", static_cast<int>(op.code));
+    op.code = std::max<int32_t>(static_cast<int32_t>(code.builtin_code()),
+                                code.deprecated_builtin_code());
+    op.name =
+        op.isCustom() ? copy(code.custom_code()) : schema::EnumNameBuiltinOperator(op.builtin());
+    if (op.name.empty()) op.name = fmt::format("OPERATOR_{}", op.code);
     op.version = code.version();
+    op.hasOptions = hasFields(table.builtin_options_type(), table.builtin_options(),
+                              {schema::EnumValuesBuiltinOptions()}) ||
+                    hasFields(table.builtin_options_2_type(), table.builtin_options_2(),
+                              {schema::EnumValuesBuiltinOptions2()});
     op.table = &table;
     HEDDLE_ASSIGN(op.inputs, tensorIndices(table.inputs(), subgraph, /*mayOmit=*/true));
     HEDDLE_ASSIGN(op.outputs, tensorIndices(table.outputs(), subgraph));

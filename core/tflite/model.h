@@ -39,13 +39,12 @@ struct Tensor : TensorInfo {
 };
 
 struct Operator : OperatorInfo {
-  schema::BuiltinOperator code = schema::BuiltinOperator::CUSTOM;
-  int32_t version = 1;
   std::vector<int32_t> intermediates;
   Bytes customOptions;
   const schema::Operator* table = nullptr;
 
-  bool isCustom() const { return code == schema::BuiltinOperator::CUSTOM; }
+  schema::BuiltinOperator builtin() const { return static_cast<schema::BuiltinOperator>(code); }
+  bool isCustom() const { return builtin() == schema::BuiltinOperator::CUSTOM; }
 
   /// The options, or null if the file has none of that type.
   template <typename Options>

@@ -61,12 +61,6 @@ struct Aligned {
   Scalar right;
 };
 
-std::optional<int> exactLog2(float scale) {
-  const float octaves = std::log2(scale);
-  if (std::abs(octaves - std::round(octaves)) >= 1e-3F) return std::nullopt;
-  return static_cast<int>(std::round(octaves));
-}
-
 template <typename Options>
 Status addOrSubtract(Node& node, Function function) {
   const Options* options = node.op().findOptions<Options>();

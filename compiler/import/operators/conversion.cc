@@ -1,5 +1,6 @@
 // Operators that change how numbers are stored.
 #include "compiler/import/activation.h"
+#include "compiler/import/custom_options.h"
 #include "compiler/import/fixed_point.h"
 #include "compiler/import/operator_table.h"
 
@@ -121,6 +122,24 @@ Status fakeQuant(Node& node) {
   }));
 }
 
+/// A debugging aid: how far a quantized tensor is from the float one that it stands for.
+Status numericVerify(Node& node) {
+  Builder& b = node.b;
+  HEDDLE_TRY(node.expectType(1, kFloat32));
+  HEDDLE_ASSIGN(const flexbuffers::Map options, namedOptions(node));
+  HEDDLE_ASSIGN(const Value real, dequantize(node, node.input(0)));
+  HEDDLE_ASSIGN(const Value expected, node.withShape(node.input(1), shapeOf(real), "input 1"));
+  const Value errors = b.map(real, expected, std::minus<>());
+  const float tolerance = options["tolerance"].AsFloat();
+  if (options["log_if_failed"].AsBool() && tolerance >= 0.1F) {
+    HEDDLE_ASSIGN(const Affine affine, Affine::of(node.input(0)));
+    const Value close = b.map(
+        errors, [&](Scalar x) { return ~(x.apply<math::AbsFOp>() > tolerance * affine.scale); });
+    HEDDLE_TRY(node.check(close, fmt::format("its inputs differ by over {} steps", tolerance)));
+  }
+  return node.setOutput(errors);
+}
+
 /// Sparse constants are made dense as they are loaded.
 Status densify(Node& node) { return node.setOutput(node.input(0)); }
 
@@ -131,6 +150,7 @@ constexpr OperatorRow kRows[] = {
     {"DEQUANTIZE", dequantizeTensor, 1, {kFloats, kFloat8s, kQuantized, kUInt16, kInt32, kPacked}},
     {"FAKE_QUANT", fakeQuant, 1, kFloat32},
     {"IMAG", imaginaryPart, 1, kComplex},
+    {"NumericVerify", numericVerify, 2, {kFloat16, kQuantized}},
     {"QUANTIZE", quantizeTensor, 1, {kFloats, kQuantized, kInt32}},
     {"REAL", realPart, 1, kComplex},
 };

@@ -1,6 +1,6 @@
 // Convolutions: plain, depthwise and transposed, in two and three dimensions.
+#include "compiler/import/custom_options.h"
 #include "compiler/import/linear.h"
-#include "compiler/import/mediapipe_options.h"
 #include "compiler/import/operator_table.h"
 #include "compiler/import/window.h"
 

@@ -1,7 +1,7 @@
 // Pooling over height and width.
 #include "compiler/import/activation.h"
+#include "compiler/import/custom_options.h"
 #include "compiler/import/fixed_point.h"
-#include "compiler/import/mediapipe_options.h"
 #include "compiler/import/operator_table.h"
 #include "compiler/import/window.h"
 

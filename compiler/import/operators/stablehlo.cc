@@ -112,7 +112,7 @@ Result<Function> functionOf(const Node& node, int64_t subgraph) {
   }
   const auto& body = subgraphs[subgraph].operators;
   if (body.empty()) return Function::UNSUPPORTED;
-  switch (body.size() == 1 ? body[0].code : Code::CUSTOM) {
+  switch (body.size() == 1 ? body[0].builtin() : Code::CUSTOM) {
     case Code::ADD:
     case Code::STABLEHLO_ADD:
       return Function::ADD;

@@ -1,9 +1,23 @@
-// The options of MediaPipe's custom operators.
+// The options of custom operators, which are untrusted bytes.
 #pragma once
+
+#include <flatbuffers/flexbuffers.h>
 
 #include "compiler/import/node.h"
 
 namespace heddle::import {
+
+/// The FlexBuffer map in which most custom operators keep their options.
+inline Result<flexbuffers::Map> namedOptions(const Node& node) {
+  const Bytes bytes = node.op().customOptions;
+  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
+  if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE ||
+      !flexbuffers::VerifyBuffer(data, bytes.size()) ||
+      !flexbuffers::GetRoot(data, bytes.size()).IsMap()) {
+    return invalidArgument("its options are not a valid FlexBuffer map");
+  }
+  return flexbuffers::GetRoot(data, bytes.size()).AsMap();
+}
 
 /// The first `N` fields of the C struct in which MediaPipe's operators keep their options. The
 /// first is a TfLitePadding.
