@@ -68,6 +68,7 @@ class Interpreter {
   ~Interpreter();
 
   const loader::Model& model() const { return *model_; }
+  bool preservesAllTensors() const { return config_.preserveAllTensors; }
   std::span<Entry> entries() { return entries_; }
   Entry& main() { return entries_.front(); }
 

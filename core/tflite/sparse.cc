@@ -16,20 +16,6 @@ struct Level {
   std::vector<int64_t> indices;
 };
 
-std::vector<int64_t> indexVector(schema::SparseIndexVector kind, const void* table) {
-  if (!table) return {};
-  switch (kind) {
-    case schema::SparseIndexVector::Int32Vector:
-      return toVector<int64_t>(static_cast<const schema::Int32Vector*>(table)->values());
-    case schema::SparseIndexVector::Uint16Vector:
-      return toVector<int64_t>(static_cast<const schema::Uint16Vector*>(table)->values());
-    case schema::SparseIndexVector::Uint8Vector:
-      return toVector<int64_t>(static_cast<const schema::Uint8Vector*>(table)->values());
-    default:
-      return {};
-  }
-}
-
 Status malformed(std::string_view what) { return invalidArgument("its sparse encoding {}", what); }
 
 Result<std::vector<Level>> levelsOf(const Tensor& tensor) {
@@ -127,6 +113,20 @@ class Expander {
 };
 
 }  // namespace
+
+std::vector<int64_t> indexVector(schema::SparseIndexVector kind, const void* table) {
+  if (!table) return {};
+  switch (kind) {
+    case schema::SparseIndexVector::Int32Vector:
+      return toVector<int64_t>(static_cast<const schema::Int32Vector*>(table)->values());
+    case schema::SparseIndexVector::Uint16Vector:
+      return toVector<int64_t>(static_cast<const schema::Uint16Vector*>(table)->values());
+    case schema::SparseIndexVector::Uint8Vector:
+      return toVector<int64_t>(static_cast<const schema::Uint8Vector*>(table)->values());
+    default:
+      return {};
+  }
+}
 
 Result<std::vector<char>> densify(const Tensor& tensor) {
   HEDDLE_ASSIGN(const int64_t size, byteSize(tensor.type, tensor.shape));

@@ -11,10 +11,14 @@ TfLiteStatus prepareXnnpack(TfLiteContext*, TfLiteDelegate*) { return kTfLiteOk;
 
 struct XnnpackDelegate {
   TfLiteDelegate delegate;
-  int threads;
+  TfLiteXNNPackDelegateOptions options;
 };
 
+using WeightsCache = TfLiteXNNPackDelegateWeightsCache;
+
 }  // namespace
+
+struct TfLiteXNNPackDelegateWeightsCache {};
 
 /// The start of TfLiteXNNPackDelegateOptions: the smallest that is returned through memory, as the
 /// whole is. Writing more would overrun the structure of a program built with older headers.
@@ -29,7 +33,7 @@ XnnpackOptionsPrefix xnnpackDefaults() { return {}; }
 
 TfLiteDelegate* TfLiteXNNPackDelegateCreate(const TfLiteXNNPackDelegateOptions* options) {
   const int threads = options ? *reinterpret_cast<const int32_t*>(options) : 0;
-  auto* xnnpack = new (std::nothrow) XnnpackDelegate{{.Prepare = prepareXnnpack}, threads};
+  auto* xnnpack = new (std::nothrow) XnnpackDelegate{{.Prepare = prepareXnnpack}, {threads}};
   if (!xnnpack) return nullptr;
   xnnpack->delegate.data_ = xnnpack;
   return &xnnpack->delegate;
@@ -39,13 +43,33 @@ void TfLiteXNNPackDelegateDelete(TfLiteDelegate* delegate) {
   if (delegate) delete static_cast<XnnpackDelegate*>(delegate->data_);
 }
 
+TfLiteDelegate* TfLiteXNNPackDelegateCreateWithThreadpool(
+    const TfLiteXNNPackDelegateOptions* options, TfLiteContext*) {
+  return TfLiteXNNPackDelegateCreate(options);
+}
+
+const TfLiteXNNPackDelegateOptions* TfLiteXNNPackDelegateGetOptions(TfLiteDelegate* delegate) {
+  return delegate ? &static_cast<XnnpackDelegate*>(delegate->data_)->options : nullptr;
+}
+
+int TfLiteXNNPackDelegateGetFlags(TfLiteDelegate*) { return 0; }
+void* TfLiteXNNPackDelegateGetThreadPool(TfLiteDelegate*) { return nullptr; }
+
+WeightsCache* TfLiteXNNPackDelegateWeightsCacheCreate() { return new (std::nothrow) WeightsCache; }
+WeightsCache* TfLiteXNNPackDelegateWeightsCacheCreateWithSize(size_t) {
+  return TfLiteXNNPackDelegateWeightsCacheCreate();
+}
+bool TfLiteXNNPackDelegateWeightsCacheFinalizeSoft(WeightsCache*) { return true; }
+bool TfLiteXNNPackDelegateWeightsCacheFinalizeHard(WeightsCache*) { return true; }
+void TfLiteXNNPackDelegateWeightsCacheDelete(WeightsCache* cache) { delete cache; }
+
 TfLiteStatus TfLiteInterpreterModifyGraphWithDelegate(const TfLiteInterpreter* interpreter,
                                                       TfLiteDelegate* delegate) {
   TfLiteStatus status = kTfLiteOk;
   if (!delegate || delegate->Prepare != prepareXnnpack) {
     interpreter->reporter.error("Heddle runs no delegate but XNNPACK's, which sets the threads");
     status = kTfLiteDelegateError;
-  } else if (const int threads = static_cast<XnnpackDelegate*>(delegate->data_)->threads;
+  } else if (const int threads = TfLiteXNNPackDelegateGetOptions(delegate)->num_threads;
              threads > 0) {
     status = interpreter->reporter.run([&] { return interpreter->impl->suggestThreads(threads); });
   }

@@ -61,15 +61,16 @@ struct TfLiteInterpreter {
   heddle::tflite::Reporter reporter;
   TfLiteTelemetryProfilerStruct* telemetry = nullptr;
   bool cancellable = false;
+  std::shared_ptr<TfLiteTelemetryInterpreterSettings> telemetrySettings;
 
   TfLiteStatus resize(Entry& entry, int tensor, const int* dims, int rank, bool strict) const;
-  TfLiteStatus allocate(Entry& entry) const {
-    return reporter.run([&] { return impl->allocate(entry); });
-  }
+  TfLiteStatus allocate(Entry& entry) const;
   TfLiteStatus invoke(Entry& entry) const {
     return announce("Invoke", reporter.run([&] { return impl->invoke(entry); }));
   }
 
+  /// Reports the settings, and from then on each kernel.
+  heddle::Status connectTelemetry();
   /// Tells the telemetry profiler how a call ended.
   TfLiteStatus announce(const char* event, TfLiteStatus status) const {
     if (telemetry && telemetry->ReportTelemetryEvent) [[unlikely]] {

@@ -14,21 +14,6 @@ int indexAt(const std::vector<int>& indices, int32_t position) {
   return static_cast<size_t>(position) < indices.size() ? indices[position] : -1;
 }
 
-Status connectTelemetry(const TfLiteInterpreter& interpreter) {
-  TfLiteTelemetryProfilerStruct* telemetry = interpreter.telemetry;
-  if (telemetry && telemetry->ReportSettings) {
-    const TfLiteTelemetrySettings settings{TfLiteInterpreter::kTelemetrySource, nullptr};
-    telemetry->ReportSettings(telemetry, "InterpreterBuilder::operator()", &settings);
-  }
-  if (!telemetry || !telemetry->ReportOpInvokeEvent) return {};
-  const std::span<const Interpreter::Entry> entries = interpreter.impl->entries();
-  return interpreter.impl->setStepListener(
-      [=](uint32_t id, const heddle::StepInfo& step, int64_t start, int64_t end) {
-        telemetry->ReportOpInvokeEvent(telemetry, step.name.c_str(), (end - start) / 1000, id,
-                                       entries[step.entry].subgraph);
-      });
-}
-
 }  // namespace
 
 TfLiteStatus TfLiteInterpreter::resize(Entry& entry, int tensor, const int* dims, int rank,
@@ -37,6 +22,22 @@ TfLiteStatus TfLiteInterpreter::resize(Entry& entry, int tensor, const int* dims
     if (rank < 0 || (rank > 0 && !dims)) return heddle::invalidArgument("the shape is missing");
     return impl->resize(entry, tensor, heddle::Shape(dims, dims + rank), strict);
   });
+}
+
+TfLiteStatus TfLiteInterpreter::allocate(Entry& entry) const {
+  Status status;
+  const TfLiteStatus result = reporter.run([&] { return status = impl->allocate(entry); });
+  if (status.ok()) return result;
+  // Programs look for this status to learn that they have not registered an operator.
+  for (const heddle::SubgraphInfo& subgraph : impl->model().subgraphs()) {
+    for (const heddle::OperatorInfo& op : subgraph.operators) {
+      if (op.code == kTfLiteBuiltinCustom && status.code() == heddle::StatusCode::kUnsupported &&
+          status.message().find(op.name) != std::string_view::npos) {
+        return kTfLiteUnresolvedOps;
+      }
+    }
+  }
+  return result;
 }
 
 TfLiteInterpreter* TfLiteInterpreterCreate(const TfLiteModel* model,
@@ -53,7 +54,7 @@ TfLiteInterpreter* TfLiteInterpreterCreate(const TfLiteModel* model,
     Interpreter::Entry* main = &impl->main();
     handle = std::make_unique<TfLiteInterpreter>(TfLiteInterpreter{
         std::move(impl), main, options.reporter, options.telemetry, options.cancellable});
-    return connectTelemetry(*handle);
+    return handle->connectTelemetry();
   });
   if (status != kTfLiteOk) return nullptr;
   for (TfLiteDelegate* delegate : options.delegates) {

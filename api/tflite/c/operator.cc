@@ -15,6 +15,12 @@ TfLiteOperator* TfLiteOperatorCreate(TfLiteBuiltinOperator builtin_code, const c
   return new (std::nothrow) TfLiteOperator{builtin_code, custom_name, version, user_data};
 }
 
+TfLiteOperator* TfLiteOperatorCreateWithData(TfLiteBuiltinOperator builtin_code,
+                                             const char* custom_name, int version,
+                                             void* user_data) {
+  return TfLiteOperatorCreate(builtin_code, custom_name, version, user_data);
+}
+
 void TfLiteOperatorDelete(TfLiteOperator* op) { delete op; }
 
 TfLiteBuiltinOperator TfLiteOperatorGetBuiltInCode(const TfLiteOperator* op) { return op->code; }

@@ -14,6 +14,10 @@ struct TfLiteAsyncKernel;
 TFL_CAPI_EXPORT TfLiteOperator* TfLiteOperatorCreate(TfLiteBuiltinOperator builtin_code,
                                                      const char* custom_name, int version,
                                                      void* user_data);
+/* An older name for the same. */
+TFL_CAPI_EXPORT TfLiteOperator* TfLiteOperatorCreateWithData(TfLiteBuiltinOperator builtin_code,
+                                                             const char* custom_name, int version,
+                                                             void* user_data);
 TFL_CAPI_EXPORT void TfLiteOperatorDelete(TfLiteOperator* op);
 
 TFL_CAPI_EXPORT TfLiteBuiltinOperator TfLiteOperatorGetBuiltInCode(const TfLiteOperator* op);

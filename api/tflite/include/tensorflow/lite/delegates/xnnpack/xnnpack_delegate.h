@@ -13,12 +13,14 @@
 #define TFLITE_XNNPACK_DELEGATE_FLAG_ENABLE_LATEST_OPERATORS 0x40
 #define TFLITE_XNNPACK_DELEGATE_FLAG_ENABLE_SUBGRAPH_RESHAPING 0x80
 
+typedef struct TfLiteXNNPackDelegateWeightsCache TfLiteXNNPackDelegateWeightsCache;
+
 /* Only `num_threads` is read, since this structure has grown from release to release. */
 typedef struct TfLiteXNNPackDelegateOptions {
   int32_t num_threads; /* 0 or less leaves the interpreter's number alone. */
   uint32_t runtime_flags;
   uint32_t flags;
-  struct TfLiteXNNPackDelegateWeightsCache* weights_cache;
+  TfLiteXNNPackDelegateWeightsCache* weights_cache;
   bool handle_variable_ops;
   const char* weight_cache_file_path;
   int weight_cache_file_descriptor;
@@ -32,5 +34,24 @@ TFL_CAPI_EXPORT TfLiteXNNPackDelegateOptions TfLiteXNNPackDelegateOptionsDefault
 TFL_CAPI_EXPORT TfLiteDelegate* TfLiteXNNPackDelegateCreate(
     const TfLiteXNNPackDelegateOptions* options);
 TFL_CAPI_EXPORT void TfLiteXNNPackDelegateDelete(TfLiteDelegate* delegate);
+
+TFL_CAPI_EXPORT TfLiteDelegate* TfLiteXNNPackDelegateCreateWithThreadpool(
+    const TfLiteXNNPackDelegateOptions* options, TfLiteContext* context);
+/* The options have only `num_threads` set, the flags are 0, and the pool is null. */
+TFL_CAPI_EXPORT const TfLiteXNNPackDelegateOptions* TfLiteXNNPackDelegateGetOptions(
+    TfLiteDelegate* delegate);
+TFL_CAPI_EXPORT int TfLiteXNNPackDelegateGetFlags(TfLiteDelegate* delegate);
+TFL_CAPI_EXPORT void* TfLiteXNNPackDelegateGetThreadPool(TfLiteDelegate* delegate);
+
+/* These succeed and hold nothing, since the interpreters of a model share its weights anyway. */
+TFL_CAPI_EXPORT TfLiteXNNPackDelegateWeightsCache* TfLiteXNNPackDelegateWeightsCacheCreate(void);
+TFL_CAPI_EXPORT TfLiteXNNPackDelegateWeightsCache* TfLiteXNNPackDelegateWeightsCacheCreateWithSize(
+    size_t size);
+TFL_CAPI_EXPORT bool TfLiteXNNPackDelegateWeightsCacheFinalizeSoft(
+    TfLiteXNNPackDelegateWeightsCache* cache);
+TFL_CAPI_EXPORT bool TfLiteXNNPackDelegateWeightsCacheFinalizeHard(
+    TfLiteXNNPackDelegateWeightsCache* cache);
+TFL_CAPI_EXPORT void TfLiteXNNPackDelegateWeightsCacheDelete(
+    TfLiteXNNPackDelegateWeightsCache* cache);
 
 #endif

@@ -1,0 +1,160 @@
+"""run, compile, bench and inspect."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from tests import models
+from tests.tflite_builder import Model, Quantization
+
+
+def test_random_input_is_seeded_and_announced(heddle, dense):
+    first = heddle("run", dense)
+    assert "'features', so it is random (seed 0)" in first.stderr
+    assert first.stdout.startswith("scores: float32[1, 3] ")
+    assert heddle("run", dense).stdout == first.stdout != heddle("run", dense, "--seed", 1).stdout
+
+
+def test_inputs_go_by_name_or_in_order(heddle, tmp_path):
+    model = models.save(models.two_signatures(), tmp_path / "m.tflite")
+    a, b = np.float32([5, 7]), np.float32([1, 2])
+    np.save(tmp_path / "a.npy", a)
+    np.save(tmp_path / "b=2.npy", b)
+    np.savez(tmp_path / "ordered.npz", a, b)
+    np.savez_compressed(tmp_path / "named.npz", b=b, a=a)
+    for files in (
+        ["a.npy", "./b=2.npy"],
+        ["b=b=2.npy", "tensor_a=a.npy"],
+        ["ordered.npz"],
+        ["named.npz"],
+    ):
+        inputs = [word for file in files for word in ("--input", file)]
+        assert heddle("run", model, *inputs).stdout == "difference: float32[2] 4 5\n"
+    assert "for one of 'a', 'b'" in heddle("run", model, "--input", "c=a.npy", status=1).stderr
+    twice = heddle("run", model, "--input", "a=a.npy", "--input", "a=a.npy", status=1)
+    assert "'a' is given twice" in twice.stderr
+
+    np.save(tmp_path / "v.npy", [1, 2, 3])
+    negated = heddle("run", model, "--signature", "negate", "--input", "v.npy")
+    assert negated.stdout == "negative: int32[3] -1 -2 -3\n"
+    assert "'subtract', 'negate'" in heddle("run", model, "--signature", "x", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "best"),
+    [
+        (b"ant\nbee\ncat\n", "bee"),
+        (b"\xef\xbb\xbf0 ant\r\n1: honey bee\r\n2 cat\r\n", "honey bee"),
+        (b"747 jet\n4 by 4\ncat", "4 by 4"),
+    ],
+)
+def test_top_prints_real_scores_with_labels(heddle, tmp_path, labels, best):
+    model = models.save(
+        models.identity([1, 3], "int8", Quantization(0.5, -2)), tmp_path / "m.tflite"
+    )
+    np.save(tmp_path / "x.npy", np.int8([[-2, 5, 0]]))
+    (tmp_path / "labels").write_bytes(labels)
+    lines = heddle("run", model, "--input", "x.npy", "--top", 2, "--labels", "labels").stdout
+    assert [line.split(maxsplit=2) for line in lines.splitlines()] == [
+        ["3.5000", "1", best],
+        ["1.0000", "2", "cat"],
+    ]
+
+
+def test_names_stay_text(heddle, tmp_path):
+    name = '../é"\n\x1b'
+    model = models.identity([1], name=name)
+    model.main.table.outputs *= 2
+    path = models.save(model, tmp_path / "m.tflite")
+    assert "\x1b" not in heddle("run", path, "--output-dir", "out").stdout
+    assert sorted(file.name for file in (tmp_path / "out").iterdir()) == [
+        "___é___.npy",
+        "___é____1.npy",
+    ]
+    assert json.loads(heddle("inspect", path, "--json").stdout)["inputs"][0]["name"] == name
+
+
+def test_a_module_runs_and_resizes_with_no_compiler(heddle, run_dense, dense, tmp_path):
+    heddle("compile", dense, "-o", "m.heddle")
+    run_dense("m.heddle", HEDDLE_COMPILER="/no/compiler")
+    assert "other shapes" in heddle("run", "m.heddle", "--shape", "1,8", status=1).stderr
+    shutil.copy(tmp_path / "m.heddle", tmp_path / "disguised.tflite")
+    assert (
+        "native code" in heddle("run", "disguised.tflite", status=1, HEDDLE_ALLOW_MODULES=0).stderr
+    )
+
+
+def test_compile_takes_shapes_and_other_targets(heddle, dense):
+    heddle("compile", dense, "-o", "m.heddle", "--shape", "features=5,4", "--target", "neon")
+    description = json.loads(heddle("inspect", "m.heddle", "--json").stdout)
+    assert description["outputs"][0]["shape"] == [5, 3]
+    assert description["targets"][0].startswith("neon")
+    assert "the model itself" in heddle("compile", dense, "-o", dense, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("stage", "text"), [("graph", "graph.contract"), ("llvm", "define "), ("asm", ".text")]
+)
+def test_emit(heddle, dense, stage, text):
+    assert text in heddle("compile", dense, "--emit", stage).stdout
+
+
+def test_inspect(heddle, dense):
+    description = json.loads(heddle("inspect", dense, "--json").stdout)
+    assert description["inputs"][0]["shape_signature"] == [-1, 4]
+    assert description["operators"] == {"FULLY_CONNECTED": 1, "TANH": 1}
+    assert description["flops"] >= 2 * models.WEIGHTS.size
+    assert "features: float32[1, 4], declared [-1, 4]" in heddle("inspect", dense).stdout
+
+
+def test_profile_names_the_source_operators(heddle, dense):
+    report = json.loads(heddle("bench", dense, "--runs", 7, "--profile", "--json").stdout)
+    assert report["runs"] == 7
+    assert 0 < report["min_ms"] <= report["median_ms"] <= report["p90_ms"]
+    operators = " ".join(name for kernel in report["kernels"] for name in kernel["operators"])
+    assert "FULLY_CONNECTED" in operators and "TANH" in operators
+    assert all(kernel["calls"] == 1 and kernel["roofline"] > 0 for kernel in report["kernels"])
+    assert "of 3 runs" in heddle("bench", dense, "--runs", 3).stdout
+
+
+def test_trace_holds_passes_calls_and_kernels(run_dense, dense, tmp_path, empty_cache):
+    def categories():
+        events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+        assert [event["name"] for event in events].count("Invoke") == 1
+        return {event["cat"] for event in events if event["ph"] == "X"}
+
+    run_dense(dense, "--trace", "t.json")
+    assert categories() >= {"compile", "api", "kernel"}
+    run_dense(dense, HEDDLE_TRACE="t.json")
+    assert "compile" not in categories()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--device", "cuda"], 1, "cuda"),
+        (["--mesh", "x=2"], 1, "not supported"),
+        (["--threads", "many"], 1, "'many'"),
+        (["--shape", "1,x"], 1, "expected sizes"),
+        (["--trace", "no/folder/t.json"], 1, "cannot write the trace"),
+        (["--top", "0"], 2, "--top"),
+        (["--frobnicate"], 2, "--frobnicate"),
+    ],
+)
+def test_refusals(heddle, dense, arguments, status, message):
+    assert message in heddle("run", dense, *arguments, status=status).stderr
+
+
+def test_one_error_lists_every_missing_operator(heddle, tmp_path):
+    model = Model()
+    value = model.main.input([1])
+    for name in ("First", "Second"):
+        value = model.main.op(name, [value], model.main.tensor("float32", [1]))
+    model.main.output(value)
+    path = models.save(model, tmp_path / "m.tflite")
+    error = heddle("run", path, status=1).stderr
+    assert "First" in error and "Second" in error
+    heddle("compile", path, "-o", "m.heddle", "--custom-op", "First", "--custom-op", "Second")
+    assert "not registered: First, Second" in heddle("run", "m.heddle", status=1).stderr

@@ -1,0 +1,142 @@
+// The parts of the loader that need no compiler. tests/cli runs them together.
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "api/loader/compiler_process.h"
+#include "api/loader/module_cache.h"
+#include "api/loader/options.h"
+#include "api/loader/programs.h"
+#include "tests/scoped.h"
+#include "tests/status_matchers.h"
+
+namespace heddle::loader {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+
+TEST(Options, SettingsOverrideVariablesWhichOverrideDefaults) {
+  const ScopedVariable threads("HEDDLE_THREADS", "3");
+  const ScopedVariable folder("HEDDLE_CACHE_DIR", "/from/variable");
+  const ScopedVariable empty("HEDDLE_TARGET", "");
+  ASSERT_ASSIGN(const Options options,
+                Options::resolve({{"cache_dir", "/set"}, {"plugins", "a,,b"}}));
+  EXPECT_EQ(options.threads, 3);
+  EXPECT_EQ(options.cacheDir, "/set");
+  EXPECT_EQ(options.target, "host");
+  EXPECT_THAT(options.plugins, ElementsAre("a", "b"));
+}
+
+TEST(Options, ABadVariableIsNamedUnlessItIsOverridden) {
+  const ScopedVariable exact("HEDDLE_EXACT", "maybe");
+  EXPECT_THAT(Options::resolve(), FailsWith("HEDDLE_EXACT: expected 1 or 0, not 'maybe'"));
+  EXPECT_OK(Options::resolve({{"exact", "1"}}));
+}
+
+TEST(Options, RefuseWhatCannotBeHonoured) {
+  Options options;
+  EXPECT_THAT(options.set("thread", "2"), FailsWith("the options are threads, "));
+  for (const char* count : {"-1", "2x", "", "99999999999"}) {
+    EXPECT_THAT(options.set("threads", count), FailsWith("expected a whole number"));
+  }
+  EXPECT_THAT(options.set("mesh", "x=2"), FailsWith("'x=2' is not supported"));
+  EXPECT_THAT(options.set("precision", "bf16"), FailsWith("bf16 is not supported"));
+  EXPECT_THAT(options.set("target", "sm_90a"), FailsWith("sm_90a"));
+}
+
+class Cache : public testing::Test {
+ protected:
+  /// Stores `bytes` bytes, as if last used `age` seconds ago.
+  void store(const ModuleCache& cache, uint64_t key, size_t bytes, time_t age = 0) {
+    ASSERT_ASSIGN(ModuleCache::Draft draft, cache.draft({0, key}));
+    ASSERT_OK(writeAll(draft.descriptor(), bytesOf(std::string(bytes, 'x'))));
+    const std::array<timespec, 2> times = {{{0, UTIME_OMIT}, {time(nullptr) - age, 0}}};
+    ASSERT_EQ(futimens(draft.descriptor(), times.data()), 0);
+    ASSERT_OK(cache.commit(std::move(draft), {0, key}));
+  }
+
+  TemporaryFolder folder_;
+};
+
+TEST_F(Cache, LivesInAPrivateFolderUnderXdgCacheHome) {
+  const ScopedVariable home("XDG_CACHE_HOME", (folder_ / "new/deep").c_str());
+  ASSERT_ASSIGN(const ModuleCache cache, ModuleCache::open("", 100));
+  store(cache, 1, 10);
+  const fs::directory_entry entry = *fs::directory_iterator(folder_ / "new/deep/heddle");
+  EXPECT_EQ(fs::status(entry.path().parent_path()).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(entry.status().permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  EXPECT_EQ(cache.find({0, 1})->bytes().size(), 10);
+
+  fs::permissions(entry, fs::perms::others_write, fs::perm_options::add);
+  EXPECT_FALSE(cache.find({0, 1}));
+  fs::permissions(entry.path().parent_path(), fs::perms::all);
+  EXPECT_THAT(ModuleCache::open("", 100), FailsWith("other users can write"));
+}
+
+TEST_F(Cache, ADraftIsNeverFoundAndLeavesNothingBehind) {
+  ASSERT_ASSIGN(const ModuleCache cache, ModuleCache::open(folder_.path(), 100));
+  {
+    ASSERT_ASSIGN(const ModuleCache::Draft draft, cache.draft({0, 1}));
+    ASSERT_OK(writeAll(draft.descriptor(), bytesOf("half")));
+    EXPECT_FALSE(cache.find({0, 1}));
+  }
+  EXPECT_TRUE(fs::is_empty(folder_.path()));
+}
+
+TEST_F(Cache, DropsTheLeastRecentlyUsedAndNothingThatIsNotItsOwn) {
+  ASSERT_ASSIGN(const ModuleCache cache, ModuleCache::open(folder_.path(), 100));
+  const std::string abandoned = folder_ / (Digest{0, 9}.hex() + ".draft-killed");
+  for (const std::string& path : {folder_ / "mine.heddle", abandoned}) {
+    std::ofstream(path) << std::string(500, 'x');
+    fs::last_write_time(path, fs::file_time_type::clock::now() - std::chrono::hours(2));
+  }
+  store(cache, 1, 40, 30);
+  store(cache, 2, 40, 20);
+  EXPECT_TRUE(cache.find({0, 1}));
+  store(cache, 3, 40, 10);
+  store(cache, 4, 101);
+  EXPECT_TRUE(cache.find({0, 1}) && cache.find({0, 3}));
+  EXPECT_FALSE(cache.find({0, 2}) || cache.find({0, 4}));
+  EXPECT_TRUE(fs::exists(folder_ / "mine.heddle"));
+  EXPECT_FALSE(fs::exists(abandoned));
+}
+
+class FakeCompiler : public testing::Test {
+ protected:
+  Status compileWith(const std::string& script) {
+    const std::string path = folder_ / "compiler";
+    std::ofstream(path) << "#!/bin/sh\n" << script << "\n";
+    fs::permissions(path, fs::perms::owner_all);
+    HEDDLE_ASSIGN(const Descriptor file, Descriptor::inMemory("file"));
+    return CompilerProcess()
+        .compile(path, {.sourceName = "m.tflite"}, file.get(), file.get())
+        .status;
+  }
+
+  TemporaryFolder folder_;
+};
+
+TEST_F(FakeCompiler, ItsEndBecomesAnError) {
+  EXPECT_THAT(compileWith("kill -TERM $$"), FailsWith("died of signal 15"));
+  EXPECT_THAT(compileWith("exit 7"), FailsWith("exited with status 7 while compiling m.tflite"));
+  EXPECT_THAT(CompilerProcess().compile(folder_ / "none", {}, 0, 1).status,
+              FailsWith("cannot start the compiler"));
+}
+
+TEST_F(FakeCompiler, InheritsNoneOfTheHostsDescriptors) {
+  const Descriptor inheritable(fcntl(STDERR_FILENO, F_DUPFD, 100));
+  EXPECT_THAT(
+      compileWith(fmt::format("test -e /proc/self/fd/{} && exit 1; exit 2", inheritable.get())),
+      FailsWith("status 2"));
+}
+
+TEST(Programs, AreFoundBesideThisCodeAndNotOnThePath) {
+  ASSERT_ASSIGN(const std::string self, findProgram("loader_test"));
+  EXPECT_TRUE(fs::equivalent(self, "/proc/self/exe"));
+  EXPECT_THAT(findProgram("sh"),
+              FailsWith("sh is not in " + fs::path(self).parent_path().string()));
+}
+
+}  // namespace
+}  // namespace heddle::loader
