@@ -1,0 +1,30 @@
+# Makes the package importable from build/python, with no install step.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${PROJECT_BINARY_DIR}/python/heddle)
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/heddle heddle/*.py heddle/*.pyi heddle/py.typed)
+foreach(source IN LISTS sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/heddle/${source} ${package}/${source} SYMBOLIC)
+endforeach()
+
+# It holds its own copy of the runtime and exports nothing, so that it can share a process with
+# TensorFlow, LiteRT, or another user of nanobind.
+nanobind_add_module(heddle_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN heddle native.cc)
+target_link_libraries(heddle_python PRIVATE heddle_tflite)
+target_compile_definitions(heddle_python PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
+target_link_options(heddle_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(heddle_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+install(TARGETS heddle_python DESTINATION heddle COMPONENT python EXCLUDE_FROM_ALL)
+
+# The loader looks for the compiler beside its own code.
+if(TARGET heddle-compile)
+  add_dependencies(heddle_python heddle-compile)
+  file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/heddle-compile ${package}/heddle-compile
+    SYMBOLIC)
+  install(TARGETS heddle-compile DESTINATION heddle COMPONENT python EXCLUDE_FROM_ALL)
+endif()
