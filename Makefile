@@ -8,7 +8,7 @@ INPUT ?= examples/digits/seven.png
 LABELS ?= examples/digits/labels.txt
 endif
 
-.PHONY: build run test test-runtime-only test-asan test-tsan lint format configure clean help
+.PHONY: build run test test-runtime-only test-asan test-tsan bench lint format configure clean help
 .NOTPARALLEL:
 
 build: configure ## Build everything into build/
@@ -33,6 +33,10 @@ test-asan test-tsan: test-%: ## Run the C++ and lit tests under a sanitizer
 	cmake --preset $* --log-level=WARNING
 	cmake --build --preset $* -j $(JOBS)
 	ctest --preset $* -j $(JOBS)
+
+bench: build ## Time Heddle, LiteRT and OpenVINO: make bench [MODELS=folder] [PAGE=file.md]
+	.venv/bin/pip install --quiet --disable-pip-version-check --requirement bench/requirements.txt
+	.venv/bin/python -m bench.compare $(or $(MODELS),examples) $(if $(PAGE),--page "$(PAGE)")
 
 lint: build ## Check formatting, clang-tidy, ruff and mypy: make lint [FILES=...]
 	@scripts/install-packages lint
