@@ -132,8 +132,10 @@ typedef struct HeddleDriver {
   /* A queue does its work in order, and may return before it is done. */
   HeddleError (*create_queue)(void* device, void** queue);
   void (*destroy_queue)(void* queue);
+  /* Kernels expect denormal numbers to be flushed to zero. */
   HeddleError (*dispatch)(void* queue, const HeddleDispatch* dispatch);
-  /* The ranges do not overlap, and either may be memory that the device did not allocate. */
+  /* The ranges do not overlap. Either may be memory that the device did not allocate; a source of
+   * that kind lasts only for the call. */
   HeddleError (*copy)(void* queue, void* to, const void* from, size_t bytes);
   HeddleError (*zero)(void* queue, void* to, size_t bytes);
   /* Returns when all the queue's work is done. */

@@ -9,4 +9,6 @@ file(GENERATE OUTPUT sample_kernels_path.h CONTENT
   "#define HEDDLE_SAMPLE_KERNELS \"$<TARGET_FILE:heddle_sample_kernels_cpu>\"\n")
 target_include_directories(heddle_sample_kernels SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR})
 
-heddle_tests(DEPS heddle_devices heddle_sample_kernels)
+heddle_tests(DEPS heddle_plugins heddle_sample_kernels)
+target_compile_definitions(devices_test PRIVATE DRIVER_PLUGIN="$<TARGET_FILE:deferred_driver>")
+add_dependencies(devices_test deferred_driver)

@@ -3,6 +3,7 @@
 
 #include "core/abi/kernel.h"
 #include "runtime/devices/device.h"
+#include "runtime/plugins/plugin_set.h"
 #include "tests/devices/sample_kernels.h"
 #include "tests/status_matchers.h"
 
@@ -14,10 +15,16 @@ using testing::ElementsAre;
 
 constexpr int64_t kCostly = 10'000'000;
 
+/// The built-in drivers, and one that comes through the plug-in ABI.
+DriverRegistry allDrivers() {
+  return (*PluginSet::load(std::vector<std::string>{DRIVER_PLUGIN}))->drivers();
+}
+
 class Driver : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    ASSERT_ASSIGN(device_, DriverRegistry().open(GetParam()));
+    ASSERT_ASSIGN(device_, allDrivers().open(GetParam()));
+    image_ = sampleKernels(std::string(device_->driver()));
     ASSERT_ASSIGN(queue_, device_->createQueue(pool_));
     ASSERT_ASSIGN(kernels_, device_->load(image_.target, image_.code));
   }
@@ -45,7 +52,7 @@ class Driver : public testing::TestWithParam<std::string> {
   }
 
   ThreadPool pool_{3};
-  ExecutableImage image_ = sampleKernels(GetParam());
+  ExecutableImage image_;
   std::shared_ptr<Device> device_;
   std::unique_ptr<Queue> queue_;
   std::unique_ptr<Executable> kernels_;
@@ -133,7 +140,7 @@ TEST_P(Driver, RefusesForeignAndDamagedCode) {
   EXPECT_FALSE(device_->load(image_.target, bytesOf("not code")).ok());
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Driver, testing::ValuesIn(DriverRegistry().names()),
+INSTANTIATE_TEST_SUITE_P(All, Driver, testing::ValuesIn(allDrivers().names()),
                          [](const auto& test) { return test.param; });
 
 TEST(DriverRegistry, NamesWhatItHas) {

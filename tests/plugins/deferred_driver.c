@@ -1,4 +1,4 @@
-/* The driver "deferred": it runs CPU executables, but only when a queue is finished, so a runtime
+/* The driver "deferred": it runs CPU executables, but as late as it can, so a runtime
  * that reads a result too early gets it wrong. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -17,16 +17,12 @@ typedef struct {
   const HeddleKernelLibrary* table;
 } Executable;
 
-/* A launch if it has a kernel, else a copy if it has a source, else a fill with zeros. */
 typedef struct Work {
   struct Work* next;
   const HeddleKernel* kernel;
   void** bindings;
   int64_t* sizes;
   int64_t units;
-  void* to;
-  const void* from;
-  size_t bytes;
 } Work;
 
 typedef struct {
@@ -65,6 +61,9 @@ static void unload(void* handle) {
 
 static HeddleError load(void* device, const char* target, const void* code, size_t bytes,
                         void** handle, uint32_t* kernelCount) {
+  if (!strstr(target, "sse4") && !strstr(target, "avx") && !strstr(target, "neon")) {
+    return "not a CPU target";
+  }
   Executable* executable = calloc(1, sizeof *executable);
   executable->file = memfd_create("deferred", MFD_CLOEXEC);
   char path[32];
@@ -116,31 +115,49 @@ static HeddleError dispatch(void* queue, const HeddleDispatch* launch) {
                         .units = launch->units});
 }
 
-static HeddleError copy(void* queue, void* to, const void* from, size_t bytes) {
-  return enqueue(queue, (Work){.to = to, .from = from, .bytes = bytes});
+/* Sets the register that makes denormal numbers count as zero, and returns its old value. */
+#ifdef __x86_64__
+enum { kFlushDenormals = 0x8040 };
+static uint64_t exchangeFloatMode(uint64_t set, uint64_t keep) {
+  const uint32_t old = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr((old & keep) | set);
+  return old;
 }
-
-static HeddleError zero(void* queue, void* to, size_t bytes) {
-  return enqueue(queue, (Work){.to = to, .bytes = bytes});
+#else
+enum { kFlushDenormals = 1 << 24 };
+static uint64_t exchangeFloatMode(uint64_t set, uint64_t keep) {
+  uint64_t old;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(old));
+  __asm__ volatile("msr fpcr, %0" : : "r"((old & keep) | set));
+  return old;
 }
+#endif
 
 static HeddleError finish(void* handle) {
   Queue* queue = handle;
+  const uint64_t mode = exchangeFloatMode(kFlushDenormals, UINT64_MAX);
   for (Work* work; (work = queue->first) != NULL; free(work)) {
     queue->first = work->next;
-    if (work->kernel != NULL) {
-      void* scratch = allocateAligned(work->kernel->scratch_bytes);
-      work->kernel->function(work->bindings, work->sizes, 0, work->units, scratch);
-      free(scratch);
-      free((void*)work->bindings);
-      free(work->sizes);
-    } else if (work->from != NULL) {
-      memcpy(work->to, work->from, work->bytes);
-    } else {
-      memset(work->to, 0, work->bytes);
-    }
+    void* scratch = allocateAligned(work->kernel->scratch_bytes);
+    work->kernel->function(work->bindings, work->sizes, 0, work->units, scratch);
+    free(scratch);
+    free((void*)work->bindings);
+    free(work->sizes);
   }
+  exchangeFloatMode(mode, 0);
   queue->end = &queue->first;
+  return NULL;
+}
+
+static HeddleError copy(void* queue, void* to, const void* from, size_t bytes) {
+  finish(queue);
+  memcpy(to, from, bytes);
+  return NULL;
+}
+
+static HeddleError zero(void* queue, void* to, size_t bytes) {
+  finish(queue);
+  memset(to, 0, bytes);
   return NULL;
 }
 

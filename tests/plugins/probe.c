@@ -18,8 +18,6 @@ static pthread_t thread;
 static int threadStarted;
 static void (*laterFunction)(void*);
 
-static int64_t threadId(void) { return (int64_t)pthread_self(); }
-
 static void atShutdown(void (*callback)(void*)) {
   programHost->on_shutdown(programHost, callback, NULL);
 }
@@ -52,7 +50,6 @@ HeddleError heddle_plugin_init(HeddleHost* host, void** state) {
   if (is("clashing")) host->register_symbol(host, "first_answer", (void*)answer);
   if (is("first")) {
     programHost = host;
-    host->register_symbol(host, "thread_id", (void*)threadId);
     host->register_symbol(host, "at_shutdown", (void*)atShutdown);
     host->register_symbol(host, "call_later", (void*)callLater);
   }
