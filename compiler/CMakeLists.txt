@@ -60,6 +60,7 @@ add_subdirectory(transforms)
 add_subdirectory(cpu)
 add_subdirectory(emit)
 add_subdirectory(driver)
+add_subdirectory(jit)
 
 add_library(heddle_pipeline STATIC pipeline.cc)
 target_link_libraries(heddle_pipeline PUBLIC heddle_cpu)

@@ -1,0 +1,222 @@
+"""What heddle-exec does beyond mlir-runner: arguments, results, and the lowering itself."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+
+def test_arrays_and_scalars_go_through_npy_files(run_exec, tmp_path):
+    program = """
+func.func @scale(%x: tensor<?x3xf32>, %by: f32, %m: memref<2xi8>)
+    -> (tensor<?x3xf32>, i8, tensor<?x3xi1>, tensor<?x3xf32>) {
+  %c0 = arith.constant 0 : index
+  %rows = tensor.dim %x, %c0 : tensor<?x3xf32>
+  %factor = tensor.splat %by[%rows] : tensor<?x3xf32>
+  %y = arith.mulf %x, %factor : tensor<?x3xf32>
+  %larger = arith.cmpf ogt, %y, %x : tensor<?x3xf32>
+  %first = memref.load %m[%c0] : memref<2xi8>
+  return %y, %first, %larger, %x : tensor<?x3xf32>, i8, tensor<?x3xi1>, tensor<?x3xf32>
+}"""
+    x = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
+    flags = ["-e", "scale"]
+    for name, array in [("x", x), ("by", np.float32(2)), ("m", np.array([-3, 4], np.int8))]:
+        np.save(tmp_path / f"{name}.npy", array)
+        flags += ["--input", tmp_path / f"{name}.npy"]
+
+    assert run_exec(program, *flags, "--output-dir", tmp_path / "out").stdout == "-3\n"
+    for index, expected in enumerate([x * 2, np.int8(-3), x > 0, x]):
+        result = np.load(tmp_path / "out" / f"result_{index}.npy")
+        np.testing.assert_array_equal(result, expected, strict=True)
+    assert "float32[4, 3]: -1.200000e+01 -1.000000e+01" in run_exec(program, *flags).stdout
+
+    np.save(tmp_path / "x.npy", x.T)
+    assert (
+        "<stdin>:2:18: error: argument 0 is 'tensor<?x3xf32>', but its input holds float32[3, 4]"
+        in run_exec(program, *flags, status=1).stderr
+    )
+
+
+EMPTY = "func.func @main() {\n  return\n}"
+
+
+@pytest.mark.parametrize(
+    ("program", "flags", "message"),
+    [
+        ("func.func @main() {\n  %x = arith.nonsense\n}", [], "<stdin>:2:8: error:"),
+        (EMPTY, ["-e", "other"], "entry point @other not found; -e chooses among: @main"),
+        (EMPTY, ["-entry-point-result=f32"], "<stdin>:1:1: error: @main returns void, but"),
+        (EMPTY, ["--threads=many"], "threads"),
+        (EMPTY, ["--input=absent.npy"], "absent.npy"),
+        ("func.func @main(%x: i32) {\n  return\n}", [], "@main takes 1 arguments"),
+        (
+            "func.func @main() -> index {\n  %x = gpu.thread_id x\n  return %x : index\n}",
+            [],
+            "<stdin>:2:8: error: 'gpu.thread_id' op cannot be lowered",
+        ),
+        (
+            'llvm.func @main() {\n  llvm.inline_asm has_side_effects "frob", "" : () -> ()\n'
+            "  llvm.return\n}",
+            [],
+            "frob",
+        ),
+    ],
+)
+def test_errors(run_exec, program, flags, message):
+    assert message in run_exec(program, *flags, status=1).stderr
+
+
+def test_the_dumped_object_links_into_a_c_program(run_exec, tmp_path):
+    source = tmp_path / "answer.mlir"
+    source.write_text(
+        "func.func @answer() -> i32 {\n %x = arith.constant 42 : i32\n return %x : i32}"
+    )
+    assert run_exec(source, "-e=answer", "-dump-object-file").stdout == "42\n"
+    (tmp_path / "main.c").write_text("int answer(void); int main(void) { return answer(); }")
+    subprocess.run(["gcc", "main.c", "answer.mlir.o"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 42
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_loops_and_branches_carry_async_values(run_exec, threads):
+    program = """
+func.func @main() -> i64 {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %end = arith.constant 20000 : index
+  %t, %start = async.execute -> !async.value<i64> {
+    %zero = arith.constant 0 : i64
+    async.yield %zero : i64
+  }
+  %last = scf.for %i = %c0 to %end step %c1 iter_args(%sum = %start) -> !async.value<i64> {
+    %u, %next = async.execute (%sum as %x: !async.value<i64>) -> !async.value<i64> {
+      %n = arith.index_cast %i : index to i64
+      %y = arith.addi %x, %n : i64
+      async.yield %y : i64
+    }
+    %odd = arith.index_cast %i : index to i1
+    %chosen = arith.select %odd, %next, %sum : !async.value<i64>
+    scf.yield %chosen : !async.value<i64>
+  }
+  %result = async.await %last : !async.value<i64>
+  return %result : i64
+}"""
+    assert int(run_exec(program, f"--threads={threads}").stdout) == sum(range(1, 20000, 2))
+
+
+def test_an_assertion_deep_in_a_task_sets_its_error(run_exec):
+    program = """
+func.func @main() -> i1 {
+  %token = async.execute {
+    affine.for %i = 0 to 5 {
+      %c3 = arith.constant 3 : index
+      %fine = arith.cmpi ne, %i, %c3 : index
+      cf.assert %fine, "three"
+      vector.print %i : index
+    }
+    async.yield
+  }
+  async.runtime.await %token : !async.token
+  %failed = async.runtime.is_error %token : !async.token
+  return %failed : i1
+}"""
+    assert run_exec(program).stdout == "0\n1\n2\n1\n"
+
+
+def test_a_task_may_await_in_a_loop(run_exec):
+    program = """
+func.func @main() -> index {
+  %token, %total = async.execute -> !async.value<index> {
+    %zero = arith.constant 0 : index
+    %sum = affine.for %i = 0 to 1000 iter_args(%sofar = %zero) -> index {
+      %t, %square = async.execute -> !async.value<index> {
+        %product = arith.muli %i, %i : index
+        async.yield %product : index
+      }
+      %got = async.await %square : !async.value<index>
+      %next = arith.addi %sofar, %got : index
+      affine.yield %next : index
+    }
+    async.yield %sum : index
+  }
+  %result = async.await %total : !async.value<index>
+  return %result : index
+}"""
+    assert int(run_exec(program).stdout) == sum(i * i for i in range(1000))
+
+
+def test_a_task_sees_a_tensor_as_it_was(run_exec):
+    # With one thread, the task starts only after the insert.
+    program = """
+async.func @twice(%x: tensor<2xi32>) -> !async.value<tensor<2xi32>> {
+  %y = arith.addi %x, %x : tensor<2xi32>
+  return %y : tensor<2xi32>
+}
+func.func @main() -> (tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) {
+  %c0 = arith.constant 0 : index
+  %three = arith.constant 3 : i32
+  %nine = arith.constant 9 : i32
+  %empty = tensor.empty() : tensor<2xi32>
+  %x = linalg.fill ins(%three : i32) outs(%empty : tensor<2xi32>) -> tensor<2xi32>
+  %token, %value = async.execute -> !async.value<tensor<2xi32>> {
+    %square = arith.muli %x, %x : tensor<2xi32>
+    async.yield %square : tensor<2xi32>
+  }
+  %changed = tensor.insert %nine into %x[%c0] : tensor<2xi32>
+  %square = async.await %value : !async.value<tensor<2xi32>>
+  %later = async.call @twice(%changed) : (tensor<2xi32>) -> !async.value<tensor<2xi32>>
+  %doubled = async.await %later : !async.value<tensor<2xi32>>
+  return %square, %changed, %doubled : tensor<2xi32>, tensor<2xi32>, tensor<2xi32>
+}"""
+    printed = run_exec(program, "--threads=1").stdout
+    assert printed == "int32[2]: 9 9\nint32[2]: 9 3\nint32[2]: 18 6\n"
+
+
+def test_a_parallel_loop_runs_on_several_threads(run_exec):
+    # Each iteration waits for the other, so one thread alone would never finish.
+    program = """
+memref.global "private" @arrived : memref<i32> = dense<0>
+func.func @main() {
+  %count = memref.get_global @arrived : memref<i32>
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  scf.forall (%i) in (2) {
+    %before = memref.atomic_rmw addi %one, %count[] : (i32, memref<i32>) -> i32
+    scf.while : () -> () {
+      %now = memref.atomic_rmw addi %zero, %count[] : (i32, memref<i32>) -> i32
+      %alone = arith.cmpi sle, %now, %one : i32
+      scf.condition(%alone)
+    } do {
+      scf.yield
+    }
+  }
+  vector.print str "met"
+  return
+}"""
+    assert run_exec(program, "--threads=2").stdout == "met"
+
+
+def test_tensors_are_freed_as_a_loop_goes(run_exec, library):
+    program = """
+func.func private @allocated_bytes() -> i64
+func.func private @ramp(%n: index) -> tensor<?xindex> {
+  %ramp = tensor.generate %n {
+  ^bb0(%i: index):
+    tensor.yield %i : index
+  } : tensor<?xindex>
+  return %ramp : tensor<?xindex>
+}
+func.func @main() -> i64 {
+  %n = arith.constant 1000 : index
+  %before = call @allocated_bytes() : () -> i64
+  affine.for %i = 0 to 1000 {
+    %ramp = func.call @ramp(%n) : (index) -> tensor<?xindex>
+    %element = tensor.extract %ramp[%i] : tensor<?xindex>
+    %right = arith.cmpi eq, %element, %i : index
+    cf.assert %right, "wrong element"
+  }
+  %after = call @allocated_bytes() : () -> i64
+  %growth = arith.subi %after, %before : i64
+  return %growth : i64
+}"""
+    assert int(run_exec(program, "-O0", "-shared-libs", library("plain_library")).stdout) < 80_000
