@@ -105,55 +105,79 @@ std::optional<Chain> Chain::of(ArrayRef<RowPattern> stages) {
   return chain;
 }
 
-Chain::Needs Chain::needs(const Expr& step, function_ref<Expr(const Expr&)> pin) const {
-  Needs needs;
-  needs.blocks.resize(stages_.size(), {step, step + 1});
-  for (size_t index = stages_.size() - 1; index-- > 0;) {
-    const RowPattern& stage = stages_[index];
-    RowRange rows{stage.rows, 0};
-    for (const Value result : stage.fusion->getResults()) {
-      RowRange read{shapeOf(result)[kRowAxis], 0};
-      for (size_t later = index + 1; later < stages_.size(); ++later) {
-        const RowPattern& reader = stages_[later];
-        const auto found = reader.windows.find(result);
-        if (found == reader.windows.end()) continue;
-        const auto [stride, reach] = found->second;
-        read.first =
-            min(read.first, needs.blocks[later].first * reader.blockRows * stride + reach.low);
-        read.end = max(read.end,
-                       (needs.blocks[later].end * reader.blockRows - 1) * stride + reach.high + 1);
-      }
-      read = needs.tensors[result] = {pin(max(read.first, 0)),
-                                      pin(min(read.end, shapeOf(result)[kRowAxis]))};
-      const int64_t shift = stage.windows.at(result).reach.low;
-      rows = {min(rows.first, read.first - shift), max(rows.end, read.end - shift)};
-    }
-    needs.blocks[index] = {pin(floorDiv(max(rows.first, 0), stage.blockRows)),
-                           pin(ceilDiv(min(rows.end, stage.rows), stage.blockRows))};
+RowRange Chain::rowsRead(Value tensor, ArrayRef<Expr> first, ArrayRef<Expr> end) const {
+  std::optional<RowRange> all;
+  for (auto [index, reader] : llvm::enumerate(stages_)) {
+    const auto found = reader.windows.find(tensor);
+    if (found == reader.windows.end() || tensor.getDefiningOp() == reader.fusion) continue;
+    const auto [stride, reach] = found->second;
+    const RowRange rows{first[index] * reader.blockRows * stride + reach.low,
+                        (end[index] * reader.blockRows - 1) * stride + reach.high + 1};
+    all = all ? RowRange{min(all->first, rows.first), max(all->end, rows.end)} : rows;
   }
-  return needs;
+  return *all;
+}
+
+RowRange Chain::rowsWanted(size_t index, ArrayRef<Expr> blocks) const {
+  std::optional<RowRange> all;
+  for (const Value result : stages_[index].fusion->getResults()) {
+    const RowRange read = rowsRead(result, blocks, blocks);
+    const int64_t shift = stages_[index].windows.at(result).reach.low;
+    const RowRange rows{read.first - shift, read.end - shift};
+    all = all ? RowRange{min(all->first, rows.first), max(all->end, rows.end)} : rows;
+  }
+  return *all;
+}
+
+Extents Chain::firstBlocks(const Expr& step, Pin pin) const {
+  Extents blocks(stages_.size(), step);
+  for (size_t index = stages_.size() - 1; index-- > 0;) {
+    blocks[index] =
+        pin(floorDiv(max(rowsWanted(index, blocks).first, 0), stages_[index].blockRows));
+  }
+  return blocks;
+}
+
+Extents Chain::endBlocks(const Expr& step, Pin pin) const {
+  Extents blocks(stages_.size(), step + 1);
+  for (size_t index = stages_.size() - 1; index-- > 0;) {
+    blocks[index] = pin(
+        ceilDiv(min(rowsWanted(index, blocks).end, stages_[index].rows), stages_[index].blockRows));
+  }
+  return blocks;
+}
+
+int64_t Chain::leadSteps() const {
+  int64_t lead = 0;
+  for (int64_t step = 0; step < steps(); ++step) {
+    const Extents first = firstBlocks(step, asIs);
+    while (!llvm::all_of_zip(endBlocks(step - lead - 1, asIs), first, provablyAtMost)) ++lead;
+  }
+  return lead;
 }
 
 llvm::SmallDenseMap<Value, int64_t> Chain::ringRows() const {
   llvm::SmallDenseMap<Value, int64_t> rings;
-  for (int64_t step = 0; step < steps(); ++step) {
-    const Needs needed = needs(step, asIs);
-    for (auto [stage, blocks] : llvm::zip(stages().drop_back(), needed.blocks)) {
+  const int64_t lead = leadSteps();
+  Extents before = endBlocks(-lead - 1, asIs);
+  for (int64_t step = -lead; step < steps(); ++step) {
+    const Extents after = endBlocks(step, asIs);
+    for (auto [stage, done] : llvm::zip(stages().drop_back(), after)) {
       for (const Value result : stage.fusion->getResults()) {
-        const int64_t shift = stage.windows.at(result).reach.low;
-        const RowRange& read = needed.tensors.at(result);
-        const Expr live = max(read.end, blocks.end * stage.blockRows + shift) -
-                          min(read.first, blocks.first * stage.blockRows + shift);
-        rings[result] = std::max({rings[result], live.constant(), int64_t{1}});
+        const RowRange read = rowsRead(result, before, after);
+        const Expr written = done * stage.blockRows + stage.windows.at(result).reach.low;
+        rings[result] = std::max(
+            {rings[result], (max(read.end, written) - read.first).constant(), stage.blockRows});
       }
     }
+    before = after;
   }
   return rings;
 }
 
 double Chain::overlap(size_t stage) const {
   const Expr twice =
-      needs(steps() / 2 - 1, asIs).blocks[stage].end - needs(steps() / 2, asIs).blocks[stage].first;
+      endBlocks(steps() / 2 - 1, asIs)[stage] - firstBlocks(steps() / 2, asIs)[stage];
   return static_cast<double>(std::max<int64_t>(twice.constant(), 0) * stages_[stage].blockRows) /
          stages_[stage].rows;
 }

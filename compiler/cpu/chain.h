@@ -42,20 +42,26 @@ class Chain {
   llvm::ArrayRef<RowPattern> stages() const { return stages_; }
   int64_t steps() const { return stages_.back().rows / stages_.back().blockRows; }
 
-  /// All that a step depends on, even where an earlier step has already made it.
-  struct Needs {
-    llvm::SmallVector<RowRange> blocks;                  ///< Of each stage.
-    llvm::SmallDenseMap<mlir::Value, RowRange> tensors;  ///< The rows of each ring that are read.
-  };
-  /// `pin` may replace an expression by a variable of equal value, to keep later ones small.
-  Needs needs(const Expr& step, llvm::function_ref<Expr(const Expr&)> pin) const;
+  /// May replace an expression by a variable of equal value, to keep later ones small.
+  using Pin = llvm::function_ref<Expr(const Expr&)>;
+  /// For each stage, the first block that steps from `step` on depend on.
+  Extents firstBlocks(const Expr& step, Pin pin) const;
+  /// For each stage, how many blocks are done after `step`. It goes on falling for negative steps.
+  Extents endBlocks(const Expr& step, Pin pin) const;
+  /// The rows of a ring that its readers need for their blocks from `first` to `end`.
+  RowRange rowsRead(mlir::Value tensor, llvm::ArrayRef<Expr> first, llvm::ArrayRef<Expr> end) const;
 
+  /// A call starts this many steps early, in which only earlier stages have work. Filling the
+  /// chain at its usual pace, rather than at once, keeps the rings short.
+  int64_t leadSteps() const;
   /// For each tensor between two stages, the rows that its ring must hold.
   llvm::SmallDenseMap<mlir::Value, int64_t> ringRows() const;
   /// The fraction of a stage that is done twice for each cut between threads.
   double overlap(size_t stage) const;
 
  private:
+  /// The rows of a stage that its readers need from, and up to, their `blocks`.
+  RowRange rowsWanted(size_t index, llvm::ArrayRef<Expr> blocks) const;
   llvm::SmallVector<RowPattern> stages_;
 };
 

@@ -13,12 +13,18 @@ using namespace graph;
 
 namespace {
 
-constexpr size_t kMaxStages = 8;
-// Nanoseconds saved by each dispatch that goes, and by each byte that no longer makes the trip to
-// and from the second or third cache level.
+constexpr size_t kMaxStages = 16;
+// In nanoseconds.
 constexpr double kDispatchCost = 300;
-constexpr double kSecondLevelCost = 0.005;
-constexpr double kThirdLevelCost = 0.03;
+
+/// Nanoseconds for a byte to be written and read back, when that many bytes are in use.
+double roundTripCost(double bytesInUse, const Target& target) {
+  if (bytesInUse <= target.l1Bytes) return 0;
+  if (bytesInUse <= target.l2Bytes * 0.6) return 0.005;
+  // A large last level is shared, and is often reported for a whole package.
+  constexpr int64_t kMostOwnBytes = 8 << 20;
+  return bytesInUse <= std::min(target.l3Bytes / 4, kMostOwnBytes) ? 0.03 : 0.15;
+}
 
 /// For one outer index.
 double valueOf(const Expr& size) {
@@ -28,23 +34,26 @@ double valueOf(const Expr& size) {
 /// Nanoseconds gained over running the stages one after another.
 double gainOf(const Chain& chain, ArrayRef<double> costs, const Target& target) {
   double gain = 0;
-  double workingSet = 0;
+  double inUse = 0;
+  double rereadBytes = 0;
   for (auto [index, stage] : llvm::enumerate(chain.stages())) {
-    workingSet += stage.residentBytes;
+    inUse += stage.residentBytes;
+    rereadBytes += 1.0 * stage.residentBytes * stage.rows / stage.blockRows;
     gain -= chain.overlap(index) * costs[index];
   }
   const auto rings = chain.ringRows();
+  double passedBytes = 0;
   for (const RowPattern& stage : chain.stages().drop_back()) {
     for (const Value tensor : stage.fusion->getResults()) {
       const double bytes = valueOf(sizeOf(tensor)) * bytesOf(elementOf(tensor));
-      const Extents shape = shapeOf(tensor);
-      workingSet += rings.at(tensor) * valueOf(product(ArrayRef(shape).drop_front(kRowAxis + 1))) *
-                    bytesOf(elementOf(tensor));
-      gain += bytes * (bytes > target.l2Bytes / 3 ? kThirdLevelCost : kSecondLevelCost);
+      inUse += bytes * rings.at(tensor) / valueOf(shapeOf(tensor)[kRowAxis]);
+      passedBytes += bytes;
+      gain += bytes * roundTripCost(2 * bytes, target);
     }
     gain += kDispatchCost;
   }
-  return workingSet <= target.l2Bytes * 0.6 ? gain : -1;
+  const double cost = roundTripCost(inUse, target);
+  return gain - passedBytes * cost - rereadBytes * cost / 2;
 }
 
 void formChains(Block& block, const Target& target) {

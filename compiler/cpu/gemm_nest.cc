@@ -5,6 +5,7 @@
 #include "compiler/cpu/nests.h"
 #include "compiler/cpu/vector_run.h"
 #include "compiler/dialects/cpu/dialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace heddle::cpu {
@@ -14,8 +15,6 @@ using namespace graph;
 
 namespace {
 
-constexpr int64_t kMaxUnrolledSteps = 9;
-constexpr int64_t kStepsInLoop = 2;
 // Rows at irregular distances each need an address register, and cycles to work it out.
 constexpr int64_t kMaxIrregularRows = 6;
 constexpr double kIrregularRowCycles = 2.5;
@@ -169,8 +168,9 @@ class GemmNest {
     panel.resize(panels().shape.size());
     forEachStep(totals, [&](ArrayRef<Expr> depth) {
       const Expr step = linearize(depth, depth_);
+      const Expr offset = panels().offsetOf(panel) + step * width_ * op_.getGroup();
       if (prefetches_) prefetchNextGroup(blocks, panel, step);
-      multiply(rows, depth, panels().offsetOf(panel) + step * width_ * op_.getGroup(), totals);
+      multiply(rows, depth, offset, totals);
     });
 
     for (auto [index, row] : llvm::enumerate(rows)) {
@@ -195,8 +195,9 @@ class GemmNest {
 
   void forEachStep(CodeBuilder::Values& totals, function_ref<void(ArrayRef<Expr>)> body) {
     const Expr count = steps_.extentIn(depth_);
-    int64_t unrolled = mod(count, kStepsInLoop) == 0 ? kStepsInLoop : 1;
-    if (count.isConstant() && count.constant() <= kMaxUnrolledSteps) unrolled = count.constant();
+    // Only along the channels. Two taps read the same pixels, and keeping those would spill the
+    // tile.
+    const int64_t unrolled = mod(depth_.back(), 2) == 0 ? 2 : mod(depth_.back(), 3) == 0 ? 3 : 1;
     Extents loops(ArrayRef(depth_).take_front(steps_.first));
     loops.push_back(floorDiv(count, unrolled));
     code().loops(loops, totals, [&](ArrayRef<Expr> at) {
@@ -232,10 +233,12 @@ class GemmNest {
     CodeBuilder::Values right(vectors);
     const auto update = [&](size_t row, size_t vector) {
       if (!right[vector]) {
-        right[vector] =
+        const Scalar loaded =
             load(code(), panels(), panelOffset + vector * lanes() * group + laneOf(lanes() * group),
-                 lanes() * group)
-                .to(operand);
+                 lanes() * group);
+        // Otherwise LLVM clusters the loads of two steps, for which there are no registers.
+        loaded.value().getDefiningOp<LLVM::LoadOp>().setVolatile_(true);
+        right[vector] = loaded.to(operand);
       }
       if (!left[row])
         left[row] = broadcastGroup(

@@ -9,6 +9,8 @@ namespace {
 // Multiplications, and loads, that current cores start in a cycle.
 constexpr double kIssueWidth = 2;
 constexpr double kMultiplyAddLatency = 4;
+// Rows at equal offsets fall into one cache bank, so broadcasts rarely pair up.
+constexpr double kBroadcastCycles = 0.9;
 constexpr int64_t kMaxRows = 12;
 constexpr int64_t kMaxVectors = 8;
 // Wide, flat tiles pull more of the panel from the outer caches for each multiplication.
@@ -34,20 +36,24 @@ int64_t GemmTiling::maxRows(int64_t vectors) const {
 double GemmTiling::stepCycles(int64_t rows, int64_t tileRows, int64_t vectors) const {
   const int64_t tiles = llvm::divideCeil(rows, tileRows);
   const double height = static_cast<double>(rows) / tiles;
-  const double busiest =
-      std::max({height * vectors / kIssueWidth, (height + vectors) / kIssueWidth, latency_});
+  const double busiest = std::max({height * vectors / kIssueWidth, (height + vectors) / kIssueWidth,
+                                   height * kBroadcastCycles, latency_});
   return tiles * (busiest + vectors * kPanelLoadCycles + kPanelLoadCycles);
 }
 
-int64_t GemmTiling::chooseWidth(int64_t rows, int64_t columns) const {
+double GemmTiling::cycles(int64_t rows, int64_t columns, int64_t vectors) const {
   const int64_t needed = llvm::divideCeil(columns, lanes_);
+  const int64_t tileRows = maxRows(vectors);
+  const double tail = needed % vectors != 0 ? stepCycles(rows, tileRows, needed % vectors) : 0;
+  const int64_t panels = needed / vectors;
+  return panels * stepCycles(rows, tileRows, vectors) + tail;
+}
+
+int64_t GemmTiling::chooseWidth(int64_t rows, int64_t columns) const {
+  const int64_t most = std::min<int64_t>(llvm::divideCeil(columns, lanes_), kMaxVectors);
   int64_t best = 1;
-  double leastCycles = std::numeric_limits<double>::infinity();
-  for (int64_t vectors = 1; vectors <= std::min(needed, kMaxVectors); ++vectors) {
-    const int64_t tileRows = maxRows(vectors);
-    double cycles = needed / vectors * stepCycles(rows, tileRows, vectors);
-    if (needed % vectors != 0) cycles += stepCycles(rows, tileRows, needed % vectors);
-    if (cycles < leastCycles) std::tie(best, leastCycles) = std::pair(vectors, cycles);
+  for (int64_t vectors = 2; vectors <= most; ++vectors) {
+    if (cycles(rows, columns, vectors) < cycles(rows, columns, best)) best = vectors;
   }
   return best * lanes_;
 }

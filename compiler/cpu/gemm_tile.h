@@ -20,7 +20,13 @@ class GemmTiling {
   /// The best panel width, in elements.
   int64_t chooseWidth(int64_t rows, int64_t columns) const;
 
+  /// The cycles that a step takes over the whole product, at that width.
+  double cycles(int64_t rows, int64_t columns) const {
+    return cycles(rows, columns, chooseWidth(rows, columns) / lanes_);
+  }
+
  private:
+  double cycles(int64_t rows, int64_t columns, int64_t vectors) const;
   int64_t lanes_;
   int64_t registers_;
   double latency_;

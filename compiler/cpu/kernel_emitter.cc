@@ -53,9 +53,7 @@ class KernelEmitter {
     const Nest rows = {
         chain.stages().back().outer * steps, [&](const Expr& begin, const Expr& end) {
           code_.loop(floorDiv(begin, steps), ceilDiv(end, steps), [&](const Expr& outer) {
-            CodeBuilder::Values done(stages_.size() - 1, code_.index(0));
-            code_.loop(max(begin - outer * steps, 0), min(end - outer * steps, steps), done,
-                       [&](const Expr& step) { emitStep(chain, outer, step, done); });
+            emitSteps(chain, outer, max(begin - outer * steps, 0), min(end - outer * steps, steps));
           });
         }};
     return emitShare(withBorders(rows, stages_.back()));
@@ -91,38 +89,40 @@ class KernelEmitter {
     return product(ArrayRef(ring.shape).drop_front(kRowAxis + 1)).constant();
   }
 
-  /// `done` holds, for each stage but the last, the block that it has reached.
-  void emitStep(const Chain& chain, const Expr& outer, const Expr& step,
-                CodeBuilder::Values& done) {
-    const Chain::Needs needs = chain.needs(step, [&](const Expr& value) {
-      return value.terms().size() == 1 && value.terms()[0].atoms[0]->isLeaf()
-                 ? value
-                 : code_.bind(code_.index(value), value.range());
+  void emitSteps(const Chain& chain, const Expr& outer, const Expr& begin, const Expr& end) {
+    const auto pin = [&](const Expr& value) {
+      return code_.bind(code_.index(value), value.range());
+    };
+    CodeBuilder::Values reached;
+    for (const Expr& block : chain.firstBlocks(begin, pin)) reached.push_back(code_.index(block));
+    code_.loop(begin - chain.leadSteps(), end, reached, [&](const Expr& step) {
+      Extents first;
+      for (const Value block : reached) first.push_back(code_.bind(block, {0, kMaxDimension}));
+      const Extents last = chain.endBlocks(step, pin);
+      for (auto [index, pattern] : llvm::enumerate(chain.stages())) {
+        StageEmitter& stage = stages_[index];
+        code_.loop(first[index], last[index], [&](const Expr& block) {
+          emitRows(stage, outer, block * pattern.blockRows, pattern.blockRows);
+        });
+        reached[index] = code_.index(max(first[index], last[index]));
+        for (auto [output, result] :
+             llvm::zip_equal(stage.stage().outputs(), pattern.fusion->getResults())) {
+          auto pad = output.getDefiningOp<PadOp>();
+          if (pad && buffers_[result].ringRows != 0)
+            fillPaddingRows(pad, buffers_[result], chain.rowsRead(result, first, last));
+        }
+      }
     });
-    for (auto [index, pattern] : llvm::enumerate(chain.stages())) {
-      StageEmitter& stage = stages_[index];
-      RowRange blocks = needs.blocks[index];
-      if (index < done.size()) {
-        blocks.first =
-            max(blocks.first, code_.bind(done[index], {0, pattern.rows / pattern.blockRows}));
-        done[index] = code_.index(max(blocks.end, 0));
-      }
-      code_.loop(blocks.first, blocks.end, [&](const Expr& block) {
-        Box box = Box::whole(stage.stage().source());
-        box.origin[0] = outer;
-        box.origin[kRowAxis] = block * pattern.blockRows;
-        box.extents[0] = 1;
-        box.extents[kRowAxis] = pattern.blockRows;
-        const Nest nest = planStage(stage, box);
-        nest.emit(0, nest.units);
-      });
-      if (index == done.size()) continue;
-      for (auto [output, result] :
-           llvm::zip_equal(stage.stage().outputs(), pattern.fusion->getResults())) {
-        if (auto pad = output.getDefiningOp<PadOp>())
-          fillPaddingRows(pad, buffers_[result], needs.tensors.at(result));
-      }
-    }
+  }
+
+  static void emitRows(StageEmitter& stage, const Expr& outer, const Expr& first, int64_t count) {
+    Box box = Box::whole(stage.stage().source());
+    box.origin[0] = outer;
+    box.origin[kRowAxis] = first;
+    box.extents[0] = 1;
+    box.extents[kRowAxis] = count;
+    const Nest nest = planStage(stage, box);
+    nest.emit(0, nest.units);
   }
 
   void fillPaddingRows(PadOp pad, const Buffer& ring, const RowRange& needed) {

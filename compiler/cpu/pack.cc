@@ -2,6 +2,7 @@
 // is folded where the weights are constant, and is an ordinary kernel where they are not.
 
 #include "compiler/constants/constants.h"
+#include "compiler/cpu/conv_rewrites.h"
 #include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/cpu/magnitude.h"
@@ -142,7 +143,9 @@ struct PackPass : NamedPass<PackPass> {
   }
 
   void runOnOperation() override {
+    getOperation().walk(hoistUniformChannels);
     getOperation().walk([&](ConvOp op) { rewriteAsWinograd(op, target); });
+    getOperation().walk([&](ConvOp op) { mergeNeighbours(op, target); });
     ConstantAnalysis constants;
     SmallVector<Operation*> products;
     getOperation().walk([&](Reduction op) {

@@ -57,7 +57,7 @@ class ReductionNest {
     const auto choose = [&](Run within) {
       const bool reduced = within.first >= rank_;
       return chooseVectorRun(
-          code(), extents_, within, native, false, [&](ArrayRef<Expr> local, int64_t lanes) {
+          code(), extents_, within, native, !reduced, [&](ArrayRef<Expr> local, int64_t lanes) {
             const Coordinates factors = translate(local, origin_);
             SmallVector<Access> reads;
             SmallVector<Access> epilogue;
@@ -94,6 +94,11 @@ class ReductionNest {
     int64_t tile = runIsReduced() ? budget / 2 : budget;
     if (tiledAxis_) tile = std::min(tile, likelySize(extents_[*tiledAxis_]));
     vectors_ = tiledAxis_ ? budget / tile : budget / 2;
+    if (const int64_t native = code().target().lanes(); run_.lanes > native) {
+      // A whole number of short rows takes several registers.
+      vectors_ = llvm::divideCeil(std::exchange(run_.lanes, native), native);
+      tile = std::max<int64_t>((budget + 1) / vectors_, 1);
+    }
 
     for (size_t axis = 0; axis < rank_; ++axis) {
       if (axis == tiledAxis_) {
@@ -166,31 +171,56 @@ class ReductionNest {
     if (tapsFrom(rank_) > (tiledAxis_ ? kMaxUnrolledTaps : kMaxUnrolledRow)) {
       while (tapsFrom(rolledEnd) > kMaxUnrolledRow) ++rolledEnd;
     }
-    code().loops(
-        ArrayRef(extents_).slice(rank_, rolledEnd - rank_), totals, [&](ArrayRef<Expr> rolled) {
-          struct Step {
-            Coordinates factors;
-            size_t point;
-            SmallVector<int64_t> order;
-          };
-          std::vector<Step> steps;
-          for (auto [index, point] : llvm::enumerate(points)) {
-            for (int64_t tap = 0; tap < tapsFrom(rolledEnd); ++tap) {
-              Coordinates factors(resultPart(point.factors));
-              llvm::append_range(factors, rolled);
-              factors.append(delinearize(tap, ArrayRef(extents_).drop_front(rolledEnd)));
-              const auto order = llvm::map_to_vector(indexing_.positionIn(0, factors),
-                                                     [](const Expr& at) { return at.constant(); });
-              steps.push_back({factors, index, order});
-            }
-          }
-          // In the input's order, each load is used up at once and frees its register.
-          llvm::sort(steps, [](const Step& a, const Step& b) {
-            return std::tie(a.order, a.point) < std::tie(b.order, b.point);
-          });
-          for (const Step& step : steps)
-            accumulate(step.factors, points[step.point].lanes, totals[step.point]);
-        });
+    const ArrayRef<Expr> loops = ArrayRef(extents_).slice(rank_, rolledEnd - rank_);
+    // A long sum of floats loses fewer digits when each row has its own subtotal.
+    const bool byRows = element().isFloat() && op_.getCombiner() == Combiner::Add &&
+                        op_->getNumOperands() == 1 &&
+                        llvm::count_if(loops, [](const Expr& extent) { return extent != 1; }) > 1;
+    if (!byRows)
+      return code().loops(loops, totals, [&](ArrayRef<Expr> at) { addTaps(points, at, totals); });
+    const size_t outer =
+        llvm::find_if(loops, [](const Expr& extent) { return extent != 1; }) - loops.begin() + 1;
+    code().loops(loops.take_front(outer), totals, [&](ArrayRef<Expr> row) {
+      CodeBuilder::Values subtotals = identities(points);
+      code().loops(loops.drop_front(outer), subtotals, [&](ArrayRef<Expr> at) {
+        addTaps(points, llvm::to_vector(llvm::concat<const Expr>(row, at)), subtotals);
+      });
+      for (auto [total, subtotal] : llvm::zip_equal(totals, subtotals))
+        total = code().wrap(total) + code().wrap(subtotal);
+    });
+  }
+
+  CodeBuilder::Values identities(ArrayRef<Point> points) {
+    return llvm::map_to_vector(points, [&](const Point& point) -> Value {
+      return code().constant(identityOf(op_.getCombiner(), element()), point.lanes);
+    });
+  }
+
+  /// All values of the reduced factors that follow the `rolled` ones.
+  void addTaps(ArrayRef<Point> points, ArrayRef<Expr> rolled, CodeBuilder::Values& totals) {
+    const ArrayRef<Expr> unrolled = ArrayRef(extents_).drop_front(rank_ + rolled.size());
+    struct Step {
+      Coordinates factors;
+      size_t point;
+      SmallVector<int64_t> order;
+    };
+    std::vector<Step> steps;
+    for (auto [index, point] : llvm::enumerate(points)) {
+      for (int64_t tap = 0; tap < product(unrolled).constant(); ++tap) {
+        Coordinates factors(resultPart(point.factors));
+        llvm::append_range(factors, rolled);
+        factors.append(delinearize(tap, unrolled));
+        const auto order = llvm::map_to_vector(indexing_.positionIn(0, factors),
+                                               [](const Expr& at) { return at.constant(); });
+        steps.push_back({factors, index, order});
+      }
+    }
+    // In the input's order, each load is used up at once and frees its register.
+    llvm::sort(steps, [](const Step& a, const Step& b) {
+      return std::tie(a.order, a.point) < std::tie(b.order, b.point);
+    });
+    for (const Step& step : steps)
+      accumulate(step.factors, points[step.point].lanes, totals[step.point]);
   }
 
   /// Lanes along what is reduced: adds `count` blocks of `size`, from `start` on, to each total.
@@ -200,9 +230,7 @@ class ReductionNest {
     Extents loops(ArrayRef(extents_).drop_front(rank_));
     std::fill(loops.begin() + run_.first - rank_, loops.begin() + run_.end - rank_, 1);
     loops.push_back(count);
-    CodeBuilder::Values partial;
-    for (const Point& point : acrossRun(outputs, 0, size))
-      partial.push_back(code().constant(identityOf(op_.getCombiner(), element()), point.lanes));
+    CodeBuilder::Values partial = identities(acrossRun(outputs, 0, size));
     code().loops(loops, partial, [&](ArrayRef<Expr> at) {
       const SmallVector<Point> points = acrossRun(outputs, start + at.back() * size, size);
       for (auto [point, sum] : llvm::zip_equal(points, partial)) {

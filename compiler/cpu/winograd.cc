@@ -140,7 +140,8 @@ void rewriteAsWinograd(ConvOp op, const Target& target) {
   const ArrayRef<int64_t> ones = kOnes;
   if (op.getGroups() != 1 || op.getStrides() != ones || op.getDilations() != ones ||
       filter[0] != kTaps || filter[1] != kTaps || !shapeOf(op.getInput()).back().isConstant() ||
-      !shapeOf(op.getType()).back().isConstant() || !ConstantAnalysis().isFolded(op.getFilter()) ||
+      !shapeOf(op.getType()).back().isConstant() || filter[3].constant() < 2 * target.lanes() ||
+      !ConstantAnalysis().isFolded(op.getFilter()) ||
       !(elementOf(op).isF32() || isExactOnIntegers(op))) {
     return;
   }
