@@ -1,8 +1,15 @@
+// Only the first entry uses ucontext, whose switches each make a system call for the signal mask.
+// The others are long jumps, which the fortified C library would refuse between stacks.
+#undef _FORTIFY_SOURCE
+
 #include "runtime/async/fiber.h"
 
 #include <sys/mman.h>
+#include <ucontext.h>
 
 #include <cstdint>
+#include <cstdlib>
+#include <utility>
 
 #include "core/file.h"
 
@@ -48,13 +55,6 @@ Result<std::unique_ptr<Fiber>> Fiber::create(size_t stackBytes, Task body) {
 
 Fiber::Fiber(std::byte* stack, size_t stackBytes, Task body)
     : stack_(stack), stackBytes_(stackBytes), body_(body) {
-  getcontext(&inside_);
-  inside_.uc_stack.ss_sp = stack_;
-  inside_.uc_stack.ss_size = stackBytes_;
-  // makecontext passes only ints.
-  const uint64_t self = reinterpret_cast<uintptr_t>(this);
-  makecontext(&inside_, reinterpret_cast<void (*)()>(start), 2, static_cast<unsigned>(self >> 32),
-              static_cast<unsigned>(self));
   HEDDLE_FOR_TSAN(sanitizer_.fiber = __tsan_create_fiber(0));
 }
 
@@ -69,20 +69,41 @@ void Fiber::start(unsigned high, unsigned low) {
   self->body_.function(self->body_.argument);
 }
 
-void Fiber::resume() {
-  [[maybe_unused]] void* fakeStack = nullptr;
-  HEDDLE_FOR_ASAN(__sanitizer_start_switch_fiber(&fakeStack, stack_, stackBytes_));
+void Fiber::jumpInside() {
   HEDDLE_FOR_TSAN(sanitizer_.caller = __tsan_get_current_fiber());
+  if (std::exchange(started_, true)) {
+    HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.fiber, 0));
+    _longjmp(inside_, 1);
+  }
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_link = nullptr;
+  context.uc_stack = {.ss_sp = stack_, .ss_size = stackBytes_};
+  // makecontext passes only ints.
+  const uint64_t self = reinterpret_cast<uintptr_t>(this);
+  makecontext(&context, reinterpret_cast<void (*)()>(start), 2, static_cast<unsigned>(self >> 32),
+              static_cast<unsigned>(self));
   HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.fiber, 0));
-  swapcontext(&outside_, &inside_);
-  HEDDLE_FOR_ASAN(__sanitizer_finish_switch_fiber(fakeStack, nullptr, nullptr));
+  setcontext(&context);
+  std::abort();
+}
+
+void Fiber::resume() {
+  if (_setjmp(outside_) == 0) {
+    HEDDLE_FOR_ASAN(
+        __sanitizer_start_switch_fiber(&sanitizer_.callerFakeStack, stack_, stackBytes_));
+    jumpInside();
+  }
+  HEDDLE_FOR_ASAN(__sanitizer_finish_switch_fiber(sanitizer_.callerFakeStack, nullptr, nullptr));
 }
 
 void Fiber::suspend() {
-  HEDDLE_FOR_ASAN(__sanitizer_start_switch_fiber(&sanitizer_.fakeStack, sanitizer_.callerStack,
-                                                 sanitizer_.callerStackBytes));
-  HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.caller, 0));
-  swapcontext(&inside_, &outside_);
+  if (_setjmp(inside_) == 0) {
+    HEDDLE_FOR_ASAN(__sanitizer_start_switch_fiber(&sanitizer_.fakeStack, sanitizer_.callerStack,
+                                                   sanitizer_.callerStackBytes));
+    HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.caller, 0));
+    _longjmp(outside_, 1);
+  }
   arriveInside();
 }
 

@@ -1,8 +1,7 @@
 // A stack of its own for a function, so that it can pause without holding a thread.
 #pragma once
 
-#include <ucontext.h>
-
+#include <csetjmp>
 #include <cstddef>
 #include <memory>
 
@@ -26,19 +25,22 @@ class Fiber {
  private:
   Fiber(std::byte* stack, size_t stackBytes, Task body);
   static void start(unsigned high, unsigned low);
+  [[noreturn]] void jumpInside();
   void arriveInside();
 
   std::byte* stack_;
   size_t stackBytes_;
   Task body_;
-  ucontext_t inside_{};
-  ucontext_t outside_{};
+  bool started_ = false;
+  std::jmp_buf inside_{};
+  std::jmp_buf outside_{};
 
   /// What the sanitizers need to follow a switch.
   struct {
     void* fiber = nullptr;
     void* caller = nullptr;
     void* fakeStack = nullptr;
+    void* callerFakeStack = nullptr;
     const void* callerStack = nullptr;
     size_t callerStackBytes = 0;
   } sanitizer_;

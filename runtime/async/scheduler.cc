@@ -210,6 +210,7 @@ Task Scheduler::nextTask(Worker& worker) {
   const size_t index = &worker - workers_.data();
   if (index == 0 && mainCanGoOn_.load() && mainCanGoOn_.exchange(false)) return {wakeStrand, main_};
   if (const Task own = worker.queue.takeNewest(); own.function != nullptr) return own;
+  if (!anyQueued()) return {};
 
   std::array<Task, kMostTasksTaken> room;
   std::span<Task> taken = submitted_.takeOldest(room);
