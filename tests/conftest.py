@@ -18,6 +18,7 @@ def isolated_environment(tmp_path_factory):
             if name not in LOCATIONS:
                 patch.delenv(name)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HEDDLE_VERIFY_PASSES", "1")
         yield
 
 

@@ -101,6 +101,7 @@ Result<std::string> buildExecutable(ModuleOp program, const Target& target, Code
              cast<DenseI64ArrayAttr>(kernel->removeAttr(kKernelFacts)).asArrayRef())});
   }
   program.getContext()->loadDialect<cf::ControlFlowDialect, ub::UBDialect>();
+  LlvmCodegen::prepare();
   if (format != CodeFormat::kSharedObject) return compileKernels(*kernels, target, format);
 
   std::vector<OwningOpRef<ModuleOp>> batches = splitIntoBatches(*kernels);

@@ -41,8 +41,6 @@ void initializeTargets() {
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
-  // The emitters order instructions so that a tile fits the registers; rescheduling spills it.
-  llvm::cl::getRegisteredOptions()["enable-misched"]->addOccurrence(0, "enable-misched", "false");
 }
 
 LogicalResult lowerToLlvmDialect(ModuleOp kernels) {
@@ -67,9 +65,14 @@ LogicalResult lowerToLlvmDialect(ModuleOp kernels) {
 
 }  // namespace
 
-Result<LlvmCodegen> LlvmCodegen::create(const Target& target) {
+void LlvmCodegen::prepare() {
   static std::once_flag initialized;
   std::call_once(initialized, initializeTargets);
+  // The emitters order instructions so that a tile fits the registers; rescheduling spills it.
+  llvm::cl::getRegisteredOptions()["enable-misched"]->addOccurrence(0, "enable-misched", "false");
+}
+
+Result<LlvmCodegen> LlvmCodegen::create(const Target& target) {
   const llvm::Triple triple(std::string(target.architecture()) + "-unknown-linux-gnu");
   std::string error;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);

@@ -15,6 +15,8 @@ namespace heddle::cpu {
 /// Use one on each thread.
 class LlvmCodegen {
  public:
+  /// Call this before each executable, on one thread: linking resets LLVM's options.
+  static void prepare();
   static Result<LlvmCodegen> create(const Target& target);
 
   /// Lowers `kernels` in place, then translates and optimizes them.

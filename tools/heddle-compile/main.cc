@@ -107,9 +107,10 @@ Status compileFile(const std::string& path) {
     return invalidArgument("a module is not text: redirect the output to a file");
   }
   HEDDLE_ASSIGN(const Descriptor source, Descriptor::openForReading(path));
-  return answer(request, source.get(), Descriptor(STDOUT_FILENO), [](const CompileReply& reply) {
+  const bool showTimes = timesFlag;  // Linking resets the flags.
+  return answer(request, source.get(), Descriptor(STDOUT_FILENO), [&](const CompileReply& reply) {
     for (const auto& [name, start, end] : reply.phases) {
-      if (timesFlag) llvm::errs() << fmt::format("{:8.1f} ms  {}\n", (end - start) / 1e6, name);
+      if (showTimes) llvm::errs() << fmt::format("{:8.1f} ms  {}\n", (end - start) / 1e6, name);
     }
     return reply.status;
   });
