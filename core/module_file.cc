@@ -223,14 +223,17 @@ Status checkReferences(const ModuleFile& module) {
 Result<Bytes> readSection(const MappedFile& file, const schema::Section& section,
                           std::string_view name, uint64_t hotBytes) {
   const Bytes all = file.bytes();
-  if (section.offset() > all.size() || section.bytes() > all.size() - section.offset() ||
+  const uint64_t padded = alignUp(section.bytes(), kModuleAlignment);
+  if (section.offset() > all.size() || section.bytes() > all.size() ||
+      padded > all.size() - section.offset() ||
       section.offset() % kModuleAlignment != 0) {
     return damaged(fmt::format("its {} section lies outside the file", name));
   }
   const Bytes bytes = all.subspan(section.offset(), section.bytes());
+  const Bytes padding = all.subspan(section.offset(), padded).subspan(bytes.size());
   const Bytes hot = bytes.first(std::min<uint64_t>(hotBytes, bytes.size()));
   if (Hasher().add(hot).addFile(file, bytes.subspan(hot.size())).digest().low !=
-      section.checksum()) {
+      section.checksum() || std::ranges::count(padding, std::byte{0}) != std::ssize(padding)) {
     return damaged(fmt::format("its {} section has the wrong checksum", name));
   }
   return bytes;
@@ -247,6 +250,7 @@ Result<const schema::Module*> readTable(const MappedFile& file) {
     return unsupported("the module has format version {}, and this Heddle reads version {}",
                        header.version, kModuleFormatVersion);
   }
+  if (header.zeros != Header().zeros) return damaged("its header is malformed");
   std::memcpy(&footer, all.last(sizeof(footer)).data(), sizeof(footer));
   HEDDLE_ASSIGN(const Bytes bytes, readSection(file, footer, "table", UINT64_MAX));
   const auto* table = fields::verified<schema::Module>(bytes);

@@ -86,7 +86,9 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   if (options_.emit != EmitStage::kModule) return writeAll(output, bytesOf(code));
 
   std::vector<ExecutableImage> executables;
-  if (!code.empty()) executables.push_back({"cpu", target.name(), bytesOf(code)});
+  // A module with no kernels runs anywhere.
+  const auto stop = [](graph::DispatchOp) { return mlir::WalkResult::interrupt(); };
+  if (program.walk(stop).wasInterrupted()) executables.push_back({"cpu", target.name(), bytesOf(code)});
   HEDDLE_TRY(
       emit::emitModule(program, model_.reflection, std::move(model_.details), executables, output));
   endPhase("write module");
