@@ -225,15 +225,15 @@ Result<Bytes> readSection(const MappedFile& file, const schema::Section& section
   const Bytes all = file.bytes();
   const uint64_t padded = alignUp(section.bytes(), kModuleAlignment);
   if (section.offset() > all.size() || section.bytes() > all.size() ||
-      padded > all.size() - section.offset() ||
-      section.offset() % kModuleAlignment != 0) {
+      padded > all.size() - section.offset() || section.offset() % kModuleAlignment != 0) {
     return damaged(fmt::format("its {} section lies outside the file", name));
   }
   const Bytes bytes = all.subspan(section.offset(), section.bytes());
   const Bytes padding = all.subspan(section.offset(), padded).subspan(bytes.size());
   const Bytes hot = bytes.first(std::min<uint64_t>(hotBytes, bytes.size()));
   if (Hasher().add(hot).addFile(file, bytes.subspan(hot.size())).digest().low !=
-      section.checksum() || std::ranges::count(padding, std::byte{0}) != std::ssize(padding)) {
+          section.checksum() ||
+      std::ranges::count(padding, std::byte{0}) != std::ssize(padding)) {
     return damaged(fmt::format("its {} section has the wrong checksum", name));
   }
   return bytes;

@@ -1,6 +1,7 @@
 #include "compiler/driver/compilation.h"
 
 #include "compiler/cpu/executable.h"
+#include "compiler/dialects/graph/dialect.h"
 #include "compiler/emit/emit.h"
 #include "compiler/pipeline.h"
 #include "core/clock.h"
@@ -88,7 +89,8 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   std::vector<ExecutableImage> executables;
   // A module with no kernels runs anywhere.
   const auto stop = [](graph::DispatchOp) { return mlir::WalkResult::interrupt(); };
-  if (program.walk(stop).wasInterrupted()) executables.push_back({"cpu", target.name(), bytesOf(code)});
+  if (program.walk(stop).wasInterrupted())
+    executables.push_back({"cpu", target.name(), bytesOf(code)});
   HEDDLE_TRY(
       emit::emitModule(program, model_.reflection, std::move(model_.details), executables, output));
   endPhase("write module");

@@ -1,6 +1,7 @@
 #include "compiler/import/node.h"
 
 #include "compiler/constants/constants.h"
+#include "compiler/import/calls.h"
 #include "compiler/import/scope.h"
 
 namespace heddle::import {
@@ -211,24 +212,15 @@ Result<Values> Node::inlineSubgraph(int64_t subgraph, ValueRange arguments) {
 
 Status Node::callRuntime(std::string_view callee, ArrayRef<Extents> outputShapes,
                          std::string_view config) {
-  Values operands;
-  SmallVector<int32_t> inputTypes;
+  SmallVector<CallInput> operands;
   for (const Tensor& input : inputs_) {
-    if (!input.value) continue;
-    operands.push_back(input);
-    inputTypes.push_back(static_cast<int32_t>(input.type()));
+    if (input.value) operands.emplace_back(input);
   }
-  SmallVector<Type> results;
-  SmallVector<int32_t> outputTypes;
-  for (auto [i, shape] : llvm::enumerate(outputShapes)) {
-    results.push_back(tensorType(b.getContext(), output(i).type, shape));
-    outputTypes.push_back(static_cast<int32_t>(output(i).type));
-  }
-  auto call = graph::CallOp::create(b, results, StringRef(callee), operands, StringRef(config));
+  SmallVector<CallOutput> results;
+  for (auto [i, shape] : llvm::enumerate(outputShapes)) results.push_back({output(i).type, shape});
+  graph::CallOp call = createCall(b, callee, operands, results, config);
   call->setAttr("heddle.subgraph", b.getI32IntegerAttr(scope_.index()));
   call->setAttr("heddle.operator", b.getI32IntegerAttr(index_));
-  call->setAttr("heddle.input_types", b.getDenseI32ArrayAttr(inputTypes));
-  call->setAttr("heddle.output_types", b.getDenseI32ArrayAttr(outputTypes));
   return setOutputs(call.getResults());
 }
 

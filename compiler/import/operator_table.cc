@@ -9,11 +9,12 @@ namespace heddle::import {
 namespace {
 
 constexpr std::array kFamilies = {
-    arithmeticOperators, controlFlowOperators, conversionOperators, convolutionOperators,
-    indexingOperators,   logicOperators,       matmulOperators,     normalizationOperators,
-    paddingOperators,    poolingOperators,     recurrentOperators,  reductionOperators,
-    resizeOperators,     searchOperators,      shapeOperators,      slicingOperators,
-    spectralOperators,   stablehloOperators,   unaryOperators,
+    arithmeticOperators,  audioOperators,         controlFlowOperators, conversionOperators,
+    convolutionOperators, detectionOperators,     indexingOperators,    logicOperators,
+    matmulOperators,      normalizationOperators, paddingOperators,     poolingOperators,
+    randomOperators,      recurrentOperators,     reductionOperators,   resizeOperators,
+    searchOperators,      shapeOperators,         slicingOperators,     spectralOperators,
+    stablehloOperators,   tableOperators,         unaryOperators,
 };
 
 bool isBuiltinName(std::string_view name) {

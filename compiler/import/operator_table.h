@@ -35,15 +35,18 @@ using OperatorRows = std::span<const OperatorRow>;
 
 // The families. Add a new one here, and to the list in operator_table.cc.
 OperatorRows arithmeticOperators();
+OperatorRows audioOperators();
 OperatorRows controlFlowOperators();
 OperatorRows conversionOperators();
 OperatorRows convolutionOperators();
+OperatorRows detectionOperators();
 OperatorRows indexingOperators();
 OperatorRows logicOperators();
 OperatorRows matmulOperators();
 OperatorRows normalizationOperators();
 OperatorRows paddingOperators();
 OperatorRows poolingOperators();
+OperatorRows randomOperators();
 OperatorRows recurrentOperators();
 OperatorRows reductionOperators();
 OperatorRows resizeOperators();
@@ -52,6 +55,7 @@ OperatorRows shapeOperators();
 OperatorRows slicingOperators();
 OperatorRows spectralOperators();
 OperatorRows stablehloOperators();
+OperatorRows tableOperators();
 OperatorRows unaryOperators();
 
 /// Null if the operator is not in the table.

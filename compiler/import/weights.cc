@@ -1,5 +1,6 @@
 #include "compiler/import/weights.h"
 
+#include "compiler/import/calls.h"
 #include "compiler/import/scope.h"
 #include "core/string_tensor.h"
 #include "core/tflite/sparse.h"
@@ -40,11 +41,8 @@ Result<Value> loadStrings(Builder& b, const tflite::Tensor& tensor) {
   if (product(shape) != std::ssize(strings)) {
     return invalidArgument("it has shape {}, but {} strings", toString(shape), strings.size());
   }
-  auto call =
-      graph::CallOp::create(b, tensorType(b.getContext(), kString, shape), "string_constant",
-                            ValueRange(), StringRef(textOf(tensor.data)));
-  call->setAttr("heddle.output_types", b.getDenseI32ArrayAttr(static_cast<int32_t>(kString)));
-  return call.getResult(0);
+  return createCall(b, calls::kStringConstant, {}, {{kString, shape}}, textOf(tensor.data))
+      .getResult(0);
 }
 
 /// Elements fill each byte from its low bits up.

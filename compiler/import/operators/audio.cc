@@ -42,11 +42,11 @@ Status importSpectrogram(Node& node) {
                               [](Scalar x, Scalar weight) { return x * weight; });
   const int64_t bins = length / 2 + 1;
   const Value spectrum = b.fft(withUnitAxis(b, b.padAxis(tapered, 2, 0, length - window), 3), bins);
-  const Value power =
-      b.map(b.sliceAxis(spectrum, 3, 0, 1), b.sliceAxis(spectrum, 3, 1, 1), [&](Scalar re, Scalar im) {
-        const Scalar squared = re * re + im * im;
-        return isSquared ? squared : squared.apply<mlir::math::SqrtOp>();
-      });
+  const Value power = b.map(b.sliceAxis(spectrum, 3, 0, 1), b.sliceAxis(spectrum, 3, 1, 1),
+                            [&](Scalar re, Scalar im) {
+                              const Scalar squared = re * re + im * im;
+                              return isSquared ? squared : squared.apply<mlir::math::SqrtOp>();
+                            });
   return node.setOutput(b.reshape(power, {channels, frames, bins}));
 }
 

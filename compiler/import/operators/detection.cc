@@ -26,9 +26,9 @@ Status importSuppression(Node& node) {
     inputs.emplace_back(limit, kFloat32);
   }
   if (!kIsSoft) inputs.emplace_back(zeros(b, {}, b.getF32Type()), kFloat32);
-  Values results = createCall(b, calls::kSuppressBoxes, inputs,
-                              {{kInt32, most}, {kFloat32, most}, {kInt32, {}}})
-                       .getResults();
+  Values results =
+      createCall(b, calls::kSuppressBoxes, inputs, {{kInt32, most}, {kFloat32, most}, {kInt32, {}}})
+          .getResults();
   if (!kIsSoft) results.erase(&results[1]);
   return node.setOutputs(results);
 }
@@ -106,7 +106,12 @@ Status importDetection(Node& node) {
 constexpr OperatorRow kRows[] = {
     {"NON_MAX_SUPPRESSION_V4", importSuppression<false>, 5, kFloat32, 2},
     {"NON_MAX_SUPPRESSION_V5", importSuppression<true>, 6, kFloat32, 3},
-    {"TFLite_Detection_PostProcess", importDetection, 3, {kFloat32, kUInt8}, 4, 0,
+    {"TFLite_Detection_PostProcess",
+     importDetection,
+     3,
+     {kFloat32, kUInt8},
+     4,
+     0,
      "Rows past the last detection are zeros."},
 };
 

@@ -10,8 +10,9 @@ namespace {
 Value draw(Node& node, std::string_view callee, llvm::ArrayRef<CallInput> inputs,
            const CallOutput& output) {
   const auto& given = node.options<schema::RandomOptions>();
-  const calls::RandomOptions options = {static_cast<uint64_t>(given.seed()),
-                                        static_cast<uint64_t>(given.seed2())};
+  // LiteRT keeps each seed in an int.
+  const auto narrowed = [](int64_t seed) -> uint64_t { return static_cast<int32_t>(seed); };
+  const calls::RandomOptions options = {narrowed(given.seed()), narrowed(given.seed2())};
   return createCall(node.b, callee, inputs, output, stored(options)).getResult(0);
 }
 
