@@ -158,8 +158,13 @@ Status basicLstm(Node& node) {
     const Value sums = b.contract(
         b.map(joined, [](Scalar x) { return Affine{kUInt8, 1, 128}.centered(x, 16); }),
         b.map(weights, [&](Scalar x) { return weightScale.centered(x, 16); }), b.getI32Type());
+    // LiteRT has only an optimized kernel for this form, whose shift rounds ties upward.
+    const Multiplier factor = Multiplier::of(4096 * biasScale.scale);
+    const int places = std::max(-factor.exponent, 0);
     gates = b.map(sums, bias, [&](Scalar x, Scalar y) {
-      return saturate(multiply(x + y, Multiplier::of(4096 * biasScale.scale)), 16);
+      const Scalar scaled =
+          multiply(x + y, Multiplier{factor.significand, factor.exponent + places});
+      return saturate((scaled + ((1U << places) >> 1)) >> places, 16);
     });
   }
   const auto gate = [&](int i) { return b.sliceAxis(gates, 1, i * cells, cells); };

@@ -48,7 +48,7 @@ def call(c):
 
 @generator("WHILE", weight=2)
 def while_loop(c):
-    """Counts up to an input, changing one tensor, perhaps in size, and swapping two others."""
+    """Counts up to an input, changing one tensor, perhaps in size, and perhaps two others."""
     shape = c.shape(1, 3)
 
     def arguments(graph):
@@ -66,7 +66,10 @@ def while_loop(c):
     x = doubled(body, x) if c.chance(0.4) else binary(body, "SQUARED_DIFFERENCE", x, y)
     x = body.op("SIN", [x], body.tensor("float32"))
     count = body.op("ADD", [count, one], body.tensor("int32"), options("Add"))
-    body.output(count, limit, x, *c.shuffled([y, z]))
+    if c.chance():
+        # LiteRT overwrites one of two inputs that a body only swaps, so each is computed anew.
+        y, z = (body.op("NEG", [other], body.tensor("float32")) for other in (z, y))
+    body.output(count, limit, x, y, z)
 
     inputs = [c.operand(0), c.input([], "int32", low=0, high=4)]
     inputs += [c.input(shape, "float32"), c.tensor(shape, "float32"), c.tensor(shape, "float32")]

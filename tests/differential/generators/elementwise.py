@@ -18,11 +18,11 @@ def operand_shapes(c):
     return c.shuffled([shape, c.broadcastable(shape)])
 
 
-def away_from(zero, dtype):
-    """Values for a divisor."""
+def away_from(zero, dtype, least=1):
+    """Values on either side of `zero`."""
 
     def values(rng, sizes):
-        size = rng.uniform(0.3, 3, sizes) if "float" in dtype else rng.integers(1, 60, sizes)
+        size = rng.uniform(0.3, 3, sizes) if "float" in dtype else rng.integers(least, 60, sizes)
         return (zero + size * rng.choice([-1, 1], sizes)).astype(dtype)
 
     return values
@@ -60,8 +60,11 @@ def div(c):
     dtype = c.choice("float32", "int32", *EIGHT_BIT)
     left, right = operand_shapes(c)
     scale = c.quantization(dtype)
-    divisors = away_from(scale.zero_point if scale else 0, dtype)
-    inputs = [c.tensor(left, dtype), c.tensor(right, dtype, scale, values=divisors)]
+    zero = scale.zero_point if scale else 0
+    # For a quotient under half a step, LiteRT's kernel shifts by more than 31 bits.
+    inputs = [c.tensor(left, dtype, scale, values=away_from(zero, dtype, least=8))]
+    scale = scale and Quantization(c.real(0.02, 0.06), zero)
+    inputs.append(c.tensor(right, dtype, scale, values=away_from(zero, dtype)))
     fused = options("Div", fusedActivationFunction=activation(c))
     return c.op("DIV", inputs, c.result(dtype), fused)
 

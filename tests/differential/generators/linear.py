@@ -199,12 +199,13 @@ def batch_matmul(c):
         "BatchMatMul", adjX=c.chance(), adjY=c.chance(), asymmetricQuantizeInputs=c.chance()
     )
     if dtype != right_type:
-        depth, columns, c.tolerance = int(depth), int(columns), 2e-3
+        batch, depth, columns = list(map(int, batch)), int(depth), int(columns)
+        c.tolerance = 2e-3
     batches = c.shuffled([batch, c.broadcastable(batch)])
     left = c.input(batches[0] + [rows, depth][:: -1 if settings.adjX else 1], dtype)
     right_shape = batches[1] + [depth, columns][:: -1 if settings.adjY else 1]
     if dtype != right_type:
-        right = c.input(right_shape, "int8", Quantization(0.01), low=-127)
+        right = c.constant(right_shape, "int8", Quantization(0.01), low=-127)
     else:
         right = c.tensor(right_shape, right_type, c.quantization(right_type, 2))
     if dtype == "int8" and c.chance(0.2):

@@ -1,6 +1,6 @@
 """RNN, LSTM and SVDF. Their state carries over from one invocation to the next."""
 
-from tests.differential.case import generator
+from tests.differential.case import Dim, generator
 from tests.tflite_builder import Quantization, options
 
 RELU, RELU6, TANH = 1, 3, 4
@@ -12,15 +12,17 @@ class Layer:
     def __init__(self, c, *schemes):
         self.c, self.scheme = c, c.choice(*schemes)
         self.batch, self.depth = c.integer(1, 3), c.integer(1, 20)
-        self.time_major, self.steps = c.chance(), c.dim(1, 5)
+        # A resize resets the state of all cases in a model, so a dynamic case has one at each step.
+        lengths = c.shuffled(range(1, 6))
+        self.time_major, self.steps = c.chance(), Dim(lengths) if c.dynamic else lengths[0]
         self.cells, self.coupled = c.integer(2, 20), c.chance(0.3)  # Of an LSTM.
         self.dtype = "int8" if self.scheme == "integer" else "float32"
         # A rounding that goes the other way in one step moves all later ones.
         c.tolerance = 2e-2 if self.scheme == "hybrid" else 2e-5
         c.steps_off = 0
 
-    def input(self, depth=None):
-        shape = [self.batch, depth or self.depth]
+    def input(self):
+        shape = [self.batch, self.depth]
         if "SEQUENCE" in self.c.name:
             shape.insert(0 if self.time_major else 1, self.steps)
         return self.c.input(shape, self.dtype)
@@ -44,18 +46,17 @@ class Layer:
         fields.setdefault("fusedActivationFunction", self.c.choice(TANH, TANH, RELU, RELU6, 0))
         if "SEQUENCE" in self.c.name:
             fields["timeMajor"] = self.time_major
-        return options(table, asymmetricQuantizeInputs=self.c.chance(), **fields)
+        return options(table, **{"asymmetricQuantizeInputs": self.c.chance(), **fields})
 
     def rnn(self, units):
         weights = [self.weights(units, self.depth), self.weights(units, units)]
         return [*weights, self.bias(units), self.state(units)]
 
-    def auxiliary(self, weights_of):
+    def auxiliary(self, weights):
         """No auxiliary input, one for the backward direction, or one with weights."""
         if self.c.chance():
-            depth = self.c.integer(1, 9) if "RNN" in self.c.name else self.depth
-            return [self.input(depth), *weights_of(depth)]
-        return [self.input() if self.c.chance() else None] + [None] * len(weights_of(1))
+            return [self.input(), *weights]  # LiteRT assumes that both inputs have one depth.
+        return [self.input() if self.c.chance() else None] + [None] * len(weights)
 
     def directions(self, inputs, settings):
         results = [self.c.result("float32") for _ in range(1 if settings.mergeOutputs else 2)]
@@ -76,7 +77,7 @@ def bidirectional_rnn(c):
     layer = Layer(c, "float", "hybrid")
     units = [c.integer(1, 20), c.integer(1, 20)]
     inputs = [layer.input(), *layer.rnn(units[0]), *layer.rnn(units[1])]
-    inputs += layer.auxiliary(lambda depth: [layer.weights(size, depth) for size in units])
+    inputs += layer.auxiliary([layer.weights(size, layer.depth) for size in units])
     settings = layer.options("BidirectionalSequenceRNN", mergeOutputs=c.chance())
     return layer.directions(inputs, settings)
 
@@ -123,7 +124,8 @@ def lstm(c):
     integer, fields = layer.scheme == "integer", clips(c)
     diagonal = c.name != "LSTM" and not integer and c.chance(0.2)
     if diagonal:
-        fields["diagonalRecurrentTensors"] = True
+        # With asymmetric inputs, LiteRT sums the rows of these vectors as if they were matrices.
+        fields |= {"diagonalRecurrentTensors": True, "asymmetricQuantizeInputs": False}
     cell = Lstm(layer, diagonal)
     hidden = c.quantization(layer.dtype, 2)
     inputs = [layer.input(), *cell.weights]
@@ -149,11 +151,8 @@ def bidirectional_lstm(c):
     cells = [Lstm(layer), Lstm(layer)]
     inputs = [layer.input(), *cells[0].weights, *cells[1].weights]
     inputs += cells[0].states() + cells[1].states()
-
-    def auxiliary_weights(depth):
-        return [w for cell in cells for w in cell.gates(lambda: layer.weights(layer.cells, depth))]
-
-    inputs += layer.auxiliary(auxiliary_weights)
+    extra = [cell.gates(lambda: layer.weights(layer.cells, layer.depth)) for cell in cells]
+    inputs += layer.auxiliary(extra[0] + extra[1])
     settings = layer.options(
         "BidirectionalSequenceLSTM",
         fusedActivationFunction=TANH,
