@@ -159,5 +159,7 @@ def test_survives_damage(run_compiler):
 
 
 def test_the_operator_page_is_current(build_dir):
-    table = subprocess.check_output([build_dir / "bin/heddle-compile", "--list-operators"], text=True)
+    table = subprocess.check_output(
+        [build_dir / "bin/heddle-compile", "--list-operators"], text=True
+    )
     assert (ROOT / "docs/operators.md").read_text().endswith("\n\n" + table)

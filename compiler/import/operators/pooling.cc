@@ -3,6 +3,7 @@
 #include "compiler/import/custom_options.h"
 #include "compiler/import/fixed_point.h"
 #include "compiler/import/operator_table.h"
+#include "compiler/import/summation.h"
 #include "compiler/import/window.h"
 
 namespace heddle::import {
@@ -46,7 +47,9 @@ struct Pool {
   Value combine(Builder& b, Value x, Combiner combiner) const {
     x = padded(b, x, combiner);
     const Integers& taps = window.taps;
-    if (shapeOf(x)[1] == taps[0] && shapeOf(x)[2] == taps[1]) return b.reduce(x, combiner, {1, 2});
+    if (shapeOf(x)[1] == taps[0] && shapeOf(x)[2] == taps[1]) {
+      return reduceInStages(b, x, combiner, {1, 2});
+    }
     return placement.respell(b, b.pool(x, combiner, {1, taps[0], taps[1], 1},
                                        {1, window.strides[0], window.strides[1], 1}, {1, 1, 1, 1}));
   }

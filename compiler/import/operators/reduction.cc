@@ -2,6 +2,7 @@
 #include "compiler/import/fixed_point.h"
 #include "compiler/import/operator_table.h"
 #include "compiler/import/quantization.h"
+#include "compiler/import/summation.h"
 
 namespace heddle::import {
 
@@ -59,8 +60,8 @@ Status reduce(Node& node) {
   const Tensor& input = node.input(0);
   const bool isOrdering = kCombiner == Combiner::Max || kCombiner == Combiner::Min;
   const ElementType order = isOrdering ? input.type() : kInt8;
-  Value result =
-      b.reduce(b.map(flipUnsigned(b, input, order), widenFloat), kCombiner, reduction.axes);
+  Value result = reduceInStages(b, b.map(flipUnsigned(b, input, order), widenFloat), kCombiner,
+                                reduction.axes);
   if (isOrdering && input.type() == kFloat32 && reduction.count == 0) {
     const float most = std::numeric_limits<float>::max();
     result = b.splat(shapeOf(result), b.getF32FloatAttr(kCombiner == Combiner::Max ? -most : most));
@@ -111,7 +112,7 @@ Status mean(Node& node) {
   HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
   const Value wide =
       b.map(input, [&](Scalar x) { return x.isFloat() ? widenFloat(x) : x.to(b.getI64Type()); });
-  const Value sums = b.reduce(wide, Combiner::Add, reduction.axes);
+  const Value sums = reduceInStages(b, wide, Combiner::Add, reduction.axes);
   return reduction.finish(node, sums, [&](Scalar total, Scalar count) {
     const Scalar divisor = total.isFloat() ? count.to(total.element()) : maximum(count, 1);
     return (total / divisor).to(elementOf(input));
