@@ -313,7 +313,7 @@ Status Interpreter::bind(Entry& entry) {
     entry.dynamicOutputs.emplace_back(position, index);
   }
   entry.allocated = true;
-  entry.direct = !trace_ && !hasStrings && entry.dynamicOutputs.empty();
+  entry.direct = !trace_ && userOperators_->empty() && !hasStrings && entry.dynamicOutputs.empty();
   return {};
 }
 
@@ -359,12 +359,16 @@ Status Interpreter::runOnce(Entry& entry) {
     instance_->bindInput(entry.index, position, dataOf(input));
   }
   const std::vector<ShapeOverride> ranks = userOperators_->rankOverrides();
+  const bool pristine = !std::exchange(invoked_, true) && entry.variables.empty();
   if (Status status = instance_->invoke(entry.index); !status.ok()) {
     if (sameOverrides(ranks, userOperators_->rankOverrides())) return status;
-    // A dynamic result had another rank than the model declares. Running again is safe only if
-    // the part that has run changed no state.
+    // A dynamic result had another rank than the model declares, so this needs another module. The
+    // part that has run can be undone only if nothing came before it.
     HEDDLE_TRY(fit(entry));
-    return module().program().variables.empty() ? runOnce(entry) : status;
+    if (!pristine) return status;
+    HEDDLE_TRY(instance_->resetState());
+    invoked_ = false;
+    return runOnce(entry);
   }
   for (const auto& [position, index] : entry.dynamicOutputs) {
     const runtime::TensorView view = instance_->output(entry.index, position);

@@ -153,6 +153,7 @@ class Interpreter {
   std::unique_ptr<runtime::Instance> instance_;
   /// The shapes that the instance's module was compiled for.
   std::vector<ShapeOverride> overrides_;
+  bool invoked_ = false;                   ///< Tracked only where an entry is not direct.
   std::vector<std::string_view> strings_;  ///< Scratch, kept so that invoking does not allocate.
 
   std::atomic<bool> busy_ = false;

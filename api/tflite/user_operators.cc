@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/tflite/model.h"
+
 namespace heddle::tflite {
 namespace {
 
@@ -50,6 +52,11 @@ class UserOperators::Node {
   }
 
   const std::string& name() const { return info_.name; }
+
+  Status start(Bytes options) {
+    options_ = textOf(options);
+    return initialize().within(name());
+  }
 
   Status attach(const CallSite& site) {
     const size_t present =
@@ -269,6 +276,7 @@ Result<std::unique_ptr<UserOperators>> UserOperators::create(const loader::Model
                                                              const OperatorRegistry& registry,
                                                              int threads) {
   std::unique_ptr<UserOperators> operators(new UserOperators);
+  std::optional<Model> file;
   for (int subgraph = 0; subgraph < std::ssize(model.subgraphs()); ++subgraph) {
     const std::vector<OperatorInfo>& infos = model.subgraphs()[subgraph].operators;
     for (int index = 0; index < std::ssize(infos); ++index) {
@@ -281,8 +289,14 @@ Result<std::unique_ptr<UserOperators>> UserOperators::create(const loader::Model
       }
       OperatorContext& context =
           operators->contexts_.try_emplace(subgraph, model, subgraph, threads).first->second;
-      operators->nodes_[{subgraph, index}] =
-          std::make_unique<Node>(*operators, context, subgraph, info, *registration);
+      auto& node = operators->nodes_[{subgraph, index}];
+      node = std::make_unique<Node>(*operators, context, subgraph, info, *registration);
+      // LiteRT calls init now. A module gives the options only when it is loaded.
+      if (model.isModule()) continue;
+      if (!file) {
+        HEDDLE_ASSIGN(file, Model::read(model.bytes()));
+      }
+      HEDDLE_TRY(node->start(file->subgraphs[subgraph].operators[index].customOptions));
     }
   }
   return operators;

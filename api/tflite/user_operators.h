@@ -21,6 +21,7 @@ class UserOperators {
                                                        int threads);
   ~UserOperators();
 
+  bool empty() const { return nodes_.empty(); }
   /// For CompileOptions::userOperators.
   std::vector<std::string> names() const;
 

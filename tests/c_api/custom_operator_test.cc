@@ -71,7 +71,9 @@ const TfLiteRegistration kRepeat = {
 TEST_F(CApi, ARegistrationSetsShapesWhenTensorsAreAllocated) {
   TfLiteInterpreterOptionsAddCustomOp(options_, "Custom", &kRepeat, 1, 2);
   calls.clear();
-  load(customModel());
+  create(customModel());
+  EXPECT_EQ(calls, "init ");
+  ASSERT_TFLITE_OK(TfLiteInterpreterAllocateTensors(interpreter_));
   EXPECT_THAT(dimsOf(output()), ElementsAre(6));
   EXPECT_THAT(run({1, 2}), ElementsAre(-1, -2, -1, -2, -1, -2));
   EXPECT_EQ(resize({100}), kTfLiteError);

@@ -109,7 +109,7 @@ void printReport(const Json& report) {
   fmt::print("threads  {}\n", report["threads"].get<int>());
   fmt::print("load     {:.2f} ms, then {:.3f} ms for the first run\n", number("load_ms"),
              number("first_run_ms"));
-  fmt::print("latency  {:.4f} ms median, {:.4f} least, {:.4f} at the 90th percentile, of {} runs\n",
+  fmt::print("latency  {:.5g} ms median, {:.5g} least, {:.5g} at the 90th percentile, of {} runs\n",
              number("median_ms"), number("min_ms"), number("p90_ms"), report["runs"].get<size_t>());
   if (report.contains("kernels")) printProfile(report);
 }
