@@ -1,5 +1,9 @@
 """A few cases from every generator. `python -m tests.differential` runs more, or repeats one."""
 
+import os
+import re
+import subprocess
+
 import pytest
 
 from tests.differential.case import GENERATORS
@@ -21,3 +25,11 @@ def test_matches_litert(harness, key):
     tally = harness.run(key, [seed + 12 * i for i in rounds for seed in SEEDS])
     assert not tally.failed, "\n".join(f"python -m tests.differential {f}" for f in tally.failed)
     assert tally.passed > len(tally.refused), "\n".join(tally.refused)
+
+
+def test_every_operator_has_a_generator(build_dir):
+    compiler = os.environ.get("HEDDLE_COMPILER", build_dir / "bin" / "heddle-compile")
+    table = subprocess.check_output([compiler, "--list-operators"], text=True)
+    operators = set(re.findall(r"^\| `(.+?)`", table, re.MULTILINE))
+    assert "CONV_2D" in operators
+    assert operators - {key.partition("/")[0] for key in GENERATORS} == set()

@@ -27,8 +27,8 @@ def matches(path, library):
     apart, our_error, their_error = (
         distance(*pair) for pair in [(ours, theirs), (ours, answer), (theirs, answer)]
     )
-    # With int8 weights, activations are rounded too, and the least difference changes which way. Two
-    # right runs then differ by about as much as each does from the float model, so compare that.
+    # With int8 weights, activations are rounded too, and the least difference changes which way.
+    # Two right runs then differ by about as much as each does from the float model.
     passed = our_error <= 1.25 * their_error if "int8" in path.stem else apart <= FLOAT_ERROR
     print(
         f"{'ok' if passed else 'FAIL':4} {path.stem}: {apart:.1e} from LiteRT; from PyTorch, "
