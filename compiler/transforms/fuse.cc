@@ -44,7 +44,7 @@ void hoistOperands(Operation* op) {
   }
 }
 
-void fuse(Block& block, const FusionPlan& plan) {
+void fuse(Block& block, const FusionPlan& plan, ConstantAnalysis& constants) {
   // Gathered first: outlining rewires the operands that this follows.
   const auto contents = llvm::map_to_vector(
       plan.groups(), [&](const FusionGroup& group) { return contentsOf(group, plan); });
@@ -62,7 +62,16 @@ void fuse(Block& block, const FusionPlan& plan) {
     for (auto [original, fused] : llvm::zip_equal(results, fusion.getResults()))
       replacements.emplace_back(original, fused);
   }
-  for (auto [original, fused] : replacements) original.replaceAllUsesWith(fused);
+  // A folded constant may share an operand, such as an iota, with a nest. It must stay evaluable.
+  SmallVector<std::pair<OpOperand*, Value>> rewired;
+  for (auto [original, fused] : replacements) {
+    for (OpOperand& use : original.getUses()) {
+      Operation* user = use.getOwner();
+      if (!isa<Primitive>(user) || !constants.isKnown(user->getResult(0)))
+        rewired.emplace_back(&use, fused);
+    }
+  }
+  for (auto [use, fused] : rewired) use->set(fused);
   eraseDeadOps(block);
   for (FusionOp fusion : llvm::to_vector(block.getOps<FusionOp>())) hoistOperands(fusion);
 }
@@ -78,7 +87,7 @@ struct FusePass : NamedPass<FusePass> {
     for (Block* block : programBlocks(getOperation())) {
       eraseDeadOps(*block);
       ConstantAnalysis constants;
-      fuse(*block, FusionPlan(*block, constants, merge));
+      fuse(*block, FusionPlan(*block, constants, merge), constants);
     }
   }
 
