@@ -85,13 +85,21 @@ Samples fixedPointSamples(const Resize& resize, int64_t axis, mlir::Type weight)
 }
 
 /// The result has the weights' type. Integer results gain `kFractionBits`.
-Value interpolate(Builder& b, Value image, ElementType type, int64_t axis, const Samples& samples) {
+Value interpolate(const Resize& resize, Value image, ElementType type, int64_t axis,
+                  const Samples& samples) {
+  Builder& b = resize.b;
+  const auto widen = [&](Scalar x) { return convert(x, type, elementOf(samples.weight)); };
+  const auto whole = [](Scalar x) { return x.isFloat() ? x : x << kFractionBits; };
+  if (resize.from[axis] == resize.to[axis] || resize.from[axis] == 1) {
+    Extents shape = shapeOf(image);
+    shape[axis] = resize.to[axis];
+    return b.broadcast(b.map(image, [&](Scalar x) { return whole(widen(x)); }), shape);
+  }
   return b.map(
       {b.gather(image, samples.low, {axis}), b.gather(image, samples.high, {axis}), samples.weight},
       [&](ArrayRef<Scalar> x) {
-        const Scalar low = convert(x[0], type, x[2].element());
-        const Scalar change = (convert(x[1], type, x[2].element()) - low) * x[2];
-        return (low.isFloat() ? low : low << kFractionBits) + change;
+        const Scalar low = widen(x[0]);
+        return whole(low) + (widen(x[1]) - low) * x[2];
       });
 }
 
@@ -100,7 +108,7 @@ Value resizeSigned(const Resize& resize, const Tensor& image) {
   const mlir::Type wide = b.getIntegerType(image.type() == kInt8 ? 32 : 64);
   Value sum = image;
   for (const int64_t axis : {kWidth, kHeight}) {
-    sum = interpolate(b, sum, image.type(), axis, fixedPointSamples(resize, axis, wide));
+    sum = interpolate(resize, sum, image.type(), axis, fixedPointSamples(resize, axis, wide));
   }
   return b.map(sum, [&](Scalar x) {
     // Ties go away from zero.
@@ -132,13 +140,18 @@ Status importResizeBilinear(Node& node) {
   }
   Builder& b = node.b;
   const Tensor& image = node.input(0);
+  // These only copy elements.
+  if (resize.from == resize.to || (resize.from[kHeight] == 1 && resize.from[kWidth] == 1)) {
+    return node.setOutput(b.broadcast(image, resize.to));
+  }
   if (kSigned.contains(image.type())) return node.setOutput(resizeSigned(resize, image));
 
   const Samples rows = floatSamples(resize, kHeight), columns = floatSamples(resize, kWidth);
-  const Value sum = image.type() == kUInt8 && node.exact()
-                        ? sumCorners(b, image, rows, columns)
-                        : interpolate(b, interpolate(b, image, image.type(), kWidth, columns),
-                                      kFloat32, kHeight, rows);
+  const Value sum =
+      image.type() == kUInt8 && node.exact()
+          ? sumCorners(b, image, rows, columns)
+          : interpolate(resize, interpolate(resize, image, image.type(), kWidth, columns), kFloat32,
+                        kHeight, rows);
   if (image.type() != kUInt8) return node.setOutput(b.convert(sum, elementOf(image)));
   return node.setOutput(
       b.map(sum, [&](Scalar x) { return (x + 0.5).to(b.getI32Type()).to(b.getI8Type()); }));
