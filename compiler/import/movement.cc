@@ -84,6 +84,7 @@ Result<Extents> shapeFrom(Node& node, size_t input) {
 }
 
 Result<Extents> axesOf(Node& node, size_t input, int64_t count, int64_t rank) {
+  if (count > 0 && rank == 0) return invalidArgument("a scalar has no axis");
   HEDDLE_ASSIGN(Extents axes, integersOf(node, input, count));
   for (Expr& axis : axes) {
     HEDDLE_TRY(node.require(min(axis + rank, rank - 1 - axis),

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.differential.case import GENERATORS, Case
+from tests.differential.damage import damage
 from tests.differential.harness import Harness, Tally
 from tests.tflite_builder import Model
 
@@ -21,6 +22,7 @@ def parse_arguments():
     parser.add_argument("--save", type=Path, help="write the model of those seeds to this file")
     parser.add_argument("--library", type=Path, default=build / "lib/libtensorflowlite_c.so")
     parser.add_argument("--threads", default="1")
+    parser.add_argument("--damage", action="store_true", help="break each case; only crashes fail")
     parser.add_argument("--litert-only", action="store_true", help="try the generators alone")
     parser.add_argument("--refusals", action="store_true", help="say why LiteRT refused cases")
     return parser.parse_args()
@@ -36,7 +38,9 @@ def main():
     if arguments.save:
         model = Model()
         for seed in arguments.seed or [arguments.first]:
-            Case(keys[0], seed, model)
+            case = Case(keys[0], seed, model)
+            if arguments.damage:
+                damage(case)
         arguments.save.write_bytes(model.serialize())
 
     total = Tally()
@@ -44,7 +48,8 @@ def main():
     with Harness(library, threads=arguments.threads) as harness:
         for key in keys:
             end = arguments.first + arguments.count * GENERATORS[key].weight
-            tally = harness.run(key, arguments.seed or range(arguments.first, end))
+            run = harness.run_damaged if arguments.damage else harness.run
+            tally = run(key, arguments.seed or range(arguments.first, end))
             details = tally.failed + (tally.refused if arguments.refusals else [])
             print(f"{key}: {tally}", *details, sep="\n  ", flush=True)
             total.passed += tally.passed

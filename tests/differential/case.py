@@ -82,7 +82,8 @@ def random_values(rng, shape, dtype, low=None, high=None):
         return np.asarray(rng.random(shape) < 0.5)
     if dtype == STRING:
         words = np.array([b"", b"a", b"warp", b"weft", b"two words", b"\xff\x01"], object)
-        return np.asarray(words[rng.integers(len(words), size=shape)], object)
+        # LiteRT's Python interface cannot pass an empty string as a scalar.
+        return np.asarray(words[rng.integers(not shape, len(words), size=shape)], object)
     if "int" in dtype:
         least, most = limits(dtype)
         if most > 2**16:

@@ -49,6 +49,9 @@ def run_litert(model, feeds, kernels):
             if changed:
                 interpreter.allocate_tensors()
             for detail, array in pairs:
+                if array.dtype == object and array.ndim == 0:
+                    # LiteRT would take the array's pointer for the string.
+                    array = np.array(array.item())
                 if array.size:
                     interpreter.set_tensor(detail["index"], array)
             interpreter.invoke()
@@ -123,6 +126,7 @@ class Library:
 
 def run_heddle(model, feeds, library, options):
     """As `run_litert`. Resizing must not compile anything, so it must not grow the cache."""
+    os.environ["HEDDLE_VERIFY_PASSES"] = "1"
     api = Library(library)
     with contextlib.ExitStack() as stack:
 

@@ -6,6 +6,7 @@ saves most of the compile time, and runs them alone only if that fails.
 
 import importlib
 import pkgutil
+import re
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -14,10 +15,16 @@ import numpy as np
 
 from tests.differential import generators
 from tests.differential.case import STEPS, Case
+from tests.differential.damage import damage
 from tests.differential.engines import Crash, Refusal, Worker, run_heddle, run_litert
 from tests.tflite_builder import STRING, Model, dtype_of
 
 CASES_PER_MODEL = 12
+
+# A crash, or invalid IR: an error that names an operation of MLIR rather than of the model.
+BROKEN_COMPILER = re.compile(
+    r"compiler (failed|ended|.* while compiling)|'(graph|arith|math|llvm|vector|scf)\.\w+'"
+)
 
 # The rounding of the result itself, below which no tolerance makes sense.
 RESOLUTION = {"float16": 2**-10, "bfloat16": 2**-7}
@@ -105,6 +112,26 @@ class Harness:
                 self.check(group[start : start + CASES_PER_MODEL], tally)
         return tally
 
+    def run_damaged(self, key, seeds):
+        """Heddle may run a damaged case or refuse it, but must not break on it."""
+        tally = Tally()
+        for seed in seeds:
+            case = Case(key, seed, Model())
+            change, runnable = damage(case)
+            try:
+                self.run_on_heddle(case.model, case.feeds(False)[:runnable], case.exact)
+            except (Refusal, Crash) as error:
+                if isinstance(error, Crash) or BROKEN_COMPILER.search(str(error)):
+                    tally.failed.append(f"{case} --damage: {change}: {error}")
+                    continue
+            tally.passed += 1
+        return tally
+
+    def run_on_heddle(self, model, feeds, exact):
+        with tempfile.TemporaryDirectory() as cache:
+            options = {"cache-dir": cache, "exact": str(int(exact))} | self.options
+            return self.heddle(model.serialize(), feeds, self.library, options)
+
     def expect(self, case):
         """Asks LiteRT. If it refuses to resize the case, the case keeps its declared shapes."""
         model = case.model.serialize()
@@ -143,11 +170,7 @@ class Harness:
             Case(one.case.key, one.case.seed, model)
         feeds = [[array for one in batch for array in one.feeds[step]] for step in range(STEPS)]
         try:
-            with tempfile.TemporaryDirectory() as cache:
-                options = {"cache-dir": cache, "exact": str(int(batch[0].case.exact))}
-                results = self.heddle(
-                    model.serialize(), feeds, self.library, options | self.options
-                )
+            results = self.run_on_heddle(model, feeds, batch[0].case.exact)
         except (Refusal, Crash) as error:
             return [str(error)] * len(batch)
         faults = []

@@ -27,6 +27,11 @@ def test_matches_litert(harness, key):
     assert tally.passed > len(tally.refused), "\n".join(tally.refused)
 
 
+@pytest.mark.parametrize("key", [key for key in GENERATORS if "/" not in key])
+def test_survives_damage(harness, key):
+    assert not harness.run_damaged(key, [0]).failed
+
+
 def test_every_operator_has_a_generator(build_dir):
     compiler = os.environ.get("HEDDLE_COMPILER", build_dir / "bin" / "heddle-compile")
     table = subprocess.check_output([compiler, "--list-operators"], text=True)

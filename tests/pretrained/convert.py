@@ -58,7 +58,8 @@ MODELS = {"minilm": minilm, "vit": vit, "gpt2": gpt2}
 def convert(name, folder):
     model, inputs, output = MODELS[name]()
     module = OneOutput(model, list(inputs), output).eval()
-    tensors = tuple(inputs.values())
+    # The converter narrows int64 inputs.
+    tensors = tuple(x if x.is_floating_point() else x.int() for x in inputs.values())
     with torch.no_grad():
         arrays = {f"args_{i}": tensor.numpy() for i, tensor in enumerate(tensors)}
         np.savez(folder / f"{name}.npz", answer=module(*tensors).numpy(), **arrays)
