@@ -96,4 +96,34 @@ void mergeNeighbours(ConvOp op, const Target& target) {
   op.erase();
 }
 
+void pairPixels(ConvOp op, const Target& target) {
+  Extents input = shapeOf(op.getInput());
+  Extents filter = shapeOf(op.getFilter());
+  SmallVector<int64_t> strides(op.getStrides());
+  if (!target.isX86() || !elementOf(op).isInteger(32) || op.getGroups() != 1 || strides.empty() ||
+      strides.back() % 2 != 0 || op.getDilations().back() != 1 || mod(input.back(), 2) != 1 ||
+      !toSizes(filter) || !input[strides.size()].isConstant()) {
+    return;
+  }
+  const size_t axis = strides.size() - 1;
+  // The extra tap of an odd filter must not cost more than the extra channel would.
+  if (ceilDiv(filter[axis], 2).constant() * 2 * input.back().constant() >
+      filter[axis].constant() * (input.back().constant() + 1))
+    return;
+  graph::Builder builder(op.getLoc(), op.getOperation());
+  const auto paired = [&](Value tensor, Extents shape, size_t along) {
+    const Expr odd = mod(shape[along], 2);
+    shape[along] = floorDiv(shape[along] + odd, 2);
+    shape[along + 1] *= 2;
+    return builder.reshape(builder.padAxis(tensor, along, 0, odd), shape);
+  };
+  strides.back() /= 2;
+  const Value pixels = paired(op.getInput(), input, axis + 1);
+  const Value taps = paired(op.getFilter(), filter, axis);
+  op.replaceAllUsesWith(
+      ConvOp::create(builder, op.getType(), pixels, taps, strides, op.getDilations(), 1)
+          .getResult());
+  op.erase();
+}
+
 }  // namespace heddle::cpu

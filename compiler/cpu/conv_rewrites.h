@@ -14,4 +14,8 @@ void hoistUniformChannels(graph::ConvOp op);
 /// becomes one with a wider filter and stride, and that many times the features.
 void mergeNeighbours(graph::ConvOp op, const Target& target);
 
+/// Integers multiply in pairs of channels. With an odd number of them and an even stride, two
+/// neighbouring pixels become one, which saves padding each.
+void pairPixels(graph::ConvOp op, const Target& target);
+
 }  // namespace heddle::cpu

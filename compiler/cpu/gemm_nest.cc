@@ -103,11 +103,16 @@ class GemmNest {
     if (!panelBlocks.tailCount.isConstant()) panelBlocks.tailCount = min(panelBlocks.tailCount, 1);
     const int64_t panelCount = likelySize(panelBlocks.total());
     const int64_t fitting = code().target().l2Bytes / 3 / likelySize(product(depth_) * stepBytes());
-    const bool isResident = panelCount <= fitting &&
+    // A batch of small right sides can still be too much to stay cached, and needs fetching ahead.
+    const bool isStreamed =
+        op_.getBatchRank() > 0 && panels().ringRows == 0 &&
+        product(panels().shape).range().low * bytesOf(panels().element) > code().target().l2Bytes;
+    const bool isResident = !isStreamed && panelCount <= fitting &&
                             likelySize(product(ArrayRef(box_.extents).drop_back())) > tileRows_;
     if (!isResident && panelBlocks.tailCount == 0 && columns.isConstant()) {
       // Keep enough groups to share among threads.
-      groupPanels_ = std::clamp<int64_t>(fitting, 1, llvm::divideCeil(panelCount, 8));
+      groupPanels_ = std::clamp<int64_t>(fitting, 1,
+                                         isStreamed ? panelCount : llvm::divideCeil(panelCount, 8));
       while (panelCount % groupPanels_ != 0) --groupPanels_;
     }
 

@@ -5,9 +5,9 @@
 #include "compiler/cpu/conv_rewrites.h"
 #include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/loop_nest.h"
-#include "compiler/cpu/magnitude.h"
 #include "compiler/cpu/map_emitter.h"
 #include "compiler/cpu/passes.h"
+#include "compiler/cpu/value_range.h"
 #include "compiler/cpu/winograd.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
@@ -146,6 +146,7 @@ struct PackPass : NamedPass<PackPass> {
     getOperation().walk(hoistUniformChannels);
     getOperation().walk([&](ConvOp op) { rewriteAsWinograd(op, target); });
     getOperation().walk([&](ConvOp op) { mergeNeighbours(op, target); });
+    getOperation().walk([&](ConvOp op) { pairPixels(op, target); });
     ConstantAnalysis constants;
     SmallVector<Operation*> products;
     getOperation().walk([&](Reduction op) {

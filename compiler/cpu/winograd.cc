@@ -2,7 +2,7 @@
 
 #include "compiler/constants/constants.h"
 #include "compiler/cpu/loop_nest.h"
-#include "compiler/cpu/magnitude.h"
+#include "compiler/cpu/value_range.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
 
@@ -23,13 +23,17 @@ constexpr double kTransformCycles = 7;
 struct ToomCook {
   int64_t size;  ///< Inputs in a tile, along one axis.
   std::vector<double> input, filter, output;
+  /// How many times too large the outputs come out, along one axis.
+  int64_t scale = 1;
 
   int64_t outputs() const { return size - kTaps + 1; }
 };
 
-/// From evaluating polynomials at `points` and at infinity.
-ToomCook toomCook(ArrayRef<double> points) {
+/// From evaluating polynomials at `points` and at infinity. The divisions that interpolation needs
+/// go into the filter's matrix, or, to keep all entries `whole`, into a common scale.
+ToomCook toomCook(ArrayRef<double> points, bool whole) {
   ToomCook result{std::ssize(points) + 1};
+  SmallVector<double> divisors;
   for (int64_t row = 0; row < result.size; ++row) {
     const bool isFinite = row < std::ssize(points);
     // The polynomial that vanishes at all the other points, and its value at this one.
@@ -45,24 +49,47 @@ ToomCook toomCook(ArrayRef<double> points) {
       if (isFinite) value *= points[row] - point;
     }
     llvm::append_range(result.input, coefficients);
+    divisors.push_back(whole ? value : 1);
+    result.scale = std::lcm(result.scale, std::llround(divisors.back()));
     for (int64_t tap = 0; tap < kTaps; ++tap)
-      result.filter.push_back(isFinite ? std::pow(points[row], tap) / value : tap == kTaps - 1);
+      result.filter.push_back(isFinite ? std::pow(points[row], tap) / (whole ? 1 : value)
+                                       : tap == kTaps - 1);
   }
   for (int64_t row = 0; row < result.outputs(); ++row) {
-    for (const double point : points) result.output.push_back(std::pow(point, row));
-    result.output.push_back(row == result.outputs() - 1);
+    for (auto [point, divisor] : llvm::zip(points, divisors))
+      result.output.push_back(std::pow(point, row) * result.scale / divisor);
+    result.output.push_back(row == result.outputs() - 1 ? result.scale : 0);
   }
   return result;
 }
 
-/// With points 0 and +-1, twice the filter's matrix is whole, so integer results come out 4 times
-/// too large. Tile transforms grow the input 4 times, and the filter 9 times.
-bool isExactOnIntegers(ConvOp op) {
-  const int64_t input = magnitudeOf(op.getInput());
-  const int64_t filter = magnitudeOf(op.getFilter());
-  const double depth = product(ArrayRef<Expr>(shapeOf(op.getFilter())).drop_back()).constant();
-  return elementOf(op).isInteger(32) && 4 * input <= INT16_MAX && 9 * filter <= INT16_MAX &&
-         4 * depth * input * filter <= INT32_MAX;
+/// How much applying `matrix` from both sides can grow a value.
+double growthOf(ArrayRef<double> matrix, size_t columns) {
+  double most = 0;
+  for (; !matrix.empty(); matrix = matrix.drop_front(columns)) {
+    double sum = 0;
+    for (const double entry : matrix.take_front(columns)) sum += std::abs(entry);
+    most = std::max(most, sum);
+  }
+  return most * most;
+}
+
+/// Both sides must fit 16 bits after their transforms. Sums may wrap: modulo 2^32 the scale's odd
+/// part divides out, and only its factors of two cost bits of the result.
+bool isExactOnIntegers(ConvOp op, const ToomCook& matrices) {
+  if (growthOf(matrices.input, matrices.size) * magnitudeOf(op.getInput()) > INT16_MAX ||
+      growthOf(matrices.filter, kTaps) * magnitudeOf(op.getFilter()) > INT16_MAX) {
+    return false;
+  }
+  const int64_t limit = INT32_MAX >> 2 * std::countr_zero<uint64_t>(matrices.scale);
+  const int64_t depth = product(ArrayRef<Expr>(shapeOf(op.getFilter())).drop_back()).constant();
+  return 1.0 * depth * magnitudeOf(op.getInput()) * magnitudeOf(op.getFilter()) <= limit ||
+         magnitudeOfSums(rangeOf(op.getInput()), op.getFilter()) <= limit;
+}
+
+Scalar divideExactly(Scalar multiple, int64_t divisor) {
+  const int twos = std::countr_zero<uint64_t>(divisor);
+  return multiple * APInt(32, divisor >> twos).multiplicativeInverse().getSExtValue() >> twos;
 }
 
 /// With tiles of `outputs` x `outputs`, or directly for 1.
@@ -89,8 +116,7 @@ Value transformFilter(graph::Builder& builder, Value filter, const ToomCook& mat
   for (int64_t product = 0; product < matrices.size * matrices.size; ++product) {
     for (int64_t tap = 0; tap < kTaps * kTaps; ++tap) {
       both.push_back(matrices.filter[product / matrices.size * kTaps + tap / kTaps] *
-                     matrices.filter[product % matrices.size * kTaps + tap % kTaps] *
-                     (isInteger ? 4 : 1));
+                     matrices.filter[product % matrices.size * kTaps + tap % kTaps]);
     }
   }
   const Type element = isInteger ? builder.getI16Type() : elementOf(filter);
@@ -128,7 +154,9 @@ Value convolve(ConvOp op, const ToomCook& matrices) {
                       {shape[0], down * size, across * size, shape[3]});
   x = builder.transpose(transform(x, matrices.output, size), {0, 1, 3, 2, 4, 5});
   x = builder.reshape(x, {shape[0], down * outputs, across * outputs, shape[3]});
-  if (accumulator.isInteger()) x = builder.map(x, [](Scalar sum) { return sum >> 2; });
+  if (accumulator.isInteger())
+    x = builder.map(
+        x, [&](Scalar sum) { return divideExactly(sum, matrices.scale * matrices.scale); });
   return builder.slice(x, Extents(4), shape);
 }
 
@@ -142,17 +170,20 @@ void rewriteAsWinograd(ConvOp op, const Target& target) {
       filter[0] != kTaps || filter[1] != kTaps || !shapeOf(op.getInput()).back().isConstant() ||
       !shapeOf(op.getType()).back().isConstant() || filter[3].constant() < 2 * target.lanes() ||
       !ConstantAnalysis().isFolded(op.getFilter()) ||
-      !(elementOf(op).isF32() || isExactOnIntegers(op))) {
+      !(elementOf(op).isF32() || elementOf(op).isInteger(32))) {
     return;
   }
   // A margin, for what the model leaves out.
   double least = 0.85 * estimateCycles(op, 1, target);
   std::optional<ToomCook> best;
-  // The larger tile's points lose far fewer digits than the textbook 1 and 2.
+  // On floats, these points lose far fewer digits than 1 and 2 do.
+  const bool whole = elementOf(op).isInteger();
+  const double near = whole ? 1 : 0.625;
+  const double far = whole ? 2 : 1.5;
   for (const ToomCook& candidate :
-       {toomCook({0, 1, -1}), toomCook({0, 0.625, -0.625, 1.5, -1.5})}) {
+       {toomCook({0, near, -near, far, -far}, whole), toomCook({0, 1, -1}, whole)}) {
     const double cycles = estimateCycles(op, candidate.outputs(), target);
-    if (cycles < least && (candidate.outputs() == 2 || elementOf(op).isF32()))
+    if (cycles < least && (!whole || isExactOnIntegers(op, candidate)))
       std::tie(least, best) = std::pair(cycles, candidate);
   }
   if (!best) return;

@@ -1,0 +1,18 @@
+// What is known of the range of integers, to prove that other arithmetic gives the same result.
+#pragma once
+
+#include "compiler/symbolic/expr.h"
+#include "mlir/IR/Value.h"
+
+namespace heddle::cpu {
+
+/// Bounds on the elements of a tensor of integers up to 32 bits wide. It reads no data.
+Interval rangeOf(mlir::Value tensor);
+/// The largest absolute value in that range.
+int64_t magnitudeOf(mlir::Value tensor);
+
+/// A bound on the absolute value of the sums of products with a constant `filter`, whose last axis
+/// is the features, from the weights themselves.
+int64_t magnitudeOfSums(Interval input, mlir::Value filter);
+
+}  // namespace heddle::cpu
