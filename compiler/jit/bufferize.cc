@@ -3,7 +3,6 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -40,29 +39,18 @@ bool usesTensors(ModuleOp module) {
       .wasInterrupted();
 }
 
-/// Rewrites the linalg operations that have no lowering to loops in terms of those that do.
-LogicalResult decomposeAggregates(ModuleOp module) {
-  IRRewriter rewriter(module.getContext());
-  SmallVector<Operation*> aggregates;
-  module.walk([&](Operation* op) {
-    if (isa<linalg::PackOp, linalg::UnPackOp, linalg::SoftmaxOp>(op) && op->getNumResults() > 0) {
-      aggregates.push_back(op);
+/// Bufferization passes over the operations that it does not know, and leaves casts around them.
+LogicalResult checkAllBufferized(ModuleOp module) {
+  const WalkResult outcome = module.walk([](Operation* op) -> WalkResult {
+    const auto isTensor = llvm::IsaPred<TensorType>;
+    if (isa<bufferization::ToTensorOp, bufferization::ToBufferOp>(op) ||
+        (llvm::none_of(op->getOperandTypes(), isTensor) &&
+         llvm::none_of(op->getResultTypes(), isTensor))) {
+      return WalkResult::advance();
     }
+    return refuseToLower(op);
   });
-  for (Operation* op : aggregates) {
-    rewriter.setInsertionPoint(op);
-    const LogicalResult outcome =
-        TypeSwitch<Operation*, LogicalResult>(op)
-            .Case([&](linalg::PackOp pack) { return linalg::lowerPack(rewriter, pack); })
-            .Case([&](linalg::UnPackOp unpack) { return linalg::lowerUnPack(rewriter, unpack); })
-            .Case([&](linalg::SoftmaxOp softmax) {
-              FailureOr<SmallVector<Value>> results = softmax.decomposeOperation(rewriter);
-              if (succeeded(results)) rewriter.replaceOp(softmax, *results);
-              return LogicalResult(results);
-            });
-    if (failed(outcome)) return op->emitOpError("cannot be lowered to native code");
-  }
-  return success();
+  return success(!outcome.wasInterrupted());
 }
 
 Type bufferTypeOf(Type type) {
@@ -195,9 +183,9 @@ LogicalResult bufferize(ModuleOp module) {
     }
   });
 
-  if (failed(decomposeAggregates(module))) return mlir::failure();
   passTensorsToTasksByCopy(module);
-  if (failed(runPasses(module, kBufferize))) return mlir::failure();
+  if (failed(runPasses(module, kBufferize)) || failed(checkAllBufferized(module)))
+    return mlir::failure();
   return freeTensorBuffers(module, std::move(returningNoMemRef));
 }
 

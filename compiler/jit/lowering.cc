@@ -31,6 +31,7 @@ constexpr const char* kAsyncToBranches =
 
 constexpr const char* kToLlvm =
     "memref-expand,expand-strided-metadata,affine-expand-index-ops,lower-affine,"
+    "math-expand-ops{ops=clampf},"
     "convert-complex-to-standard,convert-math-to-funcs,convert-scf-to-cf,arith-expand,"
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,convert-vector-to-llvm,"
     "convert-to-llvm,reconcile-unrealized-casts";
@@ -108,8 +109,7 @@ LogicalResult checkAllLowered(ModuleOp module) {
     }
     if (culprit == nullptr || isa<UnrealizedConversionCastOp>(culprit)) culprit = op;
   });
-  if (culprit == nullptr) return success();
-  return culprit->emitOpError("cannot be lowered to native code");
+  return culprit == nullptr ? success() : refuseToLower(culprit);
 }
 
 }  // namespace

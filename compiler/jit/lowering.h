@@ -10,6 +10,9 @@
 
 namespace heddle::jit {
 
+/// Rewrites the operations that the later steps cannot lower.
+mlir::LogicalResult decomposeUnsupported(mlir::ModuleOp module);
+
 /// Turns tensors into memrefs, also in function signatures, and frees them where that is safe.
 mlir::LogicalResult bufferize(mlir::ModuleOp module);
 
@@ -27,6 +30,10 @@ mlir::LogicalResult lowerToLlvm(mlir::ModuleOp module);
 
 /// Runs upstream passes, given in their textual form.
 mlir::LogicalResult runPasses(mlir::ModuleOp module, llvm::StringRef pipeline);
+
+inline mlir::LogicalResult refuseToLower(mlir::Operation* op) {
+  return op->emitOpError("cannot be lowered to native code");
+}
 
 /// "file:line:column".
 std::string siteOf(mlir::Location location);

@@ -36,8 +36,8 @@ class MlirProgram final : public Program {
         handler_(sources_, &context_, stream_) {
     context_.printOpOnDiagnostic(false);
     // Those whose operations the lowering makes outside of a pass.
-    for (const char* dialect :
-         {"arith", "async", "bufferization", "cf", "func", "linalg", "llvm", "memref", "scf"}) {
+    for (const char* dialect : {"arith", "async", "bufferization", "cf", "func", "linalg", "llvm",
+                                "math", "memref", "scf", "tensor"}) {
       context_.getOrLoadDialect(dialect);
     }
   }
@@ -75,7 +75,7 @@ class MlirProgram final : public Program {
   std::string entrySite() const override { return entrySite_; }
 
   Result<std::vector<Kernel>> lower() override {
-    if (failed(bufferize(*module_))) return diagnosed();
+    if (failed(decomposeUnsupported(*module_)) || failed(bufferize(*module_))) return diagnosed();
     addEntryWrapper(entry(), arguments_);
     mlir::FailureOr<std::vector<Kernel>> kernels = extractKernels(*module_);
     if (failed(kernels) || failed(lowerToLlvm(*module_))) return diagnosed();

@@ -145,6 +145,50 @@ func.func @main() -> index {
     assert int(run_exec(program).stdout) == sum(i * i for i in range(1000))
 
 
+def test_operations_that_upstream_cannot_lower(run_exec):
+    program = """
+func.func @main() -> (tensor<2x2xi32>, tensor<3x2xi32>, tensor<2x1x3xi32>, tensor<2xf32>, i1) {
+  %table = arith.constant dense<[[1, 2], [3, 4], [5, 6]]> : tensor<3x2xi32>
+  %from = arith.constant dense<[[2], [0]]> : tensor<2x1xi32>
+  %to = arith.constant dense<[[1], [2]]> : tensor<2x1xindex>
+  %rows = tensor.gather %table[%from] gather_dims([0])
+      : (tensor<3x2xi32>, tensor<2x1xi32>) -> tensor<2x2xi32>
+  %kept = tensor.gather %table[%from] gather_dims([0])
+      : (tensor<3x2xi32>, tensor<2x1xi32>) -> tensor<2x1x2xi32>
+  %moved = tensor.scatter %kept into %table[%to] scatter_dims([0]) unique
+      : (tensor<2x1x2xi32>, tensor<3x2xi32>, tensor<2x1xindex>) -> tensor<3x2xi32>
+  %room = tensor.empty() : tensor<2x1x3xi32>
+  %packed = linalg.pack %table outer_dims_perm = [1, 0] inner_dims_pos = [0] inner_tiles = [3]
+      into %room : tensor<3x2xi32> -> tensor<2x1x3xi32>
+  %equal = arith.constant dense<3.0> : tensor<2xf32>
+  %halves = linalg.softmax dimension(0) ins(%equal : tensor<2xf32>) outs(%equal : tensor<2xf32>)
+      -> tensor<2xf32>
+
+  %one = arith.constant 1 : index
+  %group = async.create_group %one : !async.group
+  %value = async.runtime.create : !async.value<f32>
+  %rank = async.add_to_group %value, %group : !async.value<f32>
+  async.runtime.set_error %value : !async.value<f32>
+  async.runtime.await %group : !async.group
+  %failed = async.runtime.is_error %group : !async.group
+  memref.alloca_scope {
+    affine.for %i = 0 to 2 {
+      vector.print %i : index
+    }
+  }
+  return %rows, %moved, %packed, %halves, %failed
+      : tensor<2x2xi32>, tensor<3x2xi32>, tensor<2x1x3xi32>, tensor<2xf32>, i1
+}"""
+    assert run_exec(program).stdout.splitlines() == [
+        *["0", "1"],
+        "int32[2, 2]: 5 6 1 2",
+        "int32[3, 2]: 1 2 5 6 1 2",
+        "int32[2, 1, 3]: 1 3 5 2 4 6",
+        "float32[2]: 5.000000e-01 5.000000e-01",
+        "1",
+    ]
+
+
 def test_a_task_sees_a_tensor_as_it_was(run_exec):
     # With one thread, the task starts only after the insert.
     program = """
