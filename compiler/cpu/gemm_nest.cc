@@ -21,6 +21,8 @@ constexpr double kIrregularRowCycles = 2.5;
 // With more row tiles than this, waiting for memory during the first one hardly shows.
 constexpr int64_t kMaxTilesWorthPrefetching = 48;
 
+constexpr int64_t kLineBytes = 64;
+
 class GemmNest {
  public:
   GemmNest(StageEmitter& stage, const Box& box)
@@ -168,6 +170,8 @@ class GemmNest {
       }
     }
 
+    for (const Coordinates& row : rows) prefetchEpilogue(row, columns);
+
     Coordinates panel(ArrayRef(corner).take_front(groupLoop_));
     panel.push_back(floorDiv(corner.back(), width_));
     panel.resize(panels().shape.size());
@@ -226,6 +230,25 @@ class GemmNest {
     prefetch(code(), panels(),
              panels().offsetOf(panel) * bytesOf(panels().element) +
                  done * ceilDiv(stepBytes(), product(rowTiles_)));
+  }
+
+  /// Starts fetching what the epilogue reads and writes in large tensors, while the tile
+  /// multiplies.
+  void prefetchEpilogue(Coordinates row, int64_t columns) {
+    row.back() += laneOf(columns);
+    SmallVector<Access> accesses;
+    stage_->stage().traceEpilogue(row, accesses);
+    for (const Access& access : accesses) {
+      const Buffer& buffer = stage_->buffer(access.tensor);
+      const int64_t bytes = bytesOf(buffer.element);
+      const Expr offset = stage_->offsetOf(access);
+      if (access.dependsOnData() || buffer.ringRows != 0 || offset.slope(kLane) != Expr(1) ||
+          likelySize(product(buffer.shape)) * bytes < 2 * code().target().l2Bytes) {
+        continue;
+      }
+      for (int64_t line = 0; line < columns * bytes; line += kLineBytes)
+        prefetch(code(), buffer, offset.with(kLane, 0) * bytes + line);
+    }
   }
 
   /// One step along K.

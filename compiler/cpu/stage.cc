@@ -59,6 +59,10 @@ class ReadTracer {
 
 }  // namespace
 
+bool Access::dependsOnData() const {
+  return llvm::any_of(position, [](const Expr& at) { return at.usesVariable(kDataVariable); });
+}
+
 Stage::Stage(FusionOp fusion) : fusion_(fusion) {
   Block& body = fusion.getBody().front();
   for (Operation& op : body.without_terminator()) {

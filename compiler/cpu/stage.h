@@ -11,6 +11,9 @@ struct Access {
   mlir::Value tensor;
   Coordinates position;
   bool isStore = false;
+
+  /// Whether the position holds a stand-in for a gather's index, and so has no value.
+  bool dependsOnData() const;
 };
 
 class Stage {
