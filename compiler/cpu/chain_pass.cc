@@ -56,9 +56,34 @@ double gainOf(const Chain& chain, ArrayRef<double> costs, const Target& target) 
   return gain - passedBytes * cost - rereadBytes * cost / 2;
 }
 
-void formChains(Block& block, const Target& target) {
+using Patterns = DenseMap<Operation*, std::optional<RowPattern>>;
+
+/// Moves each fusion that could hand rows to its first reader down to that reader, past unrelated
+/// work such as attention's third projection.
+void gatherNeighbours(Block& block, const Patterns& patterns) {
+  const auto streams = [&](Operation* op, Value tensor) {
+    const auto found = patterns.find(op);
+    return found != patterns.end() && found->second && found->second->windows.contains(tensor);
+  };
   const auto fusions = llvm::to_vector(block.getOps<FusionOp>());
-  const auto patterns = llvm::map_to_vector(fusions, RowPattern::of);
+  for (FusionOp fusion : llvm::reverse(fusions)) {
+    Operation* first = nullptr;
+    const bool canJoin = llvm::all_of(fusion->getUses(), [&](OpOperand& use) {
+      if (!streams(fusion, use.get()) || !streams(use.getOwner(), use.get())) return false;
+      if (first == nullptr || use.getOwner()->isBeforeInBlock(first)) first = use.getOwner();
+      return true;
+    });
+    if (canJoin && first != nullptr) fusion->moveBefore(first);
+  }
+}
+
+void formChains(Block& block, const Target& target) {
+  Patterns known;
+  for (const FusionOp fusion : block.getOps<FusionOp>()) known[fusion] = RowPattern::of(fusion);
+  gatherNeighbours(block, known);
+  const auto fusions = llvm::to_vector(block.getOps<FusionOp>());
+  const auto patterns =
+      llvm::map_to_vector(fusions, [&](FusionOp fusion) { return known[fusion]; });
   const auto costs = llvm::map_to_vector(
       fusions, [&](FusionOp fusion) { return valueOf(Stage(fusion).cost(target.lanes())); });
 

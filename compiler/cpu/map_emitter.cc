@@ -144,7 +144,9 @@ std::optional<Scalar> MapEmitter::emitOnRounded(Operation* op, ArrayRef<Scalar> 
             isUnsigned))
     return std::nullopt;
   if (isa<arith::ExtSIOp, arith::ExtUIOp>(op)) return toInteger(rounded, element);
-  if (!isa<arith::SIToFPOp, arith::UIToFPOp>(op) || !element.isF32()) return std::nullopt;
+  if (!isa<arith::SIToFPOp, arith::UIToFPOp>(op) || !element.isF32() ||
+      !llvm::isInt<22>(rounded.offset))
+    return std::nullopt;
   // Sums in [2^23, 2^24) have no fraction, so adding this much rounds.
   constexpr int64_t kRounder = 3 << 22;
   const Scalar real = code_.wrap(rounded.real);

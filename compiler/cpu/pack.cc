@@ -22,6 +22,8 @@ namespace {
 
 // With fewer rows than this to share them, fetching weights costs more than widening them.
 constexpr int64_t kRowsWorthWideWeights = 256;
+// Packing at run time, as of a KV cache, costs about as much as multiplying this many rows.
+constexpr int64_t kRowsWorthPacking = 8;
 // A single column is better summed along K once a vector fills.
 constexpr int64_t kMinDepthForDot = 8;
 
@@ -104,6 +106,7 @@ class Packer {
       return {};
 
     const int64_t rows = likelySize(product(shape.drop_front(batchRank).drop_back()));
+    if (rows < kRowsWorthPacking && !constants_.isFolded(weights)) return {};
     const int64_t width = GemmTiling(target_, accumulator_).chooseWidth(rows, likelySize(columns));
     const bool inPairs = target_.isX86() && accumulator_.isInteger(32) &&
                          bytesOf(elementOf(input)) <= 2 && bytesOf(elementOf(weights)) <= 2;
@@ -129,6 +132,7 @@ class Packer {
 
   const Target& target_;
   graph::Builder builder_;
+  ConstantAnalysis constants_;
   Extents shape_;
   Type accumulator_;
 };

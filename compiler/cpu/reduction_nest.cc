@@ -82,14 +82,19 @@ class ReductionNest {
       run_ = other;
   }
 
+  /// Whether windows overlap along a result axis, or an operand stays the same along it.
+  bool sharesLoads(size_t axis) const {
+    return indexing_.factors[axis].kind == FactorKind::kWindowed ||
+           llvm::any_of(indexing_.operands, [&](const Coordinates& position) {
+             return llvm::none_of(position, [&](const Expr& at) { return at.usesVariable(axis); });
+           });
+  }
+
   void planLoops() {
     const int64_t budget = code().target().vectorRegisters() / 2;
-    // Outputs along a window's axis share input or weights; otherwise only the latency needs
-    // hiding.
+    // Outputs along the tiled axis share loads; without one, only the latency needs hiding.
     for (size_t axis = 0; axis < rank_; ++axis) {
-      if (indexing_.factors[axis].kind == FactorKind::kWindowed && !run_.contains(axis) &&
-          extents_[axis] != 1)
-        tiledAxis_ = axis;
+      if (!run_.contains(axis) && extents_[axis] != 1 && sharesLoads(axis)) tiledAxis_ = axis;
     }
     int64_t tile = runIsReduced() ? budget / 2 : budget;
     if (tiledAxis_) tile = std::min(tile, likelySize(extents_[*tiledAxis_]));
