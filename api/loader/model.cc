@@ -25,7 +25,7 @@ Result<std::string> findCompiler(const Options& options) {
   Result<std::string> found = findProgram("heddle-compile");
   if (found.ok()) return found;
   return failure(StatusCode::kNotFound,
-                 "a .tflite model needs the compiler, but {}: install it there, set "
+                 "the model needs the compiler, but {}: install it there, set "
                  "HEDDLE_COMPILER to its path, or use a module from `heddle compile`",
                  found.status().message());
 }
@@ -72,6 +72,25 @@ Result<std::shared_ptr<Model>> Model::borrow(Bytes bytes, bool allowModule) {
   return model;
 }
 
+Result<std::shared_ptr<Model>> Model::ofModule(MappedFile module, std::string name) {
+  auto model = std::make_shared<Model>();
+  model->name_ = std::move(name);
+  model->file_ = std::move(module);
+  model->bytes_ = model->file_.bytes();
+  HEDDLE_TRY(model->describe(/*allowModule=*/true));
+  return model;
+}
+
+Result<MappedFile> Model::compileText(const std::string& path, const LoadRequest& request,
+                                      EmitStage stage) {
+  Model text;
+  text.name_ = path;
+  HEDDLE_ASSIGN(text.descriptor_, Descriptor::openForReading(path));
+  HEDDLE_ASSIGN(Job job, text.plan(request, stage));
+  job.request.kind = SourceKind::kMlir;
+  return text.compileInMemory(job);
+}
+
 Status Model::describe(bool allowModule) {
   isModule_ = looksLikeModule(bytes_);
   if (!isModule_) {
@@ -85,22 +104,33 @@ Status Model::describe(bool allowModule) {
     return invalidArgument(
         "this is a compiled module, which is native code: set HEDDLE_ALLOW_MODULES=1 to run it");
   }
-  HEDDLE_ASSIGN(ModuleFile module, ModuleFile::read(file_));
+  return describeModule();
+}
+
+Status Model::describeModule() {
+  HEDDLE_ASSIGN(ModuleFile module, readModule());
   HEDDLE_ASSIGN(ModuleDetails details, module.details());
   reflection_ = std::move(module.reflection);
   subgraphs_ = std::move(details.subgraphs);
-  for (const EntryPoint& entry : reflection_.entries) {
-    for (const auto* ports : {&entry.inputs, &entry.outputs}) {
-      for (const TensorInfo& port : *ports) {
-        if (static_cast<size_t>(entry.subgraph) >= subgraphs_.size() ||
-            static_cast<size_t>(port.index) >= subgraphs_[entry.subgraph].tensors.size()) {
-          return unsupported("this module was not compiled from a .tflite model");
+  // A module that was compiled from text has no subgraphs, and its ports are all its tensors.
+  const bool fromText = subgraphs_.empty();
+  if (fromText) subgraphs_.resize(reflection_.entries.size());
+  const Status damaged(StatusCode::kDataLoss, "the module's entry points do not match its tensors");
+  for (EntryPoint& entry : reflection_.entries) {
+    if (static_cast<size_t>(entry.subgraph) >= subgraphs_.size()) return damaged;
+    std::vector<TensorInfo>& tensors = subgraphs_[entry.subgraph].tensors;
+    for (auto* ports : {&entry.inputs, &entry.outputs}) {
+      for (TensorInfo& port : *ports) {
+        if (fromText) {
+          port.index = tensors.size();
+          tensors.emplace_back();
         }
-        subgraphs_[entry.subgraph].tensors[port.index] = port;
+        if (static_cast<size_t>(port.index) >= tensors.size()) return damaged;
+        tensors[port.index] = port;
       }
     }
   }
-  return {};
+  return reflection_.entries.empty() ? damaged : Status();
 }
 
 Bytes Model::constantData(const TensorInfo& tensor) const {

@@ -35,10 +35,17 @@ class Model {
   static Result<std::shared_ptr<Model>> open(const std::string& path, bool allowModule);
   /// `bytes` must outlive the model.
   static Result<std::shared_ptr<Model>> borrow(Bytes bytes, bool allowModule);
+  static Result<std::shared_ptr<Model>> ofModule(MappedFile module, std::string name);
+
+  /// As `emit`, for a file of text in the graph dialect, which only the compiler can describe.
+  static Result<MappedFile> compileText(const std::string& path, const LoadRequest& request,
+                                        EmitStage stage);
 
   const std::string& name() const { return name_; }
   Bytes bytes() const { return bytes_; }
   bool isModule() const { return isModule_; }
+  /// Only for a module.
+  Result<ModuleFile> readModule() const { return ModuleFile::read(file_); }
 
   /// The model as it is declared. These need no compiler.
   const Reflection& reflection() const { return reflection_; }
@@ -78,6 +85,7 @@ class Model {
   };
 
   Status describe(bool allowModule);
+  Status describeModule();
   Result<Job> plan(const LoadRequest& request, EmitStage stage) const;
   Result<Digest> keyOf(const Job& job);
   Result<std::shared_ptr<const runtime::Module>> loadThroughCache(

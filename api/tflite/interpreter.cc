@@ -292,7 +292,8 @@ Status Interpreter::bind(Entry& entry) {
   std::set<int> bound(entry.inputs.begin(), entry.inputs.end());
   const std::vector<TensorInfo>& outputs = module().reflection().entries[entry.index].outputs;
   for (size_t position = 0; position < outputs.size(); ++position) {
-    const int index = outputs[position].index;
+    const bool preserved = position >= entry.outputs.size();
+    const int index = preserved ? outputs[position].index : entry.outputs[position];
     TfLiteTensor& tensor = tensors[index];
     // An output may also be an input, an earlier output, a constant or a variable.
     if (!bound.insert(index).second || tensor.allocation_type == kTfLiteMmapRo ||

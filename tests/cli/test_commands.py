@@ -86,6 +86,25 @@ def test_a_module_runs_and_resizes_with_no_compiler(heddle, run_dense, dense, tm
     )
 
 
+def test_graph_text_runs_directly_and_as_a_module(heddle, tmp_path):
+    (tmp_path / "p.mlir").write_text("""
+        func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %y = graph.map(%x) : (tensor<2xf32>) -> tensor<2xf32> {
+          ^bb0(%a: f32):
+            %b = arith.negf %a : f32
+            graph.yield %b : f32
+          }
+          return %y : tensor<2xf32>
+        }""")
+    np.save(tmp_path / "x.npy", np.float32([1, 2]))
+    heddle("compile", "p.mlir", "-o", "p.heddle")
+    for program in ("p.mlir", "p.heddle"):
+        assert heddle("run", program, "--input", "x.npy").stdout.endswith("float32[2] -1 -2\n")
+        assert len(json.loads(heddle("inspect", program, "--json").stdout)["kernels"]) == 1
+    (tmp_path / "bad.mlir").write_text("\nnonsense")
+    assert "bad.mlir:2:1" in heddle("run", "bad.mlir", status=1).stderr
+
+
 def test_compile_takes_shapes_and_other_targets(heddle, dense):
     heddle("compile", dense, "-o", "m.heddle", "--shape", "features=5,4", "--target", "neon")
     description = json.loads(heddle("inspect", "m.heddle", "--json").stdout)

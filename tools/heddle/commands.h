@@ -15,6 +15,9 @@ struct ModelArguments {
   std::string signature;
   std::vector<std::string> shapes;  ///< Each [NAME=]D0,D1,...
   loader::Options::Settings settings;
+
+  /// Whether it is text in the graph dialect.
+  bool isText() const { return path.ends_with(".mlir"); }
 };
 
 struct InputArguments {

@@ -6,6 +6,25 @@
 #include "tools/heddle/session.h"
 
 namespace heddle::cli {
+namespace {
+
+Result<MappedFile> emit(const ModelArguments& model, const CompileArguments& arguments,
+                        EmitStage stage) {
+  if (model.isText()) {
+    if (!model.shapes.empty()) return invalidArgument("text states its own shapes: drop --shape");
+    HEDDLE_ASSIGN(const loader::Options options, loader::Options::resolve(model.settings));
+    return loader::Model::compileText(model.path, {options}, stage);
+  }
+  HEDDLE_ASSIGN(const Session session, Session::open(model));
+  loader::LoadRequest request = session.interpreter->loadRequest();
+  request.userOperators.insert(request.userOperators.end(), arguments.userOperators.begin(),
+                               arguments.userOperators.end());
+  Result<MappedFile> compiled = session.model->emit(request, stage);
+  if (request.trace) HEDDLE_TRY(request.trace->flush());
+  return compiled;
+}
+
+}  // namespace
 
 Status compile(const ModelArguments& model, const CompileArguments& arguments) {
   EmitStage stage = EmitStage::kModule;
@@ -20,12 +39,7 @@ Status compile(const ModelArguments& model, const CompileArguments& arguments) {
   if (std::filesystem::equivalent(output, model.path, ignored)) {
     return invalidArgument("{} is the model itself: name another file with -o", output);
   }
-  HEDDLE_ASSIGN(const Session session, Session::open(model));
-  loader::LoadRequest request = session.interpreter->loadRequest();
-  request.userOperators.insert(request.userOperators.end(), arguments.userOperators.begin(),
-                               arguments.userOperators.end());
-  HEDDLE_ASSIGN(const MappedFile compiled, session.model->emit(request, stage));
-  if (request.trace) HEDDLE_TRY(request.trace->flush());
+  HEDDLE_ASSIGN(const MappedFile compiled, emit(model, arguments, stage));
   if (output.empty() || output == "-") return writeAll(STDOUT_FILENO, compiled.bytes());
 
   // A running program may have the old module mapped, so that file is replaced, not rewritten.

@@ -11,10 +11,7 @@ namespace {
 /// A module for this machine comes through the cache. Others are only read, never loaded.
 Result<ModuleFile> moduleOf(const Session& session) {
   loader::Model& model = *session.model;
-  if (model.isModule()) {
-    HEDDLE_ASSIGN(MappedFile file, MappedFile::open(model.name()));
-    return ModuleFile::read(std::move(file));
-  }
+  if (model.isModule()) return model.readModule();
   const loader::LoadRequest request = session.interpreter->loadRequest();
   if (request.options.target != "host") {
     HEDDLE_ASSIGN(MappedFile file, model.emit(request, EmitStage::kModule));

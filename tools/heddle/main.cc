@@ -33,7 +33,7 @@ CLI::App* addCommand(CLI::App& app, const char* name, const char* summary, const
                      ModelArguments& model) {
   CLI::App* command = app.add_subcommand(name, summary);
   command->footer(fmt::format("Examples:\n{}", examples));
-  command->add_option("MODEL", model.path, "A .tflite model or a .heddle module")
+  command->add_option("MODEL", model.path, "A .tflite model, a .heddle module, or .mlir graph text")
       ->required()
       ->type_name("");
   command

@@ -6,6 +6,18 @@
 namespace heddle::cli {
 namespace {
 
+Result<std::shared_ptr<loader::Model>> openModel(const ModelArguments& arguments,
+                                                 const loader::Options& options) {
+  if (arguments.isText()) {
+    HEDDLE_ASSIGN(MappedFile module,
+                  loader::Model::compileText(arguments.path, {options}, EmitStage::kModule));
+    return loader::Model::ofModule(std::move(module), arguments.path);
+  }
+  // Whoever names a module knows that it is code. One that is called .tflite is a surprise.
+  HEDDLE_ASSIGN(const bool allowed, loader::modulesAllowed());
+  return loader::Model::open(arguments.path, allowed || !arguments.path.ends_with(".tflite"));
+}
+
 /// Without a key, this is the signature of the first subgraph, if it has one.
 Result<const Signature*> chooseSignature(const Reflection& reflection, const std::string& key) {
   std::string keys;
@@ -79,11 +91,7 @@ Result<Session> Session::open(const ModelArguments& arguments) {
   tflite::InterpreterConfig config{.threads = 0};
   HEDDLE_ASSIGN(config.options, loader::Options::resolve(arguments.settings));
   Session session;
-  // Whoever names a .heddle file knows that it is code. One under another name is a surprise.
-  HEDDLE_ASSIGN(const bool allowModule, loader::modulesAllowed());
-  HEDDLE_ASSIGN(
-      session.model,
-      loader::Model::open(arguments.path, allowModule || !arguments.path.ends_with(".tflite")));
+  HEDDLE_ASSIGN(session.model, openModel(arguments, config.options));
   HEDDLE_ASSIGN(session.interpreter, tflite::Interpreter::create(session.model, std::move(config)));
   HEDDLE_ASSIGN(const Signature* signature,
                 chooseSignature(session.model->reflection(), arguments.signature));
