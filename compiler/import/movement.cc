@@ -48,6 +48,11 @@ Expr entryAt(ArrayRef<Expr> entries, const Expr& position) {
   return entry;
 }
 
+Expr asSymbol(Node& node, const Expr& size) {
+  if (size.isConstant() || size.asSymbol()) return size;
+  return node.defineDim(node.b.sizes({size}, node.b.getI64Type()));
+}
+
 Result<Extents> integersOf(Node& node, size_t input, int64_t count) {
   HEDDLE_TRY(expectCount(node, input, count));
   if (node.contents(input)) return node.sizes(input);

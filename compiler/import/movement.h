@@ -22,6 +22,10 @@ Expr choose(const Expr& condition, const Expr& ifTrue, const Expr& ifFalse);
 /// The nonnegative entry at a position that may be symbolic.
 Expr entryAt(llvm::ArrayRef<Expr> entries, const Expr& position);
 
+/// One symbol for a size that depends on data. Offsets multiply sizes, and the code for a product
+/// of sums grows exponentially with the rank.
+Expr asSymbol(Node& node, const Expr& size);
+
 // Operands.
 
 /// The `count` elements of an integer input, of either sign. Data is clamped to ±2^30.

@@ -36,7 +36,12 @@ Value paddingZero(Node& node) {
 }
 
 Status importPad(Node& node) {
-  HEDDLE_ASSIGN(const Margins margins, marginsOf(node, 1, node.input(0).rank()));
+  HEDDLE_ASSIGN(Margins margins, marginsOf(node, 1, node.input(0).rank()));
+  if (!node.contents(1)) {
+    for (auto [extent, low, high] : llvm::zip(node.input(0).shape(), margins.low, margins.high)) {
+      high = asSymbol(node, low + extent + high) - extent - low;
+    }
+  }
   HEDDLE_ASSIGN(const Value fill, node.hasInput(2) ? scalarOf(node, 2, 0) : paddingZero(node));
   return node.setOutput(padWith(node.b, node.input(0), fill, margins.low, margins.high));
 }
@@ -54,6 +59,10 @@ Status importMirrorPad(Node& node) {
     const Value before = reversed(b, b.sliceAxis(value, axis, skip, low), axis);
     const Value after = reversed(b, b.sliceAxis(value, axis, extent - skip - high, high), axis);
     value = b.concat({before, value, after}, axis);
+    if (node.contents(1)) continue;
+    Extents shape = shapeOf(value);
+    shape[axis] = asSymbol(node, shape[axis]);
+    value = b.reshape(value, shape);
   }
   return node.setOutput(value);
 }

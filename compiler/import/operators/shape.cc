@@ -56,7 +56,7 @@ Status importReshape(Node& node) {
       choose(isEmpty, floorDiv(nonzero(from), nonzero(shape)), floorDiv(product(from), known));
   for (auto [extent, stretch] : llvm::zip_equal(shape, stretches)) {
     if (stretch != 0) extent = choose(stretch, rest, extent);
-    if (isData && !extent.isConstant()) extent = node.defineDim(sizeValue(node.b, extent));
+    if (isData) extent = asSymbol(node, extent);
   }
   HEDDLE_ASSIGN(const Value result, node.reshape(node.input(0), storedShape(shape, node.input(0))));
   return node.setOutput(result);

@@ -23,6 +23,7 @@ Status importSlice(Node& node) {
   for (auto [start, count, extent] : llvm::zip_equal(starts, shape, input.shape())) {
     if (isData || count == -1) count = choose(isLess(count, 0), extent - start, max(count, 0));
     HEDDLE_TRY(requireInside(node, start, count, extent));
+    if (isData || !node.contents(1)) count = asSymbol(node, count);
   }
   shape = storedShape(shape, input);
   starts.resize(shape.size());
@@ -54,11 +55,11 @@ Result<Value> strideAxis(Node& node, Value value, int64_t axis, const Stride& st
     HEDDLE_TRY(node.require(min(count, 1) * min(min(start, last), extent - 1 - max(start, last)),
                             "the slice does not lie inside the input"));
   }
+  if (!node.contents(1) || !node.contents(2) || !node.contents(3)) count = asSymbol(node, count);
   Builder& b = node.b;
   if (stride.step.isConstant()) {
     return b.sliceAxis(value, axis, count == 0 ? 0 : start, count, stride.step.constant());
   }
-  count = node.defineDim(sizeValue(b, count));
   const Value indices = b.map(
       {sizeValue(b, start), counting(b, count, axis, rankOf(value)), sizeValue(b, stride.step)},
       [](ArrayRef<Scalar> x) { return x[0] + x[1] * x[2]; });

@@ -50,3 +50,18 @@ func.func @reshapes_and_constants_need_no_kernel(%x: !in) -> (tensor<32xf32>, te
   %2 = graph.transpose %1 {permutation = array<i64: 1, 0>} : (tensor<1x2xi32>) -> tensor<2x1xi32>
   return %0, %2 : tensor<32xf32>, tensor<2x1xi32>
 }
+
+// A folded constant keeps reading the iota itself, not the nest that stores it.
+// CHECK-LABEL: @constants_stay_evaluable
+// CHECK: graph.yield
+// CHECK: %[[IOTA:.*]] = graph.iota
+// CHECK-NEXT: graph.map(%[[IOTA]])
+func.func @constants_stay_evaluable() -> (tensor<8xi32>, tensor<8xi32>) {
+  %0 = graph.iota {axis = 0 : i64} : tensor<8xi32>
+  %1 = graph.map(%0) : (tensor<8xi32>) -> tensor<8xi32> {
+  ^bb0(%a: i32):
+    %b = arith.muli %a, %a : i32
+    graph.yield %b : i32
+  }
+  return %0, %1 : tensor<8xi32>, tensor<8xi32>
+}
