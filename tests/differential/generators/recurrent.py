@@ -29,7 +29,7 @@ class Layer:
 
     def weights(self, *shape, dtype="int8"):
         size = self.c.real(0.5, 1.5) / shape[-1] ** 0.5
-        if self.scheme == "float":
+        if self.scheme == "float" or dtype == "float32":
             return self.c.constant(shape, "float32", low=-size, high=size)
         most = 127 if dtype == "int8" else 32767
         return self.c.constant(shape, dtype, Quantization(size / most), low=-most)
@@ -56,7 +56,9 @@ class Layer:
         """No auxiliary input, one for the backward direction, or one with weights."""
         if self.c.chance():
             return [self.input(), *weights]  # LiteRT assumes that both inputs have one depth.
-        return [self.input() if self.c.chance() else None] + [None] * len(weights)
+        # LiteRT's dynamic-range RNN forgets the backward direction's own input.
+        alone = self.c.chance() and self.scheme == "float"
+        return [self.input() if alone else None] + [None] * len(weights)
 
     def directions(self, inputs, settings):
         results = [self.c.result("float32") for _ in range(1 if settings.mergeOutputs else 2)]
@@ -83,18 +85,23 @@ def bidirectional_rnn(c):
 
 
 class Lstm:
-    def __init__(self, layer, diagonal=False):
+    def __init__(self, layer, diagonal=False, twin=None):
+        """LiteRT wants the two directions, which are twins, to have one width."""
         c = layer.c
         self.layer, self.cells, self.coupled = layer, layer.cells, layer.coupled
         projected, peepholes = c.chance(0.4) and not diagonal, c.chance(0.4)
         self.width = c.integer(1, 20) if projected else self.cells
+        if twin:
+            projected, self.width = twin.projected, twin.width
+        self.projected = projected
         if layer.scheme == "integer" and peepholes:
             self.width = self.cells  # LiteRT's integer peepholes assume it.
 
         recurrent = [self.cells] if diagonal else [self.cells, self.width]
+        recurrent_type = "float32" if diagonal else "int8"
         vector_type = "int16" if layer.scheme == "integer" else "int8"
         self.weights = self.gates(lambda: layer.weights(self.cells, layer.depth))
-        self.weights += self.gates(lambda: layer.weights(*recurrent))
+        self.weights += self.gates(lambda: layer.weights(*recurrent, dtype=recurrent_type))
         self.weights += self.gates(
             lambda: layer.weights(self.cells, dtype=vector_type) if peepholes else None
         )[:3]
@@ -148,7 +155,8 @@ def lstm(c):
 @generator("BIDIRECTIONAL_SEQUENCE_LSTM")
 def bidirectional_lstm(c):
     layer = Layer(c, "float", "hybrid")
-    cells = [Lstm(layer), Lstm(layer)]
+    forward = Lstm(layer)
+    cells = [forward, Lstm(layer, twin=forward)]
     inputs = [layer.input(), *cells[0].weights, *cells[1].weights]
     inputs += cells[0].states() + cells[1].states()
     extra = [cell.gates(lambda: layer.weights(layer.cells, layer.depth)) for cell in cells]
@@ -156,7 +164,8 @@ def bidirectional_lstm(c):
     settings = layer.options(
         "BidirectionalSequenceLSTM",
         fusedActivationFunction=TANH,
-        mergeOutputs=c.chance(),
+        # When it merges batch-major outputs, LiteRT misplaces the state of later batch entries.
+        mergeOutputs=c.chance() and (layer.time_major or layer.batch == 1),
         **clips(c),
     )
     return layer.directions(inputs, settings)
