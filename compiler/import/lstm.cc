@@ -81,9 +81,7 @@ class Cell {
  private:
   Status measure() {
     const size_t weights = lstm_.inputWeights(kForgetGate);
-    if (!node_.hasInput(weights) || !node_.hasInput(lstm_.recurrentWeights(kForgetGate))) {
-      return invalidArgument("the forget gate's weights cannot be omitted");
-    }
+    HEDDLE_TRY(node_.expectRank(lstm_.recurrentWeights(kForgetGate), 1, 2));
     if (node_.hasInput(lstm_.inputWeights(kInputGate))) gates_.insert(gates_.begin(), kInputGate);
     HEDDLE_TRY(node_.expectRank(weights, 2));
     width_ = cells_ = node_.input(weights).dim(0);

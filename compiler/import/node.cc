@@ -13,6 +13,8 @@ namespace {
 /// The longest list of sizes, such as PAD's two for each dimension.
 constexpr int64_t kMaxSizes = 4096;
 
+Status omitted(size_t input) { return invalidArgument("input {} cannot be omitted", input); }
+
 std::string describeTensor(const Tensor& tensor) {
   if (!tensor.value) return "none";
   std::string text =
@@ -60,6 +62,7 @@ Status Node::setOutputs(ValueRange values) {
 }
 
 Status Node::expectType(size_t input, TypeSet types) const {
+  if (!hasInput(input)) return omitted(input);
   const ElementType type = inputs_[input].type();
   if (types.contains(type)) return {};
   return unsupported("input {} is {}, but must be {}", input, nameOf(type), types.str());
@@ -72,6 +75,7 @@ Status Node::expectOutputType(TypeSet types, size_t i) const {
 }
 
 Status Node::expectRank(size_t input, int64_t least, int64_t most) const {
+  if (!hasInput(input)) return omitted(input);
   const int64_t rank = inputs_[input].rank();
   if (rank >= least && rank <= most) return {};
   return invalidArgument(

@@ -18,16 +18,11 @@ Result<float> scaleOf(const Tensor& weights) {
   return unsupported("'{}' must have one scale, not {}", weights.info->name, scales.size());
 }
 
-Status expectPresent(const Node& node, size_t input, TypeSet types) {
-  if (!node.hasInput(input)) return invalidArgument("input {} cannot be omitted", input);
-  return node.expectType(input, types);
-}
-
 }  // namespace
 
 Result<StackedWeights> StackedWeights::of(Node& node, ArrayRef<size_t> inputs, const Expr& units,
                                           const Expr& depth) {
-  HEDDLE_TRY(expectPresent(node, inputs.front(), kWeightTypes));
+  HEDDLE_TRY(node.expectType(inputs.front(), kWeightTypes));
   const ElementType type = node.input(inputs.front()).type();
   StackedWeights stacked;
   Values parts;
@@ -54,7 +49,7 @@ Value StackedWeights::times(Builder& b, Value x, bool symmetric) const {
 }
 
 Result<Value> shapedInput(Node& node, size_t input, TypeSet types, ArrayRef<Expr> shape) {
-  HEDDLE_TRY(expectPresent(node, input, types));
+  HEDDLE_TRY(node.expectType(input, types));
   return node.withShape(node.input(input), shape, fmt::format("input {}", input));
 }
 
@@ -66,7 +61,7 @@ Result<Value> realVector(Node& node, size_t input, const Expr& size) {
 }
 
 Result<Value> readState(Node& node, size_t input, TypeSet types, const Expr& width) {
-  HEDDLE_TRY(expectPresent(node, input, types));
+  HEDDLE_TRY(node.expectType(input, types));
   const Tensor& state = node.input(input);
   if (!state.info->isVariable) return invalidArgument("input {} must be a variable tensor", input);
   return node.reshape(state, {floorDiv(sizeOf(state), width), width});

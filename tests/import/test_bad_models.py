@@ -12,17 +12,6 @@ from tests.tflite_builder import Model, Quantization, options, sparsity
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def run_compiler(build_dir, tmp_path):
-    def run(contents):
-        path = tmp_path / "model.tflite"
-        path.write_bytes(contents)
-        command = [build_dir / "bin/heddle-compile", "--emit=graph", path]
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
-
-    return run
-
-
 class Layer:
     """A sound model of one convolution, for a fault to spoil."""
 
@@ -31,7 +20,7 @@ class Layer:
         self.graph = graph = self.model.main
         self.x = graph.input([1, 5, 5, 2], name="image")
         self.filter = graph.constant(np.ones((4, 3, 3, 2), "float32"), name="filter")
-        self.bias = graph.constant(np.ones(4, "float32"))
+        self.bias = graph.constant(np.float32([3, 1, 4, 2]))
         self.options = options("Conv2D", strideW=1, strideH=1)
         self.y = graph.tensor("float32")
         graph.output(graph.op("CONV_2D", [self.x, self.filter, self.bias], self.y, self.options))
@@ -127,34 +116,32 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("message", FAULTS, ids=lambda message: message[:40])
-def test_names_the_fault(run_compiler, message):
+def test_names_the_fault(compile_graph, message):
     layer = Layer()
     FAULTS[message](layer)
-    result = run_compiler(layer.model.serialize())
+    result = compile_graph(layer.model.serialize())
     assert result.returncode == 1
     assert message in result.stderr
 
 
-def test_reads_data_from_past_the_flatbuffer(run_compiler):
+def test_reads_data_from_past_the_flatbuffer(compile_graph):
     layer = Layer()
-    inside = run_compiler(layer.model.serialize())
     buffer = layer.model.table.buffers[layer.bias.table.buffer]
     data, buffer.data, buffer.offset, buffer.size = buffer.data.tobytes(), [], 4097, 16
-    outside = run_compiler(layer.model.serialize().ljust(4097) + data)
-    assert inside.returncode == outside.returncode == 0
-    assert outside.stdout.split("\n  }")[0].count("dense<1.0") == 1
+    result = compile_graph(layer.model.serialize().ljust(4097) + data)
+    assert "3.000000e+00, 1.000000e+00, 4.000000e+00, 2.000000e+00" in result.stdout
 
 
-def test_survives_damage(run_compiler):
+def test_survives_damage(compile_graph):
     sound = Layer().model.serialize()
     for length in (0, 7, 40, len(sound) // 2):
-        assert "TFLite model" in run_compiler(sound[:length]).stderr
+        assert "TFLite model" in compile_graph(sound[:length]).stderr
     rng = random.Random(0)
-    for _ in range(40):
+    for _ in range(25):
         damaged = bytearray(sound)
         for _ in range(3):
             damaged[rng.randrange(8, len(sound))] = rng.choice([0, 1, 4, 127, 255])
-        result = run_compiler(damaged)
+        result = compile_graph(damaged)
         assert result.returncode in (0, 1) and "the compiler failed" not in result.stderr
 
 

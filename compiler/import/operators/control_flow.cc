@@ -137,7 +137,9 @@ Status stablehloCase(Node& node) {
 /// Whether input `i` of a loop's body starts at a size and only ever grows by a small constant.
 bool isCounter(const tflite::Subgraph& body, size_t i, Value initial) {
   const tflite::Tensor& input = body.tensors[body.inputs[i]];
-  if (input.type != kInt32 || isQuantized(input) || sizeOf(initial) != 1) return false;
+  if (input.type != kInt32 || !elementOf(initial).isInteger(32) || isQuantized(input) ||
+      sizeOf(initial) != 1)
+    return false;
   const std::optional<Extents> start = graph::symbolicContents(initial);
   if (!start || !provablyAtMost(0, start->front())) return false;
   const auto writer = llvm::find_if(llvm::reverse(body.operators), [&](const tflite::Operator& op) {

@@ -136,7 +136,6 @@ Status basicLstm(Node& node) {
   Builder& b = node.b;
   HEDDLE_TRY(node.expectType(0, {kFloat32, kUInt8}));
   HEDDLE_TRY(node.expectRank(0, 2));
-  if (!node.hasInput(1)) return invalidArgument("input 1 cannot be omitted");
   HEDDLE_TRY(node.expectRank(1, 2));
   const ElementType type = node.input(0).type();
   const bool isFloat = type == kFloat32;

@@ -1,5 +1,6 @@
 // Reductions along a list of axes.
 #include "compiler/import/fixed_point.h"
+#include "compiler/import/movement.h"
 #include "compiler/import/operator_table.h"
 #include "compiler/import/quantization.h"
 #include "compiler/import/summation.h"
@@ -14,28 +15,61 @@ namespace {
 constexpr int64_t kMaxFactors = 256;
 
 struct Reduction {
-  Integers axes;   ///< Ascending.
+  Value input;
+  Integers axes;   ///< Of `input`, ascending.
   Extents output;  ///< With or without those axes, as the options say.
   Expr count = 1;  ///< Of the elements that each result combines.
 
   static Result<Reduction> of(Node& node) {
     const Extents shape = node.input(0).shape();
     HEDDLE_TRY(node.expectOutputType(node.input(0).type()));
-    HEDDLE_ASSIGN(Integers listed, node.constant(1));
-    if (shape.empty()) listed.clear();
-    for (int64_t& axis : listed) {
-      HEDDLE_ASSIGN(axis, Node::axis(axis, std::ssize(shape)));
+    const std::optional<int64_t> listed = sizeOf(node.input(1)).asConstant();
+    if (!listed) return unsupported("its list of axes must have a fixed length");
+    Extents axes;
+    if (!shape.empty()) {
+      HEDDLE_ASSIGN(axes, axesOf(node, 1, *listed, std::ssize(shape)));
     }
-    Reduction reduction;
+    const bool keep = node.options<schema::ReducerOptions>().keep_dims();
+    if (!toSizes(axes)) return overData(node, axes, keep);
+
+    Reduction reduction{node.input(0)};
     for (auto [axis, extent] : llvm::enumerate(shape)) {
-      if (!llvm::is_contained(listed, axis)) {
+      if (!llvm::is_contained(axes, Expr(axis))) {
         reduction.output.push_back(extent);
         continue;
       }
       reduction.axes.push_back(axis);
       reduction.count *= extent;
-      if (node.options<schema::ReducerOptions>().keep_dims()) reduction.output.push_back(1);
+      if (keep) reduction.output.push_back(1);
     }
+    return reduction;
+  }
+
+  /// Axes that are data: splits each dimension into a kept and a reduced one, one of which is 1.
+  static Result<Reduction> overData(Node& node, const Extents& axes, bool keep) {
+    const Extents shape = node.input(0).shape();
+    if (!keep && axes.size() > shape.size()) return unsupported("its axes repeat");
+    const auto named = [&](const Expr& size) {
+      return size.isConstant() ? size : node.defineDim(sizeValue(node.b, size));
+    };
+    Reduction reduction;
+    reduction.output.resize(shape.size() - (keep ? 0 : axes.size()));
+    Extents split;
+    Expr place;  // In the output.
+    for (auto [axis, extent] : llvm::enumerate(shape)) {
+      Expr isListed;
+      for (const Expr& listed : axes) isListed = max(isListed, isEqual(listed, axis));
+      split.append({named(choose(isListed, 1, extent)), named(choose(isListed, extent, 1))});
+      reduction.axes.push_back(2 * axis + 1);
+      reduction.count *= split.back();
+      for (auto [i, size] : llvm::enumerate(reduction.output)) {
+        size = choose(isEqual(place, i), split[2 * axis], size);
+        size = keep ? size : named(size);
+      }
+      place += keep ? 1 : 1 - isListed;
+    }
+    HEDDLE_TRY(node.require(std::ssize(reduction.output) - place, "its axes repeat"));
+    reduction.input = node.b.reshape(node.input(0), split);
     return reduction;
   }
 
@@ -60,8 +94,8 @@ Status reduce(Node& node) {
   const Tensor& input = node.input(0);
   const bool isOrdering = kCombiner == Combiner::Max || kCombiner == Combiner::Min;
   const ElementType order = isOrdering ? input.type() : kInt8;
-  Value result = reduceInStages(b, b.map(flipUnsigned(b, input, order), widenFloat), kCombiner,
-                                reduction.axes);
+  Value result = reduceInStages(b, b.map(flipUnsigned(b, reduction.input, order), widenFloat),
+                                kCombiner, reduction.axes);
   if (isOrdering && input.type() == kFloat32 && reduction.count == 0) {
     const float most = std::numeric_limits<float>::max();
     result = b.splat(shapeOf(result), b.getF32FloatAttr(kCombiner == Combiner::Max ? -most : most));
@@ -83,20 +117,20 @@ Status quantizedSum(Node& node, bool isMean) {
   HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
   HEDDLE_ASSIGN(const Affine from, Affine::of(node.input(0)));
   HEDDLE_ASSIGN(const Affine to, Affine::of(node.output()));
-  const Value steps = b.map(node.input(0), [&](Scalar x) { return from.centered(x); });
+  const Value steps = b.map(reduction.input, [&](Scalar x) { return from.centered(x); });
   const double ratio = double{from.scale} / to.scale;
   const Value sums = b.reduce(steps, Combiner::Add, reduction.axes);
   return reduction.finish(node, sums, [&](Scalar sum, Scalar count) {
-    const Scalar divisor = maximum(count, 1);
     const Multiplier factor = Multiplier::of(ratio);
-    const Type f32 = b.getF32Type();
-    const Scalar result = !node.exact()
-                              ? to.quantizeSteps(sum.to(f32) * (isMean ? ratio / divisor.to(f32)
-                                                                       : sum.to(f32).like(ratio)))
-                          : isMean ? to.store(multiply(sum, meanFactor(factor, divisor)))
-                                   : to.store(multiply(sum, factor));
-    // Over nothing LiteRT gives zero bits, whatever the zero point.
-    return select(count == 0, result.like(0), result);
+    const Scalar real = sum.to(b.getF32Type());
+    if (!isMean)
+      return node.exact() ? to.store(multiply(sum, factor)) : to.quantizeSteps(real * ratio);
+    const Scalar divisor = maximum(count, 1);
+    const Scalar mean = node.exact()
+                            ? to.store(multiply(sum, meanFactor(factor, divisor)))
+                            : to.quantizeSteps(real * (ratio / divisor.to(real.element())));
+    // For a mean of nothing LiteRT gives zero bits, whatever the zero point.
+    return select(count == 0, mean.like(0), mean);
   });
 }
 
@@ -110,8 +144,9 @@ Status mean(Node& node) {
   const Tensor& input = node.input(0);
   if (kQuantized.contains(input.type())) return quantizedSum(node, /*isMean=*/true);
   HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
-  const Value wide =
-      b.map(input, [&](Scalar x) { return x.isFloat() ? widenFloat(x) : x.to(b.getI64Type()); });
+  const Value wide = b.map(reduction.input, [&](Scalar x) {
+    return x.isFloat() ? widenFloat(x) : x.to(b.getI64Type());
+  });
   const Value sums = reduceInStages(b, wide, Combiner::Add, reduction.axes);
   return reduction.finish(node, sums, [&](Scalar total, Scalar count) {
     const Scalar divisor = total.isFloat() ? count.to(total.element()) : maximum(count, 1);
@@ -130,11 +165,11 @@ Status quantizedProduct(Node& node) {
     return unsupported("a quantized product needs a fixed count of 1 to {} factors", kMaxFactors);
   }
   Integers order = reduction.axes;
-  for (int64_t axis = 0; axis < node.input(0).rank(); ++axis) {
+  for (int64_t axis = 0; axis < rankOf(reduction.input); ++axis) {
     if (!llvm::is_contained(order, axis)) order.push_back(axis);
   }
   const Value rows =
-      b.reshape(b.transpose(node.input(0), order), {count, product(reduction.output)});
+      b.reshape(b.transpose(reduction.input, order), {count, product(reduction.output)});
   Values factors;
   for (int64_t i = 0; i < count; ++i) factors.push_back(b.sliceAxis(rows, 0, i, 1));
   const auto step = Multiplier::of(from.scale / std::pow(double{to.scale}, 1.0 / count));
@@ -154,17 +189,17 @@ Status reduceProd(Node& node) {
 }
 
 constexpr TypeSet kReals = {kFloats, kSigned, kUInt8};
-constexpr std::string_view kConstantAxes = "The axes must be constant.";
+constexpr std::string_view kDistinctAxes = "Axes that are not constant must not repeat.";
 
 constexpr OperatorRow kRows[] = {
-    {"MEAN", mean, 2, kReals, 1, 0, kConstantAxes},
-    {"REDUCE_ALL", reduce<Combiner::Mul>, 2, kBool, 1, 0, kConstantAxes},
-    {"REDUCE_ANY", reduce<Combiner::Add>, 2, kBool, 1, 0, kConstantAxes},
-    {"REDUCE_MAX", reduce<Combiner::Max>, 2, {kReals, kBool}, 1, 0, kConstantAxes},
-    {"REDUCE_MIN", reduce<Combiner::Min>, 2, {kReals, kBool}, 1, 0, kConstantAxes},
+    {"MEAN", mean, 2, kReals, 1, 0, kDistinctAxes},
+    {"REDUCE_ALL", reduce<Combiner::Mul>, 2, kBool, 1, 0, kDistinctAxes},
+    {"REDUCE_ANY", reduce<Combiner::Add>, 2, kBool, 1, 0, kDistinctAxes},
+    {"REDUCE_MAX", reduce<Combiner::Max>, 2, {kReals, kBool}, 1, 0, kDistinctAxes},
+    {"REDUCE_MIN", reduce<Combiner::Min>, 2, {kReals, kBool}, 1, 0, kDistinctAxes},
     {"REDUCE_PROD", reduceProd, 2, kReals, 1, 0,
-     "The axes must be constant. A quantized product has at most 256 factors."},
-    {"SUM", sum, 2, kReals, 1, 0, kConstantAxes},
+     "A quantized product has constant axes and at most 256 factors."},
+    {"SUM", sum, 2, kReals, 1, 0, kDistinctAxes},
 };
 
 }  // namespace

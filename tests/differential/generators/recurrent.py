@@ -77,6 +77,8 @@ def rnn(c):
 @generator("BIDIRECTIONAL_SEQUENCE_RNN")
 def bidirectional_rnn(c):
     layer = Layer(c, "float", "hybrid")
+    # LiteRT's time-major dynamic-range kernel runs the whole sequence once for each of its steps.
+    layer.time_major &= layer.scheme == "float"
     units = [c.integer(1, 20), c.integer(1, 20)]
     inputs = [layer.input(), *layer.rnn(units[0]), *layer.rnn(units[1])]
     inputs += layer.auxiliary([layer.weights(size, layer.depth) for size in units])

@@ -35,9 +35,11 @@ def reduce(c):
     scale = x.quantization
     if c.name in ("MEAN", "SUM", "REDUCE_PROD") and c.chance(0.7):
         scale = c.quantization(dtype, 4 if c.name == "MEAN" else 40)
-    inputs = [x, c.operand(axes[0] if len(axes) == 1 and c.chance() else axes, constant=1)]
-    if c.name == "SUM" and dtype in ("int8", "int16"):
-        c.kernels = ("optimized",)  # The reference kernel reads every type as uint8.
+    repeats = len({axis % len(shape) for axis in axes}) < len(axes)
+    constant = 1 if repeats or not axes or (c.name == "REDUCE_PROD" and scale) else 0.8
+    inputs = [x, c.operand(axes[0] if len(axes) == 1 and c.chance() else axes, constant=constant)]
+    if c.name == "SUM" and scale and (dtype != "uint8" or 0 in shape):
+        c.kernels = ("optimized",)  # The reference kernel is wrong here: see docs/operators.md.
         c.steps_off = 1
     return c.op(c.name, inputs, c.result(dtype, scale), options("Reducer", keepDims=c.chance()))
 

@@ -1,0 +1,102 @@
+"""What LiteRT's built-in kernels cannot judge: MediaPipe's operators, and some loops."""
+
+import numpy as np
+import pytest
+
+from tests.differential.engines import run_heddle, run_litert
+from tests.tflite_builder import Model, options
+
+SAME, VALID = 1, 2  # As MediaPipe numbers them.
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture
+def run(tflite_library, tmp_path):
+    def once(model, *inputs):
+        settings = {"cache-dir": str(tmp_path)}
+        return run_heddle(model.serialize(), [list(inputs)], tflite_library, settings)[0]
+
+    return once
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape).astype("float32")
+
+
+@pytest.mark.parametrize(("padding", "size"), [(SAME, [10, 12]), (VALID, [11, 13])])
+def test_transposed_convolution_with_bias(run, padding, size):
+    image, weights, bias = normal(1, 5, 4, 3), normal(6, 3, 4, 3), normal(6)
+    ours, theirs = Model(), Model()
+    graph = ours.main
+    inputs = [graph.input(image.shape), graph.constant(weights), graph.constant(bias)]
+    fields = np.int32([padding, 3, 2]).tobytes()
+    result = graph.op("Convolution2DTransposeBias", inputs, graph.tensor("float32"), custom=fields)
+    graph.output(result)
+
+    graph = theirs.main
+    inputs = [graph.constant(np.int32([1, *size, 6])), graph.constant(weights)]
+    inputs += [graph.input(image.shape), graph.constant(bias)]
+    fields = options("TransposeConv", padding=padding - 1, strideW=3, strideH=2)
+    graph.output(graph.op("TRANSPOSE_CONV", inputs, graph.tensor("float32"), fields))
+    want = run_litert(theirs.serialize(), [[image]], "reference")[0][0]
+    np.testing.assert_allclose(run(ours, image)[0], want, atol=1e-5)
+
+
+def test_unpooling_puts_each_maximum_back(run):
+    image = normal(2, 4, 9, 5)
+    model = Model()
+    graph = model.main
+    fields = np.int32([SAME, 3, 2, 3, 2, 0, 0, 0, 0, 0]).tobytes()
+    results = [graph.tensor("float32") for _ in range(3)]
+    graph.op("MaxPoolingWithArgmax2D", [graph.input(image.shape)], results[:2], custom=fields)
+    graph.op("MaxUnpooling2D", results[:2], results[2], custom=fields)
+    graph.output(*results)
+
+    peaks, positions, restored = run(model, image)
+    windows = image.reshape(2, 2, 2, 3, 3, 5).transpose(0, 1, 3, 5, 2, 4).reshape(2, 2, 3, 5, 6)
+    np.testing.assert_array_equal(peaks, windows.max(-1))
+    np.testing.assert_array_equal(positions.astype(int), windows.argmax(-1))
+    is_peak = image == peaks.repeat(2, axis=1).repeat(3, axis=2)
+    np.testing.assert_array_equal(restored, np.where(is_peak, image, 0))
+
+
+def counting_loop(shapes, rounds, step):
+    """Applies step(body, counter, counter + 1, *tensors) to a model's inputs `rounds` times."""
+    model = Model()
+    graph, condition, body = model.main, model.subgraph(), model.subgraph()
+    counter, *_ = condition.input([], "int32"), *map(condition.input, shapes)
+    limit = condition.constant(np.int32(rounds))
+    condition.output(condition.op("LESS", [counter, limit], condition.tensor("bool")))
+    counter, *tensors = body.input([], "int32"), *map(body.input, shapes)
+    following = body.op("ADD", [counter, body.constant(np.int32(1))], body.tensor("int32"))
+    body.output(following, *step(body, counter, following, *tensors))
+    inputs = [graph.constant(np.int32(0)), *map(graph.input, shapes)]
+    fields = options("While", condSubgraphIndex=condition.index, bodySubgraphIndex=body.index)
+    graph.output(*graph.op("WHILE", inputs, [graph.tensor(x.dtype) for x in inputs], fields)[1:])
+    return model
+
+
+def test_a_loop_swaps_its_inputs(run):
+    first, second = normal(7), normal(7)
+    model = counting_loop([[7], [7]], 3, lambda body, counter, following, x, y: [y, x])
+    np.testing.assert_array_equal(run(model, first, second), [second, first])
+
+
+def test_a_loop_that_replaces_list_elements_keeps_a_fixed_shape(run, compile_graph):
+    def replace(body, counter, following, items):
+        def constant(*values):
+            return body.constant(np.int32(values))
+
+        def listed(scalar):
+            return body.op("RESHAPE", [scalar, constant(1)], body.tensor("int32"))
+
+        def part(start, size):
+            return body.op("SLICE", [items, start, size], body.tensor("float32"))
+
+        negated = body.op("NEG", [part(listed(counter), constant(1))], body.tensor("float32"))
+        parts = [part(constant(0), listed(counter)), negated, part(listed(following), constant(-1))]
+        return [body.op("CONCATENATION", parts, body.tensor("float32"))]
+
+    items, model = normal(6), counting_loop([[6]], 4, replace)
+    np.testing.assert_array_equal(run(model, items)[0], items * [-1, -1, -1, -1, 1, 1])
+    assert "-> tensor<6xf32> attributes" in compile_graph(model.serialize()).stdout
