@@ -24,11 +24,12 @@ namespace heddle::runtime {
 namespace {
 
 // All in nanoseconds.
-/// The least work that is worth another thread. A fork and join cost little; most of the price is
-/// moving the operands between caches.
+/// The least work that is worth another thread. On a virtual Zen 3 machine, two threads gain
+/// nothing on a loop of 2 microseconds, a sixth on one of 4, and a third on one of 8.
 constexpr int64_t kMinCostPerThread = 2'000;
-/// A part is cut further only into shares of at least this much work.
-constexpr int64_t kMinCostPerShare = 12'000;
+/// A part is cut further only into shares of at least this much work, since a kernel that chains
+/// several layers computes some rows again at every cut.
+constexpr int64_t kMinCostPerShare = 1'000'000;
 /// A spinning thread offers its core to others after this long.
 constexpr int64_t kYieldAfter = 20'000;
 /// Long enough to bridge the serial stretches of a model and the gap between two invocations.

@@ -9,7 +9,7 @@
 namespace heddle::runtime {
 namespace {
 
-constexpr int64_t kCostly = 1'000'000;
+constexpr int64_t kCostly = 100'000'000;
 
 /// The counts are not atomic, so that ThreadSanitizer also checks the pool's ordering.
 bool coversEachUnitOnce(ThreadPool& pool, int64_t units, int64_t cost) {
@@ -35,7 +35,7 @@ TEST(ThreadPool, CoversEachUnitOnce) {
     ThreadPool pool(threads);
     for (int round = 0; round < 3000; ++round) {
       const int64_t units = random() % (round % 2 == 0 ? 10 : 500);
-      const int64_t cost = int64_t{1} << random() % 26;
+      const int64_t cost = int64_t{1} << random() % 32;
       ASSERT_TRUE(coversEachUnitOnce(pool, units, cost)) << units << " units, cost " << cost;
     }
   }
