@@ -12,6 +12,9 @@ from tests.differential.harness import Harness
 # Static and dynamic shapes, in the default and the exact mode.
 SEEDS = [0, 1, 4, 6, 2, 5, 3, 7]
 
+# LiteRT's package lacks MediaPipe's operators. tests/import/test_without_oracle.py checks them.
+WITHOUT_ORACLE = {"Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D"}
+
 
 @pytest.fixture(scope="module")
 def harness(tflite_library):
@@ -37,4 +40,4 @@ def test_every_operator_has_a_generator(build_dir):
     table = subprocess.check_output([compiler, "--list-operators"], text=True)
     operators = set(re.findall(r"^\| `(.+?)`", table, re.MULTILINE))
     assert "CONV_2D" in operators
-    assert operators - {key.partition("/")[0] for key in GENERATORS} == set()
+    assert operators - {key.partition("/")[0] for key in GENERATORS} == WITHOUT_ORACLE
