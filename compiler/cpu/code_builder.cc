@@ -45,7 +45,7 @@ Scalar CodeBuilder::index(const Expr& expr) {
     if (expr.constant() != 0) return index(expr - expr.constant()) + index(expr.constant());
     if (expr.terms().size() > 1) {
       // The innermost term is added last, so that the rest can leave the loop.
-      const Expr last = Expr::of(std::ranges::max(expr.terms(), {}, innermostVariable));
+      const Expr last = innermostPart(expr);
       const Scalar rest = index(expr - last);
       return rest + index(last);
     }
@@ -193,6 +193,10 @@ Scalar CodeBuilder::takeLanes(Value value, int64_t first, int64_t count) {
 Scalar CodeBuilder::intrinsic(StringRef name, Type result, ValueRange operands) {
   return wrap(
       LLVM::CallIntrinsicOp::create(*this, result, getStringAttr(name), operands).getResult(0));
+}
+
+Expr innermostPart(const Expr& expr) {
+  return Expr::of(std::ranges::max(expr.terms(), {}, innermostVariable));
 }
 
 int64_t laneCount(Value value) {

@@ -88,6 +88,8 @@ class CodeBuilder : public mlir::ImplicitLocOpBuilder {
   std::vector<decltype(cache_)::iterator> cacheOrder_;
 };
 
+/// The term that must be computed in the deepest loop.
+Expr innermostPart(const Expr& expr);
 /// 1 for a scalar.
 int64_t laneCount(mlir::Value value);
 /// `a * b + c`, fused where the target can.

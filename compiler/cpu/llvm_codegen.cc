@@ -70,6 +70,9 @@ void LlvmCodegen::prepare() {
   std::call_once(initialized, initializeTargets);
   // The emitters order instructions so that a tile fits the registers; rescheduling spills it.
   llvm::cl::getRegisteredOptions()["enable-misched"]->addOccurrence(0, "enable-misched", "false");
+  // They also hoist addresses. Strength reduction would take two thirds of the time and gain
+  // nothing.
+  llvm::cl::getRegisteredOptions()["disable-lsr"]->addOccurrence(0, "disable-lsr", "true");
 }
 
 Result<LlvmCodegen> LlvmCodegen::create(const Target& target) {

@@ -40,17 +40,17 @@ Type storedType(Type element) {
   return element.isInteger(1) ? IntegerType::get(element.getContext(), 8) : element;
 }
 
+/// Built from the outermost term inwards, so that each partial address can leave the loops inside
+/// it. The constant goes last, where it becomes the instruction's displacement.
 Value addressOf(CodeBuilder& code, Value pointer, Type element, const Expr& offset) {
-  const auto advance = [&](Value from, const Expr& by) -> Value {
-    if (by == 0) return from;
-    return LLVM::GEPOp::create(code, pointer.getType(), element, from,
-                               ValueRange(code.index(by).value()));
-  };
-  // The constant goes last, where it becomes the instruction's displacement.
-  const Expr moving = offset - offset.constant();
-  const Value base = code.cached(pointer.getAsOpaquePointer(), moving * graph::bytesOf(element),
-                                 [&] { return advance(pointer, moving); });
-  return advance(base, offset.constant());
+  if (offset == 0) return pointer;
+  return code.cached(
+      pointer.getAsOpaquePointer(), offset * graph::bytesOf(element), [&]() -> Value {
+        const Expr last = offset.constant() != 0 ? offset.constant() : innermostPart(offset);
+        const Value base = addressOf(code, pointer, element, offset - last);
+        return LLVM::GEPOp::create(code, pointer.getType(), element, base,
+                                   ValueRange(code.index(last).value()));
+      });
 }
 
 Scalar loadRun(CodeBuilder& code, const Buffer& buffer, const Expr& start, int64_t count) {

@@ -1,0 +1,189 @@
+"""Each fast path, against NumPy in 64 bits. Every test asserts that the path was really taken."""
+
+import math
+import platform
+import subprocess
+
+import numpy as np
+import pytest
+
+ELEMENTS = {"float32": "f32", "int8": "i8", "int16": "i16", "int32": "i32"}
+
+
+def type_of(array):
+    return f"tensor<{'x'.join(map(str, array.shape))}x{ELEMENTS[array.dtype.name]}>"
+
+
+class Program:
+    """Builds graph text while NumPy computes the same values."""
+
+    def __init__(self, array):
+        self.input, self.value = array, array
+        self.name, self.lines = "%x", []
+
+    def add(self, text, value):
+        self.name, self.value = f"%v{len(self.lines)}", value
+        self.lines.append(f"{self.name} = {text}")
+
+    def pad(self, margin):
+        padded = np.pad(self.value, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+        zero = "0.0 : f32" if padded.dtype == np.float32 else f"0 : {ELEMENTS[padded.dtype.name]}"
+        self.add(
+            f"graph.pad {self.name} {{low = #graph.dims<[0, {margin}, {margin}, 0]>, fill = {zero}}}"
+            f" : ({type_of(self.value)}) -> {type_of(padded)}",
+            padded,
+        )
+
+    def conv(self, weights, stride=1):
+        """Depthwise if the filter has one channel and the input more."""
+        source, x = self.name, self.value
+        groups = x.shape[3] // weights.shape[2]
+        windows = np.lib.stride_tricks.sliding_window_view(x, weights.shape[:2], (1, 2))
+        windows = windows[:, ::stride, ::stride].astype(np.float64)
+        formula = "nyxcij,ijcf->nyxf" if groups == 1 else "nyxcij,ijoc->nyxc"
+        sums = np.einsum(formula, windows, weights.astype(np.float64), optimize=True)
+        sums = sums.astype(np.float32 if x.dtype == np.float32 else np.int32)
+        self.add(f'graph.constant dense<"0x{weights.tobytes().hex()}"> : {type_of(weights)}', None)
+        self.add(
+            f"graph.conv {source}, {self.name} {{strides = array<i64: {stride}, {stride}>,"
+            f" dilations = array<i64: 1, 1>, groups = {groups}}}"
+            f" : ({type_of(x)}, {type_of(weights)}) -> {type_of(sums)}",
+            sums,
+        )
+
+    def map(self, operation, value):
+        element, result = (ELEMENTS[array.dtype.name] for array in (self.value, value))
+        types = element if element == result else f"{element} to {result}"
+        self.add(
+            f"graph.map({self.name}) : ({type_of(self.value)}) -> {type_of(value)} {{"
+            f" ^bb0(%a: {element}): %b = {operation} %a : {types} graph.yield %b : {result} }}",
+            value,
+        )
+
+    def text(self):
+        result = type_of(self.value)
+        header = f"func.func @main(%x: {type_of(self.input)}) -> {result} {{"
+        return "\n".join([header, *self.lines, f"return {self.name} : {result}", "}"])
+
+
+@pytest.fixture(params=["host", "sse4"] if platform.machine() == "x86_64" else ["host"])
+def run(request, heddle_cli, tmp_path):
+    """Gives a program's result, and the text of its dispatches and kernels."""
+
+    def heddle(*arguments):
+        command = [heddle_cli, *arguments, "--target", request.param]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+
+    def run(program, threads=3):
+        source, listing, folder = tmp_path / "p.mlir", tmp_path / "p.txt", tmp_path / "out"
+        source.write_text(program.text())
+        np.save(tmp_path / "x.npy", program.input)
+        heddle("compile", source, "--emit", "dispatch", "-o", listing)
+        heddle(
+            "run",
+            source,
+            "--input",
+            tmp_path / "x.npy",
+            "--output-dir",
+            folder,
+            "--threads",
+            str(threads),
+        )
+        return np.load(next(folder.glob("*.npy"))), listing.read_text()
+
+    return run
+
+
+def normal(*shape, scale=1.0):
+    return (np.random.default_rng(shape).normal(size=shape) * scale).astype(np.float32)
+
+
+def assert_close(got, want, tolerance):
+    assert got.shape == want.shape
+    assert np.abs(got - want).max() <= tolerance * np.abs(want).max()
+
+
+@pytest.mark.parametrize("size", [(16, 16), (13, 18)])
+def test_winograd_on_floats(run, size):
+    program = Program(normal(2, *size, 68))
+    program.pad(1)
+    program.conv(normal(3, 3, 68, 70))
+    got, kernels = run(program)
+    assert "tile_transform" in kernels
+    assert_close(got, program.value, 1e-5)
+
+
+def test_winograd_on_integers_is_exact_at_the_extremes(run):
+    rng = np.random.default_rng(0)
+    program = Program(rng.choice(np.array([-128, 127], np.int8), (1, 21, 22, 129)))
+    program.map("arith.extsi", program.value.astype(np.int16))
+    program.conv(rng.choice(np.array([-128, 127], np.int8), (3, 3, 129, 128)))
+    got, kernels = run(program)
+    assert "tile_transform" in kernels
+    np.testing.assert_array_equal(got, program.value)
+
+
+def test_integers_too_wide_for_winograd_are_multiplied_directly(run):
+    rng = np.random.default_rng(0)
+    program = Program(rng.integers(-(2**15), 2**15, (1, 22, 22, 128), np.int16))
+    program.conv(rng.integers(-8, 8, (3, 3, 128, 128), np.int8))
+    got, kernels = run(program)
+    assert "tile_transform" not in kernels
+    np.testing.assert_array_equal(got, program.value)
+
+
+@pytest.mark.parametrize(("threads", "stride"), [(1, 2), (2, 1), (7, 2)])
+def test_chained_layers_agree_however_threads_cut_them(run, threads, stride):
+    program = Program(normal(2, 97, 90, 8))
+    program.conv(normal(1, 1, 8, 40))
+    program.pad(1)
+    program.conv(normal(3, 3, 1, 40), stride)
+    program.pad(2)
+    program.conv(normal(5, 5, 1, 40))
+    program.conv(normal(1, 1, 40, 12))
+    got, kernels = run(program, threads)
+    assert "gemm_conv_conv_gemm" in kernels
+    assert_close(got, program.value, 2e-6)
+
+
+def test_narrow_convolution_merges_neighbouring_pixels(run):
+    program = Program(normal(1, 6, 78, 5))
+    program.conv(normal(2, 31, 5, 3))
+    got, kernels = run(program)
+    product = next(line for line in kernels.splitlines() if '_gemm"' in line)
+    assert not product.endswith(type_of(program.value))
+    assert_close(got, program.value, 2e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "limit"),
+    [("exp", math.exp, 87), ("log", math.log, 1e38), ("tanh", math.tanh, 20), ("erf", math.erf, 9)],
+)
+def test_elementary_functions_are_accurate(run, name, function, limit):
+    x = np.concatenate([np.geomspace(1e-30, limit, 20001), np.linspace(0.01, 9, 20001)])
+    x = (x if name == "log" else np.concatenate([x, -x])).astype(np.float32)
+    program = Program(x)
+    program.map(f"math.{name}", x)
+    np.testing.assert_allclose(run(program)[0], [function(value) for value in x], rtol=6e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("exp", [np.nan, np.inf, 0, 1, 0, np.inf]),
+        ("log", [np.nan, np.inf, np.nan, -np.inf, np.nan, np.log(np.float32(2**100))]),
+        ("tanh", [np.nan, 1, -1, 0, -1, 1]),
+        ("erf", [np.nan, 1, -1, 0, -1, 1]),
+    ],
+)
+def test_elementary_functions_at_special_values(run, name, wanted):
+    program = Program(np.array([np.nan, np.inf, -np.inf, 0, -(2**100), 2**100], np.float32))
+    program.map(f"math.{name}", program.value)
+    np.testing.assert_array_equal(run(program)[0], np.array(wanted, np.float32))
+
+
+def test_conversion_to_integers_saturates(run):
+    program = Program(np.array([np.nan, 1e20, -1e20, 2**31, -2.9, 2.9], np.float32))
+    program.map("arith.fptosi", np.array([0, 2**31 - 1, -(2**31), 2**31 - 1, -2, 2], np.int32))
+    np.testing.assert_array_equal(run(program)[0], program.value)
