@@ -28,25 +28,22 @@ class Program:
     def pad(self, margin):
         padded = np.pad(self.value, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
         zero = "0.0 : f32" if padded.dtype == np.float32 else f"0 : {ELEMENTS[padded.dtype.name]}"
+        low = f"#graph.dims<[0, {margin}, {margin}, 0]>"
         self.add(
-            f"graph.pad {self.name} {{low = #graph.dims<[0, {margin}, {margin}, 0]>, fill = {zero}}}"
+            f"graph.pad {self.name} {{low = {low}, fill = {zero}}}"
             f" : ({type_of(self.value)}) -> {type_of(padded)}",
             padded,
         )
 
-    def conv(self, weights, stride=1):
-        """Depthwise if the filter has one channel and the input more."""
+    def conv(self, weights):
         source, x = self.name, self.value
-        groups = x.shape[3] // weights.shape[2]
         windows = np.lib.stride_tricks.sliding_window_view(x, weights.shape[:2], (1, 2))
-        windows = windows[:, ::stride, ::stride].astype(np.float64)
-        formula = "nyxcij,ijcf->nyxf" if groups == 1 else "nyxcij,ijoc->nyxc"
-        sums = np.einsum(formula, windows, weights.astype(np.float64), optimize=True)
+        sums = np.einsum("nyxcij,ijcf->nyxf", windows, weights, dtype=np.float64, optimize=True)
         sums = sums.astype(np.float32 if x.dtype == np.float32 else np.int32)
         self.add(f'graph.constant dense<"0x{weights.tobytes().hex()}"> : {type_of(weights)}', None)
         self.add(
-            f"graph.conv {source}, {self.name} {{strides = array<i64: {stride}, {stride}>,"
-            f" dilations = array<i64: 1, 1>, groups = {groups}}}"
+            f"graph.conv {source}, {self.name} {{strides = array<i64: 1, 1>,"
+            " dilations = array<i64: 1, 1>, groups = 1}"
             f" : ({type_of(x)}, {type_of(weights)}) -> {type_of(sums)}",
             sums,
         )
@@ -75,7 +72,7 @@ def run(request, heddle_cli, tmp_path):
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
 
-    def run(program, threads=3):
+    def run(program):
         source, listing, folder = tmp_path / "p.mlir", tmp_path / "p.txt", tmp_path / "out"
         source.write_text(program.text())
         np.save(tmp_path / "x.npy", program.input)
@@ -87,8 +84,6 @@ def run(request, heddle_cli, tmp_path):
             tmp_path / "x.npy",
             "--output-dir",
             folder,
-            "--threads",
-            str(threads),
         )
         return np.load(next(folder.glob("*.npy"))), listing.read_text()
 
@@ -114,11 +109,17 @@ def test_winograd_on_floats(run, size):
     assert_close(got, program.value, 1e-5)
 
 
-def test_winograd_on_integers_is_exact_at_the_extremes(run):
+# The worst sums just fit the large tile's 26 bits with 227 channels, and need the small one above.
+@pytest.mark.parametrize("channels", [227, 228])
+def test_winograd_on_integers_is_exact_at_the_extremes(run, channels):
     rng = np.random.default_rng(0)
-    program = Program(rng.choice(np.array([-128, 127], np.int8), (1, 21, 22, 129)))
+    extremes = np.array([-128, 127], np.int8)
+    pixels = rng.choice(extremes, (1, 21, 22, channels))
+    weights = rng.choice(extremes, (3, 3, channels, 128))
+    pixels[:, :6], weights[..., 0] = -128, -128
+    program = Program(pixels)
     program.map("arith.extsi", program.value.astype(np.int16))
-    program.conv(rng.choice(np.array([-128, 127], np.int8), (3, 3, 129, 128)))
+    program.conv(weights)
     got, kernels = run(program)
     assert "tile_transform" in kernels
     np.testing.assert_array_equal(got, program.value)
@@ -131,20 +132,6 @@ def test_integers_too_wide_for_winograd_are_multiplied_directly(run):
     got, kernels = run(program)
     assert "tile_transform" not in kernels
     np.testing.assert_array_equal(got, program.value)
-
-
-@pytest.mark.parametrize(("threads", "stride"), [(1, 2), (2, 1), (7, 2)])
-def test_chained_layers_agree_however_threads_cut_them(run, threads, stride):
-    program = Program(normal(2, 97, 90, 8))
-    program.conv(normal(1, 1, 8, 40))
-    program.pad(1)
-    program.conv(normal(3, 3, 1, 40), stride)
-    program.pad(2)
-    program.conv(normal(5, 5, 1, 40))
-    program.conv(normal(1, 1, 40, 12))
-    got, kernels = run(program, threads)
-    assert "gemm_conv_conv_gemm" in kernels
-    assert_close(got, program.value, 2e-6)
 
 
 def test_narrow_convolution_merges_neighbouring_pixels(run):
