@@ -20,6 +20,8 @@ constexpr int64_t kMaxIrregularRows = 6;
 constexpr double kIrregularRowCycles = 2.5;
 // With more row tiles than this, waiting for memory during the first one hardly shows.
 constexpr int64_t kMaxTilesWorthPrefetching = 48;
+// An image with this many rows repays fetching all the panels again.
+constexpr int64_t kMinRowsForOwnPass = 160;
 
 constexpr int64_t kLineBytes = 64;
 
@@ -36,6 +38,7 @@ class GemmNest {
     for (const Factor& factor :
          ArrayRef(indexing_.factors).drop_front(box.extents.size()).drop_back())
       depth_.push_back(factor.size);
+    chooseOuterAxes();
     chooseSteps();
     chooseRows();
     planLoops();
@@ -63,6 +66,16 @@ class GemmNest {
         accesses, [&](const Access& access) { return !stage_->offsetOf(access).slope(kLane); });
   }
 
+  /// Large images go one at a time, so that each stays cached while the panels pass over it.
+  void chooseOuterAxes() {
+    outerAxes_ = op_.getBatchRank();
+    if (outerAxes_ == 0 && columnAxis_ > 1 && box_.extents[0] != 1 &&
+        product(ArrayRef(box_.extents).drop_front().drop_back()).range().low >=
+            kMinRowsForOwnPass) {
+      outerAxes_ = 1;
+    }
+  }
+
   /// One loop covers as many of the innermost taps and channels as lie evenly in the input.
   void chooseSteps() {
     steps_ = {depth_.size() - 1, depth_.size()};
@@ -82,7 +95,7 @@ class GemmNest {
     const double steps = likelySize(product(depth_) * ceilDiv(box_.extents.back(), width_));
     double least = std::numeric_limits<double>::infinity();
     rows_ = {columnAxis_, columnAxis_};
-    for (Run run = rows_; run.first-- > static_cast<size_t>(op_.getBatchRank());) {
+    for (Run run = rows_; run.first-- > outerAxes_;) {
       Coordinates position = box_.origin;
       run.advance(position, box_.extents, indexVariable(kLane, run.extentIn(box_.extents)));
       SmallVector<Access> accesses;
@@ -119,7 +132,7 @@ class GemmNest {
     }
 
     size_t axis = 0;
-    for (; std::cmp_less(axis, op_.getBatchRank()); ++axis) loops_.addEach(box_.extents[axis]);
+    for (; axis < outerAxes_; ++axis) loops_.addEach(box_.extents[axis]);
     if (isResident) {
       groupLoop_ = loops_.addEach(1);
     } else {
@@ -172,7 +185,7 @@ class GemmNest {
 
     for (const Coordinates& row : rows) prefetchEpilogue(row, columns);
 
-    Coordinates panel(ArrayRef(corner).take_front(groupLoop_));
+    Coordinates panel(ArrayRef(corner).take_front(op_.getBatchRank()));
     panel.push_back(floorDiv(corner.back(), width_));
     panel.resize(panels().shape.size());
     forEachStep(totals, [&](ArrayRef<Expr> depth) {
@@ -222,7 +235,7 @@ class GemmNest {
   /// Spreads fetching the next group of panels evenly over the work on this one.
   void prefetchNextGroup(ArrayRef<Span> blocks, Coordinates panel, const Expr& step) {
     const Expr panelSteps = product(depth_);
-    panel[groupLoop_] = (blocks[groupLoop_].index + 1) * groupPanels_;
+    panel[op_.getBatchRank()] = (blocks[groupLoop_].index + 1) * groupPanels_;
     const auto rowBlocks = blocks.slice(groupLoop_ + 1, rowTiles_.size());
     const Expr tile = linearize(
         llvm::map_to_vector(rowBlocks, [](const Span& block) { return block.index; }), rowTiles_);
@@ -341,6 +354,8 @@ class GemmNest {
   int64_t width_;
   /// The taps, then the channel groups.
   Extents depth_;
+  /// How many of the result's axes are looped over outside the panel groups.
+  size_t outerAxes_ = 0;
   Run steps_;
   Run rows_;
   int64_t tileRows_ = 1;
