@@ -8,7 +8,7 @@ INPUT ?= examples/digits/seven.png
 LABELS ?= examples/digits/labels.txt
 endif
 
-.PHONY: build run test test-runtime-only test-asan test-tsan bench lint format configure clean help
+.PHONY: build run test test-runtime-only test-aarch64 test-asan test-tsan bench lint format configure clean help
 .NOTPARALLEL:
 
 build: configure ## Build everything into build/
@@ -27,6 +27,13 @@ test-runtime-only: build ## Build with GCC and no LLVM, and run a compiled modul
 	cmake --preset runtime --log-level=WARNING
 	cmake --build --preset runtime -j $(JOBS)
 	scripts/check-runtime-only
+
+test-aarch64: build ## Run models on emulated Arm CPUs: make test-aarch64 [MODELS=files]
+	@scripts/install-packages aarch64
+	test -d build-aarch64/root || scripts/unpack-aarch64
+	cmake --preset aarch64 --log-level=WARNING
+	cmake --build --preset aarch64 -j $(JOBS) --target heddle
+	.venv/bin/python tests/cross/aarch64.py $(or $(MODELS),$(MODEL))
 
 test-asan test-tsan: test-%: ## Run the C++ and lit tests under a sanitizer
 	@scripts/install-packages build sanitize
