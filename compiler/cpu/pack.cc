@@ -22,10 +22,20 @@ namespace {
 
 // With fewer rows than this to share them, fetching weights costs more than widening them.
 constexpr int64_t kRowsWorthWideWeights = 256;
+constexpr int64_t kRowsWorthWideFloats = 16;
 // Packing at run time, as of a KV cache, costs about as much as multiplying this many rows.
 constexpr int64_t kRowsWorthPacking = 8;
 // A single column is better summed along K once a vector fills.
 constexpr int64_t kMinDepthForDot = 8;
+
+/// Whether every element is an f16 that was widened, so that narrowing it again loses nothing.
+bool holdsHalves(Value tensor) {
+  while (auto view = tensor.getDefiningOp<View>()) tensor = view->getOperand(0);
+  auto map = tensor.getDefiningOp<MapOp>();
+  if (!map || map.getNumOperands() != 1 || !elementOf(map.getOperand(0)).isF16()) return false;
+  Block& body = map.getBody().front();
+  return body.getOperations().size() == 2 && isa<arith::ExtFOp>(body.front());
+}
 
 class Packer {
  public:
@@ -111,6 +121,8 @@ class Packer {
     const bool inPairs = target_.isX86() && accumulator_.isInteger(32) &&
                          bytesOf(elementOf(input)) <= 2 && bytesOf(elementOf(weights)) <= 2;
     const int64_t group = inPairs ? 2 : 1;
+    const bool asHalves = rows < kRowsWorthWideFloats && target_.convertsHalves() &&
+                          accumulator_.isF32() && holdsHalves(weights);
     const Expr channels = packed.pop_back_val();
     const Expr spare = mod(-channels, group);
     if (inPairs)
@@ -126,6 +138,7 @@ class Packer {
     Value panels = builder_.transpose(builder_.reshape(weights, packed), order);
     if (inPairs && rows >= kRowsWorthWideWeights)
       panels = builder_.convert(panels, builder_.getI16Type());
+    if (asHalves) panels = builder_.convert(panels, builder_.getF16Type());
     return GemmOp::create(builder_, tensorType(shape, accumulator_), input, panels, strides,
                           dilations);
   }

@@ -12,6 +12,8 @@ struct Target : CpuTarget {
 
   bool isX86() const { return family != CpuFamily::kNeon; }
   bool hasFma() const { return family != CpuFamily::kSse4; }
+  /// Whether one instruction widens a vector of f16.
+  bool convertsHalves() const { return family != CpuFamily::kSse4; }
   int64_t vectorBytes() const {
     return family == CpuFamily::kAvx512 ? 64 : family == CpuFamily::kAvx2 ? 32 : 16;
   }
