@@ -69,7 +69,8 @@ void Fiber::start(unsigned high, unsigned low) {
   self->body_.function(self->body_.argument);
 }
 
-void Fiber::jumpInside() {
+// Nothing returns through this frame, so nothing would clear the marks that ASan put around it.
+[[gnu::no_sanitize_address]] void Fiber::jumpInside() {
   HEDDLE_FOR_TSAN(sanitizer_.caller = __tsan_get_current_fiber());
   if (std::exchange(started_, true)) {
     HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.fiber, 0));

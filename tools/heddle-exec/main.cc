@@ -6,7 +6,6 @@
 
 #include "api/loader/options.h"
 #include "core/cpu_target.h"
-#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ScopedPrinter.h"
@@ -26,15 +25,6 @@ constexpr const char* kOverview = R"(Compiles an MLIR program to native code, an
 )";
 
 constexpr size_t kMostElementsShown = 16;
-
-/// The LLVM library registers thousands of its own, among them one named `threads`.
-void removeLlvmFlags() {
-  llvm::SetVector<cl::Option*> options;
-  for (const auto& [name, option] : cl::getRegisteredOptions()) {
-    if (name != "help" && name != "h") options.insert(option);
-  }
-  for (cl::Option* option : options) option->removeArgument();
-}
 
 /// LLVM's parser, since it takes every flag with one dash or two, as mlir-runner does.
 struct Flags {
@@ -156,8 +146,10 @@ int runCommand(const Flags& flags) {
 }  // namespace heddle::exec
 
 int main(int argc, char** argv) {
-  heddle::exec::removeLlvmFlags();
+  // The LLVM library has a flag of this name. Its others stay, since the CPU back end sets some.
+  if (auto* theirs = llvm::cl::getRegisteredOptions().lookup("threads")) theirs->removeArgument();
   heddle::exec::Flags flags;
+  llvm::cl::HideUnrelatedOptions(flags.category);
   if (!llvm::cl::ParseCommandLineOptions(argc, argv, heddle::exec::kOverview, &llvm::errs())) {
     return 2;
   }
