@@ -1,5 +1,6 @@
 #include "api/loader/model.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,6 +31,12 @@ Result<std::string> findCompiler(const Options& options) {
                  found.status().message());
 }
 
+std::array<int64_t, 3> versionOf(const Descriptor& file) {
+  struct stat status{};
+  if (file.valid()) fstat(file.get(), &status);
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
 void cannotCache(const Status& cause) {
   const std::string reason(cause.message());
   std::fprintf(stderr, "heddle: warning: the compiled model is not cached: %s\n", reason.c_str());
@@ -51,6 +58,7 @@ Result<std::shared_ptr<Model>> Model::open(const std::string& path, bool allowMo
   auto model = std::make_shared<Model>();
   model->name_ = path;
   HEDDLE_ASSIGN(model->descriptor_, Descriptor::openForReading(path));
+  model->version_ = versionOf(model->descriptor_);
   Result<MappedFile> file = MappedFile::map(model->descriptor_.get());
   if (!file.ok()) return file.status().within(path);
   model->file_ = *std::move(file);
@@ -86,6 +94,7 @@ Result<MappedFile> Model::compileText(const std::string& path, const LoadRequest
   Model text;
   text.name_ = path;
   HEDDLE_ASSIGN(text.descriptor_, Descriptor::openForReading(path));
+  text.version_ = versionOf(text.descriptor_);
   HEDDLE_ASSIGN(Job job, text.plan(request, stage));
   job.request.kind = SourceKind::kMlir;
   return text.compileInMemory(job);
@@ -131,6 +140,12 @@ Status Model::describeModule() {
     }
   }
   return reflection_.entries.empty() ? damaged : Status();
+}
+
+/// Otherwise a module could differ from the description, or be cached under another model's key.
+Status Model::checkUnchanged() const {
+  if (versionOf(descriptor_) == version_) return {};
+  return failure(StatusCode::kDataLoss, "{} was rewritten while it was open: open it again", name_);
 }
 
 Bytes Model::constantData(const TensorInfo& tensor) const {
@@ -201,6 +216,7 @@ Result<Model::Job> Model::plan(const LoadRequest& request, EmitStage stage) cons
 
 Result<Digest> Model::keyOf(const Job& job) {
   if (!contentHash_) {
+    HEDDLE_TRY(checkUnchanged());
     const Trace::Scope scope(job.load.trace, "load", "hash model");
     contentHash_ = descriptor_.valid() ? Hasher().addFile(file_).digest() : hashOf(bytes_);
   }
@@ -258,6 +274,7 @@ Result<MappedFile> Model::compile(const Job& job, int output) {
           {"compile", std::move(phase.name), {}, phase.start, phase.end, Trace::kCompilerThread});
     }
   }
+  HEDDLE_TRY(checkUnchanged());
   HEDDLE_TRY(reply.status);
   return MappedFile::map(output);
 }

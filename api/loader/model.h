@@ -1,6 +1,7 @@
 // A model that a user has opened, and the way from it to a loaded module.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <map>
 #include <memory>
@@ -86,6 +87,7 @@ class Model {
 
   Status describe(bool allowModule);
   Status describeModule();
+  Status checkUnchanged() const;
   Result<Job> plan(const LoadRequest& request, EmitStage stage) const;
   Result<Digest> keyOf(const Job& job);
   Result<std::shared_ptr<const runtime::Module>> loadThroughCache(
@@ -95,6 +97,7 @@ class Model {
 
   std::string name_;
   Descriptor descriptor_;  ///< Kept, so that the compiler sees this file even if it is replaced.
+  std::array<int64_t, 3> version_{};  ///< Its size and time of change when it was opened.
   MappedFile file_;
   Bytes bytes_;
   bool isModule_ = false;

@@ -308,6 +308,10 @@ Status Interpreter::bind(Entry& entry) {
       instance_->bindOutput(entry.index, position, dataOf(tensor));
       continue;
     }
+    if (entry.customAllocations.contains(index)) {
+      return invalidArgument("'{}' is sized by its data, so it cannot have a custom allocation",
+                             tensor.name);
+    }
     instance_->bindOutput(entry.index, position, {});
     if (tensor.allocation_type != kTfLiteDynamic) TfLiteTensorDataFree(&tensor);
     tensor.allocation_type = kTfLiteDynamic;

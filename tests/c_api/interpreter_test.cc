@@ -177,6 +177,10 @@ TEST_F(CApi, SizesADataDependentOutputAtInvoke) {
   EXPECT_THAT(floatsOf(output(1)), ElementsAre(0, 5, 6));
   run({0, 0, 0});
   EXPECT_THAT(dimsOf(output()), ElementsAre(0, 1));
+  alignas(64) std::array<int64_t, 8> memory{};
+  const TfLiteCustomAllocation allocation{memory.data(), sizeof(memory)};
+  EXPECT_EQ(TfLiteInterpreterSetCustomAllocationForTensor(interpreter_, 1, &allocation, 0),
+            kTfLiteError);
 }
 
 TEST_F(CApi, TakesStringsThatTheProgramAllocated) {

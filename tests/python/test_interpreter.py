@@ -200,6 +200,18 @@ def test_intermediates_need_their_option():
         scenario(make(tflite, models.dense()))
 
 
+def test_a_file_may_be_replaced_but_not_rewritten_while_it_is_open(tmp_path, empty_cache):
+    path = models.save(models.dense(), tmp_path / "m.tflite")
+    replaced = tflite.Interpreter(path)
+    models.save(models.two_signatures(), tmp_path / "new").replace(path)
+    assert run(replaced, X).shape == (1, 3)
+
+    rewritten = tflite.Interpreter(path)
+    models.save(models.dense(), path)
+    with pytest.raises(RuntimeError, match="rewritten while it was open"):
+        rewritten.allocate_tensors()
+
+
 def test_delegates_are_refused():
     with pytest.raises(ValueError, match=r"libedgetpu\.so.*no delegates"):
         tflite.load_delegate("libedgetpu.so")
