@@ -124,7 +124,7 @@ class UserOperators::Node {
         TfLiteTensor& tensor = node_.tensor(lent.index);
         // An operator that made a result dynamic in invoke has replaced the memory with its own.
         if (ownsData(tensor)) continue;
-        tensor.data = lent.data;
+        tensor.data.data = lent.data;
         tensor.allocation_type = lent.allocation;
         if (ownsData(tensor)) tensor.bytes = lent.bytes;
       }
@@ -136,7 +136,7 @@ class UserOperators::Node {
 
   struct Lent {
     int index;
-    TfLitePtrUnion data;
+    void* data;
     size_t bytes;
     TfLiteAllocationType allocation;
   };
@@ -145,7 +145,7 @@ class UserOperators::Node {
 
   void lend(int index, const runtime::TensorView& view, TfLiteAllocationType allocation) {
     TfLiteTensor& target = tensor(index);
-    lent_.push_back({index, target.data, target.bytes, target.allocation_type});
+    lent_.push_back({index, target.data.data, target.bytes, target.allocation_type});
     target.data.data = view.data;
     target.bytes = view.bytes;
     target.allocation_type = allocation;

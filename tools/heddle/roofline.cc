@@ -23,11 +23,12 @@ struct alignas(64) Block {
   std::array<float, 128> values;
 };
 
-template <int Lanes>
-struct Loops {
-  // NOLINTNEXTLINE(modernize-use-using): GCC ignores the attribute on a dependent alias.
-  typedef float Vector __attribute__((vector_size(Lanes * sizeof(float)), may_alias));
+using Vector4 [[gnu::vector_size(16)]] = float;
+using Vector8 [[gnu::vector_size(32)]] = float;
+using Vector16 [[gnu::vector_size(64)]] = float;
 
+template <typename Vector>
+struct Loops {
   /// Returns the number of operations done.
   [[gnu::always_inline]] static int64_t multiplyAndAdd() {
     volatile float opaque = 0.5;
@@ -41,7 +42,7 @@ struct Loops {
     for (const Vector& sum : sums) {
       [[maybe_unused]] volatile Vector kept = sum;
     }
-    return kRounds * kSums * Lanes * 2;
+    return kRounds * kSums * (sizeof(Vector) / sizeof(float)) * 2;
   }
 
   [[gnu::always_inline]] static void read(std::span<const Block> blocks) {
@@ -61,13 +62,17 @@ struct Probes {
 };
 
 #ifdef __x86_64__
-[[gnu::target("avx2,fma")]] int64_t multiplyAndAdd8() { return Loops<8>::multiplyAndAdd(); }
-[[gnu::target("avx2,fma")]] void read8(std::span<const Block> blocks) { Loops<8>::read(blocks); }
-[[gnu::target("avx512f")]] int64_t multiplyAndAdd16() { return Loops<16>::multiplyAndAdd(); }
-[[gnu::target("avx512f")]] void read16(std::span<const Block> blocks) { Loops<16>::read(blocks); }
+[[gnu::target("avx2,fma")]] int64_t multiplyAndAdd8() { return Loops<Vector8>::multiplyAndAdd(); }
+[[gnu::target("avx2,fma")]] void read8(std::span<const Block> blocks) {
+  Loops<Vector8>::read(blocks);
+}
+[[gnu::target("avx512f")]] int64_t multiplyAndAdd16() { return Loops<Vector16>::multiplyAndAdd(); }
+[[gnu::target("avx512f")]] void read16(std::span<const Block> blocks) {
+  Loops<Vector16>::read(blocks);
+}
 #endif
-int64_t multiplyAndAdd4() { return Loops<4>::multiplyAndAdd(); }
-void read4(std::span<const Block> blocks) { Loops<4>::read(blocks); }
+int64_t multiplyAndAdd4() { return Loops<Vector4>::multiplyAndAdd(); }
+void read4(std::span<const Block> blocks) { Loops<Vector4>::read(blocks); }
 
 Probes widestProbes() {
 #ifdef __x86_64__

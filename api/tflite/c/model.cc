@@ -30,8 +30,9 @@ TfLiteModel* createModel(const Reporter& reporter, const Open& open) {
 
 void Reporter::error(std::string_view message) const noexcept {
   const int length = message.size();
-  if (function) return deliver(*this, "%.*s", length, message.data());
-  std::fprintf(stderr, "heddle: error: %.*s\n", length, message.data());
+  const char* text = message.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): bounded.
+  if (function) return deliver(*this, "%.*s", length, text);
+  std::fprintf(stderr, "heddle: error: %.*s\n", length, text);
 }
 
 }  // namespace heddle::tflite
