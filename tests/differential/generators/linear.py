@@ -30,6 +30,9 @@ class Operands:
             if not (c.chance(0.7) if channelwise is None else channelwise):
                 scale = Quantization(scale.scale[0])
         bounds = {"low": -127} if weight_type == "int8" else {}
+        if types == FLOAT:
+            # Sums stay near 1, since the tolerance follows the outputs after their activation.
+            bounds = {"low": -(terms**-0.5), "high": terms**-0.5}
         make = c.tensor if types == FLOAT else c.constant
         self.weights = make(weight_shape, weight_type, scale, **bounds)
 

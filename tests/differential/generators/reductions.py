@@ -23,7 +23,9 @@ def pool(c):
 @generator("REDUCE_ANY", "REDUCE_ALL")
 def reduce(c):
     dtype = c.choice("float32", "float32", "int32", "int64", *QUANTIZED)
-    shape, bounds = c.shape(0, 5, empty=not c.dynamic), {}
+    # None of LiteRT's kernels gives an empty quantized sum its zero point.
+    empty = not c.dynamic and (c.name != "SUM" or dtype not in QUANTIZED)
+    shape, bounds = c.shape(0, 5, empty=empty), {}
     if c.name in ("REDUCE_ANY", "REDUCE_ALL"):
         dtype = "bool"
     elif c.name == "REDUCE_PROD":
@@ -38,7 +40,7 @@ def reduce(c):
     repeats = len({axis % len(shape) for axis in axes}) < len(axes)
     constant = 1 if repeats or not axes or (c.name == "REDUCE_PROD" and scale) else 0.8
     inputs = [x, c.operand(axes[0] if len(axes) == 1 and c.chance() else axes, constant=constant)]
-    if c.name == "SUM" and scale and (dtype != "uint8" or 0 in shape):
+    if c.name == "SUM" and dtype in ("int8", "int16"):
         c.kernels = ("optimized",)  # The reference kernel is wrong here: see docs/operators.md.
         c.steps_off = 1
     return c.op(c.name, inputs, c.result(dtype, scale), options("Reducer", keepDims=c.chance()))
