@@ -92,7 +92,8 @@ void formChains(Block& block, const Target& target) {
   for (size_t end = 1; end <= fusions.size(); ++end) {
     best[end] = {best[end - 1].first, 1};
     SmallVector<RowPattern> stages;
-    for (size_t first = end; first-- > 0 && patterns[first] && stages.size() < kMaxStages;) {
+    for (size_t first = end; first-- > end - std::min(end, kMaxStages);) {
+      if (!patterns[first]) break;
       stages.insert(stages.begin(), *patterns[first]);
       const std::optional<Chain> chain = Chain::of(stages);
       if (!chain) break;
