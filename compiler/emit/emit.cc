@@ -98,8 +98,9 @@ Status emitModule(mlir::ModuleOp program, const Reflection& reflection, ModuleDe
   const auto emitVariant = [&](FuncOp function, size_t entry) -> Status {
     Result<Variant> variant =
         FunctionEmitter(entry, reflection.entries[entry], tables).run(function);
-    if (variant.ok()) tables.program.functions[entry].variants.push_back(*std::move(variant));
-    return variant.status().within(fmt::format("function {}", function.getSymName().str()));
+    if (!variant.ok()) return variant.status().within("function " + function.getSymName().str());
+    tables.program.functions[entry].variants.push_back(*std::move(variant));
+    return {};
   };
   for (size_t entry = 0; entry < variants.size(); ++entry) {
     HEDDLE_TRY(emitVariant(variants[entry].front(), entry));
