@@ -138,3 +138,11 @@ def bitcast(c):
         return noise.view(source).reshape(sizes)
 
     return c.op(c.name, [c.tensor(shape, source, None, values=bits)], c.result(target, None))
+
+
+@generator("BROADCAST_TO/bfloat16", copies=True)
+def broadcast_bfloat16(c):
+    """With sizes marked -1, elements pass through a branch, where LLVM widens and narrows them."""
+    shape = [c.dim(1, 4) for _ in range(4)]
+    x = c.input(shape, "bfloat16")
+    return c.op(c.name, [x, c.operand([2, *shape], constant=0)], c.like(x), version=2)
