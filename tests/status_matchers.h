@@ -10,7 +10,7 @@
 
 namespace heddle {
 
-inline const Status& statusOf(const Status& status) { return status; }
+inline Status statusOf(const Status& status) { return status; }
 
 template <typename T>
 Status statusOf(const Result<T>& result) {
