@@ -31,14 +31,26 @@ Status FunctionEmitter::emit(graph::CallOp op) {
     outputs.push_back({buffer, std::move(shape)});
   }
 
-  const Operands head = {addStep(op, op.getCallee(), 0),
-                         static_cast<uint32_t>(tables_.program.calls.size())};
-  tables_.program.calls.push_back(std::move(site));
+  const Operands head = {addStep(op, op.getCallee(), 0), addCallSite(std::move(site))};
   if (alwaysRuns(op) && isPredictable(inputs, outputs)) {
     predictFrom(emitCall(predicted_, Opcode::kPrepare, head, inputs, outputs));
   }
   emitCall(main_, Opcode::kCall, head, inputs, outputs);
   return {};
+}
+
+uint32_t FunctionEmitter::addCallSite(CallSite site) {
+  const auto identity = [](const CallSite& call) {
+    return std::tie(call.subgraph, call.operatorIndex, call.name, call.options, call.inputTypes,
+                    call.outputTypes);
+  };
+  std::vector<CallSite>& sites = tables_.program.calls;
+  for (uint32_t index = 0; site.operatorIndex >= 0 && index < sites.size(); ++index) {
+    if (identity(sites[index]) == identity(site) && callSites_.insert(index).second) return index;
+  }
+  callSites_.insert(sites.size());
+  sites.push_back(std::move(site));
+  return sites.size() - 1;
 }
 
 Result<std::vector<ElementType>> FunctionEmitter::typesOf(ValueRange tensors,

@@ -81,6 +81,8 @@ class FunctionEmitter {
   std::optional<Register> emitCall(Evaluator& when, Opcode opcode, Operands operands,
                                    llvm::ArrayRef<CallOperand> inputs,
                                    llvm::ArrayRef<CallOperand> outputs);
+  /// A site owns its callee's state, so an operator keeps one site across all variants.
+  uint32_t addCallSite(CallSite site);
   /// Stops predicting if the callee left its size open, and otherwise sets what now follows.
   void predictFrom(std::optional<Register> chosen);
 
@@ -113,6 +115,7 @@ class FunctionEmitter {
   /// By their position among all the outputs' dimensions.
   std::vector<std::pair<uint32_t, Expr>> symbolicOutputDims_;
   std::set<uint32_t> predictedDims_;
+  llvm::DenseSet<uint32_t> callSites_;  ///< Those that this function uses.
 };
 
 }  // namespace heddle::emit
