@@ -82,8 +82,8 @@ Scalar loadAndShuffle(CodeBuilder& code, const Buffer& buffer, LanePattern patte
 
 double movingCost(const Target& target, const Expr& offset, int64_t lanes, bool isStore) {
   if (!offset.usesVariable(kLane)) return 1;
-  const int64_t pieces = std::popcount<uint64_t>(lanes % target.lanes());
-  if (isContiguous(offset)) return lanes / target.lanes() + pieces;
+  const int64_t pieces = lanes / target.lanes() + std::popcount<uint64_t>(lanes % target.lanes());
+  if (isContiguous(offset)) return pieces;
   const std::optional<LanePattern> pattern = fixedPattern(offset, lanes);
   if (!pattern) return (offset.slope(kLane) ? 3 : 6) * lanes;
   if (isStore || pattern->span > kMaxSpread * lanes) return 2 * lanes;

@@ -36,7 +36,7 @@ VectorRun chooseVectorRun(CodeBuilder& code, llvm::ArrayRef<Expr> extents, Run w
     const int64_t size = likelySize(extent);
     const int64_t grain = std::min(lanes, code.target().lanes());
     const double vectors =
-        size / lanes + static_cast<double>(llvm::alignTo(size % lanes, grain)) / lanes;
+        static_cast<double>(size - size % lanes + llvm::alignTo(size % lanes, grain)) / lanes;
     const double perElement =
         (vectors * (cost(position, lanes) + kLoopCost) + 2 * kLoopCost) / size;
     if (perElement < best.costPerElement) best = {run, lanes, perElement};

@@ -1,10 +1,10 @@
-"""What LiteRT's built-in kernels cannot judge: MediaPipe's operators, and some loops."""
+"""What LiteRT's built-in kernels cannot judge: MediaPipe's operators, and where LiteRT is wrong."""
 
 import numpy as np
 import pytest
 
 from tests.differential.engines import run_heddle, run_litert
-from tests.tflite_builder import Model, options
+from tests.tflite_builder import Model, Quantization, options
 
 SAME, VALID = 1, 2  # As MediaPipe numbers them.
 RNG = np.random.default_rng(0)
@@ -100,3 +100,38 @@ def test_a_loop_that_replaces_list_elements_keeps_a_fixed_shape(run, compile_gra
     items, model = normal(6), counting_loop([[6]], 4, replace)
     np.testing.assert_array_equal(run(model, items)[0], items * [-1, -1, -1, -1, 1, 1])
     assert "-> tensor<6xf32> attributes" in compile_graph(model.serialize()).stdout
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_dynamic_range_product_with_several_batch_dimensions(run, asymmetric):
+    # Each row spans whole steps of a scale of its own, so quantizing it loses nothing.
+    steps = RNG.integers(-127, 128, (2, 3, 4, 9))
+    steps[..., :2] = [-128 if asymmetric else -127, 127]
+    left = (steps * 2.0 ** RNG.integers(-6, 0, (2, 3, 4, 1))).astype("float32")
+    right = RNG.integers(-127, 128, (2, 3, 9, 5), "int8")
+    model = Model()
+    graph = model.main
+    inputs = [graph.input(left.shape), graph.constant(right, Quantization(0.5))]
+    fields = options("BatchMatMul", asymmetricQuantizeInputs=asymmetric)
+    graph.output(graph.op("BATCH_MATMUL", inputs, graph.tensor("float32"), fields))
+    np.testing.assert_allclose(run(model, left)[0], left @ (right * 0.5), rtol=1e-6)
+
+
+def test_batch_major_rnn_reads_its_backward_input(run):
+    forward, backward = normal(2, 3, 5), normal(2, 3, 5)
+    weights, recurrent, bias = normal(4, 5), normal(4, 4), normal(4)
+    model = Model()
+    graph = model.main
+    inputs = [graph.input(forward.shape)]
+    for _ in range(2):
+        inputs += [graph.constant(array) for array in (weights, recurrent, bias)]
+        inputs.append(graph.variable([2, 4]))
+    inputs += [graph.input(backward.shape), None, None]
+    results = [graph.tensor("float32") for _ in range(2)]
+    fields = options("BidirectionalSequenceRNN")
+    graph.output(*graph.op("BIDIRECTIONAL_SEQUENCE_RNN", inputs, results, fields))
+
+    want, state = np.empty((2, 3, 4)), np.zeros((2, 4))
+    for step in reversed(range(3)):
+        state = want[:, step] = backward[:, step] @ weights.T + state @ recurrent.T + bias
+    np.testing.assert_allclose(run(model, forward, backward)[1], want, atol=1e-4)

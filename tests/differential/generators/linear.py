@@ -202,7 +202,8 @@ def batch_matmul(c):
         "BatchMatMul", adjX=c.chance(), adjY=c.chance(), asymmetricQuantizeInputs=c.chance()
     )
     if dtype != right_type:
-        batch, depth, columns = list(map(int, batch)), int(depth), int(columns)
+        # LiteRT misplaces its scales with more than one batch dimension.
+        batch, depth, columns = list(map(int, batch[:1])), int(depth), int(columns)
         c.tolerance = 2e-3
     batches = c.shuffled([batch, c.broadcastable(batch)])
     left = c.input(batches[0] + [rows, depth][:: -1 if settings.adjX else 1], dtype)

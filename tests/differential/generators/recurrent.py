@@ -56,8 +56,9 @@ class Layer:
         """No auxiliary input, one for the backward direction, or one with weights."""
         if self.c.chance():
             return [self.input(), *weights]  # LiteRT assumes that both inputs have one depth.
-        # LiteRT's dynamic-range RNN forgets the backward direction's own input.
-        alone = self.c.chance() and self.scheme == "float"
+        # LiteRT's batch-major and dynamic-range RNNs forget the backward direction's own input.
+        forgets = self.scheme != "float" or ("RNN" in self.c.name and not self.time_major)
+        alone = self.c.chance() and not forgets
         return [self.input() if alone else None] + [None] * len(weights)
 
     def directions(self, inputs, settings):
