@@ -32,7 +32,9 @@ def reduce(c):
         dtype = "int8" if dtype == "uint8" else dtype
         shape = [c.integer(1, 2) for _ in range(c.integer(1, 3))]
         bounds = {} if dtype in QUANTIZED else {"low": -3, "high": 3}
-    x = c.tensor(shape, dtype, **bounds)
+    # LiteRT folds a constant with its optimized kernel, which may not rescale a quantized product.
+    make = c.input if c.name == "REDUCE_PROD" and dtype in QUANTIZED else c.tensor
+    x = make(shape, dtype, **bounds)
     axes = [c.axis(len(shape)) for _ in range(c.integer(0, len(shape)))]
     scale = x.quantization
     if c.name in ("MEAN", "SUM", "REDUCE_PROD") and c.chance(0.7):
