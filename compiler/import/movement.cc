@@ -62,7 +62,9 @@ Result<Extents> integersOf(Node& node, size_t input, int64_t count) {
   });
   Extents entries;
   for (int64_t i = 0; i < count; ++i) {
-    entries.push_back(node.defineDim(b.sliceAxis(biased, 0, i, 1)) - kSignedBias);
+    // The maximum makes this one atom. Multiplied out, powers of the bias would overflow.
+    entries.push_back(
+        max(node.defineDim(b.sliceAxis(biased, 0, i, 1)) - kSignedBias, 1 - kSignedBias));
   }
   return entries;
 }

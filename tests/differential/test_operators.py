@@ -41,3 +41,7 @@ def test_every_operator_has_a_generator(build_dir):
     operators = set(re.findall(r"^\| `(.+?)`", table, re.MULTILINE))
     assert "CONV_2D" in operators
     assert operators - {key.partition("/")[0] for key in GENERATORS} == WITHOUT_ORACLE
+
+
+def test_sizes_that_follow_an_axis_from_data_do_not_overflow(harness):
+    assert harness.run("SPLIT_V", [2018]).passed == 1

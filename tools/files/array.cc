@@ -13,6 +13,13 @@
 namespace heddle::files {
 namespace {
 
+// For Arm, GCC 12 has only the older name.
+#ifdef __aarch64__
+using Float16 = __fp16;
+#else
+using Float16 = _Float16;
+#endif
+
 struct BFloat16 {
   uint16_t bits = 0;
 
@@ -46,7 +53,7 @@ void withStorage(ElementType type, const Use& use) {
     case ElementType::kUInt64:
       return use(uint64_t{});
     case ElementType::kFloat16:
-      return use(_Float16{});
+      return use(Float16{});
     case ElementType::kBFloat16:
       return use(BFloat16{});
     case ElementType::kFloat32:
