@@ -45,3 +45,7 @@ def test_every_operator_has_a_generator(build_dir):
 
 def test_sizes_that_follow_an_axis_from_data_do_not_overflow(harness):
     assert harness.run("SPLIT_V", [2018]).passed == 1
+
+
+def test_a_window_larger_than_a_resized_input_gives_an_empty_result(harness):
+    assert harness.run("REDUCE_WINDOW", [1022, 1031]).passed == 2

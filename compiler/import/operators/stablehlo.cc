@@ -163,12 +163,17 @@ Status reduceWindows(Node& node, Function function, Value input, Value initial,
   const auto prepare = [&](Value value) {
     return isLogical ? b.map(value, [](Scalar x) { return x != 0; }) : value;
   };
-  const Value result =
-      combining(b, isLogical ? kBool : node.input(0).type(), *combiner, prepare(initial),
-                prepare(input), [&](Value first, Value rest) {
-                  return combineElements(b, *combiner, first,
-                                         b.pool(rest, *combiner, window[0], window[1], window[2]));
-                });
+  const Value result = combining(b, isLogical ? kBool : node.input(0).type(), *combiner,
+                                 prepare(initial), prepare(input), [&](Value first, Value rest) {
+                                   Value pooled =
+                                       b.pool(rest, *combiner, window[0], window[1], window[2]);
+                                   // A window may be larger than a resized input, and then has no
+                                   // place.
+                                   Extents shape = shapeOf(pooled);
+                                   for (Expr& count : shape) count = max(count, 0);
+                                   pooled.setType(graph::tensorType(shape, elementOf(pooled)));
+                                   return combineElements(b, *combiner, first, pooled);
+                                 });
   return node.setOutput(b.convert(result, elementOf(input)));
 }
 
