@@ -33,7 +33,14 @@ class Case:
 
     def __init__(self, model: Path) -> None:
         plain = Tflite(LITERT_MODULE, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
-        invoke = plain.load(model, 1, [])
+        try:
+            invoke = plain.load(model, 1, [])
+        except RuntimeError as error:
+            if "unresolved custom op" not in str(error):
+                raise
+            # XNNPACK has MediaPipe's operators, which the portable kernels lack.
+            plain = Tflite(LITERT_MODULE)
+            invoke = plain.load(model, 1, [])
         random = np.random.default_rng(0)
         self.model = model
         self.inputs: Arrays = [
