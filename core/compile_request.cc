@@ -20,8 +20,8 @@ using fields::get;
 using fields::put;
 
 constexpr std::array<std::string_view, 4> kPrecisionNames = {"f32", "tf32", "f16", "bf16"};
-constexpr std::array<std::string_view, 5> kStageNames = {"module", "graph", "dispatch", "llvm",
-                                                         "asm"};
+constexpr std::array<std::string_view, 8> kStageNames = {"module", "graph",   "dispatch", "llvm",
+                                                         "asm",    "sharded", "tile",     "ptx"};
 
 template <typename Enum>
 Result<Enum> parseName(std::string_view what, std::span<const std::string_view> names,
@@ -43,10 +43,16 @@ auto packOptions(Builder& b, const CompileOptions& options) {
   const auto target = put(b, options.target);
   const auto shapes = put(b, options.shapes, packShape);
   const auto userOperators = put(b, options.userOperators);
-  return schema::CreateCompileOptions(b, target, options.exact,
-                                      static_cast<uint8_t>(options.precision), shapes,
-                                      options.preserveAllTensors, userOperators,
-                                      static_cast<uint8_t>(options.emit), options.optimize);
+  const auto device = put(b, options.device);
+  const auto tuning = put(b, options.tuning);
+  const auto mesh = put(b, options.mesh);
+  const auto shards = put(b, options.shards);
+  const auto localDevices = put(b, options.localDevices);
+  return schema::CreateCompileOptions(
+      b, target, options.exact, static_cast<uint8_t>(options.precision), shapes,
+      options.preserveAllTensors, userOperators, static_cast<uint8_t>(options.emit),
+      options.optimize, device, tuning, mesh, shards, localDevices, options.strictSharding,
+      options.microBatches);
 }
 
 CompileOptions unpackOptions(const schema::CompileOptions& options) {
@@ -60,7 +66,14 @@ CompileOptions unpackOptions(const schema::CompileOptions& options) {
           .preserveAllTensors = options.preserve_all_tensors(),
           .userOperators = get(options.user_operators()),
           .emit = static_cast<EmitStage>(options.emit()),
-          .optimize = options.optimize()};
+          .optimize = options.optimize(),
+          .device = get(options.device()),
+          .tuning = get(options.tuning()),
+          .mesh = get(options.mesh()),
+          .shards = get(options.shards()),
+          .localDevices = get(options.local_devices()),
+          .strictSharding = options.strict_sharding(),
+          .microBatches = options.micro_batches()};
 }
 
 // A frame is this header, then a FlatBuffer. Descriptors ride on its first byte.
@@ -220,7 +233,7 @@ Result<std::optional<ReceivedRequest>> receiveRequest(int socket) {
   if (!frame) return std::nullopt;
   const auto* table = fields::verified<schema::CompileRequest>(frame->payload);
   if (table == nullptr || frame->descriptors.size() != kMaxDescriptors ||
-      table->kind() > static_cast<uint8_t>(SourceKind::kMlir) ||
+      table->kind() > static_cast<uint8_t>(SourceKind::kPrimitives) ||
       table->options()->precision() >= kPrecisionNames.size() ||
       table->options()->emit() >= kStageNames.size()) {
     return malformed();

@@ -12,16 +12,25 @@
 #include <vector>
 
 #include "core/file.h"
+#include "core/precision.h"
 #include "core/shape.h"
 #include "core/status.h"
 
 namespace heddle {
 
 // The values of these enumerations cross process boundaries: never renumber them.
-enum class SourceKind : uint8_t { kTflite = 0, kMlir = 1 };
-enum class Precision : uint8_t { kF32 = 0, kTf32 = 1, kF16 = 2, kBf16 = 3 };
+enum class SourceKind : uint8_t { kTflite = 0, kMlir = 1, kPrimitives = 2 };
 /// What to write: a module, or the program's text after a stage.
-enum class EmitStage : uint8_t { kModule = 0, kGraph = 1, kDispatch = 2, kLlvm = 3, kAsm = 4 };
+enum class EmitStage : uint8_t {
+  kModule = 0,
+  kGraph = 1,
+  kDispatch = 2,
+  kLlvm = 3,
+  kAsm = 4,
+  kSharded = 5,
+  kTile = 6,
+  kPtx = 7,
+};
 
 /// The names that users write: "f32", "graph".
 std::string_view nameOf(Precision precision);
@@ -37,7 +46,7 @@ struct ShapeOverride {
 };
 
 struct CompileOptions {
-  std::string target = "host";  ///< See parseCpuTarget.
+  std::string target = "host";  ///< See parseCpuTarget and parseGpuArch.
   bool exact = false;
   Precision precision = Precision::kF32;
   std::vector<ShapeOverride> shapes;
@@ -48,6 +57,19 @@ struct CompileOptions {
   EmitStage emit = EmitStage::kModule;
   /// Off gives the plain, unfused lowering that optimizations are tested against.
   bool optimize = true;
+
+  std::string device = "cpu";  ///< The driver that the kernels are for: "cpu" or "cuda".
+  std::string tuning;          ///< See parseGpuTuning.
+
+  std::string mesh;  ///< Its text; empty for one device.
+  /// Layouts that the user gives, each as TENSOR=LAYOUT.
+  std::vector<std::string> shards;
+  /// The devices whose constants the module holds; empty for all.
+  std::vector<int64_t> localDevices;
+  /// Refuses communication that was not asked for.
+  bool strictSharding = false;
+  /// How many parts of the batch flow through a pipeline; 0 lets the compiler choose.
+  int32_t microBatches = 0;
 };
 
 /// Equal options give equal bytes, for cache keys. Replace a target of "host" by its name first.
