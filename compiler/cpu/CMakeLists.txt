@@ -1,1 +1,1 @@
-heddle_mlir_library(heddle_cpu DEPS heddle_cpu_dialect heddle_transforms lldELF lldCommon)
+heddle_mlir_library(heddle_cpu DEPS heddle_cpu_dialect heddle_nests lldELF lldCommon)

@@ -4,9 +4,12 @@
 
 #include <optional>
 
-#include "compiler/cpu/stage.h"
+#include "compiler/nests/stage.h"
 
 namespace heddle::cpu {
+
+using graph::Access;
+using graph::Stage;
 
 /// How one stage's accesses move as it goes down its rows.
 struct RowPattern {

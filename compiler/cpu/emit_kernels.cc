@@ -2,8 +2,8 @@
 
 #include "compiler/cpu/kernel_emitter.h"
 #include "compiler/cpu/passes.h"
+#include "compiler/nests/distinct_fusions.h"
 #include "compiler/transforms/named_pass.h"
-#include "compiler/transforms/outline.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Threading.h"
@@ -15,29 +15,6 @@ using namespace graph;
 
 namespace {
 
-/// Compares fusions by their bodies, whatever their operands.
-struct SameBody : llvm::DenseMapInfo<Operation*> {
-  static unsigned getHashValue(Operation* fusion) {
-    llvm::hash_code hash = 0;
-    fusion->walk([&](Operation* op) {
-      hash = llvm::hash_combine(
-          hash, OperationEquivalence::computeHash(op, OperationEquivalence::ignoreHashValue,
-                                                  OperationEquivalence::ignoreHashValue,
-                                                  OperationEquivalence::IgnoreLocations));
-    });
-    return hash;
-  }
-  static bool isEqual(Operation* a, Operation* b) {
-    const auto isReal = [](Operation* op) {
-      return op != getEmptyKey() && op != getTombstoneKey();
-    };
-    return a == b ||
-           (isReal(a) && isReal(b) &&
-            OperationEquivalence::isRegionEquivalentTo(&a->getRegion(0), &b->getRegion(0),
-                                                       OperationEquivalence::IgnoreLocations));
-  }
-};
-
 struct EmitKernelsPass : NamedPass<EmitKernelsPass, ModuleOp> {
   static constexpr StringRef kName = "cpu-emit-kernels";
   static constexpr StringRef kSummary = "Replace fusions by dispatches of vectorized kernels";
@@ -48,16 +25,7 @@ struct EmitKernelsPass : NamedPass<EmitKernelsPass, ModuleOp> {
   }
 
   void runOnOperation() override {
-    DenseMap<Operation*, size_t, SameBody> numbers;
-    SmallVector<FusionOp> distinct;
-    SmallVector<std::pair<FusionOp, size_t>> uses;
-    for (Block* block : programBlocks(getOperation())) {
-      for (const FusionOp fusion : block->getOps<FusionOp>()) {
-        const auto [entry, isNew] = numbers.try_emplace(fusion, distinct.size());
-        if (isNew) distinct.push_back(fusion);
-        uses.emplace_back(fusion, entry->second);
-      }
-    }
+    const auto [distinct, uses] = DistinctFusions::of(getOperation());
     std::vector<Kernel> kernels(distinct.size());
     parallelFor(&getContext(), 0, distinct.size(), [&](size_t number) {
       kernels[number] = emitKernel(distinct[number], number, target);

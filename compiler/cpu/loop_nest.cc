@@ -11,12 +11,6 @@ constexpr int64_t kOverlapShare = 64;
 
 }  // namespace
 
-int64_t likelySize(const Expr& size) {
-  constexpr int64_t kLikelySymbol = 64;
-  return std::max<int64_t>(
-      size.substitute([](const Atom&) { return Expr(kLikelySymbol); }).constant(), 1);
-}
-
 Blocks Blocks::fixed(const Expr& extent, int64_t size) {
   const Expr rest = mod(extent, size);
   if (!rest.isConstant()) return {floorDiv(extent, size), size, rest, 1};

@@ -5,9 +5,6 @@
 
 namespace heddle::cpu {
 
-/// For choosing between schedules: a symbolic size counts as a middling one.
-int64_t likelySize(const Expr& size);
-
 /// A range cut into `count` blocks of `size`, then `tailCount` blocks of `tailSize`. Each size gets
 /// its own code, so that no inner loop tests for an edge.
 struct Blocks {

@@ -46,7 +46,7 @@ Value addressOf(CodeBuilder& code, Value pointer, Type element, const Expr& offs
   if (offset == 0) return pointer;
   return code.cached(
       pointer.getAsOpaquePointer(), offset * graph::bytesOf(element), [&]() -> Value {
-        const Expr last = offset.constant() != 0 ? offset.constant() : innermostPart(offset);
+        const Expr last = offset.constant() != 0 ? offset.constant() : graph::innermostPart(offset);
         const Value base = addressOf(code, pointer, element, offset - last);
         return LLVM::GEPOp::create(code, pointer.getType(), element, base,
                                    ValueRange(code.index(last).value()));

@@ -7,10 +7,10 @@
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/cpu/map_emitter.h"
 #include "compiler/cpu/passes.h"
-#include "compiler/cpu/value_range.h"
 #include "compiler/cpu/winograd.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
+#include "compiler/nests/value_range.h"
 #include "compiler/transforms/named_pass.h"
 
 namespace heddle::cpu {

@@ -3,9 +3,12 @@
 
 #include "compiler/cpu/map_emitter.h"
 #include "compiler/cpu/memory.h"
-#include "compiler/cpu/stage.h"
+#include "compiler/nests/stage.h"
 
 namespace heddle::cpu {
+
+using graph::Access;
+using graph::Stage;
 
 /// Positions may use the lane variable, and then stand for `lanes` elements.
 class StageEmitter {

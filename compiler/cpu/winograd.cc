@@ -2,9 +2,9 @@
 
 #include "compiler/constants/constants.h"
 #include "compiler/cpu/loop_nest.h"
-#include "compiler/cpu/value_range.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
+#include "compiler/nests/value_range.h"
 
 namespace heddle::cpu {
 

@@ -32,13 +32,13 @@ Scalar castTo(Scalar a, Type type) {
 Type Scalar::element() const { return getElementTypeOrSelf(value_); }
 
 Type Scalar::withElement(Type element) const {
-  auto vector = dyn_cast<VectorType>(value_.getType());
-  return vector ? vector.clone(element) : element;
+  auto lanes = dyn_cast<ShapedType>(value_.getType());
+  return lanes ? lanes.clone(element) : element;
 }
 
 Scalar Scalar::constant(TypedAttr element) const {
-  if (auto vector = dyn_cast<VectorType>(withElement(element.getType()))) {
-    element = DenseElementsAttr::get(vector, Attribute(element));
+  if (auto lanes = dyn_cast<ShapedType>(withElement(element.getType()))) {
+    element = DenseElementsAttr::get(lanes, Attribute(element));
   }
   return {*builder_, arith::ConstantOp::create(*builder_, element)};
 }

@@ -4,7 +4,7 @@
 #include "compiler/dialects/graph/dialect.h"
 #include "llvm/ADT/DenseMap.h"
 
-namespace heddle::cpu {
+namespace heddle::graph {
 
 /// An element, or a vector of them, of one of the fusion's arguments or yielded values.
 struct Access {
@@ -18,9 +18,9 @@ struct Access {
 
 class Stage {
  public:
-  explicit Stage(graph::FusionOp fusion);
+  explicit Stage(FusionOp fusion);
 
-  graph::FusionOp fusion() const { return fusion_; }
+  FusionOp fusion() const { return fusion_; }
   /// The operation that needs a nest of its own kind, if there is one.
   mlir::Operation* anchor() const { return anchor_; }
   /// The tensor whose elements the nest produces: the anchor's result, if any.
@@ -49,10 +49,10 @@ class Stage {
   Expr cost(int64_t lanes) const;
 
  private:
-  graph::FusionOp fusion_;
+  FusionOp fusion_;
   mlir::Operation* anchor_ = nullptr;
   mlir::Value source_;
   llvm::SmallVector<mlir::Operation*> epilogue_;
 };
 
-}  // namespace heddle::cpu
+}  // namespace heddle::graph

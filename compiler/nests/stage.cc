@@ -1,14 +1,13 @@
-#include "compiler/cpu/stage.h"
+#include "compiler/nests/stage.h"
 
 #include <set>
 
-#include "compiler/cpu/code_builder.h"
+#include "compiler/nests/index_builder.h"
 #include "compiler/transforms/fusion_plan.h"
 
-namespace heddle::cpu {
+namespace heddle::graph {
 
 using namespace mlir;
-using namespace graph;
 
 namespace {
 
@@ -157,4 +156,4 @@ Expr Stage::cost(int64_t lanes) const {
          floorDiv(bytes, kCachedBytes);
 }
 
-}  // namespace heddle::cpu
+}  // namespace heddle::graph

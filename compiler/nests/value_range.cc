@@ -1,13 +1,12 @@
-#include "compiler/cpu/value_range.h"
+#include "compiler/nests/value_range.h"
 
 #include "compiler/constants/constants.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 
-namespace heddle::cpu {
+namespace heddle::graph {
 
 using namespace mlir;
-using namespace graph;
 
 namespace {
 
@@ -76,4 +75,4 @@ int64_t magnitudeOfSums(Interval input, Value filter) {
   return largest;
 }
 
-}  // namespace heddle::cpu
+}  // namespace heddle::graph

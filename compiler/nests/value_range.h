@@ -4,7 +4,7 @@
 #include "compiler/symbolic/expr.h"
 #include "mlir/IR/Value.h"
 
-namespace heddle::cpu {
+namespace heddle::graph {
 
 /// Bounds on the elements of a tensor of integers up to 32 bits wide. It reads no data.
 Interval rangeOf(mlir::Value tensor);
@@ -15,4 +15,4 @@ int64_t magnitudeOf(mlir::Value tensor);
 /// is the features, from the weights themselves.
 int64_t magnitudeOfSums(Interval input, mlir::Value filter);
 
-}  // namespace heddle::cpu
+}  // namespace heddle::graph

@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_nests DEPS heddle_transforms)
