@@ -10,6 +10,7 @@
 #include "compiler/cpu/winograd.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
+#include "compiler/nests/products.h"
 #include "compiler/nests/value_range.h"
 #include "compiler/transforms/named_pass.h"
 
@@ -51,35 +52,14 @@ class Packer {
   Value rewrite(ConvOp op) {
     const Extents filter = shapeOf(op.getFilter());
     const size_t spatial = op.getStrides().size();
-    const auto groups = static_cast<int64_t>(op.getGroups());
-    if (groups == 1)
-      return gemm(op.getInput(), op.getFilter(), shape_, op.getStrides(), op.getDilations());
-    if (filter[spatial] == 1)
+    if (op.getGroups() != 1 && filter[spatial] == 1)
       return depthwiseOnFloats(op, product(ArrayRef(filter).take_front(spatial)));
-
-    // Each group is one product of a batch.
-    Extents grouped = shape_;
-    grouped.back() = floorDiv(grouped.back(), groups);
-    grouped.insert(grouped.begin(), groups);
-    const Value result =
-        gemm(groupsFirst(op.getInput(), groups), groupsFirst(op.getFilter(), groups), grouped,
-             op.getStrides(), op.getDilations());
-    if (!result) return {};
-    auto order = llvm::to_vector(llvm::seq<int64_t>(1, grouped.size()));
-    order.insert(order.end() - 1, 0);
-    return builder_.reshape(builder_.transpose(result, order), shape_);
+    return convolveByGroups(builder_, op, [&](Value input, Value weights, ArrayRef<Expr> shape) {
+      return gemm(input, weights, shape, op.getStrides(), op.getDilations());
+    });
   }
 
  private:
-  Value groupsFirst(Value tensor, int64_t groups) {
-    Extents shape = shapeOf(tensor);
-    shape.push_back(floorDiv(shape.back(), groups));
-    shape[shape.size() - 2] = groups;
-    auto order = llvm::to_vector(llvm::seq<int64_t>(shape.size()));
-    std::rotate(order.begin(), order.end() - 2, order.end() - 1);
-    return builder_.transpose(builder_.reshape(tensor, shape), order);
-  }
-
   /// Floats hold small integer sums exactly, and multiply them twice as fast as 32-bit lanes do.
   Value depthwiseOnFloats(ConvOp op, const Expr& taps) {
     constexpr double kExactInFloat = 1 << 24;
@@ -164,20 +144,11 @@ struct PackPass : NamedPass<PackPass> {
     getOperation().walk([&](ConvOp op) { rewriteAsWinograd(op, target); });
     getOperation().walk([&](ConvOp op) { mergeNeighbours(op, target); });
     getOperation().walk([&](ConvOp op) { pairPixels(op, target); });
-    ConstantAnalysis constants;
-    SmallVector<Operation*> products;
-    getOperation().walk([&](Reduction op) {
-      if (isa<ContractOp, ConvOp>(*op) && !constants.isFolded(op->getResult(0)))
-        products.push_back(op);
-    });
-    for (Operation* op : products) {
+    replaceProducts(getOperation(), [&](Operation* op) {
       Packer packer(target, op);
-      const Value replacement =
-          isa<ConvOp>(op) ? packer.rewrite(cast<ConvOp>(op)) : packer.rewrite(cast<ContractOp>(op));
-      if (!replacement) continue;
-      op->getResult(0).replaceAllUsesWith(replacement);
-      op->erase();
-    }
+      return isa<ConvOp>(op) ? packer.rewrite(cast<ConvOp>(op))
+                             : packer.rewrite(cast<ContractOp>(op));
+    });
   }
 
   Target target;

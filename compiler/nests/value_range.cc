@@ -26,6 +26,13 @@ std::optional<Interval> rangeOfResult(Operation* op, function_ref<Interval(Value
   if (isa<arith::ExtSIOp>(op)) return known(op->getOperand(0));
   if (isa<arith::ExtUIOp>(op))
     return Interval{0, 2 * rangeOfType(op->getOperand(0).getType()).high + 1};
+  if (APInt bits; isa<arith::AndIOp, arith::ShRSIOp>(op) &&
+                  matchPattern(op->getOperand(1), m_ConstantInt(&bits)) && bits.isNonNegative()) {
+    if (isa<arith::AndIOp>(op)) return Interval{0, bits.getSExtValue()};
+    if (bits.getBitWidth() > 32 || bits.uge(bits.getBitWidth())) return std::nullopt;
+    const Interval shifted = known(op->getOperand(0));
+    return Interval{shifted.low >> bits.getZExtValue(), shifted.high >> bits.getZExtValue()};
+  }
   if (!isa<arith::AddIOp, arith::SubIOp>(op)) return std::nullopt;
   const Interval a = known(op->getOperand(0));
   const Interval b = known(op->getOperand(1));

@@ -1,0 +1,50 @@
+#include "compiler/nests/products.h"
+
+#include "compiler/constants/constants.h"
+
+namespace heddle::graph {
+
+using namespace mlir;
+
+void replaceProducts(Operation* root, function_ref<Value(Operation*)> rewrite) {
+  ConstantAnalysis constants;
+  SmallVector<Operation*> products;
+  root->walk([&](Reduction op) {
+    if (isa<ContractOp, ConvOp>(*op) && !constants.isFolded(op->getResult(0)))
+      products.push_back(op);
+  });
+  for (Operation* op : products) {
+    const Value replacement = rewrite(op);
+    if (!replacement) continue;
+    op->getResult(0).replaceAllUsesWith(replacement);
+    op->erase();
+  }
+}
+
+Value partsFirst(Builder& builder, Value tensor, int64_t axis, int64_t parts) {
+  Extents shape = shapeOf(tensor);
+  shape[axis] = floorDiv(shape[axis], parts);
+  shape.insert(shape.begin() + axis, parts);
+  auto order = llvm::to_vector(llvm::seq<int64_t>(shape.size()));
+  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+  return builder.transpose(builder.reshape(tensor, shape), order);
+}
+
+Value convolveByGroups(Builder& builder, ConvOp op, DenseConv dense) {
+  const auto groups = static_cast<int64_t>(op.getGroups());
+  const Extents shape = shapeOf(op.getType());
+  if (groups == 1) return dense(op.getInput(), op.getFilter(), shape);
+
+  const int64_t last = std::ssize(shape) - 1;
+  Extents grouped = shape;
+  grouped.back() = floorDiv(grouped.back(), groups);
+  grouped.insert(grouped.begin(), groups);
+  const Value input = partsFirst(builder, op.getInput(), last, groups);
+  const Value result = dense(input, partsFirst(builder, op.getFilter(), last, groups), grouped);
+  if (!result) return {};
+  auto order = llvm::to_vector(llvm::seq<int64_t>(1, grouped.size()));
+  order.insert(order.end() - 1, 0);
+  return builder.reshape(builder.transpose(result, order), shape);
+}
+
+}  // namespace heddle::graph
