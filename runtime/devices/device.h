@@ -79,6 +79,13 @@ class Device {
 
   /// The driver's name, which selects a module's executables.
   virtual std::string_view driver() const = 0;
+  /// The best target to compile for, if `--target` names none.
+  virtual std::string target() const { return "host"; }
+
+  /// If not, the host reaches the device's memory only through a queue's copies.
+  virtual bool sharesHostMemory() const { return true; }
+  /// Whether kernels can use the memory at `address` in place, whoever allocated it.
+  virtual bool holds(const void* address) const { return true; }
 
   /// Zeroed memory; never null, even for no bytes.
   virtual Result<Buffer> allocate(size_t bytes) = 0;
@@ -101,6 +108,7 @@ class DriverRegistry {
 
   /// Fails if the name is taken.
   Status add(const std::string& name, Driver driver);
+  /// "cuda:N" is the GPU with that number, and "cuda" the first.
   Result<std::shared_ptr<Device>> open(const std::string& name) const;
   std::vector<std::string> names() const;
 

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 
+#include "runtime/devices/cpu_device.h"
+
 namespace heddle::runtime {
 
-Caller::Caller(const CallSite& site, std::unique_ptr<ExternalCall> callee, Device& device,
-               StringPool& strings)
+Caller::Caller(const CallSite& site, std::unique_ptr<ExternalCall> callee, const Module& module,
+               Queue& queue, StringPool& strings)
     : site_(site),
       callee_(std::move(callee)),
-      device_(device),
+      module_(module),
+      queue_(queue),
+      host_(module.device().sharesHostMemory() ? nullptr : openCpuDevice()),
       strings_(strings),
       inputs_(site.inputTypes.size()),
       outputs_(site.outputTypes.size()),
@@ -46,16 +50,33 @@ Status Caller::gather(Frame& frame, const uint32_t* operands) {
     TensorView& view = views_[i];
     view = {.type = site_.inputTypes[i], .shape = input.shape};
     HEDDLE_ASSIGN(view.bytes, byteSize(storedType(view.type), input.shape));
-    if (!hasData_ && input.address[0] != bytecode::SlotLayout::kConstants) continue;
+    const bool isConstant = input.address[0] == bytecode::SlotLayout::kConstants;
+    if (!hasData_ && !isConstant) continue;
     HEDDLE_ASSIGN(const std::span<std::byte> memory, frame.locate(input.address, view.bytes));
-    view.data = memory.data();
-    if (view.type == ElementType::kString) {
-      HEDDLE_TRY(strings_.pack(view.as<StringPool::Id>(), input.packed));
-      view.data = input.packed.data();
-      view.bytes = input.packed.size();
+    if (isConstant) {
+      const Bytes constants = module_.file().constants;
+      view.data = const_cast<std::byte*>(constants.data()) + (memory.data() - module_.constants());
+      continue;
     }
+    HEDDLE_ASSIGN(const std::span<std::byte> readable, hostSideOf(input, memory));
+    view.data = readable.data();
+    if (host_) HEDDLE_TRY(queue_.copy(view.data, memory.data(), view.bytes));
+  }
+  if (hasData_) HEDDLE_TRY(queue_.finish());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    TensorView& view = views_[i];
+    if (view.type != ElementType::kString || view.data == nullptr) continue;
+    HEDDLE_TRY(strings_.pack(view.as<StringPool::Id>(), inputs_[i].packed));
+    view.data = inputs_[i].packed.data();
+    view.bytes = inputs_[i].packed.size();
   }
   return {};
+}
+
+Result<std::span<std::byte>> Caller::hostSideOf(Operand& operand, std::span<std::byte> memory) {
+  if (!host_) return memory;
+  HEDDLE_TRY(operand.mirror.resize(*host_, memory.size()));
+  return std::span(operand.mirror.data(), memory.size());
 }
 
 Result<TensorView> Caller::allocateOutput(size_t index, ShapeView shape, size_t stringBytes) {
@@ -78,10 +99,11 @@ Result<TensorView> Caller::allocateOutput(size_t index, ShapeView shape, size_t 
     return TensorView{type, output.chosenShape};
   }
   if (frame_->layout.isGrowable(output.address[0])) {
-    HEDDLE_TRY(frame_->reserve(device_, output.address[0], bytes));
+    HEDDLE_TRY(frame_->reserve(module_.device(), output.address[0], bytes));
   }
   HEDDLE_ASSIGN(std::span<std::byte> memory, frame_->locate(output.address, bytes));
   output.memory = memory;
+  HEDDLE_ASSIGN(memory, hostSideOf(output, memory));
   if (type == ElementType::kString) {
     output.packed.resize(stringBytes);
     memory = output.packed;
@@ -102,10 +124,13 @@ Status Caller::scatter() {
       }
       dim = output.chosenShape[axis];
     }
-    if (hasData_ && site_.outputTypes[i] == ElementType::kString) {
-      const TensorView ids = {.data = output.memory->data(), .bytes = output.memory->size()};
-      HEDDLE_TRY(strings_.intern(output.packed, ids.as<StringPool::Id>()));
+    if (!hasData_) continue;
+    const TensorView written = {.data = host_ ? output.mirror.data() : output.memory->data(),
+                                .bytes = output.memory->size()};
+    if (site_.outputTypes[i] == ElementType::kString) {
+      HEDDLE_TRY(strings_.intern(output.packed, written.as<StringPool::Id>()));
     }
+    if (host_) HEDDLE_TRY(queue_.copy(output.memory->data(), written.data, written.bytes));
   }
   return {};
 }

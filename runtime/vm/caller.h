@@ -7,6 +7,7 @@
 
 #include "runtime/vm/external_call.h"
 #include "runtime/vm/frame.h"
+#include "runtime/vm/module.h"
 #include "runtime/vm/string_pool.h"
 
 namespace heddle::runtime {
@@ -14,10 +15,10 @@ namespace heddle::runtime {
 /// One call site of one instance.
 class Caller final : private CallFrame {
  public:
-  Caller(const CallSite& site, std::unique_ptr<ExternalCall> callee, Device& device,
-         StringPool& strings);
+  Caller(const CallSite& site, std::unique_ptr<ExternalCall> callee, const Module& module,
+         Queue& queue, StringPool& strings);
 
-  /// `operands` are the instruction's, from the first input on.
+  /// `operands` are the instruction's, from the first input on. An invocation waits for the queue.
   Status prepare(Frame& frame, const uint32_t* operands);
   Status invoke(Frame& frame, const uint32_t* operands);
 
@@ -32,6 +33,8 @@ class Caller final : private CallFrame {
     std::vector<std::byte> packed;  ///< What the callee sees of strings.
     /// An output's memory, once it is allocated.
     std::optional<std::span<std::byte>> memory;
+    /// Stands in for memory that the host cannot reach.
+    Slot mirror;
   };
 
   std::span<const TensorView> inputs() const override { return views_; }
@@ -40,10 +43,14 @@ class Caller final : private CallFrame {
 
   Status gather(Frame& frame, const uint32_t* operands);
   Status scatter();
+  /// Where the host reads or writes `memory`.
+  Result<std::span<std::byte>> hostSideOf(Operand& operand, std::span<std::byte> memory);
 
   const CallSite& site_;
   std::unique_ptr<ExternalCall> callee_;
-  Device& device_;
+  const Module& module_;
+  Queue& queue_;
+  std::shared_ptr<Device> host_;  ///< Null if the device shares the host's memory.
   StringPool& strings_;
   std::vector<Operand> inputs_;
   std::vector<Operand> outputs_;

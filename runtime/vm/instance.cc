@@ -1,9 +1,11 @@
 #include "runtime/vm/instance.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "runtime/vm/interpreter.h"
+#include "runtime/vm/port.h"
 
 namespace heddle::runtime {
 namespace {
@@ -15,6 +17,8 @@ struct Entry {
   const EntryPoint* ports = nullptr;
   const Variant* variant = nullptr;  ///< Null until a resize has succeeded.
   Frame frame;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
   std::vector<Shape> inputShapes;
   std::vector<ShapeView> outputShapes;  ///< Into frame.outputDims.
   // What users see of strings, for each position. The slots hold ids.
@@ -26,6 +30,14 @@ bool isString(const TensorInfo& port) { return port.type == ElementType::kString
 
 std::span<StringPool::Id> idsIn(const Slot& slot) {
   return TensorView{.data = slot.data(), .bytes = slot.size()}.as<StringPool::Id>();
+}
+
+Status tooSmall(std::string_view side, size_t position, const Port& port) {
+  if (port.visible().isBacked()) {
+    return failure(StatusCode::kUnavailable, "out of memory for {} {}", side, position);
+  }
+  return invalidArgument("{} {} needs {} bytes, but its buffer has {}", side, position,
+                         port.visible().size(), port.visible().capacity());
 }
 
 std::string formatShapes(std::span<const Shape> shapes) {
@@ -65,7 +77,12 @@ class VmInstance final : public Instance {
     interpreter_.emplace(*module_, *queue_, callers_);
     variables_.resize(program().variables.size());
     for (size_t i = 0; i < variables_.size(); ++i) {
-      HEDDLE_TRY(variables_[i].resize(device(), program().variables[i].bytes));
+      const Variable& variable = program().variables[i];
+      HEDDLE_TRY(variables_[i].resize(device(), variable.bytes));
+      // Programs read and write these between invocations.
+      if (variable.tensor < 0 || device().sharesHostMemory()) continue;
+      Port& port = variableTensors_.try_emplace(i, device(), variables_[i]).first->second;
+      HEDDLE_TRY(port.resize(variable.bytes));
     }
     entries_.resize(program().functions.size());
     for (size_t i = 0; i < entries_.size(); ++i) initializeEntry(i);
@@ -98,15 +115,13 @@ class VmInstance final : public Instance {
   TensorView input(size_t index, size_t position) const override {
     const Entry& entry = entries_[index];
     return viewOf(entry.ports->inputs[position], entry.inputShapes[position],
-                  entry.frame.slots[entry.frame.layout.input(position)],
-                  entry.inputStrings[position]);
+                  entry.inputs[position].visible(), entry.inputStrings[position]);
   }
 
   TensorView output(size_t index, size_t position) const override {
     const Entry& entry = entries_[index];
     return viewOf(entry.ports->outputs[position], entry.outputShapes[position],
-                  entry.frame.slots[entry.frame.layout.output(position)],
-                  entry.outputStrings[position]);
+                  entry.outputs[position].visible(), entry.outputStrings[position]);
   }
 
   void bindInput(size_t index, size_t position, std::span<std::byte> memory) override {
@@ -114,15 +129,13 @@ class VmInstance final : public Instance {
     if (isString(entry.ports->inputs[position])) {
       entry.inputStrings[position] = memory;
     } else {
-      bind(entry.frame.slots[entry.frame.layout.input(position)], memory);
+      entry.inputs[position].bind(memory);
     }
   }
 
   void bindOutput(size_t index, size_t position, std::span<std::byte> memory) override {
     Entry& entry = entries_[index];
-    if (!isString(entry.ports->outputs[position])) {
-      bind(entry.frame.slots[entry.frame.layout.output(position)], memory);
-    }
+    if (!isString(entry.ports->outputs[position])) entry.outputs[position].bind(memory);
   }
 
   Status invoke(size_t index) override {
@@ -132,13 +145,14 @@ class VmInstance final : public Instance {
     HEDDLE_TRY(takeInputs(entry));
     entry.frame.slots[SlotLayout::kArena].alias({arena_.data(), arena_.capacity()});
     entry.frame.pc = 0;
-    const Status ran = interpreter_->run(entry.variant->mainCode, entry.frame);
+    Status ran = upload(entry);
+    if (ran.ok()) ran = interpreter_->run(entry.variant->mainCode, entry.frame);
+    if (ran.ok()) ran = download(entry);
     const Status finished = queue_->finish();
     if (!ran.ok() || !finished.ok()) return ran.ok() ? finished : ran;
     for (size_t i = 0; i < entry.outputStrings.size(); ++i) {
       if (!isString(entry.ports->outputs[i])) continue;
-      HEDDLE_TRY(strings_.pack(idsIn(entry.frame.slots[entry.frame.layout.output(i)]),
-                               entry.outputStrings[i]));
+      HEDDLE_TRY(strings_.pack(idsIn(entry.outputs[i].visible()), entry.outputStrings[i]));
     }
     return {};
   }
@@ -155,7 +169,9 @@ class VmInstance final : public Instance {
   }
 
   std::span<std::byte> variable(size_t index) const override {
-    return {variables_[index].data(), variables_[index].size()};
+    const auto port = variableTensors_.find(index);
+    const Slot& slot = port != variableTensors_.end() ? port->second.visible() : variables_[index];
+    return {slot.data(), slot.size()};
   }
 
   Status copyVariablesFrom(const Instance& other) override {
@@ -164,7 +180,7 @@ class VmInstance final : public Instance {
       const Variable& ours = program().variables[i];
       const auto found = std::ranges::find(theirs, ours.name, &Variable::name);
       if (found == theirs.end() || found->bytes != ours.bytes) continue;
-      HEDDLE_TRY(queue_->copy(variables_[i].data(), other.variable(found - theirs.begin()).data(),
+      HEDDLE_TRY(queue_->copy(variable(i).data(), other.variable(found - theirs.begin()).data(),
                               ours.bytes));
     }
     return queue_->finish();
@@ -186,7 +202,7 @@ class VmInstance final : public Instance {
       Result<std::unique_ptr<ExternalCall>> callee = resolver ? resolver(site) : nullptr;
       if (!callee.ok()) return callee.status().within(site.name);
       if (*callee == nullptr) missing.insert(site.name);
-      callers_.emplace_back(site, std::move(*callee), device(), strings_);
+      callers_.emplace_back(site, std::move(*callee), *module_, *queue_, strings_);
     }
     if (missing.empty()) return {};
     std::string names;
@@ -214,7 +230,13 @@ class VmInstance final : public Instance {
     frame.slots.resize(frame.layout.buffer(buffers));
     frame.slots[SlotLayout::kConstants].alias(constants());
     for (size_t i = 0; i < variables_.size(); ++i) {
-      frame.slots[SlotLayout::variable(i)].alias(variable(i));
+      frame.slots[SlotLayout::variable(i)].alias({variables_[i].data(), variables_[i].size()});
+    }
+    for (uint32_t i = 0; i < inputs; ++i) {
+      entry.inputs.emplace_back(device(), frame.slots[frame.layout.input(i)]);
+    }
+    for (uint32_t i = 0; i < outputs; ++i) {
+      entry.outputs.emplace_back(device(), frame.slots[frame.layout.output(i)]);
     }
   }
 
@@ -236,19 +258,19 @@ class VmInstance final : public Instance {
   }
 
   Status allocate(Entry& entry, const Variant& variant) {
-    const auto resizePort = [&](uint32_t slot, const TensorInfo& port, ShapeView shape) -> Status {
+    const auto resizePort = [&](Port& port, const TensorInfo& info, ShapeView shape) -> Status {
       int64_t bytes = 0;
       if (std::ranges::count(shape, kDynamicDim) == 0) {
-        HEDDLE_ASSIGN(bytes, byteSize(storedType(port.type), shape));
+        HEDDLE_ASSIGN(bytes, byteSize(storedType(info.type), shape));
       }
-      return entry.frame.slots[slot].resize(device(), bytes);
+      return port.resize(bytes);
     };
     const SlotLayout& layout = entry.frame.layout;
     for (uint32_t i = 0; i < layout.inputs; ++i) {
-      HEDDLE_TRY(resizePort(layout.input(i), entry.ports->inputs[i], entry.inputShapes[i]));
+      HEDDLE_TRY(resizePort(entry.inputs[i], entry.ports->inputs[i], entry.inputShapes[i]));
     }
     for (uint32_t i = 0; i < layout.outputs; ++i) {
-      HEDDLE_TRY(resizePort(layout.output(i), entry.ports->outputs[i], entry.outputShapes[i]));
+      HEDDLE_TRY(resizePort(entry.outputs[i], entry.ports->outputs[i], entry.outputShapes[i]));
       entry.outputStrings[i].clear();
     }
     if (arena_.data() != nullptr && variant.arenaBytes <= arena_.capacity()) return {};
@@ -265,30 +287,36 @@ class VmInstance final : public Instance {
     return {port.type, shape, const_cast<std::byte*>(strings.data()), strings.size()};
   }
 
-  void bind(Slot& slot, std::span<std::byte> memory) {
-    slot.bind(memory);
-    // If there is no memory to return to, the next invoke says so.
-    (void)slot.resize(device(), slot.size());
-  }
-
   Status takeInputs(Entry& entry) {
-    const SlotLayout& layout = entry.frame.layout;
-    for (uint32_t index = layout.input(0); index < layout.buffer(0); ++index) {
-      const Slot& slot = entry.frame.slots[index];
-      const bool isInput = !layout.isGrowable(index);
-      const size_t position = index - (isInput ? layout.input(0) : layout.output(0));
-      // Bytecode sizes the outputs that are not static, and checks them then.
-      if (slot.isBacked() ||
-          (!isInput && std::ranges::count(entry.variant->outputShapes[position], kDynamicDim))) {
-        continue;
+    for (size_t i = 0; i < entry.inputs.size(); ++i) {
+      if (!entry.inputs[i].isBacked()) return tooSmall("input", i, entry.inputs[i]);
+    }
+    for (size_t i = 0; i < entry.outputs.size(); ++i) {
+      // Bytecode sizes the outputs that are not static, and they are checked then.
+      if (!entry.outputs[i].isBacked() &&
+          std::ranges::count(entry.variant->outputShapes[i], kDynamicDim) == 0) {
+        return tooSmall("output", i, entry.outputs[i]);
       }
-      return invalidArgument("{} {} needs {} bytes, but its buffer has {}",
-                             isInput ? "input" : "output", position, slot.size(), slot.capacity());
     }
     strings_.clear();
-    for (uint32_t i = 0; i < layout.inputs; ++i) {
+    for (size_t i = 0; i < entry.inputs.size(); ++i) {
       if (!isString(entry.ports->inputs[i])) continue;
-      HEDDLE_TRY(strings_.intern(entry.inputStrings[i], idsIn(entry.frame.slots[layout.input(i)])));
+      HEDDLE_TRY(strings_.intern(entry.inputStrings[i], idsIn(entry.inputs[i].visible())));
+    }
+    return {};
+  }
+
+  Status upload(const Entry& entry) {
+    for (const Port& port : entry.inputs) HEDDLE_TRY(port.upload(*queue_));
+    for (const auto& [index, port] : variableTensors_) HEDDLE_TRY(port.upload(*queue_));
+    return {};
+  }
+
+  Status download(Entry& entry) {
+    for (auto& [index, port] : variableTensors_) HEDDLE_TRY(port.download(*queue_));
+    for (size_t i = 0; i < entry.outputs.size(); ++i) {
+      HEDDLE_TRY(entry.outputs[i].download(*queue_));
+      if (!entry.outputs[i].isBacked()) return tooSmall("output", i, entry.outputs[i]);
     }
     return {};
   }
@@ -297,7 +325,7 @@ class VmInstance final : public Instance {
     for (size_t i = 0; i < variables_.size(); ++i) {
       const Variable& variable = program().variables[i];
       if (!isChosen(variable)) continue;
-      std::byte* data = variables_[i].data();
+      std::byte* data = this->variable(i).data();
       HEDDLE_TRY(
           variable.initialOffset < 0
               ? queue_->zero(data, variable.bytes)
@@ -313,7 +341,8 @@ class VmInstance final : public Instance {
   std::vector<Caller> callers_;
   std::optional<Interpreter> interpreter_;
   std::vector<Slot> variables_;
-  Slot arena_;  ///< One entry point runs at a time, so they share it.
+  std::map<size_t, Port> variableTensors_;  ///< Those that the host cannot reach, by index.
+  Slot arena_;                              ///< One entry point runs at a time, so they share it.
   std::vector<Entry> entries_;
 };
 

@@ -49,6 +49,7 @@ class Instance {
 
   /// Uses the caller's memory from now on, or the instance's own again if `memory.data()` is null.
   /// It must be aligned for its elements and overlap no output; invoke fails if it is too small.
+  /// It may be host memory, or the device's, which is used in place if it is aligned to 64 bytes.
   /// A string input gets its contents this way. A string output stays in the instance's memory.
   virtual void bindInput(size_t entry, size_t position, std::span<std::byte> memory) = 0;
   virtual void bindOutput(size_t entry, size_t position, std::span<std::byte> memory) = 0;
@@ -63,7 +64,8 @@ class Instance {
   virtual Status resetVariableTensors() = 0;
   /// Makes all state that of a new instance.
   virtual Status resetState() = 0;
-  /// The memory of one of Program::variables. It never moves.
+  /// The memory of one of Program::variables. It never moves. That of a TFLite variable tensor is
+  /// the host's, and that of other state is the device's.
   virtual std::span<std::byte> variable(size_t index) const = 0;
   /// Copies each variable of `other` that has the same name and size here: for use after the same
   /// model was compiled again.

@@ -127,7 +127,6 @@ inline Status Interpreter::step(const uint32_t* instruction, Frame& frame,
                                 const ShareObserver* observer) {
   const uint32_t* const operands = instruction + 1;
   if (bytecode::opcodeOf(*instruction) == Opcode::kCall) {
-    HEDDLE_TRY(queue_.finish());
     return callers_[operands[1]].invoke(frame, operands + 2);
   }
   const int64_t* const registers = frame.registers.data();
@@ -148,13 +147,21 @@ inline Status Interpreter::step(const uint32_t* instruction, Frame& frame,
 
 Status Interpreter::profiledStep(const uint32_t* instruction, Frame& frame) {
   const uint32_t index = instruction[1];
-  const ShareObserver observer = [this, index](int thread, int64_t start, int64_t end) {
-    profiler_->onShare(index, thread, start, end);
+  // A device with a clock of its own knows best how long a kernel ran.
+  std::optional<std::pair<int64_t, int64_t>> measured;
+  const ShareObserver observer = [&](int thread, int64_t start, int64_t end) {
+    if (module_.device().sharesHostMemory()) {
+      profiler_->onShare(index, thread, start, end);
+    } else {
+      measured.emplace(start, end);
+    }
   };
+  HEDDLE_TRY(queue_.finish());
   const int64_t start = nowNanos();
   HEDDLE_TRY(step(instruction, frame, &observer));
   HEDDLE_TRY(queue_.finish());
-  profiler_->onStep(index, start, nowNanos());
+  const auto [first, last] = measured.value_or(std::pair(start, nowNanos()));
+  profiler_->onStep(index, first, last);
   return {};
 }
 

@@ -34,6 +34,7 @@ Result<std::shared_ptr<const Module>> Module::load(std::shared_ptr<Device> devic
     return failure(StatusCode::kDataLoss, "the module's program is invalid: {}", status.message());
   }
   HEDDLE_ASSIGN(module->constants_, module->device_->import(module->file_.constants));
+  if (!module->device_->sharesHostMemory()) module->file_.file.evict(module->file_.constants);
   return module;
 }
 

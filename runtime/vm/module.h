@@ -24,6 +24,7 @@ class Module {
   Device& device() const { return *device_; }
   /// Null if the module has no kernels.
   const Executable* executable() const { return executable_.get(); }
+  /// In the device's memory. The host reads them from file().
   std::byte* constants() const { return constants_.get(); }
 
  private:
