@@ -42,6 +42,15 @@ enum class Opcode : uint8_t {
   kCall = 18,
   /// As kCall, but asks only for the output shapes, and may leave them at -1.
   kPrepare = 19,
+
+  kDeviceId = 20,  ///< result: this device's position in its mesh
+
+  /// step, collective site, to address, from address, then an ExchangeDim's five registers for each
+  /// dimension: begins an exchange (core/collective.h). The two sides do not overlap, and are in
+  /// use until the site's kAwait, which comes before its next start. Between two meshes, the
+  /// sender's `to` and the receiver's `from` are ignored.
+  kStart = 21,
+  kAwait = 22,  ///< collective site
 };
 
 inline constexpr uint32_t kMaxInstructionWords = (1 << 24) - 1;

@@ -52,7 +52,7 @@ auto packOptions(Builder& b, const CompileOptions& options) {
       b, target, options.exact, static_cast<uint8_t>(options.precision), shapes,
       options.preserveAllTensors, userOperators, static_cast<uint8_t>(options.emit),
       options.optimize, device, tuning, mesh, shards, localDevices, options.strictSharding,
-      options.microBatches);
+      options.microBatches, options.deviceMemory);
 }
 
 CompileOptions unpackOptions(const schema::CompileOptions& options) {
@@ -73,7 +73,8 @@ CompileOptions unpackOptions(const schema::CompileOptions& options) {
           .shards = get(options.shards()),
           .localDevices = get(options.local_devices()),
           .strictSharding = options.strict_sharding(),
-          .microBatches = options.micro_batches()};
+          .microBatches = options.micro_batches(),
+          .deviceMemory = options.device_memory()};
 }
 
 // A frame is this header, then a FlatBuffer. Descriptors ride on its first byte.

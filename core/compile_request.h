@@ -64,12 +64,14 @@ struct CompileOptions {
   std::string mesh;  ///< Its text; empty for one device.
   /// Layouts that the user gives, each as TENSOR=LAYOUT.
   std::vector<std::string> shards;
-  /// The devices whose constants the module holds; empty for all.
+  /// The devices whose constants the module holds; empty for all, and {-1} for none.
   std::vector<int64_t> localDevices;
   /// Refuses communication that was not asked for.
   bool strictSharding = false;
   /// How many parts of the batch flow through a pipeline; 0 lets the compiler choose.
   int32_t microBatches = 0;
+  /// The bytes that a plan may use on one device; 0 for the default.
+  uint64_t deviceMemory = 0;
 };
 
 /// Equal options give equal bytes, for cache keys. Replace a target of "host" by its name first.

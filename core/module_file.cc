@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <functional>
 
 #include "core/flatbuffer_fields.h"
 #include "core/module_generated.h"
@@ -68,21 +69,59 @@ auto packSignature(Builder& b, const Signature& signature) {
                                  put(b, signature.outputs, packPort));
 }
 
-auto packVariant(Builder& b, const Variant& variant) {
-  return schema::CreateVariant(b, put(b, variant.inputShapes, packDims),
-                               put(b, variant.outputShapes, packDims), put(b, variant.shapeCode),
-                               put(b, variant.mainCode), put(b, variant.registers),
-                               variant.arenaBytes, variant.bufferCount);
+auto packMesh(Builder& b, const Mesh& mesh) {
+  std::vector<int32_t> local;
+  for (const int32_t position : mesh.localPositions()) local.push_back(mesh.ids()[position]);
+  return schema::CreateMesh(b, put(b, mesh.str()), put(b, local));
 }
 
-auto packFunction(Builder& b, const Function& function) {
-  return schema::CreateFunction(b, put(b, function.variants, packVariant));
+auto packDeviceConstant(Builder& b, const DeviceConstant& constant) {
+  return schema::CreateDeviceConstant(b, constant.offsetRegister, constant.bytes,
+                                      put(b, constant.offsets));
 }
 
-auto packVariable(Builder& b, const Variable& variable) {
-  return schema::CreateVariable(b, put(b, variable.name), variable.bytes, variable.initialOffset,
-                                variable.subgraph, variable.tensor);
+auto packAxes(Builder& b, const Layout::Axes& axes) { return schema::CreateAxes(b, put(b, axes)); }
+
+auto packCollective(Builder& b, const CollectiveSite& site) {
+  return schema::CreateCollectiveSite(
+      b, static_cast<uint8_t>(site.kind), site.fromMesh, site.toMesh,
+      put(b, site.fromAxes, packAxes), put(b, site.toAxes, packAxes), put(b, site.reducedAxes),
+      static_cast<uint8_t>(site.reduction), static_cast<uint8_t>(site.type), site.fill, site.bytes,
+      put(b, site.cause), put(b, site.from), put(b, site.to));
 }
+
+auto packLoad(Builder& b, const DeviceLoad& load) {
+  return schema::CreateDeviceLoad(b, load.macs, load.weightBytes, load.arenaBytes);
+}
+
+/// Packs the tables that hold layouts, which refer to the module's meshes by index.
+struct MeshPacker {
+  const std::vector<Mesh>& meshes;
+
+  auto operator()(Builder& b, const Layout& layout) const {
+    const auto mesh = std::ranges::find(meshes, layout.mesh) - meshes.begin();
+    return schema::CreateLayout(b, static_cast<uint32_t>(mesh), put(b, layout.spec()));
+  }
+
+  auto operator()(Builder& b, const Variant& variant) const {
+    return schema::CreateVariant(
+        b, put(b, variant.inputShapes, packDims), put(b, variant.outputShapes, packDims),
+        put(b, variant.shapeCode), put(b, variant.mainCode), put(b, variant.registers),
+        variant.arenaBytes, variant.bufferCount, variant.mesh, put(b, variant.inputLayouts, *this),
+        put(b, variant.outputLayouts, *this), put(b, variant.deviceConstants, packDeviceConstant));
+  }
+
+  auto operator()(Builder& b, const Function& function) const {
+    return schema::CreateFunction(b, put(b, function.variants, *this));
+  }
+
+  auto operator()(Builder& b, const Variable& variable) const {
+    return schema::CreateVariable(
+        b, put(b, variable.name), variable.bytes, variable.initialOffset, variable.subgraph,
+        variable.tensor, variable.layout ? (*this)(b, *variable.layout) : 0, put(b, variable.shape),
+        static_cast<uint8_t>(variable.type), put(b, variable.deviceOffsets));
+  }
+};
 
 auto packCall(Builder& b, const CallSite& site) {
   return schema::CreateCallSite(b, put(b, site.name), put(b, site.options),
@@ -141,24 +180,90 @@ Signature unpackSignature(const schema::Signature& signature) {
           get(signature.outputs(), unpackPort)};
 }
 
-Variant unpackVariant(const schema::Variant& variant) {
-  return {.inputShapes = get(variant.input_shapes(), unpackDims),
-          .outputShapes = get(variant.output_shapes(), unpackDims),
-          .shapeCode = get(variant.shape_code()),
-          .mainCode = get(variant.main_code()),
-          .registers = get(variant.registers()),
-          .arenaBytes = variant.arena_bytes(),
-          .bufferCount = variant.buffer_count()};
+DeviceConstant unpackDeviceConstant(const schema::DeviceConstant& constant) {
+  return {constant.offset_register(), constant.bytes(), get(constant.offsets())};
 }
 
-Function unpackFunction(const schema::Function& function) {
-  return {get(function.variants(), unpackVariant)};
+Layout::Axes unpackAxes(const schema::Axes& axes) { return get(axes.values()); }
+
+CollectiveSite unpackCollective(const schema::CollectiveSite& site) {
+  return {.kind = static_cast<CollectiveKind>(site.kind()),
+          .fromMesh = site.from_mesh(),
+          .toMesh = site.to_mesh(),
+          .fromAxes = get(site.from_axes(), unpackAxes),
+          .toAxes = get(site.to_axes(), unpackAxes),
+          .reducedAxes = get(site.reduced_axes()),
+          .reduction = static_cast<Reduction>(site.reduction()),
+          .type = static_cast<ElementType>(site.type()),
+          .fill = site.fill(),
+          .bytes = site.bytes(),
+          .cause = get(site.cause()),
+          .from = get(site.from()),
+          .to = get(site.to())};
 }
 
-Variable unpackVariable(const schema::Variable& variable) {
-  return {get(variable.name()), variable.bytes(), variable.initial_offset(), variable.subgraph(),
-          variable.tensor()};
+DeviceLoad unpackLoad(const schema::DeviceLoad& load) {
+  return {load.macs(), load.weight_bytes(), load.arena_bytes()};
 }
+
+/// Unpacks the meshes, and then the tables that hold layouts.
+class MeshUnpacker {
+ public:
+  explicit MeshUnpacker(const schema::Module& table) {
+    meshes_ = get(table.meshes(), [&](const schema::Mesh& mesh) {
+      return orDefault(Mesh::parse(get(mesh.text()))).withLocalIds(get(mesh.local_ids()));
+    });
+  }
+
+  const std::vector<Mesh>& meshes() const { return meshes_; }
+  /// Whether every mesh and layout so far was well formed.
+  bool isSound() const { return isSound_; }
+
+  Layout operator()(const schema::Layout& layout) {
+    if (layout.mesh() >= meshes_.size()) return orDefault<Layout>(damaged("no such mesh"));
+    return orDefault(Layout::parse(get(layout.spec()), meshes_[layout.mesh()]));
+  }
+
+  Variant operator()(const schema::Variant& variant) {
+    return {.inputShapes = get(variant.input_shapes(), unpackDims),
+            .outputShapes = get(variant.output_shapes(), unpackDims),
+            .shapeCode = get(variant.shape_code()),
+            .mainCode = get(variant.main_code()),
+            .registers = get(variant.registers()),
+            .arenaBytes = variant.arena_bytes(),
+            .bufferCount = variant.buffer_count(),
+            .mesh = variant.mesh(),
+            .inputLayouts = get(variant.input_layouts(), std::ref(*this)),
+            .outputLayouts = get(variant.output_layouts(), std::ref(*this)),
+            .deviceConstants = get(variant.device_constants(), unpackDeviceConstant)};
+  }
+
+  Function operator()(const schema::Function& function) {
+    return {get(function.variants(), std::ref(*this))};
+  }
+
+  Variable operator()(const schema::Variable& variable) {
+    return {.name = get(variable.name()),
+            .bytes = variable.bytes(),
+            .initialOffset = variable.initial_offset(),
+            .subgraph = variable.subgraph(),
+            .tensor = variable.tensor(),
+            .layout = variable.layout() ? std::optional((*this)(*variable.layout())) : std::nullopt,
+            .shape = get(variable.shape()),
+            .type = static_cast<ElementType>(variable.type()),
+            .deviceOffsets = get(variable.device_offsets())};
+  }
+
+ private:
+  template <typename T>
+  T orDefault(Result<T> result) {
+    isSound_ = isSound_ && result.ok();
+    return result.ok() ? *std::move(result) : T();
+  }
+
+  bool isSound_ = true;
+  std::vector<Mesh> meshes_;
+};
 
 CallSite unpackCall(const schema::CallSite& site) {
   return {get(site.name()),
@@ -216,6 +321,15 @@ Status checkReferences(const ModuleFile& module) {
       return damaged("a call site is malformed");
     }
   }
+  for (const CollectiveSite& site : module.program.collectives) {
+    if (static_cast<int>(site.kind) >= kCollectiveKindCount || !isKnown(site.type) ||
+        static_cast<int>(site.reduction) >= kReductionCount) {
+      return damaged("a collective is malformed");
+    }
+  }
+  if (!std::ranges::all_of(module.program.variables, isKnown, &Variable::type)) {
+    return damaged("a variable is malformed");
+  }
   return {};
 }
 
@@ -267,9 +381,16 @@ Result<ModuleFile> ModuleFile::read(MappedFile file) {
   ModuleFile module;
   module.reflection = {get(table->entries(), unpackEntry),
                        get(table->signatures(), unpackSignature), get(table->notes())};
-  module.program = {get(table->functions(), unpackFunction),
-                    get(table->variables(), unpackVariable), get(table->calls(), unpackCall),
-                    get(table->messages()), table->step_count()};
+  MeshUnpacker unpack(*table);
+  module.program = {.functions = get(table->functions(), std::ref(unpack)),
+                    .variables = get(table->variables(), std::ref(unpack)),
+                    .calls = get(table->calls(), unpackCall),
+                    .messages = get(table->messages()),
+                    .stepCount = table->step_count(),
+                    .meshes = unpack.meshes(),
+                    .collectives = get(table->collectives(), unpackCollective),
+                    .deviceLoads = get(table->device_loads(), unpackLoad)};
+  if (!unpack.isSound()) return damaged("a mesh or a layout is malformed");
   HEDDLE_TRY(checkReferences(module));
   for (const auto* image : get(table->executables(), [](const auto& item) { return &item; })) {
     HEDDLE_ASSIGN(const Bytes code, readSection(file, *image->code(), "code", UINT64_MAX));
@@ -354,12 +475,14 @@ Status ModuleWriter::finish(const Reflection& reflection, const Program& program
     images.push_back(
         schema::CreateExecutable(b, put(b, image.driver), put(b, image.target), &code));
   }
+  const MeshPacker pack = {program.meshes};
   b.Finish(schema::CreateModule(
       b, put(b, reflection.entries, packEntry), put(b, reflection.signatures, packSignature),
-      put(b, reflection.notes), put(b, program.functions, packFunction),
-      put(b, program.variables, packVariable), put(b, program.calls, packCall),
-      put(b, program.messages), program.stepCount, b.CreateVector(images), &constants, hotEnd_,
-      &detailsSection));
+      put(b, reflection.notes), put(b, program.functions, pack), put(b, program.variables, pack),
+      put(b, program.calls, packCall), put(b, program.messages), program.stepCount,
+      b.CreateVector(images), &constants, hotEnd_, &detailsSection,
+      put(b, program.meshes, packMesh), put(b, program.collectives, packCollective),
+      put(b, program.deviceLoads, packLoad)));
   HEDDLE_ASSIGN(const schema::Section footer, writeSection(fields::finished(b)));
   HEDDLE_TRY(append(objectBytes(footer)));
   return writeAll(fd_, pending_);

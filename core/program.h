@@ -2,13 +2,24 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "core/collective.h"
 #include "core/element_type.h"
+#include "core/layout.h"
 #include "core/shape.h"
 
 namespace heddle {
+
+/// A constant that differs between devices.
+struct DeviceConstant {
+  /// Starts as this device's offset among the constants, and serves for nothing else.
+  uint32_t offsetRegister = 0;
+  uint64_t bytes = 0;
+  std::vector<int64_t> offsets;  ///< For each of the mesh's local positions.
+};
 
 /// One compilation of an entry point, for fixed or for symbolic shapes.
 struct Variant {
@@ -22,9 +33,17 @@ struct Variant {
   std::vector<int64_t> registers;
   uint64_t arenaBytes = 0;   ///< Holds every temporary whose size is fixed.
   uint32_t bufferCount = 0;  ///< Growable buffers, for the other temporaries.
+
+  // On a mesh, the shapes above, the leading registers and kSetDim describe whole tensors, and the
+  // slots hold blocks. The slot of a port whose layout is on another mesh is empty.
+  uint32_t mesh = 0;  ///< Among Program::meshes: its devices run this variant.
+  std::vector<Layout> inputLayouts;
+  std::vector<Layout> outputLayouts;
+  std::vector<DeviceConstant> deviceConstants;
 };
 
-/// An entry point's variants. The first that accepts the input shapes runs.
+/// An entry point's variants. The first that accepts the input shapes runs; if there are
+/// several meshes, the first of each.
 struct Function {
   std::vector<Variant> variants;
 };
@@ -37,6 +56,13 @@ struct Variable {
   /// Which TFLite variable tensor it is; -1 for a resource variable or other hidden state.
   int32_t subgraph = -1;
   int32_t tensor = -1;
+
+  /// Unset if every device keeps all of it. Otherwise `bytes` is the size of a block.
+  std::optional<Layout> layout;
+  Shape shape;  ///< Of the whole, if there is a layout.
+  ElementType type = ElementType::kUInt8;
+  /// Unless empty, these replace `initialOffset`: one for each of the mesh's local positions.
+  std::vector<int64_t> deviceOffsets;
 };
 
 /// A place where the bytecode calls out of the module.
@@ -56,6 +82,11 @@ struct Program {
   std::vector<CallSite> calls;
   std::vector<std::string> messages;  ///< Of failed checks.
   uint32_t stepCount = 0;
+
+  /// Empty for one device. The module holds the constants of their local devices.
+  std::vector<Mesh> meshes;
+  std::vector<CollectiveSite> collectives;
+  std::vector<DeviceLoad> deviceLoads;  ///< For each position of each mesh, in order.
 };
 
 }  // namespace heddle

@@ -100,6 +100,10 @@ Status Interpreter::run(std::span<const uint32_t> code, Frame& frame) {
       case Opcode::kPrepare:
         HEDDLE_TRY(callers_[operands[1]].prepare(frame, operands + 2));
         break;
+      case Opcode::kDeviceId:
+      case Opcode::kStart:
+      case Opcode::kAwait:
+        return invalidArgument("the module was compiled for a mesh");
     }
   }
 }

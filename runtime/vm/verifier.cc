@@ -30,7 +30,8 @@ class VariantVerifier {
                static_cast<uint32_t>(variant.outputShapes.size())},
         outputDims_(totalRank(variant.outputShapes)),
         written_(variant.registers.size()),
-        holdsOffset_(variant.registers.size()) {}
+        holdsOffset_(variant.registers.size()),
+        offsetsOtherSlot_(variant.registers.size()) {}
 
   Status verify() {
     const size_t inputDims = totalRank(variant_.inputShapes);
@@ -41,6 +42,12 @@ class VariantVerifier {
     HEDDLE_TRY(verifyCode(variant_.mainCode, /*isMain=*/true).within("main code"));
     for (size_t i = 0; i < written_.size(); ++i) {
       if (written_[i] && holdsOffset_[i]) return invalidArgument("an offset is not constant");
+    }
+    for (const DeviceConstant& constant : variant_.deviceConstants) {
+      const size_t which = constant.offsetRegister;
+      if (which >= written_.size() || written_[which] || offsetsOtherSlot_[which]) {
+        return invalidArgument("a device's constant has no register of its own");
+      }
     }
     return {};
   }
@@ -74,7 +81,8 @@ class VariantVerifier {
 
   void instruction(Opcode opcode, bool isMain) {
     expect(isMain ? opcode != Opcode::kPrepare
-                  : opcode <= Opcode::kSetDim || opcode == Opcode::kPrepare,
+                  : opcode <= Opcode::kSetDim || opcode == Opcode::kPrepare ||
+                        opcode == Opcode::kDeviceId,
            "an instruction that is not allowed here");
     switch (opcode) {
       case Opcode::kReturn:
@@ -135,6 +143,15 @@ class VariantVerifier {
       case Opcode::kPrepare:
         call();
         return;
+      case Opcode::kDeviceId:
+        result();
+        return;
+      case Opcode::kStart:
+        start();
+        return;
+      case Opcode::kAwait:
+        collective();
+        return;
     }
     expect(false, "an unknown opcode");
   }
@@ -166,11 +183,30 @@ class VariantVerifier {
     }
   }
 
+  void start() {
+    index(module_.program.stepCount, "no such step");
+    const CollectiveSite* site = collective();
+    if (site == nullptr) return;
+    address(/*isWritten=*/site->toMesh == variant_.mesh);
+    address(/*isWritten=*/false);
+    for (size_t i = 0; i < site->fromAxes.size() * kExchangeDimWords; ++i) source();
+  }
+
+  const CollectiveSite* collective() {
+    const uint32_t which = index(module_.program.collectives.size(), "no such collective");
+    if (fault_ != nullptr) return nullptr;
+    const CollectiveSite& site = module_.program.collectives[which];
+    expect(site.fromMesh == variant_.mesh || site.toMesh == variant_.mesh,
+           "the collective is on another mesh");
+    return &site;
+  }
+
   void address(bool isWritten) {
     const uint32_t which = slot();
     const uint32_t offsetRegister = source();
     if (fault_ != nullptr) return;
     holdsOffset_[offsetRegister] = true;
+    if (which != SlotLayout::kConstants) offsetsOtherSlot_[offsetRegister] = true;
     const bool isInput = which >= slots_.input(0) && !slots_.isGrowable(which);
     expect(!isWritten || (which != SlotLayout::kConstants && !isInput), "a read-only slot");
     expect(static_cast<uint64_t>(variant_.registers[offsetRegister]) <= largestOffset(which),
@@ -222,22 +258,78 @@ class VariantVerifier {
   size_t outputDims_;
   std::vector<bool> written_;
   std::vector<bool> holdsOffset_;
+  std::vector<bool> offsetsOtherSlot_;  ///< Than the constants.
   std::vector<uint32_t> targets_;
   std::span<const uint32_t> operands_;
   const char* fault_ = nullptr;
 };
 
+bool isAmongConstants(const ModuleFile& module, int64_t offset, uint64_t bytes) {
+  const uint64_t size = module.constants.size();
+  return static_cast<uint64_t>(offset) <= size && bytes <= size - offset;
+}
+
+bool hasOneForEachDevice(const ModuleFile& module, const Mesh& mesh,
+                         const std::vector<int64_t>& offsets, uint64_t bytes) {
+  return offsets.size() == mesh.localPositions().size() &&
+         std::ranges::all_of(offsets,
+                             [&](int64_t at) { return isAmongConstants(module, at, bytes); });
+}
+
+Status verifyVariable(const ModuleFile& module, const Variable& variable) {
+  const std::optional<Layout>& layout = variable.layout;
+  if ((variable.initialOffset != -1 &&
+       !isAmongConstants(module, variable.initialOffset, variable.bytes)) ||
+      (!variable.deviceOffsets.empty() &&
+       (!layout ||
+        !hasOneForEachDevice(module, layout->mesh, variable.deviceOffsets, variable.bytes)))) {
+    return invalidArgument("variable {} starts from outside the constants", variable.name);
+  }
+  if (!layout) return {};
+  if (layout->rank() == variable.shape.size() && byteSize(variable.type, variable.shape).ok() &&
+      *byteSize(variable.type, layout->blockShape(variable.shape)) ==
+          static_cast<int64_t>(variable.bytes)) {
+    return {};
+  }
+  return invalidArgument("variable {} does not fit its layout", variable.name);
+}
+
+Status verifyCollective(const Program& program, const CollectiveSite& site) {
+  if (site.fromMesh >= program.meshes.size() || site.toMesh >= program.meshes.size()) {
+    return invalidArgument("it is on no mesh");
+  }
+  if (site.fromAxes.size() != site.toAxes.size()) return invalidArgument("it has two ranks");
+  if (bitsOf(site.type) < 8) return invalidArgument("its elements are not whole bytes");
+  HEDDLE_TRY((Layout{program.meshes[site.fromMesh], site.fromAxes, site.reducedAxes}.check()));
+  return Layout{program.meshes[site.toMesh], site.toAxes}.check();
+}
+
+Status verifyPlacement(const ModuleFile& module, const Variant& variant) {
+  const std::vector<Mesh>& meshes = module.program.meshes;
+  if (meshes.empty() && variant.mesh == 0 && variant.deviceConstants.empty()) return {};
+  if (variant.mesh >= meshes.size()) return invalidArgument("it is on no mesh");
+  const auto fits = [](const Layout& layout, const Shape& shape) {
+    return layout.rank() == shape.size();
+  };
+  if (!std::ranges::equal(variant.inputLayouts, variant.inputShapes, fits) ||
+      !std::ranges::equal(variant.outputLayouts, variant.outputShapes, fits)) {
+    return invalidArgument("its layouts do not fit its shapes");
+  }
+  for (const DeviceConstant& constant : variant.deviceConstants) {
+    if (!hasOneForEachDevice(module, meshes[variant.mesh], constant.offsets, constant.bytes)) {
+      return invalidArgument("a device's constant lies outside the constants");
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Status verifyProgram(const ModuleFile& module, const Executable* executable) {
   const Program& program = module.program;
-  for (const Variable& variable : program.variables) {
-    const auto offset = static_cast<uint64_t>(variable.initialOffset);
-    const uint64_t size = module.constants.size();
-    if (variable.initialOffset != -1 && (offset > size || variable.bytes > size - offset)) {
-      return invalidArgument("variable {} starts from outside the constants", variable.name);
-    }
-  }
+  for (const Variable& variable : program.variables) HEDDLE_TRY(verifyVariable(module, variable));
+  for (const CollectiveSite& site : program.collectives)
+    HEDDLE_TRY(verifyCollective(program, site).within("a collective"));
   if (program.functions.size() != module.reflection.entries.size()) {
     return invalidArgument("it does not have one function for each entry point");
   }
@@ -248,7 +340,8 @@ Status verifyProgram(const ModuleFile& module, const Executable* executable) {
           variant.outputShapes.size() != entry.outputs.size()) {
         return invalidArgument("function {} does not fit its entry point", i);
       }
-      const Status status = VariantVerifier(module, executable, variant).verify();
+      Status status = verifyPlacement(module, variant);
+      if (status.ok()) status = VariantVerifier(module, executable, variant).verify();
       if (!status.ok()) return status.within(fmt::format("function {}", i));
     }
   }
