@@ -2,6 +2,7 @@
 
 #include "compiler/cpu/passes.h"
 #include "compiler/dialects/cpu/dialect.h"
+#include "compiler/dialects/spmd/dialect.h"
 #include "compiler/transforms/passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -14,8 +15,9 @@ namespace heddle {
 using namespace mlir;
 
 void registerDialects(DialectRegistry& registry) {
-  registry.insert<graph::GraphDialect, cpu::CpuDialect, arith::ArithDialect, math::MathDialect,
-                  func::FuncDialect, scf::SCFDialect, vector::VectorDialect, LLVM::LLVMDialect>();
+  registry.insert<graph::GraphDialect, cpu::CpuDialect, spmd::SpmdDialect, arith::ArithDialect,
+                  math::MathDialect, func::FuncDialect, scf::SCFDialect, vector::VectorDialect,
+                  LLVM::LLVMDialect>();
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
 }

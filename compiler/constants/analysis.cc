@@ -1,6 +1,7 @@
 #include "compiler/constants/batch.h"
 #include "compiler/constants/constants.h"
 #include "compiler/constants/post_order.h"
+#include "compiler/symbolic/device.h"
 
 namespace heddle::graph {
 
@@ -22,7 +23,13 @@ bool isEvaluable(Value value) {
       !cast<ShapedType>(value.getType()).hasStaticShape()) {
     return false;
   }
-  if (auto slice = dyn_cast<SliceOp>(op)) return toSizes(slice.getStarts().getValues()).has_value();
+  if (auto slice = dyn_cast<SliceOp>(op)) {
+    return llvm::all_of(slice.getStarts().getValues(), [](const Expr& start) {
+      bool isStatic = true;
+      start.forEachLeaf([&](const Atom& leaf) { isStatic &= leaf.id == kDeviceSymbol; });
+      return isStatic;
+    });
+  }
   if (auto pad = dyn_cast<PadOp>(op)) return toSizes(pad.getLow().getValues()).has_value();
   return true;
 }

@@ -4,7 +4,10 @@
 
 #include "compiler/constants/batch.h"
 #include "compiler/constants/constants.h"
+#include "compiler/constants/per_device.h"
 #include "compiler/constants/post_order.h"
+#include "compiler/symbolic/device.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
 namespace heddle::graph {
@@ -237,7 +240,36 @@ void iota(IotaOp op, WritableTensor& result) {
   copyBox(result.type.getShape(), line, position[op.getAxis()], result, position);
 }
 
-HostTensor compute(Value value, ArrayRef<HostTensor> operands) {
+/// The pad that a value is a dense slice of, if any. The last block of weights that do not divide
+/// evenly is such a value, and computing the pad would read all the other blocks.
+PadOp padBehindSlice(Value value) {
+  auto slice = value.getDefiningOp<SliceOp>();
+  if (!slice || llvm::any_of(slice.getStrides(), [](int64_t stride) { return stride != 1; }))
+    return {};
+  return slice.getInput().getDefiningOp<PadOp>();
+}
+
+void sliceOfPad(SliceOp slice, PadOp pad, const HostTensor& input, int64_t device,
+                WritableTensor& result) {
+  fill(result, pad.getFill());
+  SmallVector<int64_t> box;
+  Coordinates from;
+  Coordinates to;
+  for (auto [axis, start] : llvm::enumerate(slice.getStarts().getValues())) {
+    const int64_t shift = (onDevice(start, device) - pad.getLow().getValues()[axis]).constant();
+    const int64_t first = std::max<int64_t>(shift, 0);
+    const int64_t end = std::min(shift + result.type.getDimSize(axis), input.type.getDimSize(axis));
+    if (end <= first) return;
+    box.push_back(end - first);
+    from.push_back(indexVariable(axis, box.back()) + first);
+    to.push_back(from.back() - shift);
+  }
+  copyBox(box, input, from, result, to);
+}
+
+HostTensor evaluateOn(Value value, int64_t device);
+
+HostTensor compute(Value value, ArrayRef<HostTensor> operands, int64_t device) {
   Operation* op = value.getDefiningOp();
   auto type = cast<RankedTensorType>(value.getType());
   if (auto constant = dyn_cast<ConstantOp>(op)) return contentsOf(constant.getValue());
@@ -245,10 +277,15 @@ HostTensor compute(Value value, ArrayRef<HostTensor> operands) {
 
   WritableTensor result(type);
   if (result.bytes.empty()) return result;
+  if (PadOp pad = padBehindSlice(value)) {
+    sliceOfPad(cast<SliceOp>(op), pad, evaluateOn(pad.getInput(), device), device, result);
+    return result;
+  }
   llvm::TypeSwitch<Operation*>(op)
       .Case([&](View view) {
-        copyBox(type.getShape(), operands[0], view.getIndexing().operands[0], result,
-                indexVariables(shapeOf(type)));
+        Coordinates position = view.getIndexing().operands[0];
+        for (Expr& coordinate : position) coordinate = onDevice(coordinate, device);
+        copyBox(type.getShape(), operands[0], position, result, indexVariables(shapeOf(type)));
       })
       .Case([&](MapOp map) {
         applyMap(map,
@@ -264,6 +301,29 @@ HostTensor compute(Value value, ArrayRef<HostTensor> operands) {
       .Case([&](Reduction reduction) { reduce(reduction, operands, result); })
       .Case([&](IotaOp counter) { iota(counter, result); });
   return result;
+}
+
+HostTensor evaluateOn(Value value, int64_t device) {
+  DenseMap<Value, HostTensor> memo;
+  return computeBottomUp(
+      value, memo, [](Value next) { return !padBehindSlice(next); },
+      [&](Value next, ArrayRef<HostTensor> operands) { return compute(next, operands, device); });
+}
+
+/// The starts of slices through which the device enters a value.
+Extents deviceStarts(Value value) {
+  Extents starts;
+  DenseMap<Value, bool> seen;
+  computeBottomUp(
+      value, seen, [](Value) { return true; },
+      [&](Value next, ArrayRef<bool>) {
+        if (auto slice = next.getDefiningOp<SliceOp>()) {
+          llvm::copy_if(slice.getStarts().getValues(), std::back_inserter(starts),
+                        [](const Expr& start) { return !start.isConstant(); });
+        }
+        return true;
+      });
+  return starts;
 }
 
 }  // namespace
@@ -282,9 +342,23 @@ std::vector<double> HostTensor::reals() const {
   return {values.begin(), values.end()};
 }
 
-HostTensor evaluate(Value value) {
-  DenseMap<Value, HostTensor> memo;
-  return computeBottomUp(value, memo, [](Value) { return true; }, compute);
+HostTensor evaluate(Value value) { return evaluateOn(value, 0); }
+
+bool differsByDevice(Value value) { return !deviceStarts(value).empty(); }
+
+void evaluatePerDevice(Value value, function_ref<void(const HostTensor&, ArrayRef<size_t>)> visit) {
+  auto function = value.getDefiningOp()->getParentOfType<func::FuncOp>();
+  const auto local = function->getAttrOfType<DenseI32ArrayAttr>(kLocalDevicesAttr);
+  if (!local) return visit(evaluate(value), {0});
+  const Extents starts = deviceStarts(value);
+  std::map<std::vector<int64_t>, SmallVector<size_t>> groups;
+  for (auto [index, position] : llvm::enumerate(local.asArrayRef())) {
+    std::vector<int64_t> key;
+    for (const Expr& start : starts) key.push_back(onDevice(start, position).constant());
+    groups[key].push_back(index);
+  }
+  for (const auto& [key, members] : groups)
+    visit(evaluateOn(value, local[members.front()]), members);
 }
 
 }  // namespace heddle::graph

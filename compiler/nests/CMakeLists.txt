@@ -1,1 +1,1 @@
-heddle_mlir_library(heddle_nests DEPS heddle_transforms)
+heddle_mlir_library(heddle_nests DEPS heddle_spmd_dialect heddle_transforms)

@@ -1,6 +1,7 @@
 #include "compiler/nests/value_range.h"
 
-#include "compiler/constants/constants.h"
+#include "compiler/constants/per_device.h"
+#include "compiler/dialects/spmd/dialect.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 
@@ -40,17 +41,29 @@ std::optional<Interval> rangeOfResult(Operation* op, function_ref<Interval(Value
                                 : Interval{a.low - b.high, a.high - b.low};
 }
 
+Interval rangeWithFill(Value tensor, TypedAttr element) {
+  const int64_t fill = cast<IntegerAttr>(element).getInt();
+  const Interval inner = rangeOf(tensor);
+  return {std::min(inner.low, fill), std::max(inner.high, fill)};
+}
+
 }  // namespace
 
 Interval rangeOf(Value tensor) {
   if (auto view = tensor.getDefiningOp<View>()) return rangeOf(view->getOperand(0));
-  if (auto pad = tensor.getDefiningOp<PadOp>()) {
-    const int64_t fill = cast<IntegerAttr>(pad.getFill()).getInt();
-    const Interval inner = rangeOf(pad.getInput());
-    return {std::min(inner.low, fill), std::max(inner.high, fill)};
+  if (auto pad = tensor.getDefiningOp<PadOp>()) return rangeWithFill(pad.getInput(), pad.getFill());
+  if (auto moved = tensor.getDefiningOp<spmd::CollectiveOp>();
+      moved && moved.getInput() && moved.getReducedAxes().empty()) {
+    return rangeWithFill(moved.getInput(), moved.getFill());
   }
   auto map = tensor.getDefiningOp<MapOp>();
   if (!map) return rangeOfType(elementOf(tensor));
+  const Value yielded = map.getBody().front().getTerminator()->getOperand(0);
+  if (auto mask = yielded.getDefiningOp<arith::SelectOp>()) {
+    auto kept = dyn_cast<BlockArgument>(mask.getTrueValue());
+    if (TypedAttr fill; kept && matchPattern(mask.getFalseValue(), m_Constant(&fill)))
+      return rangeWithFill(map.getOperand(kept.getArgNumber()), fill);
+  }
   DenseMap<Value, Interval> ranges;
   const auto known = [&](Value value) {
     return ranges.lookup_or(value, rangeOfType(value.getType()));
@@ -62,7 +75,7 @@ Interval rangeOf(Value tensor) {
     if (range && range->low >= whole.low && range->high <= whole.high)
       ranges[op.getResult(0)] = *range;
   }
-  return known(map.getBody().front().getTerminator()->getOperand(0));
+  return known(yielded);
 }
 
 int64_t magnitudeOf(Value tensor) {
@@ -71,14 +84,16 @@ int64_t magnitudeOf(Value tensor) {
 }
 
 int64_t magnitudeOfSums(Interval input, Value filter) {
-  std::vector<Interval> sums(shapeOf(filter).back().constant());
-  for (auto [index, weight] : llvm::enumerate(evaluate(filter).integers())) {
-    Interval& sum = sums[index % sums.size()];
-    sum.low += std::min(weight * input.low, weight * input.high);
-    sum.high += std::max(weight * input.low, weight * input.high);
-  }
   int64_t largest = 0;
-  for (const Interval sum : sums) largest = std::max({largest, -sum.low, sum.high});
+  evaluatePerDevice(filter, [&](const HostTensor& weights, ArrayRef<size_t>) {
+    std::vector<Interval> sums(shapeOf(filter).back().constant());
+    for (auto [index, weight] : llvm::enumerate(weights.integers())) {
+      Interval& sum = sums[index % sums.size()];
+      sum.low += std::min(weight * input.low, weight * input.high);
+      sum.high += std::max(weight * input.low, weight * input.high);
+    }
+    for (const Interval sum : sums) largest = std::max({largest, -sum.low, sum.high});
+  });
   return largest;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/symbolic/device.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -161,6 +162,7 @@ Expr rebuild(const Atom& atom, const Expr& lhs, const Expr& rhs) {
 }
 
 std::string atomText(const Atom& atom) {
+  if (atom.kind == Atom::Kind::kSymbol && atom.id == kDeviceSymbol) return "device";
   if (atom.isLeaf()) {
     return (atom.kind == Atom::Kind::kSymbol ? "s" : "i") + std::to_string(atom.id);
   }

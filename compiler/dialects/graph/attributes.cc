@@ -1,6 +1,8 @@
-// The text form of expressions: sums of products of integers, s<id>, div(), min() and max().
+// The text form of expressions: sums of products of integers, s<id>, device, div(), min() and
+// max().
 
 #include "compiler/dialects/graph/dialect.h"
+#include "compiler/symbolic/device.h"
 #include "mlir/IR/DialectImplementation.h"
 
 namespace heddle::graph {
@@ -30,8 +32,8 @@ ParseResult parseFactor(AsmParser& parser, Expr& result) {
     result = name == "div" ? floorDiv(lhs, rhs) : name == "min" ? min(lhs, rhs) : max(lhs, rhs);
     return success();
   }
-  int id = 0;
-  if (!name.consume_front("s") || name.getAsInteger(10, id)) {
+  int id = kDeviceSymbol;
+  if (name != "device" && (!name.consume_front("s") || name.getAsInteger(10, id))) {
     return parser.emitError(where, "expected an integer, a symbol such as s0, div, min or max");
   }
   result = Expr::symbol(id);
