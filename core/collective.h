@@ -28,8 +28,8 @@ enum class CollectiveKind : uint8_t {
 inline constexpr int kCollectiveKindCount = 7;
 
 /// Modules store these values. Integers wrap. On booleans, kSum and kMax are "or".
-enum class Reduction : uint8_t { kSum = 0, kProduct = 1, kMin = 2, kMax = 3 };
-inline constexpr int kReductionCount = 4;
+enum class CollectiveReduction : uint8_t { kSum = 0, kProduct = 1, kMin = 2, kMax = 3 };
+inline constexpr int kCollectiveReductionCount = 4;
 
 constexpr std::string_view nameOf(CollectiveKind kind) {
   constexpr std::array<std::string_view, kCollectiveKindCount> kNames = {
@@ -66,7 +66,7 @@ struct CollectiveSite {
   std::vector<std::vector<int>> toAxes;
   /// The holders along these axes of `fromMesh` are combined, in the same order for everyone.
   std::vector<int> reducedAxes;
-  Reduction reduction = Reduction::kSum;
+  CollectiveReduction reduction = CollectiveReduction::kSum;
   ElementType type = ElementType::kFloat32;  ///< Of whole bytes.
   uint64_t fill = 0;                         ///< The bits of the elements outside the tensor.
 

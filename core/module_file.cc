@@ -193,7 +193,7 @@ CollectiveSite unpackCollective(const schema::CollectiveSite& site) {
           .fromAxes = get(site.from_axes(), unpackAxes),
           .toAxes = get(site.to_axes(), unpackAxes),
           .reducedAxes = get(site.reduced_axes()),
-          .reduction = static_cast<Reduction>(site.reduction()),
+          .reduction = static_cast<CollectiveReduction>(site.reduction()),
           .type = static_cast<ElementType>(site.type()),
           .fill = site.fill(),
           .bytes = site.bytes(),
@@ -323,7 +323,7 @@ Status checkReferences(const ModuleFile& module) {
   }
   for (const CollectiveSite& site : module.program.collectives) {
     if (static_cast<int>(site.kind) >= kCollectiveKindCount || !isKnown(site.type) ||
-        static_cast<int>(site.reduction) >= kReductionCount) {
+        static_cast<int>(site.reduction) >= kCollectiveReductionCount) {
       return damaged("a collective is malformed");
     }
   }
