@@ -1,0 +1,1 @@
+heddle_library(heddle_flat DEPS heddle_core)

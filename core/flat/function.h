@@ -1,0 +1,141 @@
+// A function as a flat list of primitives: what the tensor API sends to the compiler. Shapes are
+// global and static. builder.h makes one, and says what each primitive does.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/file.h"
+#include "core/layout.h"
+#include "core/shape.h"
+
+namespace heddle::flat {
+
+/// `element` is bool, an integer of 8 to 64 bits, float16, bfloat16, float32 or float64.
+struct Type {
+  ElementType element = ElementType::kFloat32;
+  Shape shape;
+
+  friend bool operator==(const Type&, const Type&) = default;
+};
+
+inline constexpr size_t kMaxRank = 32;
+
+/// Such as "float32[2, 3]".
+std::string toString(const Type& type);
+
+bool isFloat(ElementType type);
+bool isSigned(ElementType type);    ///< A signed integer.
+bool isUnsigned(ElementType type);  ///< An unsigned integer, which bool is not.
+
+/// Functions of single elements, with NumPy's meaning. Operands have one type, and none traps.
+// clang-format off
+enum class Scalar : uint8_t {
+  // Of a number.
+  kNegate, kAbs, kSign,
+  // Of a float. kRound goes to the even neighbour on a tie, and kLogistic is 1 / (1 + exp(-x)).
+  kFloor, kCeil, kTrunc, kRound, kSqrt, kRsqrt, kExp, kExpm1, kLog, kLog1p, kLog2, kLog10,
+  kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kTanh, kAsinh, kAcosh, kAtanh,
+  kErf, kLogistic,
+  // Of an integer or a bool.
+  kNot,
+  // Of two numbers. Integers wrap, and dividing one by zero gives 0. kDivide truncates integers;
+  // kRemainder has the divisor's sign. An integer to a negative power is truncated.
+  kAdd, kSubtract, kMultiply, kDivide, kFloorDivide, kRemainder, kPower,
+  // Of two of anything. NaN wins, and a tie shares the gradient equally.
+  kMaximum, kMinimum,
+  // Of two floats.
+  kAtan2, kCopySign,
+  // Of two integers or bools.
+  kAnd, kOr, kXor,
+  // Of two integers. A count outside the width shifts every bit out.
+  kShiftLeft, kShiftRight,
+  // Of two of anything, giving a bool.
+  kEqual, kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual,
+  // Of a bool and two of anything.
+  kSelect,
+};
+// clang-format on
+
+/// How two elements become one. On bools, add and max mean "or", and multiply and min mean "and".
+enum class Combiner : uint8_t {
+  kAdd,
+  kMultiply,
+  kMax,  ///< NaN wins.
+  kMin,
+  kMaxOfNumbers,  ///< Faster than kMax, for when the result with a NaN does not matter.
+};
+
+/// The comments give each node's operands and then its lists.
+enum class Op : uint8_t {
+  kArgument,   ///< ; shape, {element}
+  kConstant,   ///< ; shape, {element}. The text holds the elements.
+  kNumber,     ///< ; {element}, {the bits of a double}
+  kIota,       ///< ; shape, {axis}
+  kMap,        ///< inputs; {scalar}
+  kConvert,    ///< input; {element}
+  kBitcast,    ///< input; {element}
+  kReshape,    ///< input; shape
+  kTranspose,  ///< input; permutation
+  kBroadcast,  ///< input; shape
+  kSlice,      ///< input; starts, shape, strides
+  kPad,        ///< input; low, high, {the bits of a double}
+  kConcat,     ///< inputs; {axis}
+  kGather,     ///< source, indices; axes
+  kScatter,    ///< base, updates, indices; axes, {combiner} or {}
+  kReduce,     ///< input; {combiner}, axes
+  kPool,       ///< input; {combiner}, window, strides, dilations
+  kContract,   ///< lhs, rhs
+  kConv,       ///< input, filter; strides, dilations, {groups}
+  kScan,       ///< input; {combiner}, {axis}
+  kSort,       ///< input; {descending}, {count}
+  kReshard,    ///< input
+  kCheck,      ///< condition. The text is the message.
+  kIdentity,   ///< input; {passes gradients}
+  kGradients,  ///< output, cotangent, inputs
+  // A region runs from one of these nodes to the next, and gets that node's values.
+  kComposite,  ///< inputs. The text is the name.
+  kIf,         ///< condition
+  kElse,       ///< the first branch's results
+  kWhile,      ///< initial values; {most iterations}
+  kDo,         ///< condition
+  kEnd,        ///< the region's results
+};
+
+struct Node {
+  Op op = Op::kArgument;
+  std::vector<int32_t> operands;  ///< Positions in Function::types.
+  std::vector<std::vector<int64_t>> lists;
+  std::string text;
+  int32_t layout = -1;  ///< Of an argument or a reshard, in Function::layouts.
+  int32_t label = -1;   ///< In Function::labels.
+  /// The values that it defines. They follow from the rest, and are not serialized.
+  int32_t firstValue = 0;
+  int32_t valueCount = 0;
+};
+
+/// An argument or a result.
+struct Port {
+  int32_t value = 0;
+  int32_t layout = -1;  ///< In Function::layouts; -1 leaves it to the compiler.
+};
+
+struct Function {
+  std::vector<Node> nodes;
+  std::vector<Type> types;  ///< Of every value.
+  std::vector<Port> arguments;
+  std::vector<Port> results;
+  std::vector<Layout> layouts;
+  std::vector<std::string> labels;  ///< The operations that users called, for messages.
+};
+
+/// The source of a compile request. Equal functions give equal bytes. Only a compiler of the same
+/// build reads them, so they are never stored.
+std::string encode(const Function& function);
+/// Applies every shape rule again, so any bytes give a well-formed function or an error.
+Result<Function> decode(Bytes bytes);
+
+}  // namespace heddle::flat
