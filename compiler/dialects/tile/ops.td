@@ -1,0 +1,335 @@
+include "compiler/dialects/tile/base.td"
+
+class Tile_CheckedOp<string mnemonic, list<Trait> traits = []> : Tile_Op<mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+class Tile_CastOp<string mnemonic> : Tile_CheckedOp<mnemonic, [Pure]> {
+  let assemblyFormat = "$input attr-dict `:` qualified(type($input)) `to` qualified(type($result))";
+}
+
+// The grid, and facts about scalars.
+
+def Tile_BlockIdOp : Tile_Op<"block_id", [Pure]> {
+  let summary = "This block's position in the grid";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_BlockCountOp : Tile_Op<"block_count", [Pure]> {
+  let summary = "The number of blocks in the grid";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_MultipleOfOp : Tile_Op<"multiple_of", [Pure, SameOperandsAndResultType]> {
+  let summary = "Promises that an integer is a multiple of `factor`";
+  let arguments = (ins AnyTypeOf<[I32, I64]>:$input, ConfinedAttr<I64Attr, [IntPositive]>:$factor);
+  let results = (outs AnyTypeOf<[I32, I64]>:$result);
+  let assemblyFormat = "$input `,` $factor attr-dict `:` type($result)";
+}
+
+// Making and rearranging tiles.
+
+def Tile_RangeOp : Tile_CheckedOp<"range", [Pure]> {
+  let summary = "Each element is its own coordinate along `axis`";
+  let arguments = (ins DefaultValuedAttr<I64Attr, "0">:$axis);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "(`along` $axis^)? attr-dict `:` type($result)";
+}
+
+def Tile_SplatOp : Tile_Op<"splat", [Pure, TypesMatchWith<"the scalar is an element", "result",
+    "input", "::mlir::getElementTypeOrSelf($_self)">]> {
+  let summary = "A tile of one scalar";
+  let arguments = (ins Tile_Scalar:$input);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+  let hasFolder = 1;
+}
+
+def Tile_BroadcastOp : Tile_CastOp<"broadcast"> {
+  let summary = "Repeats a tile along its dimensions of 1";
+  let arguments = (ins Tile_Tile:$input);
+  let results = (outs Tile_Tile:$result);
+  let hasFolder = 1;
+}
+
+def Tile_ReshapeOp : Tile_CastOp<"reshape"> {
+  let summary = "The same elements in row-major order; of a buffer, a view";
+  let arguments = (ins Tile_TileOrSlot:$input);
+  let results = (outs Tile_TileOrSlot:$result);
+  let builders = [OpBuilder<(ins "::mlir::Value":$input, "::llvm::ArrayRef<int64_t>":$shape)>];
+  let hasFolder = 1;
+}
+
+def Tile_TransposeOp : Tile_CheckedOp<"transpose", [Pure]> {
+  let summary = "Dimension i of the result is dimension `permutation[i]`; of a buffer, a view";
+  let arguments = (ins Tile_TileOrSlot:$input, DenseI64ArrayAttr:$permutation);
+  let results = (outs Tile_TileOrSlot:$result);
+  let assemblyFormat = "$input $permutation attr-dict `:` type($input) `to` type($result)";
+  let builders = [OpBuilder<(ins "::mlir::Value":$input, "::llvm::ArrayRef<int64_t>":$permutation)>];
+  let hasFolder = 1;
+}
+
+def Tile_ConvertLayoutOp : Tile_CastOp<"convert_layout"> {
+  let summary = "Moves elements between threads. Either side may leave its layout to the compiler";
+  let arguments = (ins Tile_Tile:$input);
+  let results = (outs Tile_Tile:$result);
+  let hasFolder = 1;
+}
+
+// Global memory. Offsets count elements, and must not overflow their type. Only `tile.barrier` orders
+// a store with another access to the same address.
+
+def Tile_AdvanceOp : Tile_Op<"advance", [Pure, AllTypesMatch<["base", "result"]>]> {
+  let summary = "A pointer plus an offset";
+  let arguments = (ins Tile_Pointer:$base, AnyTypeOf<[I32, I64]>:$offset);
+  let results = (outs Tile_Pointer:$result);
+  let assemblyFormat = "$base `,` $offset attr-dict `:` qualified(type($base)) `,` type($offset)";
+}
+
+def Tile_LoadOp : Tile_CheckedOp<"load", [AttrSizedOperandSegments]> {
+  let summary = "Reads a tile or a scalar. Where `mask` is false it gives `other`, by default 0";
+  let arguments = (ins Arg<Tile_Pointer, "", [MemRead<Tile_GlobalMemory>]>:$base,
+                       Tile_TileOrScalar:$offsets, Optional<Tile_TileOrScalar>:$mask,
+                       Optional<Tile_TileOrScalar>:$other);
+  let results = (outs Tile_TileOrScalar:$result);
+  let assemblyFormat = [{
+    $base `[` $offsets `]` (`if` $mask^)? (`else` $other^)? attr-dict `:` custom<LoadTypes>(ref($mask),
+    ref($other), type($base), type($offsets), type($mask), type($other), type($result))
+  }];
+  let builders = [OpBuilder<(ins "::mlir::Value":$base, "::mlir::Value":$offsets,
+                                 CArg<"::mlir::Value", "{}">:$mask, CArg<"::mlir::Value", "{}">:$other)>];
+}
+
+def Tile_StoreOp : Tile_CheckedOp<"store"> {
+  let summary = "Writes a tile or a scalar, where `mask` is true";
+  let arguments = (ins Tile_TileOrScalar:$value,
+                       Arg<Tile_Pointer, "", [MemWrite<Tile_GlobalMemory>]>:$base,
+                       Tile_TileOrScalar:$offsets, Optional<Tile_TileOrScalar>:$mask);
+  let assemblyFormat = [{
+    $value `,` $base `[` $offsets `]` (`if` $mask^)? attr-dict `:`
+    custom<StoreTypes>(ref($mask), type($base), type($offsets), type($mask), type($value))
+  }];
+}
+
+def Tile_BarrierOp : Tile_Op<"barrier"> {
+  let summary = "Waits for all the warps that run this region, and orders their accesses to memory";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_DescriptorOp : Tile_CheckedOp<"descriptor", [Pure, SameVariadicOperandSize]> {
+  let summary = "Describes an array of rank 1 to 5 by its sizes and strides, in elements";
+  let description = [{
+    Outside the array, loads give 0 and stores do nothing. A tile that is loaded or stored has the shape
+    of the box, less any of its leading 1s.
+  }];
+  let arguments = (ins Tile_Pointer:$base, Variadic<I64>:$sizes, Variadic<I64>:$strides);
+  let results = (outs Tile_Descriptor:$result);
+  let assemblyFormat = [{
+    $base `,` `[` $sizes `]` `,` `[` $strides `]` attr-dict `:`
+    custom<DescriptorTypes>(type($base), type($result))
+  }];
+}
+
+def Tile_DescriptorLoadOp : Tile_CheckedOp<"descriptor_load"> {
+  let summary = "Reads the box that starts at `coordinates`";
+  let arguments = (ins Arg<Tile_Descriptor, "", [MemRead<Tile_GlobalMemory>]>:$descriptor,
+                       Variadic<I32>:$coordinates);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $descriptor `[` $coordinates `]` attr-dict `:` qualified(type($descriptor)) `->` type($result)
+  }];
+}
+
+def Tile_DescriptorGatherOp : Tile_CheckedOp<"descriptor_gather"> {
+  let summary = "Reads the given rows of a matrix, from `column` on. The box is one row";
+  let arguments = (ins Arg<Tile_Descriptor, "", [MemRead<Tile_GlobalMemory>]>:$descriptor,
+                       Tile_Tile:$rows, I32:$column);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $descriptor `[` $rows `,` $column `]` attr-dict `:` qualified(type($descriptor)) `,` type($rows)
+    `->` type($result)
+  }];
+}
+
+def Tile_DescriptorStoreOp : Tile_CheckedOp<"descriptor_store"> {
+  let summary = "Writes the box that starts at `coordinates`";
+  let arguments = (ins Tile_Tile:$value,
+                       Arg<Tile_Descriptor, "", [MemWrite<Tile_GlobalMemory>]>:$descriptor,
+                       Variadic<I32>:$coordinates);
+  let assemblyFormat = [{
+    $value `,` $descriptor `[` $coordinates `]` attr-dict `:` type($value) `,`
+    qualified(type($descriptor))
+  }];
+}
+
+// Computation.
+
+class Tile_CombiningOp<string mnemonic> : Tile_Op<mnemonic, [RecursiveMemoryEffects]> {
+  let description = [{
+    The body takes one scalar of each input for the left side, then the same for the right side, and
+    yields their combination. It holds `arith` and `math` operations, and may use scalars from outside.
+  }];
+  let results = (outs Variadic<Tile_TileOrScalar>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $inputs `along` $axis attr-dict-with-keyword `:` type($inputs) `->` type($results) $body
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_CombiningOp<"reduce"> {
+  let summary = "Removes `axis`, combining in any order. A tile of rank 1 gives a scalar";
+  let arguments = (ins Variadic<Tile_Tile>:$inputs, I64Attr:$axis);
+  // Makes the body's block and its arguments, and leaves it empty.
+  let builders = [OpBuilder<(ins "::mlir::ValueRange":$inputs, "int64_t":$axis)>];
+}
+
+def Tile_ScanOp : Tile_CombiningOp<"scan"> {
+  let summary = "The inclusive prefixes along `axis`, from its end if `reverse`. The body is associative";
+  let arguments = (ins Variadic<Tile_Tile>:$inputs, I64Attr:$axis, UnitAttr:$reverse);
+  let builders = [OpBuilder<(ins "::mlir::ValueRange":$inputs, "int64_t":$axis,
+                                 CArg<"bool", "false">:$reverse)>];
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ReturnLike]> {
+  let summary = "Ends the body of a tile operation";
+  let arguments = (ins Variadic<Tile_Scalar>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let builders = [OpBuilder<(ins), [{}]>];
+}
+
+def Tile_DotOp : Tile_CheckedOp<"dot", [Pure, AllTypesMatch<["accumulator", "result"]>]> {
+  let summary = "accumulator + a * b, for [M, K] and [K, N], on tensor cores";
+  let description = [{
+    Operands of `f16`, `bf16` or `f32` accumulate in `f32`, and those of `i8` in `i32`. M is at least 16,
+    N at least 8, and K at least 32 bytes. `f32` keeps its accuracy unless `tf32` is set.
+  }];
+  let arguments = (ins Tile_Tile:$a, Tile_Tile:$b, Tile_Tile:$accumulator, UnitAttr:$tf32,
+                       UnitAttr:$unsigned_a, UnitAttr:$unsigned_b);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $a `,` $b `,` $accumulator attr-dict `:` type($a) `,` type($b) `->` type($result)
+  }];
+}
+
+// Shared and tensor memory. Buffers are not carried by loops or chosen by branches: carry a slot's index.
+
+def Tile_AllocOp : Tile_CheckedOp<"alloc"> {
+  let summary = "An uninitialized buffer, which lives until its last use";
+  let description = [{
+    The compiler puts barriers between conflicting accesses to shared memory, unless the buffer is
+    `synchronized`, which says that the kernel orders them itself.
+  }];
+  let arguments = (ins UnitAttr:$synchronized);
+  let results = (outs Res<Tile_Buffer, "", [MemAlloc<Tile_OnChipMemory>]>:$result);
+  let assemblyFormat = "(`synchronized` $synchronized^)? attr-dict `:` qualified(type($result))";
+}
+
+def Tile_SlotOp : Tile_CheckedOp<"slot", [Pure, TypesMatchWith<"the result is one slot", "ring",
+    "result", "::llvm::cast<::heddle::tile::BufferType>($_self).withSlots(0)">]> {
+  let summary = "A view of one tile of a ring";
+  let arguments = (ins Tile_Buffer:$ring, I32:$index);
+  let results = (outs Tile_Buffer:$result);
+  let assemblyFormat = "$ring `[` $index `]` attr-dict `:` qualified(type($ring))";
+}
+
+def Tile_SliceOp : Tile_CheckedOp<"slice", [Pure]> {
+  let summary = "A view of part of a buffer. Each offset is a multiple of the result's dimension";
+  let arguments = (ins Tile_Slot:$input, DenseI64ArrayAttr:$offsets);
+  let results = (outs Tile_Slot:$result);
+  let assemblyFormat = [{
+    $input $offsets attr-dict `:` custom<SliceTypes>(type($input), type($result))
+  }];
+  let builders = [OpBuilder<(ins "::mlir::Value":$input, "::llvm::ArrayRef<int64_t>":$offsets,
+                                 "::llvm::ArrayRef<int64_t>":$shape)>];
+}
+
+def Tile_ReadOp : Tile_CheckedOp<"read"> {
+  let summary = "Brings a buffer into registers";
+  let arguments = (ins Arg<Tile_Slot, "", [MemRead<Tile_OnChipMemory>]>:$buffer);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";
+  let builders = [OpBuilder<(ins "::mlir::Value":$buffer)>];
+}
+
+def Tile_WriteOp : Tile_CheckedOp<"write"> {
+  let summary = "Fills a buffer from registers";
+  let description = [{
+    A matrix may be wider than a shared buffer, which then gets the columns from `column` on.
+  }];
+  let arguments = (ins Tile_Tile:$value, Arg<Tile_Slot, "", [MemWrite<Tile_OnChipMemory>]>:$buffer,
+                       DefaultValuedAttr<I64Attr, "0">:$column);
+  let assemblyFormat = "$value `,` $buffer attr-dict `:` type($value) `,` qualified(type($buffer))";
+}
+
+def Tile_CopyOp : Tile_CheckedOp<"copy"> {
+  let summary = "Starts a masked load straight into shared memory, with zeros where `mask` is false";
+  let arguments = (ins Arg<Tile_Pointer, "", [MemRead<Tile_GlobalMemory>]>:$base, Tile_Tile:$offsets,
+                       Arg<Tile_Slot, "", [MemWrite<Tile_OnChipMemory>]>:$buffer,
+                       Optional<Tile_Tile>:$mask);
+  let assemblyFormat = [{
+    $base `[` $offsets `]` (`if` $mask^)? `to` $buffer attr-dict `:`
+    custom<StoreTypes>(ref($mask), type($base), type($offsets), type($mask), type($buffer))
+  }];
+}
+
+def Tile_CopyCommitOp : Tile_Op<"copy_commit"> {
+  let summary = "Makes a group, which may be empty, of the copies started since the last one";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_CopyWaitOp : Tile_Op<"copy_wait"> {
+  let summary = "Waits until no more than `pending` of this thread's groups of copies are in flight";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$pending);
+  let assemblyFormat = "$pending attr-dict";
+}
+
+// Asynchronous products. `f32` operands are read as tf32. If `accumulate` is false, the accumulator
+// counts as 0.
+
+def Tile_WgmmaOp : Tile_CheckedOp<"wgmma", [AllTypesMatch<["accumulator", "result"]>,
+    MemoryEffects<[MemRead<Tile_OnChipMemory>, MemWrite<Tile_OnChipMemory>]>]> {
+  let summary = "Starts a product on sm_90a, as one group";
+  let description = [{
+    Until `tile.wgmma_wait` has passed it on, the result may only be carried by a loop or be the
+    accumulator of another `tile.wgmma`.
+  }];
+  let arguments = (ins Tile_TileOrSlot:$a, Tile_Slot:$b, Tile_Tile:$accumulator,
+                       Optional<I1>:$accumulate, UnitAttr:$unsigned_a, UnitAttr:$unsigned_b);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $a `,` $b `,` $accumulator (`,` $accumulate^)? attr-dict `:` type($a) `,` qualified(type($b)) `->`
+    type($result)
+  }];
+}
+
+def Tile_WgmmaWaitOp : Tile_CheckedOp<"wgmma_wait"> {
+  let summary = "Waits until no more than `pending` products are in flight, and passes on their results";
+  let arguments = (ins Variadic<Tile_Tile>:$inputs, ConfinedAttr<I64Attr, [IntNonNegative]>:$pending);
+  let results = (outs Variadic<Tile_Tile>:$results);
+  let assemblyFormat = [{
+    $pending (`,` $inputs^)? attr-dict custom<SameTypes>(type($inputs), type($results))
+  }];
+  let builders = [OpBuilder<(ins "::mlir::ValueRange":$inputs, "int64_t":$pending),
+                  [{ build($_builder, $_state, inputs.getTypes(), inputs, pending); }]>];
+}
+
+def Tile_Tcgen05MmaOp : Tile_CheckedOp<"tcgen05_mma"> {
+  let summary = "Starts a product on sm_100a, into tensor memory. `a` is in either memory";
+  let arguments = (ins Arg<Tile_Slot, "", [MemRead<Tile_OnChipMemory>]>:$a,
+                       Arg<Tile_Slot, "", [MemRead<Tile_OnChipMemory>]>:$b,
+                       Arg<Tile_Slot, "", [MemRead<Tile_OnChipMemory>,
+                                           MemWrite<Tile_OnChipMemory>]>:$accumulator,
+                       Optional<I1>:$accumulate, UnitAttr:$unsigned_a, UnitAttr:$unsigned_b);
+  let assemblyFormat = [{
+    $a `,` $b `,` $accumulator (`,` $accumulate^)? attr-dict `:` qualified(type($a)) `,`
+    qualified(type($b)) `,` qualified(type($accumulator))
+  }];
+}
+
+def Tile_Tcgen05WaitOp : Tile_Op<"tcgen05_wait"> {
+  let summary = "Waits for every `tile.tcgen05_mma` that these warps have started";
+  let assemblyFormat = "attr-dict";
+}

@@ -1,0 +1,44 @@
+// The passes that take tile kernels to the form that is lowered, in the order in which they run.
+#pragma once
+
+#include <memory>
+
+#include "compiler/dialects/tile/dialect.h"
+#include "core/gpu_target.h"
+#include "mlir/Pass/Pass.h"
+
+namespace heddle::gpu {
+
+/// Refuses what the target cannot run, and what later passes could not handle.
+std::unique_ptr<mlir::Pass> createCheckPass(const GpuTarget& target);
+/// Rewrites each `tile.dot` for the target's tensor cores, with operands in shared memory.
+std::unique_ptr<mlir::Pass> createSelectProductsPass(const GpuTarget& target);
+/// Has loops fetch the operands of their products some iterations ahead, with `tile.copy`.
+std::unique_ptr<mlir::Pass> createPipelineCopiesPass(const GpuTarget& target);
+/// Applies `expandDescriptorAccess` to every access that is left.
+std::unique_ptr<mlir::Pass> createExpandDescriptorsPass();
+/// Gives every tile a layout, and converts where two disagree.
+std::unique_ptr<mlir::Pass> createAssignLayoutsPass();
+/// Gives addresses to buffers and scratch, then puts barriers between accesses that conflict.
+std::unique_ptr<mlir::Pass> createAllocatePass(const GpuTarget& target);
+
+/// Replaces a descriptor load, gather or store with a masked access. Its descriptor must come
+/// straight from a `tile.descriptor`, which `tile-check` ensures.
+void expandDescriptorAccess(mlir::Operation* access);
+
+/// On an operation: the offset of its memory, in bytes, or in columns of tensor memory.
+inline constexpr llvm::StringLiteral kOffset = "tile.offset";
+/// On a kernel: what it uses in all.
+inline constexpr llvm::StringLiteral kSharedBytes = "tile.shared_bytes";
+inline constexpr llvm::StringLiteral kTensorColumns = "tile.tensor_columns";
+/// On any operation: shared memory that its lowering wants while it runs, aligned to 128.
+inline constexpr llvm::StringLiteral kScratchBytes = "tile.scratch_bytes";
+
+struct MemoryUse {
+  int64_t sharedBytes = 0;
+  int64_t tensorColumns = 0;
+};
+/// What `tile-allocate` would give a kernel that has its layouts.
+MemoryUse memoryUseOf(mlir::func::FuncOp kernel);
+
+}  // namespace heddle::gpu
