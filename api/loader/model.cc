@@ -10,6 +10,7 @@
 #include "api/loader/module_cache.h"
 #include "api/loader/programs.h"
 #include "core/cpu_target.h"
+#include "core/gpu_target.h"
 #include "core/module_file.h"
 #include "core/tflite/description.h"
 
@@ -43,6 +44,32 @@ void cannotCache(const Status& cause) {
 }
 
 }  // namespace
+
+Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::Device* device) {
+  CompileOptions compile = {.target = options.target,
+                            .exact = options.exact,
+                            .precision = options.precision,
+                            .optimize = options.optimize,
+                            .tuning = options.tune};
+  if (!options.wantsGpu()) {
+    HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(options.target));
+    compile.target = target.name();
+    return compile;
+  }
+  compile.device = kCudaDriver;
+  if (options.target != "host") return compile;
+  if (device != nullptr) {
+    compile.target = device->target();
+    return compile;
+  }
+  const auto opened = runtime::DriverRegistry().open(options.device);
+  if (!opened.ok()) {
+    return failure(opened.status().code(), "{}. To compile without a GPU, name a target",
+                   opened.status().message());
+  }
+  compile.target = (*opened)->target();
+  return compile;
+}
 
 void Model::ProcessMutex::lock() {
   const int self = getpid();
@@ -178,9 +205,11 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
   std::optional<Job> job;
   Digest key;
   if (!isModule_) {
-    HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
-    HEDDLE_TRY(checkHostRuns(target));
-    HEDDLE_ASSIGN(Job planned, plan(request, EmitStage::kModule));
+    if (!request.options.wantsGpu()) {
+      HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
+      HEDDLE_TRY(checkHostRuns(target));
+    }
+    HEDDLE_ASSIGN(Job planned, plan(request, EmitStage::kModule, device.get()));
     HEDDLE_ASSIGN(key, keyOf(job.emplace(std::move(planned))));
   }
   std::weak_ptr<const runtime::Module>& loaded = modules_[{key, device.get()}];
@@ -200,17 +229,14 @@ Result<MappedFile> Model::emit(const LoadRequest& request, EmitStage stage) {
   return compileInMemory(job);
 }
 
-Result<Model::Job> Model::plan(const LoadRequest& request, EmitStage stage) const {
+Result<Model::Job> Model::plan(const LoadRequest& request, EmitStage stage,
+                               const runtime::Device* device) const {
   HEDDLE_ASSIGN(std::string compiler, findCompiler(request.options));
-  HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
-  const CompileOptions options{.target = target.name(),
-                               .exact = request.options.exact,
-                               .precision = request.options.precision,
-                               .shapes = request.shapes,
-                               .preserveAllTensors = request.preserveAllTensors,
-                               .userOperators = request.userOperators,
-                               .emit = stage,
-                               .optimize = request.options.optimize};
+  HEDDLE_ASSIGN(CompileOptions options, compileOptionsFor(request.options, device));
+  options.shapes = request.shapes;
+  options.preserveAllTensors = request.preserveAllTensors;
+  options.userOperators = request.userOperators;
+  options.emit = stage;
   return Job{request, std::move(compiler), {SourceKind::kTflite, name_, options}};
 }
 

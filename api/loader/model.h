@@ -29,6 +29,10 @@ struct LoadRequest {
   Trace* trace = nullptr;
 };
 
+/// The part of a request that follows from the options alone. The target "host" becomes that of
+/// `device`, or if that is null, of the device that the options name.
+Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::Device* device);
+
 /// A `.tflite` model or a compiled module. Threads may share one, as may a forked child.
 class Model {
  public:
@@ -88,7 +92,8 @@ class Model {
   Status describe(bool allowModule);
   Status describeModule();
   Status checkUnchanged() const;
-  Result<Job> plan(const LoadRequest& request, EmitStage stage) const;
+  Result<Job> plan(const LoadRequest& request, EmitStage stage,
+                   const runtime::Device* device = nullptr) const;
   Result<Digest> keyOf(const Job& job);
   Result<std::shared_ptr<const runtime::Module>> loadThroughCache(
       const Job& job, const Digest& key, const std::shared_ptr<runtime::Device>& device);

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "core/cpu_target.h"
+#include "core/gpu_target.h"
 
 namespace heddle::loader {
 namespace {
@@ -43,19 +44,36 @@ Status parseThreads(std::string_view value, Options& options) {
   return {};
 }
 
+bool namesGpu(std::string_view target) { return target.starts_with("sm_"); }
+
 Status parseTarget(std::string_view value, Options& options) {
-  HEDDLE_TRY(parseCpuTarget(value).status());
+  HEDDLE_TRY(namesGpu(value) ? parseGpuArch(value).status() : parseCpuTarget(value).status());
   options.target = value;
   return {};
 }
 
 Status parsePrecisionOption(std::string_view value, Options& options) {
-  HEDDLE_ASSIGN(Precision precision, parsePrecision(value));
-  if (precision != Precision::kF32) {
-    return unsupported("{} is not supported: the CPU back end computes in f32", value);
-  }
-  options.precision = precision;
+  HEDDLE_ASSIGN(options.precision, parsePrecision(value));
   return {};
+}
+
+Status parseTune(std::string_view value, Options& options) {
+  HEDDLE_TRY(parseGpuTuning(value).status());
+  options.tune = value;
+  return {};
+}
+
+Status checkFitsDevice(const Options& options) {
+  if (options.target != "host" && namesGpu(options.target) != options.wantsGpu()) {
+    return invalidArgument("the target {} is not for the device {}", options.target,
+                           options.device);
+  }
+  if (options.wantsGpu()) return {};
+  if (options.precision != Precision::kF32) {
+    return unsupported("precision {} is not supported on the device {}: only cuda has it",
+                       nameOf(options.precision), options.device);
+  }
+  return options.tune.empty() ? Status() : unsupported("tune is only for the device cuda");
 }
 
 Status parseMesh(std::string_view value, Options&) {
@@ -87,10 +105,14 @@ Status parsePlugins(std::string_view value, Options& options) {
 
 constexpr auto kSpecs = std::to_array<OptionSpec>({
     {"threads", "N", "Threads to run on; 0 for every core", parseThreads},
-    {"device", "NAME", "The driver to run on: cpu, or a plug-in's", storeText<&Options::device>},
-    {"target", "NAME", "What to compile for: host, sse4, avx2, avx512 or neon", parseTarget},
-    {"precision", "NAME", "The narrowest floating-point arithmetic allowed: f32",
+    {"device", "NAME", "The driver to run on: cpu, cuda, cuda:N or a plug-in's",
+     storeText<&Options::device>},
+    {"target", "NAME",
+     "What to compile for: host, sse4, avx2, avx512, neon, sm_80, sm_90a or sm_100a", parseTarget},
+    {"precision", "NAME", "The narrowest floating-point arithmetic allowed: f32, tf32, f16 or bf16",
      parsePrecisionOption},
+    {"tune", "SETTINGS", "Tile sizes and stages for GPU kernels, such as tile-n=256,stages=4",
+     parseTune},
     {"mesh", "AXES", "Devices to split the model over; only none is supported", parseMesh},
     {"exact", "", "Match LiteRT's integer reference kernels bit for bit",
      storeSwitch<&Options::exact>},
@@ -129,8 +151,8 @@ Status Options::set(std::string_view name, std::string_view value) {
   return spec->parse(value, *this).within(fmt::format("option {}", spec->name));
 }
 
-Result<Options> Options::resolve(const Settings& settings) {
-  Options options;
+Result<Options> Options::resolve(const Settings& settings, std::string_view defaultDevice) {
+  Options options = {.device = ""};
   for (const OptionSpec& spec : kSpecs) {
     const bool overridden = std::ranges::any_of(settings, [&](const auto& setting) {
       const Result<const OptionSpec*> named = findSpec(setting.first);
@@ -142,6 +164,8 @@ Result<Options> Options::resolve(const Settings& settings) {
     }
   }
   for (const auto& [name, value] : settings) HEDDLE_TRY(options.set(name, value));
+  if (options.device.empty()) options.device = namesGpu(options.target) ? "cuda" : defaultDevice;
+  HEDDLE_TRY(checkFitsDevice(options));
   return options;
 }
 

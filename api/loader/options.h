@@ -20,6 +20,7 @@ struct Options {
   std::string device = "cpu";
   std::string target = "host";
   Precision precision = Precision::kF32;
+  std::string tune;
   bool exact = false;
   bool optimize = true;
   std::string cacheDir;  ///< Empty for the user's cache folder.
@@ -28,9 +29,13 @@ struct Options {
   std::vector<std::string> plugins;
   std::string trace;
 
-  /// The defaults, then each HEDDLE_* variable that is not empty, then `settings`.
+  /// The defaults, then each HEDDLE_* variable that is not empty, then `settings`. If none of
+  /// them names a device, a GPU target implies "cuda". Fails if the options contradict each other.
   using Settings = std::vector<std::pair<std::string, std::string>>;
-  static Result<Options> resolve(const Settings& settings = {});
+  static Result<Options> resolve(const Settings& settings = {},
+                                 std::string_view defaultDevice = "cpu");
+
+  bool wantsGpu() const { return device == "cuda" || device.starts_with("cuda:"); }
 
   /// Takes "cache-dir" or "cache_dir".
   Status set(std::string_view name, std::string_view value);

@@ -67,7 +67,8 @@ Result<std::unique_ptr<Interpreter>> Interpreter::create(std::shared_ptr<loader:
     HEDDLE_ASSIGN(self->trace_, loader::Trace::create(options.trace));
   }
   HEDDLE_ASSIGN(self->plugins_, runtime::PluginSet::load(options.plugins));
-  HEDDLE_ASSIGN(auto device, self->model_->device(options.device, self->plugins_->drivers()));
+  const std::string name = self->config_.neverRuns && options.wantsGpu() ? "cpu" : options.device;
+  HEDDLE_ASSIGN(auto device, self->model_->device(name, self->plugins_->drivers()));
   const int threads = options.threads.value_or(self->config_.threads);
   self->context_ = std::make_shared<runtime::Context>(std::move(device), threads);
   HEDDLE_ASSIGN(self->userOperators_,

@@ -33,6 +33,8 @@ struct InterpreterConfig {
   int threads = 1;
   bool preserveAllTensors = false;
   OperatorRegistry operators;
+  /// It will only describe what to compile, so it needs no GPU.
+  bool neverRuns = false;
 };
 
 /// A call that overlaps another thread's gives an error, except for cancel().

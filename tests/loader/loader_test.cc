@@ -41,8 +41,17 @@ TEST(Options, RefuseWhatCannotBeHonoured) {
     EXPECT_THAT(options.set("threads", count), FailsWith("expected a whole number"));
   }
   EXPECT_THAT(options.set("mesh", "x=2"), FailsWith("'x=2' is not supported"));
-  EXPECT_THAT(options.set("precision", "bf16"), FailsWith("bf16 is not supported"));
-  EXPECT_THAT(options.set("target", "sm_90a"), FailsWith("sm_90a"));
+  EXPECT_THAT(options.set("target", "sm_75"), FailsWith("expected sm_80, sm_90a or sm_100a"));
+  EXPECT_THAT(options.set("tune", "tile-m=48"), FailsWith("power of two from 16 to 256"));
+  EXPECT_THAT(options.set("tune", "stages=2,tiles=4"), FailsWith("no setting 'tiles'"));
+}
+
+TEST(Options, MustFitTheDevice) {
+  EXPECT_EQ(Options::resolve({{"target", "sm_90a"}, {"precision", "bf16"}})->device, "cuda");
+  EXPECT_THAT(Options::resolve({{"precision", "bf16"}}), FailsWith("bf16 is not supported"));
+  EXPECT_THAT(Options::resolve({{"tune", "stages=2"}}), FailsWith("only for the device cuda"));
+  EXPECT_THAT(Options::resolve({{"device", "cpu"}, {"target", "sm_80"}}), FailsWith("not for"));
+  EXPECT_THAT(Options::resolve({{"device", "cuda:1"}, {"target", "neon"}}), FailsWith("not for"));
 }
 
 class Cache : public testing::Test {

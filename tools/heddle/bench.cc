@@ -38,7 +38,7 @@ Result<std::vector<int64_t>> measure(const Session& session, double seconds, siz
 }
 
 /// Each kernel's median time in a run, in the order that they first ran.
-Result<Json> profile(const Session& session, size_t runs, Roofline& roofline) {
+Result<Json> profile(const Session& session, size_t runs, std::optional<Roofline>& roofline) {
   struct Timing {
     StepInfo step;
     int64_t calls = 0;
@@ -68,14 +68,14 @@ Result<Json> profile(const Session& session, size_t runs, Roofline& roofline) {
     const double total = quantile(timing.nanoseconds, 0.5);
     const double calls = static_cast<double>(timing.calls) / runs;
     const double perNanosecond = total > 0 ? calls / total : 0;
-    kernels.push_back(
-        {{"name", step.name},
-         {"operators", step.operators},
-         {"calls", calls},
-         {"time_us", total / 1e3},
-         {"gflops", step.flops * perNanosecond},
-         {"gbytes_per_s", step.bytes * perNanosecond},
-         {"roofline", roofline.leastNanoseconds(step.flops, step.bytes) * perNanosecond}});
+    kernels.push_back({{"name", step.name},
+                       {"operators", step.operators},
+                       {"calls", calls},
+                       {"time_us", total / 1e3},
+                       {"gflops", step.flops * perNanosecond},
+                       {"gbytes_per_s", step.bytes * perNanosecond}});
+    if (!roofline) continue;
+    kernels.back()["roofline"] = roofline->leastNanoseconds(step.flops, step.bytes) * perNanosecond;
   }
   return kernels;
 }
@@ -88,16 +88,20 @@ void printProfile(const Json& report) {
     total += kernel["time_us"].get<double>();
     nameWidth = std::max(nameWidth, kernel["name"].get<std::string>().size());
   }
-  fmt::print("peak     {:.1f} GFLOP/s in f32, {:.1f} GB/s from main memory\n\n",
-             report["peak_gflops"].get<double>(), report["memory_gbytes_per_s"].get<double>());
-  fmt::print("{:>10} {:>6} {:>5} {:>8} {:>7} {:>8}  {:{}}  {}\n", "time (us)", "share", "calls",
+  const bool hasRoofline = report.contains("peak_gflops");
+  if (hasRoofline) {
+    fmt::print("peak     {:.1f} GFLOP/s in f32, {:.1f} GB/s from main memory\n",
+               report["peak_gflops"].get<double>(), report["memory_gbytes_per_s"].get<double>());
+  }
+  fmt::print("\n{:>10} {:>6} {:>5} {:>8} {:>7} {:>8}  {:{}}  {}\n", "time (us)", "share", "calls",
              "GFLOP/s", "GB/s", "roofline", "kernel", nameWidth, "operators");
   for (const Json& kernel : kernels) {
     const auto number = [&](const char* key) { return kernel[key].get<double>(); };
     fmt::print(
-        "{:10.2f} {:5.1f}% {:5.0f} {:8.1f} {:7.1f} {:7.0f}%  {:{}}  {}\n", number("time_us"),
+        "{:10.2f} {:5.1f}% {:5.0f} {:8.1f} {:7.1f} {:>8}  {:{}}  {}\n", number("time_us"),
         100 * number("time_us") / total, number("calls"), number("gflops"), number("gbytes_per_s"),
-        100 * number("roofline"), printable(kernel["name"]), nameWidth,
+        hasRoofline ? fmt::format("{:.0f}%", 100 * number("roofline")) : "-",
+        printable(kernel["name"]), nameWidth,
         printable(
             fmt::to_string(fmt::join(kernel["operators"].get<std::vector<std::string>>(), " "))));
   }
@@ -141,9 +145,12 @@ Status bench(const ModelArguments& model, const InputArguments& inputs,
                  {"min_ms", quantile(samples, 0) / 1e6},
                  {"p90_ms", quantile(samples, 0.9) / 1e6}};
   if (arguments.profile) {
-    Roofline roofline(threads);
-    report["peak_gflops"] = roofline.flopsPerNanosecond();
-    report["memory_gbytes_per_s"] = roofline.bytesPerNanosecond(kMainMemory);
+    // It measures the CPU, which says nothing of another device.
+    std::optional<Roofline> roofline;
+    if (session.interpreter->module().device().sharesHostMemory()) {
+      report["peak_gflops"] = roofline.emplace(threads).flopsPerNanosecond();
+      report["memory_gbytes_per_s"] = roofline->bytesPerNanosecond(kMainMemory);
+    }
     HEDDLE_ASSIGN(report["kernels"],
                   profile(session, std::min(samples.size(), kMostProfiledRuns), roofline));
   }

@@ -12,10 +12,10 @@ Result<MappedFile> emit(const ModelArguments& model, const CompileArguments& arg
                         EmitStage stage) {
   if (model.isText()) {
     if (!model.shapes.empty()) return invalidArgument("text states its own shapes: drop --shape");
-    HEDDLE_ASSIGN(const loader::Options options, loader::Options::resolve(model.settings));
+    HEDDLE_ASSIGN(const loader::Options options, resolveOptions(model));
     return loader::Model::compileText(model.path, {options}, stage);
   }
-  HEDDLE_ASSIGN(const Session session, Session::open(model));
+  HEDDLE_ASSIGN(const Session session, Session::open(model, /*willRun=*/false));
   loader::LoadRequest request = session.interpreter->loadRequest();
   request.userOperators.insert(request.userOperators.end(), arguments.userOperators.begin(),
                                arguments.userOperators.end());

@@ -1,6 +1,8 @@
 // `heddle inspect`
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "core/module_file.h"
 #include "tools/heddle/json.h"
 #include "tools/heddle/session.h"
@@ -13,7 +15,7 @@ Result<ModuleFile> moduleOf(const Session& session) {
   loader::Model& model = *session.model;
   if (model.isModule()) return model.readModule();
   const loader::LoadRequest request = session.interpreter->loadRequest();
-  if (request.options.target != "host") {
+  if (request.options.target != "host" || request.options.wantsGpu()) {
     HEDDLE_ASSIGN(MappedFile file, model.emit(request, EmitStage::kModule));
     return ModuleFile::read(std::move(file));
   }
@@ -59,10 +61,14 @@ Result<Json> describe(const Session& session, const ModuleFile& module) {
   json["targets"] = Json::array();
   for (const ExecutableImage& image : module.executables) json["targets"].push_back(image.target);
   json["kernels"] = Json::array();
+  json["host_calls"] = Json::array();
   int64_t flops = 0;
   for (const StepInfo& step : details.steps) {
     if (step.entry != entry || step.variant != 0) continue;
     flops += step.flops;
+    if (std::ranges::count(module.program.calls, step.name, &CallSite::name) != 0) {
+      json["host_calls"].push_back({{"name", step.name}, {"operators", step.operators}});
+    }
     json["kernels"].push_back({{"name", step.name},
                                {"operators", step.operators},
                                {"flops", step.flops},
@@ -116,6 +122,9 @@ void printText(const Json& json) {
        fmt::format("{:.1f} KiB of weights, {:.1f} KiB of temporaries, {:.1f} KiB of state",
                    kibibytes("weight_bytes"), kibibytes("arena_bytes"), kibibytes("state_bytes")));
   for (const Json& text : json["notes"]) line("note", printable(text));
+  for (const Json& call : json["host_calls"]) {
+    line("on host", fmt::format("{}: {}", printable(call["name"]), joined(call["operators"])));
+  }
   for (const Json& kernel : json["kernels"]) {
     line("kernel", fmt::format("{}: {}", printable(kernel["name"]), joined(kernel["operators"])));
   }
@@ -124,7 +133,7 @@ void printText(const Json& json) {
 }  // namespace
 
 Status inspect(const ModelArguments& model, bool json) {
-  HEDDLE_ASSIGN(const Session session, Session::open(model));
+  HEDDLE_ASSIGN(const Session session, Session::open(model, /*willRun=*/false));
   HEDDLE_ASSIGN(const ModuleFile module, moduleOf(session));
   HEDDLE_ASSIGN(const Json description, describe(session, module));
   json ? printJson(description) : printText(description);

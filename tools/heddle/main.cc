@@ -33,7 +33,7 @@ CLI::App* addCommand(CLI::App& app, const char* name, const char* summary, const
                      ModelArguments& model) {
   CLI::App* command = app.add_subcommand(name, summary);
   command->footer(fmt::format("Examples:\n{}", examples));
-  command->add_option("MODEL", model.path, "A .tflite model, a .heddle module, or .mlir graph text")
+  command->add_option("MODEL", model.path, "A .tflite model, a .heddle module, or .mlir text")
       ->required()
       ->type_name("");
   command
@@ -110,7 +110,8 @@ int parseAndRun(int argc, char** argv) {
       ->type_name("FILE");
   compileCommand
       ->add_option("--emit", compileArguments.emit,
-                   "Write the program as text after a stage: graph, dispatch, llvm or asm")
+                   "Write the program as text after a stage: graph, dispatch, llvm or asm; for a "
+                   "GPU, graph, tile or ptx")
       ->type_name("STAGE");
   compileCommand
       ->add_option("--custom-op", compileArguments.userOperators,

@@ -11,7 +11,9 @@ Result<std::shared_ptr<loader::Model>> openModel(const ModelArguments& arguments
   if (arguments.isText()) {
     HEDDLE_ASSIGN(MappedFile module,
                   loader::Model::compileText(arguments.path, {options}, EmitStage::kModule));
-    return loader::Model::ofModule(std::move(module), arguments.path);
+    HEDDLE_ASSIGN(auto model, loader::Model::ofModule(std::move(module), arguments.path));
+    for (const std::string& remark : model->reflection().notes) note("{}", printable(remark));
+    return model;
   }
   // Whoever names a module knows that it is code. One that is called .tflite is a surprise.
   HEDDLE_ASSIGN(const bool allowed, loader::modulesAllowed());
@@ -87,9 +89,18 @@ files::Array Port::read() const {
   return {declared.type, shape(), {data.begin(), data.end()}};
 }
 
-Result<Session> Session::open(const ModelArguments& arguments) {
-  tflite::InterpreterConfig config{.threads = 0};
-  HEDDLE_ASSIGN(config.options, loader::Options::resolve(arguments.settings));
+Result<loader::Options> resolveOptions(const ModelArguments& arguments) {
+  bool hasKernels = false;
+  if (arguments.isText()) {
+    HEDDLE_ASSIGN(const MappedFile text, MappedFile::open(arguments.path));
+    hasKernels = textOf(text.bytes()).find("!tile.ptr") != std::string_view::npos;
+  }
+  return loader::Options::resolve(arguments.settings, hasKernels ? "cuda" : "cpu");
+}
+
+Result<Session> Session::open(const ModelArguments& arguments, bool willRun) {
+  tflite::InterpreterConfig config{.threads = 0, .neverRuns = !willRun};
+  HEDDLE_ASSIGN(config.options, resolveOptions(arguments));
   Session session;
   HEDDLE_ASSIGN(session.model, openModel(arguments, config.options));
   HEDDLE_ASSIGN(session.interpreter, tflite::Interpreter::create(session.model, std::move(config)));

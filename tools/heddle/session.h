@@ -31,7 +31,7 @@ struct Session {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
 
-  static Result<Session> open(const ModelArguments& arguments);
+  static Result<Session> open(const ModelArguments& arguments, bool willRun = true);
 
   /// The position of the input with this name, by the signature or by its tensor.
   std::optional<size_t> findInput(std::string_view name) const;
@@ -40,6 +40,9 @@ struct Session {
   /// For messages: "'a', 'b'".
   std::string inputNames() const;
 };
+
+/// Text that holds tile kernels is for the GPU, unless a device is named.
+Result<loader::Options> resolveOptions(const ModelArguments& arguments);
 
 /// Tells the user something, apart from the command's output.
 template <typename... Args>
