@@ -36,6 +36,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
     optimize(graph::createSimplifyPass());
   }
   if (reaches(Phase::kFused)) {
+    always(cpu::createWidenPass());
     optimize(cpu::createPackPass(options.target));
     optimize(graph::createSimplifyPass());
     optimize(graph::createSharePaddingPass());

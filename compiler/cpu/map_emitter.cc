@@ -112,6 +112,12 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
       .Case([&](math::LogOp) { return approximate(emitLog); })
       .Case([&](math::TanhOp) { return approximate(emitTanh); })
       .Case([&](math::ErfOp) { return approximate(emitErf); })
+      .Case([&](math::ExpM1Op) {
+        // An identity that keeps its precision near zero, where LLVM's exp(x) - 1 does not.
+        if (element.isF64())
+          return (x[0] * 0.5).apply<math::TanhOp>() * (x[0].apply<math::ExpOp>() + 1);
+        return approximate([](Scalar real) { return emitTanh(real * 0.5) * (emitExp(real) + 1); });
+      })
       .Case([&](math::PowFOp) {
         const std::optional<Scalar> power = smallPower(x[0], x[1]);
         return power ? *power : repeat(code_, op, x);

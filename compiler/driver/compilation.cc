@@ -3,6 +3,7 @@
 #include "compiler/cpu/executable.h"
 #include "compiler/dialects/graph/dialect.h"
 #include "compiler/emit/emit.h"
+#include "compiler/flat/importer.h"
 #include "compiler/pipeline.h"
 #include "core/clock.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -55,6 +56,10 @@ Status Compilation::compile(mlir::MLIRContext& context, SourceKind kind, std::st
                             Bytes source, int output) {
   if (kind == SourceKind::kMlir) {
     HEDDLE_ASSIGN(model_.module, parseText(context, name, source));
+    return compile(*model_.module, output);
+  }
+  if (kind == SourceKind::kPrimitives) {
+    HEDDLE_ASSIGN(model_.module, flat::importFunction(context, source));
     return compile(*model_.module, output);
   }
   HEDDLE_ASSIGN(model_, import::importTflite(context, source, options_));

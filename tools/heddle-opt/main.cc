@@ -23,8 +23,8 @@ int main(int argc, char** argv) {
 
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
-  for (const auto create :
-       {graph::createDecomposePass, graph::createSimplifyPass, graph::createSharePaddingPass})
+  for (const auto create : {graph::createDecomposePass, graph::createSimplifyPass,
+                            graph::createSharePaddingPass, cpu::createWidenPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return graph::createFusePass(); });
   for (const auto create :

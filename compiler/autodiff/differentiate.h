@@ -1,0 +1,37 @@
+// Reverse-mode differentiation of the graph dialect.
+#pragma once
+
+#include "compiler/dialects/graph/builder.h"
+#include "core/status.h"
+
+namespace heddle::autodiff {
+
+/// Composites that give their input back. The first makes a value that no builder looks through, so
+/// that a gradient can be asked for it; the second passes no gradient.
+inline constexpr llvm::StringLiteral kIdentity = "identity";
+inline constexpr llvm::StringLiteral kStopGradient = "stop_gradient";
+mlir::Value identity(graph::Builder& b, mlir::Value input, llvm::StringRef name = kIdentity);
+
+/// On an `scf.while`, an upper bound for the number of times that its body runs.
+inline constexpr llvm::StringLiteral kMostIterations = "heddle.most_iterations";
+
+/// Attaches the rules to their operations, which must be loaded. Calling it again does nothing.
+void attachRules(mlir::MLIRContext& context);
+
+/// One function's differentiations share this.
+struct Session {
+  graph::Builder& builder;
+  /// The first symbol that the function does not use. A loop without a bound takes one.
+  int nextSymbol = 0;
+  /// The first operation that could not be differentiated.
+  Status status;
+};
+
+/// Builds the gradients of the sum of `outputs[i] * cotangents[i]` for `inputs`, at the end of the
+/// builder's block, through that block's operations that follow `after`. A null cotangent is zero.
+llvm::SmallVector<mlir::Value> differentiate(Session& session, mlir::ValueRange outputs,
+                                             llvm::ArrayRef<mlir::Value> cotangents,
+                                             mlir::ValueRange inputs,
+                                             mlir::Operation* after = nullptr);
+
+}  // namespace heddle::autodiff

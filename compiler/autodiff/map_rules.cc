@@ -1,0 +1,190 @@
+// Gradients of maps. A map and the maps that only feed it are differentiated as one scalar function
+// that computes its intermediate values again, so the forward pass need not store them.
+
+#include <numbers>
+
+#include "compiler/autodiff/pullback.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace heddle::autodiff {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+// Each input's gradient repeats the function, so code grows with the product of these.
+constexpr size_t kMaxClusterMaps = 16;
+constexpr size_t kMaxClusterInputs = 12;
+
+/// The part of `g` that operand `i` of an extremum gets. A tie shares it.
+Scalar shareOfExtremum(ArrayRef<Scalar> x, size_t i, Scalar y, Scalar g) {
+  return select(x[i] == y, select(x[1 - i] == y, g * 0.5, g), g.like(0));
+}
+
+/// What the cotangent `g` of the result `y` adds to that of the float operand `x[i]`. Nothing for
+/// an operation that is constant almost everywhere.
+Result<std::optional<Scalar>> partial(Operation* op, ArrayRef<Scalar> x, size_t i, Scalar y,
+                                      Scalar g) {
+  using namespace math;
+  using Term = std::optional<Scalar>;
+  const Scalar a = x[0];
+  const auto sign = [](Scalar v) { return (v > 0).to(v.element()) - (v < 0).to(v.element()); };
+  return llvm::TypeSwitch<Operation*, Result<Term>>(op)
+      .Case([&](arith::AddFOp) { return g; })
+      .Case([&](arith::SubFOp) { return i == 0 ? g : -g; })
+      .Case([&](arith::NegFOp) { return -g; })
+      .Case([&](arith::MulFOp) { return g * x[1 - i]; })
+      .Case([&](arith::DivFOp) { return i == 0 ? g / x[1] : -(g / x[1]) * y; })
+      .Case([&](arith::RemFOp) { return i == 0 ? g : g * ((y - a) / x[1]).apply<RoundEvenOp>(); })
+      .Case<arith::MaximumFOp, arith::MinimumFOp>([&](auto) { return shareOfExtremum(x, i, y, g); })
+      .Case([&](arith::SelectOp) {
+        return i == 1 ? select(a, g, g.like(0)) : select(a, g.like(0), g);
+      })
+      .Case<arith::ExtFOp, arith::TruncFOp>([&](auto) { return g.to(a.element()); })
+      .Case<FloorOp, CeilOp, TruncOp, RoundOp, RoundEvenOp>([](auto) { return Term(); })
+      .Case([&](AbsFOp) { return g * sign(a); })
+      .Case([&](CopySignOp) { return i == 0 ? Term(g * sign(a) * sign(y)) : Term(); })
+      .Case([&](SqrtOp) { return g * 0.5 / y; })
+      .Case([&](RsqrtOp) { return g * -0.5 * y / a; })
+      .Case([&](ExpOp) { return g * y; })
+      .Case([&](ExpM1Op) { return g * a.apply<ExpOp>(); })
+      .Case([&](LogOp) { return g / a; })
+      .Case([&](Log1pOp) { return g / (a + 1); })
+      .Case([&](Log2Op) { return g / (a * std::numbers::ln2); })
+      .Case([&](Log10Op) { return g / (a * std::numbers::ln10); })
+      .Case([&](SinOp) { return g * a.apply<CosOp>(); })
+      .Case([&](CosOp) { return -g * a.apply<SinOp>(); })
+      .Case([&](TanOp) { return g * (1 + y * y); })
+      .Case([&](AsinOp) { return g * ((1 - a) * (1 + a)).apply<RsqrtOp>(); })
+      .Case([&](AcosOp) { return -g * ((1 - a) * (1 + a)).apply<RsqrtOp>(); })
+      .Case([&](AtanOp) { return g / (1 + a * a); })
+      .Case([&](Atan2Op) { return g * (i == 0 ? x[1] : -a) / (a * a + x[1] * x[1]); })
+      .Case([&](SinhOp) { return g * a.apply<CoshOp>(); })
+      .Case([&](CoshOp) { return g * a.apply<SinhOp>(); })
+      .Case([&](TanhOp) { return g * ((1 - y) * (1 + y)); })
+      .Case([&](AsinhOp) { return g * (a * a + 1).apply<RsqrtOp>(); })
+      .Case([&](AcoshOp) { return g * ((a - 1) * (a + 1)).apply<RsqrtOp>(); })
+      .Case([&](AtanhOp) { return g / ((1 - a) * (1 + a)); })
+      .Case([&](ErfOp) { return g * (2 * std::numbers::inv_sqrtpi) * (-a * a).apply<ExpOp>(); })
+      .Case([&](PowFOp) {
+        // The limits at zero, where the formulas would multiply 0 by an infinity.
+        if (i == 0) return select(x[1] == 0, g.like(0), g * x[1] * a.apply<PowFOp>(x[1] - 1));
+        return g * y * select(a == 0, a.like(1), a).apply<LogOp>();
+      })
+      .Default([](Operation* other) {
+        return unsupported("{} has no gradient", other->getName().getStringRef().str());
+      });
+}
+
+/// Maps that make up one scalar function.
+class Cluster {
+ public:
+  Cluster(MapOp root, const Pullback& pullback) : root_(root) {
+    maps_.insert(root);
+    inputs_.insert_range(root.getInputs());
+    while (maps_.size() < kMaxClusterMaps && inputs_.size() < kMaxClusterInputs) {
+      const auto* next = llvm::find_if(inputs_, [&](Value input) {
+        auto map = input.getDefiningOp<MapOp>();
+        return map && map->getBlock() == root->getBlock() && pullback.isActive(input) &&
+               !pullback.isInput(input) &&
+               llvm::all_of(map->getUsers(), [&](Operation* user) { return maps_.contains(user); });
+      });
+      if (next == inputs_.end()) break;
+      Operation* producer = next->getDefiningOp();
+      inputs_.erase(next);
+      maps_.insert(producer);
+      inputs_.insert_range(producer->getOperands());
+    }
+  }
+
+  ArrayRef<Value> inputs() const { return inputs_.getArrayRef(); }
+
+  /// `elements` has one for each input, then the result and its cotangent.
+  Result<Scalar> gradient(ArrayRef<Scalar> elements, size_t wanted) const {
+    ImplicitLocOpBuilder& inner = elements.front().builder();
+    IRMapping elementOf;
+    for (auto [input, element] : llvm::zip(inputs(), elements))
+      elementOf.map(input, element.value());
+    // A map joined after all of its users, so the reverse order has producers first.
+    SmallVector<Operation*> scalars;
+    DenseSet<Value> varies = {elements[wanted].value()};
+    for (Operation* map : llvm::reverse(maps_)) {
+      Block& body = map->getRegion(0).front();
+      for (auto [argument, operand] : llvm::zip_equal(body.getArguments(), map->getOperands()))
+        elementOf.map(argument, elementOf.lookup(operand));
+      for (Operation& original : body.without_terminator()) {
+        Operation* op = inner.clone(original, elementOf);
+        if (!op->getResult(0).getType().isFloat() ||
+            llvm::none_of(op->getOperands(), [&](Value v) { return varies.contains(v); }))
+          continue;
+        varies.insert(op->getResult(0));
+        scalars.push_back(op);
+      }
+      elementOf.map(map->getResult(0), elementOf.lookup(body.getTerminator()->getOperand(0)));
+    }
+
+    const Value result = elementOf.lookup(root_->getResult(0));
+    DenseMap<Value, Value> cotangents = {{result, elements.back().value()}};
+    for (Operation* op : llvm::reverse(scalars)) {
+      const Value g = cotangents.lookup(op->getResult(0));
+      if (!g) continue;
+      const auto x =
+          llvm::map_to_vector(op->getOperands(), [&](Value v) { return Scalar(inner, v); });
+      const Scalar y = op->getResult(0) == result ? elements.drop_back().back()
+                                                  : Scalar(inner, op->getResult(0));
+      for (auto [i, operand] : llvm::enumerate(op->getOperands())) {
+        if (!varies.contains(operand)) continue;
+        HEDDLE_ASSIGN(const std::optional<Scalar> term, partial(op, x, i, y, {inner, g}));
+        if (!term) continue;
+        Value& sum = cotangents[operand];
+        sum = sum ? Scalar(inner, sum) + *term : *term;
+      }
+    }
+    const Value sum = cotangents.lookup(elements[wanted]);
+    return sum ? Scalar(inner, sum) : elements[wanted].like(0);
+  }
+
+ private:
+  Operation* root_;
+  SetVector<Operation*> maps_;
+  SetVector<Value, SmallVector<Value>> inputs_;
+};
+
+/// Leaves a gradient with only the operands that it reads, so that it keeps no others alive.
+void dropUnused(MapOp map) {
+  Block& body = map.getBody().front();
+  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(body.without_terminator()))) {
+    if (op.use_empty()) op.erase();
+  }
+  // The last is the cotangent, which stays to give the map its shape.
+  for (size_t i = body.getNumArguments() - 1; i-- > 0;) {
+    if (!body.getArgument(i).use_empty()) continue;
+    body.eraseArgument(i);
+    map->eraseOperand(i);
+  }
+}
+
+void pullBack(MapOp op, Pullback& pullback) {
+  const Cluster cluster(op, pullback);
+  Values operands(cluster.inputs());
+  operands.append({op.getResult(), pullback.cotangentOf(op)});
+  for (auto [wanted, input] : llvm::enumerate(cluster.inputs())) {
+    pullback.add(input, [&] {
+      const Value gradient = pullback.b.map(operands, [&](ArrayRef<Scalar> elements) {
+        const Result<Scalar> element = cluster.gradient(elements, wanted);
+        if (pullback.session.status.ok()) pullback.session.status = element.status();
+        return element.ok() ? *element : elements[wanted];
+      });
+      if (!llvm::is_contained(operands, gradient)) dropUnused(gradient.getDefiningOp<MapOp>());
+      return gradient;
+    });
+  }
+}
+
+}  // namespace
+
+void attachMapRules(MLIRContext& context) { attach<MapOp, pullBack>(context); }
+
+}  // namespace heddle::autodiff

@@ -1,0 +1,164 @@
+#include "compiler/autodiff/pullback.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+// clang-format off
+#include "compiler/autodiff/differentiable.cc.inc"
+// clang-format on
+
+namespace heddle::autodiff {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+bool holdsFloats(Value value) {
+  return isa<RankedTensorType>(value.getType()) && elementOf(value).isFloat();
+}
+
+/// Such as "gradient of matmul", for traces.
+Location gradientLocation(Operation* op) {
+  auto named = dyn_cast<NameLoc>(op->getLoc());
+  if (!named) return op->getLoc();
+  return NameLoc::get(StringAttr::get(op->getContext(), "gradient of " + named.getName().strref()));
+}
+
+}  // namespace
+
+Pullback::Pullback(Session& session, ValueRange inputs)
+    : session(session),
+      b(session.builder),
+      inputList_(inputs),
+      inputs_(inputs.begin(), inputs.end()),
+      active_(inputs_) {}
+
+SmallVector<Operation*> Pullback::findActiveOps(Operation* after) {
+  Block* block = b.getInsertionBlock();
+  SmallVector<Operation*> ops;
+  for (Operation& op :
+       llvm::make_range(after != nullptr ? ++after->getIterator() : block->begin(), block->end())) {
+    auto composite = dyn_cast<CompositeOp>(op);
+    if ((composite && composite.getName() == kStopGradient) ||
+        llvm::none_of(valuesReadBy(&op), [&](Value read) { return isActive(read); })) {
+      continue;
+    }
+    ops.push_back(&op);
+    active_.insert_range(llvm::make_filter_range(op.getResults(), holdsFloats));
+  }
+  return ops;
+}
+
+Values Pullback::run(ValueRange outputs, ArrayRef<Value> cotangents, Operation* after) {
+  const SmallVector<Operation*> ops = findActiveOps(after);
+  for (auto [output, cotangent] : llvm::zip_equal(outputs, cotangents)) {
+    if (cotangent) add(output, [&] { return cotangent; });
+  }
+  const Location outer = b.getLoc();
+  for (Operation* op : llvm::reverse(ops)) {
+    if (llvm::none_of(op->getResults(), [&](Value result) { return cotangents_.contains(result); }))
+      continue;
+    b.setLoc(gradientLocation(op));
+    if (auto differentiable = dyn_cast<Differentiable>(op)) {
+      differentiable.pullBack(*this);
+    } else if (session.status.ok()) {
+      session.status = unsupported("{} has no gradient", op->getName().getStringRef().str());
+    }
+  }
+  b.setLoc(outer);
+  return llvm::map_to_vector(inputList_, [&](Value input) {
+    const Value gradient = cotangentOf(input);
+    return gradient ? gradient : zerosLike(b, input);
+  });
+}
+
+void Pullback::add(Value value, function_ref<Value()> gradient) {
+  if (!isActive(value) || sizeOf(value) == 0) return;
+  const Value term = b.convert(gradient(), elementOf(value));
+  Value& sum = cotangents_[value];
+  sum = sum ? b.map(sum, term, std::plus<>()) : term;
+}
+
+void Pullback::through(Value result, ValueRange operands,
+                       function_ref<Value(ValueRange)> equivalent) {
+  Values copies(operands);
+  Values originals;
+  Values inputs;
+  for (Value& copy : copies) {
+    if (!isActive(copy)) continue;
+    originals.push_back(copy);
+    inputs.push_back(copy = identity(b, copy));
+  }
+  const Values gradients = differentiate(session, equivalent(copies), cotangentOf(result), inputs,
+                                         inputs.back().getDefiningOp());
+  for (auto [original, gradient] : llvm::zip_equal(originals, gradients))
+    add(original, [&] { return gradient; });
+}
+
+Values valuesReadBy(Operation* op) {
+  SetVector<Value> read(op->operand_begin(), op->operand_end());
+  if (!op->hasTrait<OpTrait::IsIsolatedFromAbove>())
+    getUsedValuesDefinedAbove(op->getRegions(), read);
+  return read.takeVector();
+}
+
+Values cloneBody(graph::Builder& b, Block& block, ValueRange arguments) {
+  IRMapping mapping;
+  mapping.map(block.getArguments(), arguments);
+  for (Operation& op : block.without_terminator()) b.clone(op, mapping);
+  return llvm::map_to_vector(block.getTerminator()->getOperands(),
+                             [&](Value value) { return mapping.lookupOrDefault(value); });
+}
+
+Value zerosLike(graph::Builder& b, Value tensor) {
+  return b.splat(shapeOf(tensor), b.getZeroAttr(elementOf(tensor)));
+}
+
+Value widened(graph::Builder& b, Value tensor) {
+  const Type element = elementOf(tensor);
+  return element.isF16() || element.isBF16() ? b.convert(tensor, b.getF32Type()) : tensor;
+}
+
+Value reversed(graph::Builder& b, Value tensor, int64_t axis) {
+  const Expr extent = shapeOf(tensor)[axis];
+  return b.sliceAxis(tensor, axis, extent - 1, extent, -1);
+}
+
+Value unslice(graph::Builder& b, Value tensor, int64_t axis, Expr start, int64_t stride,
+              const Expr& extent) {
+  Extents shape = shapeOf(tensor);
+  const Expr count = shape[axis];
+  if (stride < 0) {
+    tensor = reversed(b, tensor, axis);
+    start += (count - 1) * stride;
+    stride = -stride;
+  }
+  const Expr span = (count - 1) * stride + 1;
+  if (stride > 1 && count != 1) {
+    Extents split = shape;
+    split.insert(split.begin() + axis + 1, 1);
+    shape[axis] *= stride;
+    tensor = b.reshape(b.padAxis(b.reshape(tensor, split), axis + 1, 0, stride - 1), shape);
+    tensor = b.sliceAxis(tensor, axis, 0, span);
+  }
+  return b.padAxis(tensor, axis, start, extent - start - span);
+}
+
+Value identity(graph::Builder& b, Value input, StringRef name) {
+  return b.composite(name, input, [](ValueRange inputs) { return inputs.front(); });
+}
+
+void attachRules(MLIRContext& context) {
+  if (OperationName(MapOp::getOperationName(), &context).hasInterface<Differentiable>()) return;
+  attachMapRules(context);
+  attachTensorRules(context);
+  attachRegionRules(context);
+}
+
+Values differentiate(Session& session, ValueRange outputs, ArrayRef<Value> cotangents,
+                     ValueRange inputs, Operation* after) {
+  return Pullback(session, inputs).run(outputs, cotangents, after);
+}
+
+}  // namespace heddle::autodiff

@@ -1,0 +1,78 @@
+// What a rule of differentiation works with.
+#pragma once
+
+#include "compiler/autodiff/differentiate.h"
+#include "llvm/ADT/DenseSet.h"
+
+namespace heddle::autodiff {
+
+using Values = llvm::SmallVector<mlir::Value>;
+
+/// One backward sweep over a block.
+class Pullback {
+ public:
+  Pullback(Session& session, mlir::ValueRange inputs);
+
+  Values run(mlir::ValueRange outputs, llvm::ArrayRef<mlir::Value> cotangents,
+             mlir::Operation* after);
+
+  /// Whether the value is a float that depends on an input.
+  bool isActive(mlir::Value value) const { return active_.contains(value); }
+  bool isInput(mlir::Value value) const { return inputs_.contains(value); }
+  /// Null if nothing has been added to it.
+  mlir::Value cotangentOf(mlir::Value value) const { return cotangents_.lookup(value); }
+  /// Adds to the cotangent of `value`. Calls `gradient` only if that matters.
+  void add(mlir::Value value, llvm::function_ref<mlir::Value()> gradient);
+  /// Pulls the cotangent of `result` back through `equivalent`, which computes it from `operands`
+  /// by other primitives.
+  void through(mlir::Value result, mlir::ValueRange operands,
+               llvm::function_ref<mlir::Value(mlir::ValueRange)> equivalent);
+
+  Session& session;
+  graph::Builder& b;
+
+ private:
+  llvm::SmallVector<mlir::Operation*> findActiveOps(mlir::Operation* after);
+
+  mlir::ValueRange inputList_;
+  llvm::DenseSet<mlir::Value> inputs_;
+  llvm::DenseSet<mlir::Value> active_;
+  llvm::DenseMap<mlir::Value, mlir::Value> cotangents_;
+};
+
+/// The operands of `op`, and what its regions take from around it.
+Values valuesReadBy(mlir::Operation* op);
+/// Copies the operations of `block` to the builder. Gives the operands of its terminator.
+Values cloneBody(graph::Builder& b, mlir::Block& block, mlir::ValueRange arguments);
+mlir::Value zerosLike(graph::Builder& b, mlir::Value tensor);
+/// Converts 16-bit floats to f32, in which sums are made, and leaves other tensors as they are.
+mlir::Value widened(graph::Builder& b, mlir::Value tensor);
+/// The transpose of Builder::sliceAxis: zeros of size `extent`, with `tensor` in the slice's
+/// places.
+mlir::Value unslice(graph::Builder& b, mlir::Value tensor, int64_t axis, Expr start, int64_t stride,
+                    const Expr& extent);
+mlir::Value reversed(graph::Builder& b, mlir::Value tensor, int64_t axis);
+
+}  // namespace heddle::autodiff
+
+#include "compiler/autodiff/differentiable.h.inc"
+
+namespace heddle::autodiff {
+
+template <typename Op, void (*Rule)(Op, Pullback&)>
+struct RuleModel : Differentiable::ExternalModel<RuleModel<Op, Rule>, Op> {
+  void pullBack(mlir::Operation* op, Pullback& pullback) const {
+    Rule(llvm::cast<Op>(op), pullback);
+  }
+};
+
+template <typename Op, void (*Rule)(Op, Pullback&)>
+void attach(mlir::MLIRContext& context) {
+  Op::template attachInterface<RuleModel<Op, Rule>>(context);
+}
+
+void attachMapRules(mlir::MLIRContext& context);
+void attachTensorRules(mlir::MLIRContext& context);
+void attachRegionRules(mlir::MLIRContext& context);
+
+}  // namespace heddle::autodiff

@@ -1,0 +1,405 @@
+// Gradients of the primitives that move or combine elements.
+
+#include "compiler/autodiff/pullback.h"
+#include "compiler/dialects/spmd/dialect.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+namespace heddle::autodiff {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+using graph::Builder;
+using Axes = SmallVector<int64_t>;
+
+Axes axesOf(Value tensor) { return llvm::to_vector(llvm::seq(rankOf(tensor))); }
+
+Value swapAxes(Builder& b, Value tensor, int64_t first, int64_t second) {
+  Axes order = axesOf(tensor);
+  std::swap(order[first], order[second]);
+  return b.transpose(tensor, order);
+}
+
+/// Coordinates along `axis`, in a tensor whose other dimensions are 1.
+Value coordinates(Builder& b, int64_t rank, int64_t axis, const Expr& extent) {
+  Extents shape(rank, 1);
+  shape[axis] = extent;
+  return b.iota(shape, axis);
+}
+
+/// An `i32` that broadcasts against tensors of any rank.
+Value number(Builder& b, const Expr& value) {
+  return b.reshape(b.sizes(value, b.getI32Type()), {});
+}
+
+Value keepWhere(Builder& b, Value condition, Value tensor) {
+  return b.map(condition, tensor, [](Scalar keep, Scalar x) { return select(keep, x, x.like(0)); });
+}
+
+// Views, and other data movement.
+
+void pullBack(ReshapeOp op, Pullback& p) {
+  p.add(op.getInput(), [&] { return p.b.reshape(p.cotangentOf(op), shapeOf(op.getInput())); });
+}
+
+void pullBack(TransposeOp op, Pullback& p) {
+  p.add(op.getInput(), [&] {
+    return p.b.transpose(p.cotangentOf(op), invertPermutationVector(op.getPermutation()));
+  });
+}
+
+Axes repeatedAxes(BroadcastOp op) {
+  const Extents from = shapeOf(op.getInput());
+  const Extents to = shapeOf(op.getType());
+  return llvm::filter_to_vector(axesOf(op), [&](int64_t axis) { return from[axis] != to[axis]; });
+}
+
+void pullBack(BroadcastOp op, Pullback& p) {
+  p.add(op.getInput(), [&] {
+    return p.b.reduce(widened(p.b, p.cotangentOf(op)), Combiner::Add, repeatedAxes(op));
+  });
+}
+
+void pullBack(SliceOp op, Pullback& p) {
+  p.add(op.getInput(), [&] {
+    Value g = p.cotangentOf(op);
+    for (auto [axis, extent] : llvm::enumerate(shapeOf(op.getInput())))
+      g = unslice(p.b, g, axis, op.getStarts().getValues()[axis], op.getStrides()[axis], extent);
+    return g;
+  });
+}
+
+void pullBack(PadOp op, Pullback& p) {
+  p.add(op.getInput(), [&] {
+    return p.b.slice(p.cotangentOf(op), op.getLow().getValues(), shapeOf(op.getInput()));
+  });
+}
+
+void pullBack(ConcatOp op, Pullback& p) {
+  Expr start;
+  for (const Value input : op.getInputs()) {
+    const Expr count = shapeOf(input)[op.getAxis()];
+    p.add(input, [&] { return p.b.sliceAxis(p.cotangentOf(op), op.getAxis(), start, count); });
+    start += count;
+  }
+}
+
+/// Null unless the program states it.
+spmd::LayoutAttr statedLayout(Value tensor) {
+  while (auto copy = tensor.getDefiningOp<CompositeOp>()) {
+    if (copy.getName() != kIdentity) return {};
+    tensor = copy.getOperand(0);
+  }
+  if (auto reshard = tensor.getDefiningOp<spmd::ReshardOp>()) return reshard.getLayout();
+  auto argument = dyn_cast<BlockArgument>(tensor);
+  auto function = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
+  if (!function) return {};
+  return function.getArgAttrOfType<spmd::LayoutAttr>(argument.getArgNumber(), spmd::kLayoutAttr);
+}
+
+/// The cotangent goes back to where the input was, so an all-gather becomes a reduce-scatter. Where
+/// that is not stated, it lies as the result does.
+void pullBack(spmd::ReshardOp op, Pullback& p) {
+  p.add(op.getInput(), [&] {
+    const spmd::LayoutAttr from = statedLayout(op.getInput());
+    Layout layout = (from ? from : op.getLayout()).getValue();
+    // Each term of a pending sum has the whole cotangent.
+    layout.sumAxes.clear();
+    return spmd::reshard(p.b, p.cotangentOf(op), layout);
+  });
+}
+
+/// Indices are computed on before they are broadcast, so that they stay small.
+Value beforeBroadcast(Value tensor) {
+  auto broadcast = tensor.getDefiningOp<BroadcastOp>();
+  return broadcast ? broadcast.getInput() : tensor;
+}
+
+void pullBack(GatherOp op, Pullback& p) {
+  Builder& b = p.b;
+  Value source = op.getSource();
+  std::map<int64_t, Value> indexOf;
+  for (auto [axis, index] : llvm::zip_equal(op.getAxes(), op.getIndices())) {
+    indexOf[axis] = b.map(beforeBroadcast(index), number(b, shapeOf(source)[axis] - 1),
+                          [](Scalar i, Scalar last) { return maximum(minimum(i, last), 0); });
+  }
+  // A table that a batch shares gets its updates directly, rather than one copy of it per example.
+  auto shared = source.getDefiningOp<BroadcastOp>();
+  if (shared && !p.isInput(source) && shared->getBlock() == op->getBlock()) {
+    for (const int64_t axis : repeatedAxes(shared))
+      indexOf[axis] = b.splat({}, b.getI32IntegerAttr(0));
+    source = shared.getInput();
+  }
+  p.add(source, [&] {
+    const Value g = widened(b, p.cotangentOf(op));
+    return b.scatter(b.splat(shapeOf(source), b.getZeroAttr(elementOf(g))), g,
+                     llvm::to_vector(llvm::make_second_range(indexOf)),
+                     llvm::to_vector(llvm::make_first_range(indexOf)), Combiner::Add);
+  });
+}
+
+// Combining. A reduce and a scatter differ only in which elements meet.
+
+/// How the elements of an operation's operands meet in its result.
+struct Meeting {
+  /// The operation, with another combiner, on tensors that are shaped as its operands.
+  function_ref<Value(ValueRange, Combiner)> combine;
+  /// For each element of an operand, the element that it goes to, of a tensor shaped as the result.
+  function_ref<Value(Value, size_t)> spread;
+};
+
+void pullBackCombiner(Pullback& p, Combiner combiner, ValueRange operands, Value result,
+                      const Meeting& meeting) {
+  Builder& b = p.b;
+  const Value g = p.cotangentOf(result);
+  const auto each = [&](function_ref<Value(Value, size_t)> function) {
+    Values mapped;
+    for (auto [i, operand] : llvm::enumerate(operands)) mapped.push_back(function(operand, i));
+    return mapped;
+  };
+  const auto count = [&](const Values& flags) {
+    return meeting.combine(
+        each([&](Value, size_t i) { return b.convert(flags[i], b.getI32Type()); }), Combiner::Add);
+  };
+  const auto addEach = [&](function_ref<Value(Value, size_t)> gradient) {
+    for (auto [i, operand] : llvm::enumerate(operands))
+      p.add(operand, [&] { return gradient(operand, i); });
+  };
+
+  if (combiner == Combiner::Add)
+    return addEach([&](Value, size_t i) { return meeting.spread(g, i); });
+  if (combiner != Combiner::Mul) {
+    // Ties share equally.
+    const Values wins = each(
+        [&](Value x, size_t i) { return b.map(x, meeting.spread(result, i), std::equal_to<>()); });
+    const Value share =
+        b.map(g, count(wins), [](Scalar x, Scalar n) { return x / maximum(n, 1).to(x.element()); });
+    return addEach(
+        [&](Value, size_t i) { return keepWhere(b, wins[i], meeting.spread(share, i)); });
+  }
+  // The product of the others, without dividing by zero.
+  const Values isZero =
+      each([&](Value x, size_t) { return b.map(x, [](Scalar v) { return v == 0; }); });
+  const Values nonzero = each(
+      [&](Value x, size_t) { return b.map(x, [](Scalar v) { return select(v == 0, v + 1, v); }); });
+  const Value zeros = count(isZero);
+  const Value scaled = b.map(g, meeting.combine(nonzero, Combiner::Mul), std::multiplies<>());
+  addEach([&](Value x, size_t i) {
+    return b.map({meeting.spread(scaled, i), meeting.spread(zeros, i), nonzero[i], x},
+                 [](ArrayRef<Scalar> e) {
+                   const Scalar otherZeros = e[1] - (e[3] == 0).to(e[1].element());
+                   return select(otherZeros == 0, e[0] / e[2], e[0].like(0));
+                 });
+  });
+}
+
+void pullBack(ReduceOp op, Pullback& p) {
+  pullBackCombiner(
+      p, op.getCombiner(), op.getInput(), op.getResult(),
+      {[&](ValueRange x, Combiner combiner) { return p.b.reduce(x[0], combiner, op.getAxes()); },
+       [&](Value x, size_t) { return p.b.broadcast(x, shapeOf(op.getInput())); }});
+}
+
+void pullBack(ScatterOp op, Pullback& p) {
+  Builder& b = p.b;
+  const Value g = p.cotangentOf(op);
+  const auto scatter = [&](ValueRange x, std::optional<Combiner> combiner) {
+    return b.scatter(x[0], x[1], op.getIndices(), op.getAxes(), combiner);
+  };
+  // An update that was dropped reads zero.
+  const auto gather = [&](Value tensor) {
+    Value found = b.gather(tensor, op.getIndices(), op.getAxes());
+    for (auto [axis, index] : llvm::zip_equal(op.getAxes(), op.getIndices())) {
+      const Value inside = b.map(beforeBroadcast(index), number(b, shapeOf(tensor)[axis]),
+                                 [](Scalar i, Scalar size) { return (i >= 0) & (i < size); });
+      found = keepWhere(b, inside, found);
+    }
+    return found;
+  };
+  const Value updates = op.getUpdates();
+  if (op.getCombiner()) {
+    return pullBackCombiner(p, *op.getCombiner(), Values{op.getBase(), updates}, op.getResult(),
+                            {scatter, [&](Value x, size_t i) { return i == 0 ? x : gather(x); }});
+  }
+
+  p.add(op.getBase(), [&] { return scatter(Values{g, zerosLike(b, updates)}, std::nullopt); });
+  p.add(updates, [&] {
+    // Of several updates to one place, only the last counts. Scattering their numbers finds it.
+    Extents rivals(rankOf(updates), 1);
+    for (const int64_t axis : op.getAxes()) rivals[axis] = shapeOf(updates)[axis];
+    if (product(rivals) == 1) return gather(g);
+    const Value numbers =
+        b.broadcast(b.reshape(b.iota(product(rivals), 0), rivals), shapeOf(updates));
+    const Value winners =
+        scatter(Values{b.splat(shapeOf(g), b.getI32IntegerAttr(0)), numbers}, std::nullopt);
+    return keepWhere(b, b.map(gather(winners), numbers, std::equal_to<>()), gather(g));
+  });
+}
+
+/// Replaces `axis` by two: the places of a window, and its taps.
+Value unfoldWindows(Builder& b, Value tensor, int64_t axis, int64_t taps, int64_t stride,
+                    int64_t dilation) {
+  Extents shape = shapeOf(tensor);
+  const Expr places = windowCount(shape[axis], taps, stride, dilation);
+  if (taps == 1 || ((stride == taps || places == 1) && dilation == 1)) {
+    tensor = b.sliceAxis(tensor, axis, 0, places * taps, taps == 1 ? stride : 1);
+  } else {
+    const Value counter = coordinates(b, std::ssize(shape), axis, places * taps);
+    tensor = b.gather(
+        tensor, b.map(counter, [&](Scalar i) { return i / taps * stride + i % taps * dilation; }),
+        axis);
+  }
+  shape[axis] = places;
+  shape.insert(shape.begin() + axis + 1, taps);
+  return b.reshape(tensor, shape);
+}
+
+/// The cotangent of a sliding window's result, spread out and padded so that the mirrored window
+/// with stride 1 gives `extent` sums.
+Value forMirroredWindow(Builder& b, Value g, int64_t axis, const Expr& taps, int64_t stride,
+                        int64_t dilation, const Expr& extent) {
+  const Expr reach = (taps - 1) * dilation;
+  return unslice(b, g, axis, reach, stride, extent + reach);
+}
+
+void pullBack(PoolOp op, Pullback& p) {
+  Builder& b = p.b;
+  const Extents shape = shapeOf(op.getInput());
+  const auto windows = llvm::enumerate(op.getWindow(), op.getStrides(), op.getDilations());
+  if (op.getCombiner() == Combiner::Add && op.getWindow() != op.getStrides()) {
+    return p.add(op.getInput(), [&] {
+      Value g = p.cotangentOf(op);
+      for (auto [axis, taps, stride, dilation] : windows)
+        g = forMirroredWindow(b, g, axis, taps, stride, dilation, shape[axis]);
+      return b.pool(g, Combiner::Add, op.getWindow(), Axes(shape.size(), 1), op.getDilations());
+    });
+  }
+  p.through(op.getResult(), op.getInput(), [&](ValueRange inputs) {
+    Value x = inputs[0];
+    Axes tapAxes;
+    for (auto [axis, taps, stride, dilation] : windows) {
+      x = unfoldWindows(b, x, 2 * axis, taps, stride, dilation);
+      tapAxes.push_back(2 * axis + 1);
+    }
+    return b.reshape(b.reduce(x, op.getCombiner(), tapAxes), shapeOf(op.getType()));
+  });
+}
+
+void pullBack(ScanOp op, Pullback& p) {
+  Builder& b = p.b;
+  const int64_t axis = op.getAxisAttr().getInt();
+  const Value x = op.getInput();
+  const Value g = p.cotangentOf(op);
+  const auto sumsToEnd = [&](Value terms) {
+    return reversed(b, b.scan(reversed(b, terms, axis), Combiner::Add, axis), axis);
+  };
+  p.add(x, [&] {
+    if (op.getCombiner() == Combiner::Add) return sumsToEnd(g);
+    if (op.getCombiner() != Combiner::Mul) {
+      const Value isRecord = b.map(x, op.getResult(), std::equal_to<>());
+      const Value holder =
+          b.scan(keepWhere(b, isRecord, b.iota(shapeOf(x), axis)), Combiner::Max, axis);
+      return b.scatter(zerosLike(b, x), g, holder, axis, Combiner::Add);
+    }
+    // Up to the first zero, divide the products. At it, leave it out. After it, nothing matters.
+    const Value zeros = b.scan(b.map(x, [&](Scalar v) { return (v == 0).to(b.getI32Type()); }),
+                               Combiner::Add, axis);
+    const Value isFirstZero =
+        b.map(x, zeros, [](Scalar v, Scalar count) { return (v == 0) & (count == 1); });
+    const Value without =
+        b.scan(b.map(isFirstZero, x, [](Scalar is, Scalar v) { return select(is, v + 1, v); }),
+               Combiner::Mul, axis);
+    return b.map({zeros, x, sumsToEnd(b.map(g, op.getResult(), std::multiplies<>())),
+                  keepWhere(b, isFirstZero, sumsToEnd(b.map(g, without, std::multiplies<>())))},
+                 [](ArrayRef<Scalar> e) {
+                   const Scalar before = e[0] == 0;
+                   return select(before, e[2] / select(before, e[1], e[1].like(1)), e[3]);
+                 });
+  });
+}
+
+// Products.
+
+void pullBack(ContractOp op, Pullback& p) {
+  Builder& b = p.b;
+  const Value g = p.cotangentOf(op);
+  const int64_t batchRank = rankOf(op.getRhs()) - 2;
+  const auto transposed = [&](Value matrices) {
+    return swapAxes(b, matrices, batchRank, batchRank + 1);
+  };
+  const auto asMatrices = [&](Value tensor) {
+    const Extents shape = shapeOf(tensor);
+    Extents merged(ArrayRef(shape).take_front(batchRank));
+    merged.append({product(ArrayRef(shape).drop_front(batchRank).drop_back()), shape.back()});
+    return b.reshape(tensor, merged);
+  };
+  // The right side comes first: it is most often a weight, whose gradient a mesh can then sum while
+  // the rest goes on.
+  p.add(op.getRhs(), [&] {
+    return b.contract(transposed(asMatrices(op.getLhs())), asMatrices(g), elementOf(op));
+  });
+  p.add(op.getLhs(), [&] { return b.contract(g, transposed(op.getRhs()), elementOf(op)); });
+}
+
+/// [rows, middle..., groups * columns] becomes [columns, middle..., groups * rows], where `first`
+/// is the axis of the rows.
+Value swapWithinGroups(Builder& b, Value tensor, int64_t first, int64_t groups) {
+  Extents shape = shapeOf(tensor);
+  const Expr columns = floorDiv(shape.pop_back_val(), groups);
+  Extents split = shape;
+  split.append({groups, columns});
+  shape.push_back(std::exchange(shape[first], columns) * groups);
+  return b.reshape(swapAxes(b, b.reshape(tensor, split), first, std::ssize(split) - 1), shape);
+}
+
+void pullBack(ConvOp op, Pullback& p) {
+  Builder& b = p.b;
+  const Value g = p.cotangentOf(op);
+  const Extents input = shapeOf(op.getInput());
+  const Extents filter = shapeOf(op.getFilter());
+  const int64_t spatial = std::ssize(op.getStrides());
+  const int64_t groups = op.getGroupsAttr().getInt();
+
+  p.add(op.getFilter(), [&] {
+    // The batch takes the place of the channels, and the cotangent slides over the input.
+    Axes order = axesOf(g);
+    std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+    Extents reached = input;
+    for (int64_t i = 0; i < spatial; ++i) {
+      reached[i + 1] =
+          (shapeOf(g)[i + 1] - 1) * op.getStrides()[i] + (filter[i] - 1) * op.getDilations()[i] + 1;
+    }
+    const Value used = b.slice(op.getInput(), Extents(input.size()), reached);
+    return b.transpose(b.conv(swapWithinGroups(b, used, 0, groups), b.transpose(g, order),
+                              op.getDilations(), op.getStrides(), groups, elementOf(op)),
+                       order);
+  });
+  p.add(op.getInput(), [&] {
+    Value spread = g;
+    Value mirrored = swapWithinGroups(b, op.getFilter(), spatial, groups);
+    for (int64_t i = 0; i < spatial; ++i) {
+      spread = forMirroredWindow(b, spread, i + 1, filter[i], op.getStrides()[i],
+                                 op.getDilations()[i], input[i + 1]);
+      mirrored = reversed(b, mirrored, i);
+    }
+    return b.conv(spread, mirrored, Axes(spatial, 1), op.getDilations(), groups, elementOf(op));
+  });
+}
+
+template <typename... Ops>
+void attachEach(MLIRContext& context) {
+  (attach<Ops, pullBack>(context), ...);
+}
+
+}  // namespace
+
+// A sort gives positions, so its gradient is that of the gather which follows.
+void attachTensorRules(MLIRContext& context) {
+  attachEach<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, PadOp, ConcatOp, GatherOp, ScatterOp,
+             ReduceOp, PoolOp, ScanOp, ContractOp, ConvOp, spmd::ReshardOp>(context);
+}
+
+}  // namespace heddle::autodiff

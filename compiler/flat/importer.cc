@@ -1,0 +1,304 @@
+#include "compiler/flat/importer.h"
+
+#include <bit>
+
+#include "compiler/autodiff/differentiate.h"
+#include "compiler/dialects/spmd/dialect.h"
+#include "compiler/flat/scalars.h"
+#include "compiler/import/types.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace heddle::flat {
+
+using namespace mlir;
+
+namespace {
+
+using Element = graph::Scalar;
+using Values = SmallVector<Value>;
+
+class Importer {
+ public:
+  Importer(MLIRContext& context, const Function& function)
+      : function_(function),
+        b_(UnknownLoc::get(&context), &context),
+        session_{b_},
+        values_(function.types.size()),
+        layouts_(function.types.size(), -1) {
+    for (const Node& node : function.nodes) {
+      if (node.op == Op::kGradients) watched_.insert_range(llvm::drop_begin(node.operands, 2));
+    }
+    if (!watched_.empty()) autodiff::attachRules(context);
+  }
+
+  Result<OwningOpRef<ModuleOp>> run() {
+    OwningOpRef<ModuleOp> module = ModuleOp::create(b_.getLoc());
+    b_.setInsertionPointToEnd(module->getBody());
+    const auto typeOfPort = [&](const Port& port) -> mlir::Type {
+      return tensorTypeOf(port.value);
+    };
+    auto main = func::FuncOp::create(
+        b_, "main",
+        b_.getFunctionType(llvm::map_to_vector(function_.arguments, typeOfPort),
+                           llvm::map_to_vector(function_.results, typeOfPort)));
+    main.setAllArgAttrs(attributesOf(function_.arguments));
+    main.setAllResultAttrs(attributesOf(function_.results));
+    b_.setInsertionPointToEnd(main.addEntryBlock());
+    for (auto [port, argument] : llvm::zip_equal(function_.arguments, main.getArguments())) {
+      values_[port.value] = argument;
+      layouts_[port.value] = port.layout;
+    }
+
+    for (const Node& node : function_.nodes) {
+      if (node.op == Op::kArgument) continue;
+      b_.setLoc(node.label < 0 ? b_.getUnknownLoc()
+                               : NameLoc::get(b_.getStringAttr(function_.labels[node.label])));
+      const Values operands =
+          llvm::map_to_vector(node.operands, [&](int32_t id) { return values_[id]; });
+      int32_t id = node.firstValue;
+      for (const Value result : build(node, operands)) {
+        values_[id] = watched_.contains(id) ? autodiff::identity(b_, result) : result;
+        ++id;
+      }
+      HEDDLE_TRY(session_.status);
+    }
+    func::ReturnOp::create(b_, llvm::map_to_vector(function_.results, [&](const Port& port) {
+                             return values_[port.value];
+                           }));
+    return module;
+  }
+
+ private:
+  const Type& typeOf(const Node& node, size_t operand) const {
+    return function_.types[node.operands[operand]];
+  }
+  mlir::Type storageOf(ElementType type) { return import::storageType(b_.getContext(), type); }
+  RankedTensorType tensorTypeOf(int32_t value) {
+    const Type& type = function_.types[value];
+    return RankedTensorType::get(type.shape, storageOf(type.element));
+  }
+
+  SmallVector<DictionaryAttr> attributesOf(ArrayRef<Port> ports) {
+    return llvm::map_to_vector(ports, [&](const Port& port) {
+      if (port.layout < 0) return b_.getDictionaryAttr({});
+      return b_.getDictionaryAttr(
+          NamedAttribute(spmd::kLayoutAttr,
+                         spmd::LayoutAttr::get(b_.getContext(), function_.layouts[port.layout])));
+    });
+  }
+
+  Values build(const Node& node, const Values& in) {
+    if (node.op >= Op::kComposite) return buildRegionBound(node, in);
+    if (node.op == Op::kGradients) return buildGradients(node, in);
+    if (node.op == Op::kCheck) {
+      const Value all =
+          b_.reduce(in[0], graph::Combiner::Min, llvm::to_vector(llvm::seq(graph::rankOf(in[0]))));
+      graph::CheckOp::create(
+          b_, all, node.label < 0 ? node.text : function_.labels[node.label] + ": " + node.text);
+      return {};
+    }
+    return {buildPrimitive(node, in)};
+  }
+
+  Value buildPrimitive(const Node& node, const Values& in) {
+    const Type& result = function_.types[node.firstValue];
+    const Extents shape = toExtents(result.shape);
+    const mlir::Type element = storageOf(result.element);
+    const auto& lists = node.lists;
+    const auto number = [&](int64_t bits) {
+      return numberOf(b_.getContext(), result.element, std::bit_cast<double>(bits));
+    };
+    switch (node.op) {
+      case Op::kConstant:
+        if (node.text.empty()) return b_.splat(shape, b_.getZeroAttr(element));
+        return b_.constant(result.shape, element, ArrayRef(node.text.data(), node.text.size()));
+      case Op::kNumber:
+        return b_.splat({}, number(lists[1][0]));
+      case Op::kIota:
+        return b_.iota(shape, lists[1][0]);
+      case Op::kMap:
+        return b_.map(in, [&](ArrayRef<Element> x) {
+          return applyScalar(static_cast<Scalar>(lists[0][0]), typeOf(node, in.size() - 1).element,
+                             x);
+        });
+      case Op::kConvert:
+        return b_.map(in[0], [&](Element x) {
+          return convertScalar(x, typeOf(node, 0).element, result.element);
+        });
+      case Op::kBitcast:
+        return b_.map(autodiff::identity(b_, in[0], autodiff::kStopGradient),
+                      [&](Element x) { return x.bitcast(element); });
+      case Op::kReshape:
+        return b_.reshape(in[0], shape);
+      case Op::kTranspose:
+        return b_.transpose(in[0], lists[0]);
+      case Op::kBroadcast:
+        return b_.broadcast(in[0], shape);
+      case Op::kSlice:
+        if (product(shape) == 0) return b_.splat(shape, b_.getZeroAttr(element));
+        return b_.slice(in[0], toExtents(lists[0]), shape, lists[2]);
+      case Op::kPad:
+        return b_.pad(in[0], toExtents(lists[0]), toExtents(lists[1]), number(lists[2][0]));
+      case Op::kConcat:
+        return b_.concat(in, lists[0][0]);
+      case Op::kGather:
+        return b_.gather(in[0], indicesOf(node, 1), lists[0]);
+      case Op::kScatter: {
+        const Values indices = indicesOf(node, 2);
+        if (lists[1].empty()) return b_.scatter(in[0], in[1], indices, lists[0]);
+        return combine(result.element, lists[1][0], {in[0], in[1]}, [&](ValueRange x, auto how) {
+          return b_.scatter(x[0], x[1], indices, lists[0], how);
+        });
+      }
+      case Op::kReduce:
+        return combine(result.element, lists[0][0], in,
+                       [&](ValueRange x, auto how) { return b_.reduce(x[0], how, lists[1]); });
+      case Op::kPool:
+        return combine(result.element, lists[0][0], in, [&](ValueRange x, auto how) {
+          return b_.pool(x[0], how, lists[1], lists[2], lists[3]);
+        });
+      case Op::kScan:
+        return combine(result.element, lists[0][0], in,
+                       [&](ValueRange x, auto how) { return b_.scan(x[0], how, lists[1][0]); });
+      case Op::kContract:
+        return b_.contract(in[0], in[1], element);
+      case Op::kConv:
+        return b_.conv(in[0], in[1], lists[0], lists[1], lists[2][0], element);
+      case Op::kSort:
+        return b_.sort(
+            b_.map(in[0], [&](Element x) { return sortKey(x, typeOf(node, 0).element); }),
+            lists[0][0] != 0, lists[1][0]);
+      case Op::kReshard:
+        layouts_[node.firstValue] = node.layout;
+        return spmd::reshard(b_, in[0], function_.layouts[node.layout]);
+      case Op::kIdentity:
+        layouts_[node.firstValue] = layouts_[node.operands[0]];
+        return lists[0][0] != 0 ? in[0] : autodiff::identity(b_, in[0], autodiff::kStopGradient);
+      default:
+        llvm_unreachable("build() takes the other nodes");
+    }
+  }
+
+  /// As `i32`, where those that do not fit stay out of range.
+  Values indicesOf(const Node& node, size_t first) {
+    Values indices;
+    for (const int32_t id : llvm::drop_begin(node.operands, first)) {
+      const ElementType type = function_.types[id].element;
+      indices.push_back(b_.map(values_[id], [&](Element i) {
+        if (bitsOf(type) >= 32 && isUnsigned(type)) i = i.apply<arith::MinUIOp>(i.like(INT32_MAX));
+        if (type == ElementType::kInt64) i = maximum(minimum(i, INT32_MAX), -1);
+        return import::convert(i, type, b_.getI32Type());
+      }));
+    }
+    return indices;
+  }
+
+  /// Runs a combining primitive with what the graph's combiners lack: unsigned order, NaNs that
+  /// win, and wide sums of narrow floats.
+  Value combine(ElementType type, int64_t code, const Values& inputs,
+                function_ref<Value(ValueRange, graph::Combiner)> primitive) {
+    const auto combiner = static_cast<Combiner>(code);
+    const graph::Combiner how = combiner == Combiner::kAdd        ? graph::Combiner::Add
+                                : combiner == Combiner::kMultiply ? graph::Combiner::Mul
+                                : combiner == Combiner::kMin      ? graph::Combiner::Min
+                                                                  : graph::Combiner::Max;
+    const auto each = [&](function_ref<Value(Value)> function) {
+      return llvm::map_to_vector(inputs, function);
+    };
+    if (!isFloat(type)) {
+      if (combiner < Combiner::kMax) return primitive(inputs, how);
+      const auto flip = [&](Value x) { return import::flipUnsigned(b_, x, type); };
+      return flip(primitive(each(flip), how));
+    }
+    const Values wide = each([&](Value x) { return b_.map(x, import::widenFloat); });
+    Value result = primitive(wide, how);
+    if (combiner == Combiner::kMax || combiner == Combiner::kMin) {
+      const auto isNan = [&](Value x) {
+        return b_.map(x, [&](Element e) {
+          const Element real = import::widenFloat(e);
+          return (real != real).to(b_.getI32Type());  // NOLINT(misc-redundant-expression)
+        });
+      };
+      result = b_.map(primitive(each(isNan), graph::Combiner::Max), result,
+                      [](Element any, Element x) { return select(any > 0, x.like(NAN), x); });
+    }
+    return b_.convert(result, storageOf(type));
+  }
+
+  Values buildGradients(const Node& node, const Values& in) {
+    Values gradients = autodiff::differentiate(
+        session_, in[0], b_.broadcast(in[1], graph::shapeOf(in[0])), ArrayRef(in).drop_front(2));
+    for (auto [i, gradient] : llvm::enumerate(gradients)) {
+      const int32_t layout = layouts_[node.firstValue + i] = layouts_[node.operands[i + 2]];
+      if (layout >= 0) gradient = spmd::reshard(b_, gradient, function_.layouts[layout]);
+    }
+    return gradients;
+  }
+
+  Values enter(mlir::Region& region, TypeRange types) {
+    const SmallVector<Location> locations(types.size(), b_.getLoc());
+    return Values(b_.createBlock(&region, {}, types, locations)->getArguments());
+  }
+
+  Value conditionOf(Value flag) { return graph::ConditionOp::create(b_, b_.getI1Type(), flag); }
+
+  /// The results of a composite or a branch are known only at its end, where it is made again.
+  Operation* withResults(Operation* op, TypeRange types) {
+    b_.setInsertionPointAfter(op);
+    OperationState state(op->getLoc(), op->getName(), op->getOperands(), types,
+                         op->getAttrDictionary().getValue());
+    for (mlir::Region& region : op->getRegions()) state.addRegion()->takeBody(region);
+    op->erase();
+    return static_cast<OpBuilder&>(b_).create(state);
+  }
+
+  Values buildRegionBound(const Node& node, const Values& in) {
+    Block* block = b_.getInsertionBlock();
+    Operation* around = block->getParentOp();
+    const SmallVector<mlir::Type> types(ValueRange(in).getTypes());
+    switch (node.op) {
+      case Op::kComposite:
+        return enter(graph::CompositeOp::create(b_, TypeRange(), in, node.text).getBody(), types);
+      case Op::kIf:
+        return enter(
+            scf::IfOp::create(b_, TypeRange(), conditionOf(in[0]), false, false).getThenRegion(),
+            {});
+      case Op::kElse:
+        scf::YieldOp::create(b_, in);
+        return enter(cast<scf::IfOp>(around).getElseRegion(), {});
+      case Op::kWhile: {
+        auto loop = scf::WhileOp::create(b_, types, in);
+        if (const int64_t bound = node.lists[0][0]; bound >= 0)
+          loop->setAttr(autodiff::kMostIterations, b_.getI64IntegerAttr(bound));
+        return enter(loop.getBefore(), types);
+      }
+      case Op::kDo:
+        scf::ConditionOp::create(b_, conditionOf(in[0]), block->getArguments());
+        return enter(cast<scf::WhileOp>(around).getAfter(), around->getResultTypes());
+      default:
+        if (isa<graph::CompositeOp>(around)) {
+          graph::YieldOp::create(b_, in);
+        } else {
+          scf::YieldOp::create(b_, in);
+        }
+        return Values(withResults(around, types)->getResults());
+    }
+  }
+
+  const Function& function_;
+  graph::Builder b_;
+  autodiff::Session session_;
+  std::vector<Value> values_;
+  std::vector<int32_t> layouts_;  ///< Of each value, where that is known without propagation.
+  DenseSet<int32_t> watched_;     ///< The values that gradients are asked for.
+};
+
+}  // namespace
+
+Result<OwningOpRef<ModuleOp>> importFunction(MLIRContext& context, Bytes encoded) {
+  HEDDLE_ASSIGN(const Function function, decode(encoded));
+  return Importer(context, function).run();
+}
+
+}  // namespace heddle::flat

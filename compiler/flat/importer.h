@@ -1,0 +1,13 @@
+// From the tensor API's flat list of primitives to the graph dialect.
+#pragma once
+
+#include "core/file.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+namespace heddle::flat {
+
+/// Gives a module with one function, "main", in which the gradients are already primitives.
+Result<mlir::OwningOpRef<mlir::ModuleOp>> importFunction(mlir::MLIRContext& context, Bytes encoded);
+
+}  // namespace heddle::flat

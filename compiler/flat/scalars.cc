@@ -1,0 +1,188 @@
+#include "compiler/flat/scalars.h"
+
+#include "compiler/import/types.h"
+#include "llvm/ADT/APSInt.h"
+
+namespace heddle::flat {
+
+using namespace mlir;
+using namespace mlir::math;
+using enum Scalar;
+
+namespace {
+
+using Element = graph::Scalar;
+
+Element applyToFloats(Scalar function, Element a, Element b) {
+  // Whether fmod's result, which has the sign of `a`, must move by `b` to have the sign of that.
+  const auto isOff = [&](Element rest) { return (rest != 0) & ((rest < 0) ^ (b < 0)); };
+  switch (function) {
+      // clang-format off
+    case kNegate: return -a;
+    case kAbs: return a.apply<AbsFOp>();
+    case kFloor: return a.apply<FloorOp>();
+    case kCeil: return a.apply<CeilOp>();
+    case kTrunc: return a.apply<TruncOp>();
+    case kRound: return a.apply<RoundEvenOp>();
+    case kSqrt: return a.apply<SqrtOp>();
+    case kRsqrt: return a.apply<RsqrtOp>();
+    case kExp: return a.apply<ExpOp>();
+    case kExpm1: return a.apply<ExpM1Op>();
+    case kLog: return a.apply<LogOp>();
+    case kLog1p: return a.apply<Log1pOp>();
+    case kLog2: return a.apply<Log2Op>();
+    case kLog10: return a.apply<Log10Op>();
+    case kSin: return a.apply<SinOp>();
+    case kCos: return a.apply<CosOp>();
+    case kTan: return a.apply<TanOp>();
+    case kAsin: return a.apply<AsinOp>();
+    case kAcos: return a.apply<AcosOp>();
+    case kAtan: return a.apply<AtanOp>();
+    case kSinh: return a.apply<SinhOp>();
+    case kCosh: return a.apply<CoshOp>();
+    case kTanh: return a.apply<TanhOp>();
+    case kAsinh: return a.apply<AsinhOp>();
+    case kAcosh: return a.apply<AcoshOp>();
+    case kAtanh: return a.apply<AtanhOp>();
+    case kErf: return a.apply<ErfOp>();
+    case kAdd: return a + b;
+    case kSubtract: return a - b;
+    case kMultiply: return a * b;
+    case kDivide: return a / b;
+    case kPower: return a.apply<PowFOp>(b);
+    case kMaximum: return a.apply<arith::MaximumFOp>(b);
+    case kMinimum: return a.apply<arith::MinimumFOp>(b);
+    case kAtan2: return a.apply<Atan2Op>(b);
+    case kCopySign: return a.apply<CopySignOp>(b);
+    case kEqual: return a == b;
+    case kNotEqual: return a != b;
+    case kLess: return a < b;
+    case kLessEqual: return a <= b;
+    case kGreater: return a > b;
+    case kGreaterEqual: return a >= b;
+    // clang-format on
+    case kSign:
+      return select(a > 0, a.like(1),
+                    select(a < 0, a.like(-1), select(a == 0, a.like(0), a.like(NAN))));
+    case kLogistic: {
+      // The exponent is never positive, so neither this nor its derivative overflows.
+      const Element small = select(a < 0, a, -a).apply<ExpOp>();
+      return select(a < 0, small, a.like(1)) / (1 + small);
+    }
+    case kRemainder: {
+      const Element rest = a % b;
+      return select(isOff(rest), rest + b, rest).apply<CopySignOp>(b);
+    }
+    case kFloorDivide: {
+      const Element rest = a % b;
+      const Element whole = ((a - rest) / b).apply<RoundEvenOp>() - isOff(rest).to(a.element());
+      return select(b == 0, a / b, whole).apply<FloorOp>().apply<CopySignOp>(a / b);
+    }
+    default:
+      llvm_unreachable("the builder admits no other function of floats");
+  }
+}
+
+Element integerPower(Element base, Element exponent, bool isSigned) {
+  Element product = base.like(1);
+  Element square = base;
+  for (unsigned bit = 0; bit < base.element().getIntOrFloatBitWidth(); ++bit) {
+    product = select(((exponent >> bit) & 1) != 0, product * square, product);
+    square = square * square;
+  }
+  return isSigned ? select((exponent < 0) & (base != 1) & (base != -1), base.like(0), product)
+                  : product;
+}
+
+/// Bools count as unsigned.
+Element applyToIntegers(Scalar function, Element a, Element b, bool isSigned) {
+  const auto below = [](Element x, Element y) {
+    return Element(x.builder(), x.builder().createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult,
+                                                                        x.value(), y.value()));
+  };
+  const auto less = [&](Element x, Element y) { return isSigned ? x < y : below(x, y); };
+  const auto unlessByZero = [&](Element result) { return select(b == 0, a.like(0), result); };
+  const auto quotient = [&] { return isSigned ? a / b : a.apply<arith::DivUIOp>(b); };
+  const auto rest = [&] { return isSigned ? a % b : a.apply<arith::RemUIOp>(b); };
+  const auto isOff = [&] { return (rest() != 0) & (less(a, a.like(0)) ^ less(b, a.like(0))); };
+  const int64_t top = a.element().getIntOrFloatBitWidth() - 1;
+  const auto unlessTooFar = [&](Element shifted, Element emptied) {
+    return select(below(b.like(top), b), emptied, shifted);
+  };
+  switch (function) {
+      // clang-format off
+    case kNegate: return -a;
+    case kAbs: return isSigned ? a.apply<AbsIOp>() : a;
+    case kSign: return isSigned ? maximum(minimum(a, 1), -1) : (a != 0).to(a.element());
+    case kNot: return ~a;
+    case kAdd: return a + b;
+    case kSubtract: return a - b;
+    case kMultiply: return a * b;
+    case kDivide: return unlessByZero(quotient());
+    case kFloorDivide: return unlessByZero(quotient() - isOff().to(a.element()));
+    case kRemainder: return unlessByZero(select(isOff(), rest() + b, rest()));
+    case kPower: return integerPower(a, b, isSigned);
+    case kMaximum: return select(less(a, b), b, a);
+    case kMinimum: return select(less(b, a), b, a);
+    case kAnd: return a & b;
+    case kOr: return a | b;
+    case kXor: return a ^ b;
+    case kShiftLeft: return unlessTooFar(a << (b & top), a.like(0));
+    case kShiftRight: return isSigned ? unlessTooFar(a >> (b & top), a >> top)
+                                      : unlessTooFar(a.apply<arith::ShRUIOp>(b & top), a.like(0));
+    case kEqual: return a == b;
+    case kNotEqual: return a != b;
+    case kLess: return less(a, b);
+    case kLessEqual: return ~less(b, a);
+    case kGreater: return less(b, a);
+    case kGreaterEqual: return ~less(a, b);
+    // clang-format on
+    default:
+      llvm_unreachable("the builder admits no other function of integers");
+  }
+}
+
+}  // namespace
+
+Element applyScalar(Scalar function, ElementType type, ArrayRef<Element> operands) {
+  if (function == kSelect) return select(operands[0], operands[1], operands[2]);
+  if (!isFloat(type))
+    return applyToIntegers(function, operands.front(), operands.back(), isSigned(type));
+  const Element a = import::widenFloat(operands.front());
+  const Element result =
+      applyToFloats(function, a, operands.size() > 1 ? import::widenFloat(operands.back()) : a);
+  return result.isFloat() ? result.to(operands.front().element()) : result;
+}
+
+Element convertScalar(Element x, ElementType from, ElementType to) {
+  const mlir::Type target = import::storageType(x.builder().getContext(), to);
+  if (isFloat(from))
+    return isUnsigned(to) ? import::widenFloat(x).toUnsigned(target)
+                          : import::widenFloat(x).to(target);
+  const bool isNarrowFloat = target.isF16() || target.isBF16();
+  return import::convert(x, from, isNarrowFloat ? x.builder().getF32Type() : target).to(target);
+}
+
+Element sortKey(Element x, ElementType type) {
+  if (type == ElementType::kBool) return x.to(x.builder().getI8Type());
+  const int bits = bitsOf(type);
+  if (!isFloat(type)) return isUnsigned(type) ? x ^ llvm::minIntN(bits) : x;
+  const APInt infinity =
+      APFloat::getInf(cast<FloatType>(x.element()).getFloatSemantics()).bitcastToAPInt();
+  const Element stored = x.bitcast(x.builder().getIntegerType(bits));
+  const Element magnitude = stored & llvm::maxIntN(bits);
+  return select(magnitude > infinity.getSExtValue(), stored.like(llvm::maxIntN(bits)),
+                select(stored < 0, -magnitude, magnitude));
+}
+
+TypedAttr numberOf(MLIRContext* context, ElementType type, double number) {
+  const mlir::Type element = import::storageType(context, type);
+  if (isFloat(type)) return FloatAttr::get(element, number);
+  if (type == ElementType::kBool) return BoolAttr::get(context, number != 0);
+  llvm::APSInt whole(bitsOf(type), isUnsigned(type));
+  bool exact = false;
+  APFloat(number).convertToInteger(whole, APFloat::rmTowardZero, &exact);
+  return IntegerAttr::get(element, whole);
+}
+
+}  // namespace heddle::flat
