@@ -90,8 +90,9 @@ Result<std::string> compileKernels(ModuleOp kernels, const Target& target, CodeF
 }  // namespace
 
 Result<std::string> buildExecutable(ModuleOp program, const Target& target, CodeFormat format) {
-  OwningOpRef<ModuleOp> kernels = program.lookupSymbol<ModuleOp>(kKernelsModule);
-  if (!kernels) return invalidArgument("the program has no @{} module", kKernelsModule.data());
+  OwningOpRef<ModuleOp> kernels = program.lookupSymbol<ModuleOp>(graph::kKernelsModule);
+  if (!kernels)
+    return invalidArgument("the program has no @{} module", graph::kKernelsModule.data());
   kernels.get()->remove();
   SmallVector<TableEntry> entries;
   for (func::FuncOp kernel : kernels->getOps<func::FuncOp>()) {

@@ -148,20 +148,12 @@ Kernel emitKernel(FusionOp fusion, size_t number, const Target& target) {
   const bool isChain = !fusions.empty();
   if (!isChain) fusions.push_back(fusion);
 
-  Kernel kernel;
-  std::string name = "kernel_" + std::to_string(number);
-  for (const FusionOp part : fusions) {
-    const Stage stage(part);
-    kernel.cost += stage.cost(target.lanes());
-    kernel.flops += stage.flops();
-    name += "_" + (stage.anchor() ? stage.anchor()->getName().stripDialect().str() : "map");
-  }
-
+  Kernel kernel = Kernel::of(fusions, number, target.lanes());
   OpBuilder types(fusion.getContext());
   const Type pointer = LLVM::LLVMPointerType::get(fusion.getContext());
   const Type integer = types.getI64Type();
   kernel.function = func::FuncOp::create(
-      types.getUnknownLoc(), name,
+      types.getUnknownLoc(), kernel.name,
       types.getFunctionType({pointer, pointer, integer, integer, pointer}, {}));
   KernelEmitter emitter(*kernel.function, target);
   Block& body = fusion.getBody().front();

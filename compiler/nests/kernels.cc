@@ -1,0 +1,80 @@
+#include "compiler/nests/kernels.h"
+
+#include "compiler/nests/stage.h"
+#include "compiler/transforms/outline.h"
+#include "mlir/IR/Threading.h"
+
+namespace heddle::graph {
+
+using namespace mlir;
+
+namespace {
+
+/// Compares fusions by their bodies, whatever their operands.
+struct SameBody : llvm::DenseMapInfo<Operation*> {
+  static unsigned getHashValue(Operation* fusion) {
+    llvm::hash_code hash = 0;
+    fusion->walk([&](Operation* op) {
+      hash = llvm::hash_combine(
+          hash, OperationEquivalence::computeHash(op, OperationEquivalence::ignoreHashValue,
+                                                  OperationEquivalence::ignoreHashValue,
+                                                  OperationEquivalence::IgnoreLocations));
+    });
+    return hash;
+  }
+  static bool isEqual(Operation* a, Operation* b) {
+    const auto isReal = [](Operation* op) {
+      return op != getEmptyKey() && op != getTombstoneKey();
+    };
+    return a == b ||
+           (isReal(a) && isReal(b) &&
+            OperationEquivalence::isRegionEquivalentTo(&a->getRegion(0), &b->getRegion(0),
+                                                       OperationEquivalence::IgnoreLocations));
+  }
+};
+
+}  // namespace
+
+Kernel Kernel::of(ArrayRef<FusionOp> stages, size_t number, int64_t lanes) {
+  Kernel kernel;
+  kernel.name = "kernel_" + std::to_string(number);
+  for (const FusionOp fusion : stages) {
+    const Stage stage(fusion);
+    kernel.cost += stage.cost(lanes);
+    kernel.flops += stage.flops();
+    kernel.name += "_" + (stage.anchor() ? stage.anchor()->getName().stripDialect().str() : "map");
+  }
+  return kernel;
+}
+
+void replaceByDispatches(ModuleOp program, function_ref<Kernel(FusionOp, size_t)> emit) {
+  SmallVector<FusionOp> distinct;
+  SmallVector<std::pair<FusionOp, size_t>> uses;
+  DenseMap<Operation*, size_t, SameBody> numbers;
+  for (Block* block : programBlocks(program)) {
+    for (const FusionOp fusion : block->getOps<FusionOp>()) {
+      const auto [entry, isNew] = numbers.try_emplace(fusion, distinct.size());
+      if (isNew) distinct.push_back(fusion);
+      uses.emplace_back(fusion, entry->second);
+    }
+  }
+  std::vector<Kernel> kernels(distinct.size());
+  parallelFor(program.getContext(), 0, distinct.size(),
+              [&](size_t number) { kernels[number] = emit(distinct[number], number); });
+
+  IRRewriter rewriter(program.getContext());
+  const auto dim = [&](const Expr& value) { return DimAttr::get(program.getContext(), value); };
+  for (auto [fusion, number] : uses) {
+    Kernel& kernel = kernels[number];
+    rewriter.setInsertionPoint(fusion);
+    rewriter.replaceOpWithNewOp<DispatchOp>(fusion, fusion.getResultTypes(), fusion.getInputs(),
+                                            number, kernel.name,
+                                            DimsAttr::get(program.getContext(), kernel.sizes),
+                                            dim(kernel.units), dim(kernel.cost), dim(kernel.flops));
+  }
+  rewriter.setInsertionPointToEnd(program.getBody());
+  auto library = ModuleOp::create(rewriter, rewriter.getUnknownLoc(), kKernelsModule);
+  for (Kernel& kernel : kernels) library.push_back(kernel.function.release());
+}
+
+}  // namespace heddle::graph
