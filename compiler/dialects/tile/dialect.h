@@ -24,6 +24,10 @@ inline constexpr llvm::StringLiteral kCluster = "tile.cluster";
 inline constexpr llvm::StringLiteral kSpecialize = "tile.specialize";
 /// On an `scf.for`: how many iterations' operands its rings of buffers hold.
 inline constexpr llvm::StringLiteral kStages = "tile.stages";
+/// On the persistent loop of a kernel of 4 warps: two groups of warps take alternate iterations.
+inline constexpr llvm::StringLiteral kPingPong = "tile.ping_pong";
+/// On a descriptor load: the blocks of a cluster all load the same tile, so each fetches its share.
+inline constexpr llvm::StringLiteral kMulticast = "tile.multicast";
 
 struct GlobalMemory : mlir::SideEffects::Resource::Base<GlobalMemory> {
   llvm::StringRef getName() final { return "global memory"; }

@@ -1,0 +1,93 @@
+#include "compiler/dialects/cuda/dialect.h"
+
+#include "mlir/IR/Builders.h"
+
+// clang-format off
+#include "compiler/dialects/cuda/dialect.cc.inc"
+#define GET_OP_CLASSES
+#include "compiler/dialects/cuda/ops.cc.inc"
+// clang-format on
+
+namespace heddle::gpu {
+
+using namespace mlir;
+using namespace graph;
+
+void CudaDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "compiler/dialects/cuda/ops.cc.inc"  // NOLINT(readability-duplicate-include)
+      >();
+}
+
+int64_t GemmOp::getBatchRank() { return rankOf(getWeights()) - 2; }
+
+Indexing GemmOp::getIndexing() {
+  const Extents shape = shapeOf(getType());
+  Indexing indexing(shape);
+  Coordinates input = indexVariables(shape);
+  Coordinates weights(ArrayRef(input).take_front(getBatchRank()));
+  weights.push_back(input.back());
+  size_t axis = shape.size() - 1 - getWindow().size();
+  Expr depth;
+  for (auto [taps, stride, dilation] : llvm::zip_equal(getWindow(), getStrides(), getDilations())) {
+    const Expr tap = indexing.addFactor(taps, FactorKind::kReduced);
+    if (taps != 1) indexing.factors[axis].kind = FactorKind::kWindowed;
+    input[axis] = input[axis] * stride + tap * dilation;
+    depth = depth * taps + tap;
+    ++axis;
+  }
+  const Expr channels = shapeOf(getInput()).back();
+  input.back() = indexing.addFactor(channels, FactorKind::kReduced);
+  weights.push_back(depth * channels + input.back());
+  indexing.operands = {input, weights};
+  return indexing;
+}
+
+LogicalResult GemmOp::verify() {
+  const int64_t rank = rankOf(getResult());
+  if (getStrides().size() != getWindow().size() || getDilations().size() != getWindow().size() ||
+      getBatchRank() < 0 || rankOf(getInput()) != rank ||
+      getBatchRank() + std::ssize(getWindow()) >= rank) {
+    return emitOpError("needs [batch..., rows..., C] and [batch..., N, depth]");
+  }
+  const Type operand = elementOf(getInput());
+  const Type result = elementOf(getResult());
+  const bool fits = operand.isFloat() ? !operand.isF64() && result.isFloat() && !result.isF64()
+                                      : operand.isInteger(8) && result.isInteger(32);
+  if (!fits || operand != elementOf(getWeights()))
+    return emitOpError("needs operands of one type that tensor cores multiply");
+  return success();
+}
+
+Indexing AttentionOp::getIndexing() {
+  const Extents shape = shapeOf(getType());
+  const Extents keys = shapeOf(getKeys());
+  Indexing indexing(shape);
+  Coordinates batch = indexVariables(shape);
+  const Expr column = batch.pop_back_val();
+  const Expr row = batch.pop_back_val();
+  const Expr key = indexing.addFactor(keys[batch.size()], FactorKind::kUnsplittable);
+  const Expr depth = indexing.addFactor(keys.back(), FactorKind::kUnsplittable);
+  const auto at = [&](const Expr& first, const Expr& second) {
+    Coordinates position = batch;
+    position.append({first, second});
+    return position;
+  };
+  indexing.operands = {at(row, depth), at(key, depth), at(key, column)};
+  indexing.operands.append(getExtras().size(), at(row, key));
+  return indexing;
+}
+
+LogicalResult AttentionOp::verify() {
+  const int64_t rank = rankOf(getResult());
+  if (rank < 2 || llvm::any_of(getOperands(), [&](Value v) { return rankOf(v) != rank; }))
+    return emitOpError("needs tensors of one rank, at least 2");
+  if (!shapeOf(getKeys()).back().isConstant() || !shapeOf(getValues()).back().isConstant())
+    return emitOpError("needs keys and values of a static width");
+  if (getBody().getNumArguments() != 1 + getExtras().size())
+    return emitOpError("needs a body that takes the product and an element of each extra");
+  return success();
+}
+
+}  // namespace heddle::gpu

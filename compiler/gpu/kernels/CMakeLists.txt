@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_gpu_kernels DEPS heddle_cuda_dialect heddle_nests heddle_tile)

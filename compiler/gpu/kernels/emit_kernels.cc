@@ -1,0 +1,150 @@
+// Writes each distinct fusion as a tile kernel, and leaves dispatches in their place.
+
+#include "compiler/dialects/cuda/dialect.h"
+#include "compiler/dialects/tile/dialect.h"
+#include "compiler/gpu/kernels/passes.h"
+#include "compiler/gpu/kernels/rows.h"
+#include "compiler/nests/kernels.h"
+#include "compiler/transforms/named_pass.h"
+
+namespace heddle::gpu {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+/// 32 bits, where those hold every index with room for the lanes beyond an edge.
+unsigned indexBitsFor(FusionOp fusion) {
+  constexpr int64_t kMostElements = int64_t{1} << 30;
+  const auto isLarge = [](Type type) {
+    return isa<TensorType>(type) && !provablyAtMost(product(shapeOf(type)), kMostElements);
+  };
+  const WalkResult found = fusion->walk([&](Operation* op) {
+    auto slice = dyn_cast<SliceOp>(op);
+    return llvm::any_of(op->getOperandTypes(), isLarge) ||
+                   llvm::any_of(op->getResultTypes(), isLarge) ||
+                   (slice && !toSizes(slice.getStarts().getValues()))
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  return found.wasInterrupted() ? 64 : 32;
+}
+
+SmallVector<Part> planInterior(StageEmitter& stage, const GpuTarget& target) {
+  Operation* anchor = stage.stage().anchor();
+  const Value source = stage.stage().source();
+  if (sizeOf(source) == 0) return {};
+  Coordinates offset(rankOf(source));
+  if (anchor == nullptr) return {planElementwise(stage, source, offset)};
+  if (auto concat = dyn_cast<ConcatOp>(anchor)) {
+    SmallVector<Part> pieces;
+    for (const Value input : concat.getInputs()) {
+      if (sizeOf(input) != 0) pieces.push_back(planElementwise(stage, input, offset));
+      offset[concat.getAxis()] += shapeOf(input)[concat.getAxis()];
+    }
+    return pieces;
+  }
+  if (isa<GemmOp>(anchor)) return {planGemm(stage, target)};
+  if (isa<AttentionOp>(anchor)) return {planAttention(stage, target)};
+  if (isa<ScanOp>(anchor)) return {planScan(stage)};
+  if (isa<SortOp>(anchor)) return {planSort(stage)};
+  if (isa<ScatterOp>(anchor)) return {planScatter(stage)};
+  return {planReduction(stage)};
+}
+
+/// The part that decides how the kernel is launched comes last.
+SmallVector<Part> planStage(StageEmitter& stage, const GpuTarget& target) {
+  SmallVector<Part> parts;
+  for (const Value output : stage.stage().outputs()) {
+    if (auto pad = output.getDefiningOp<PadOp>()) parts.append(planBorders(stage, pad));
+  }
+  parts.append(planInterior(stage, target));
+  llvm::erase_if(parts, [](const Part& part) { return part.units == 0; });
+  return parts;
+}
+
+/// Gives the number of blocks.
+Expr emitParts(TileBuilder& code, ArrayRef<Part> parts, func::FuncOp function) {
+  if (parts.empty()) return 0;
+  const Part& main = parts.back();
+  function->setAttr(tile::kWarps, code.getI32IntegerAttr(main.warps));
+  if (main.cluster > 1) function->setAttr(tile::kCluster, code.getI32IntegerAttr(main.cluster));
+  if (main.persistent) function->setAttr(tile::kPersistent, code.getUnitAttr());
+
+  Expr blocks;
+  for (const Part& part : parts) blocks = max(blocks, part.units);
+  for (const Part& part : parts) {
+    if (part.units == blocks && !main.persistent && (main.cluster == 1 || &part == &main)) {
+      code.scoped([&] { part.emit(code.blockUnit(blocks)); });
+      continue;
+    }
+    Operation* loop = code.gridLoop(part.units, part.emit);
+    if (part.pingPong && parts.size() == 1) loop->setAttr(tile::kPingPong, code.getUnitAttr());
+  }
+  return blocks;
+}
+
+Kernel emitKernel(FusionOp fusion, size_t number, const GpuTarget& target) {
+  MLIRContext* context = fusion.getContext();
+  auto fusions = llvm::to_vector(fusion.getOps<FusionOp>());
+  const bool isJoined = !fusions.empty();
+  if (!isJoined) fusions.push_back(fusion);
+
+  Kernel kernel = Kernel::of(fusions, number, GpuTarget::kWarpThreads);
+  if (auto attention = dyn_cast_or_null<AttentionOp>(Stage(fusions.front()).anchor())) {
+    // Two products of each query with each key.
+    const Extents keys = shapeOf(attention.getKeys());
+    kernel.flops = 2 * keys[keys.size() - 2] * (sizeOf(attention.getQueries()) + sizeOf(attention));
+  }
+  kernel.function = func::FuncOp::create(UnknownLoc::get(context), kernel.name,
+                                         FunctionType::get(context, {}, {}));
+  Block* entry = kernel.function->addEntryBlock();
+  Block& body = fusion.getBody().front();
+  DenseMap<Value, Value> pointers;
+  for (const ValueRange tensors :
+       {isJoined ? ValueRange(body.getArguments()) : ValueRange(fusion.getInputs()),
+        isJoined ? ValueRange(body.getTerminator()->getOperands())
+                 : ValueRange(fusion.getResults())}) {
+    for (const Value tensor : tensors)
+      pointers[tensor] =
+          entry->addArgument(tile::PointerType::get(elementOf(tensor)), UnknownLoc::get(context));
+  }
+
+  TileBuilder code(context, entry, indexBitsFor(fusion));
+  SmallVector<StageEmitter, 1> stages;
+  for (const FusionOp part : fusions) stages.emplace_back(code, part, pointers);
+  kernel.units = emitParts(
+      code, isJoined ? SmallVector<Part>{planRows(stages)} : planStage(stages.front(), target),
+      *kernel.function);
+  func::ReturnOp::create(code);
+  kernel.function->setType(code.getFunctionType(entry->getArgumentTypes(), {}));
+  kernel.sizes = code.symbols();
+  return kernel;
+}
+
+struct EmitKernelsPass : NamedPass<EmitKernelsPass, ModuleOp> {
+  static constexpr StringRef kName = "gpu-emit-kernels";
+  static constexpr StringRef kSummary = "Replace fusions by dispatches of tile kernels";
+
+  explicit EmitKernelsPass(const GpuTarget& target) : target(target) {}
+  void getDependentDialects(DialectRegistry& registry) const override {
+    registry.insert<GraphDialect, tile::TileDialect>();
+  }
+
+  void runOnOperation() override {
+    replaceByDispatches(getOperation(), [&](FusionOp fusion, size_t number) {
+      return emitKernel(fusion, number, target);
+    });
+  }
+
+  GpuTarget target;
+};
+
+}  // namespace
+
+std::unique_ptr<Pass> createEmitKernelsPass(const GpuTarget& target) {
+  return std::make_unique<EmitKernelsPass>(target);
+}
+
+}  // namespace heddle::gpu

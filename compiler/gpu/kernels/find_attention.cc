@@ -1,0 +1,249 @@
+// Finds softmax(f(Q K)) V among primitives, however its arithmetic is spread over maps.
+
+#include "compiler/constants/constants.h"
+#include "compiler/dialects/cuda/dialect.h"
+#include "compiler/gpu/kernels/operand_types.h"
+#include "compiler/gpu/kernels/passes.h"
+#include "compiler/nests/index_builder.h"
+#include "compiler/transforms/named_pass.h"
+#include "compiler/transforms/outline.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+
+namespace heddle::gpu {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+// One query's accumulators stay in registers.
+constexpr int64_t kMaxHeadWidth = 128;
+// With fewer queries, as in decoding, two reductions spread over more of the GPU.
+constexpr int64_t kMinQueries = 8;
+constexpr int kMaxLogitDepth = 8;
+
+/// Looks through the views that keep every row as it is, or repeat its only element.
+Value sameRows(Value tensor) {
+  while (isa_and_nonnull<ReshapeOp, BroadcastOp>(tensor.getDefiningOp())) {
+    const Value input = tensor.getDefiningOp()->getOperand(0);
+    const Extents from = shapeOf(input);
+    const Extents to = shapeOf(tensor);
+    const bool keepsRows = !from.empty() && !to.empty() &&
+                           (tensor.getDefiningOp<ReshapeOp>()
+                                ? from.back() == to.back()
+                                : ArrayRef(from).drop_back() == ArrayRef(to).drop_back());
+    if (!keepsRows) break;
+    tensor = input;
+  }
+  return tensor;
+}
+
+/// The tensor whose element `scalar` is, if it is a map's argument.
+Value tensorOf(Value scalar) {
+  auto argument = dyn_cast<BlockArgument>(scalar);
+  if (!argument) return {};
+  return sameRows(argument.getOwner()->getParentOp()->getOperand(argument.getArgNumber()));
+}
+
+/// The scalar operation that gives `value`, or its elements, if it is an `Op`.
+template <typename Op>
+Op computedBy(Value value) {
+  while (value) {
+    if (isa<TensorType>(value.getType())) {
+      auto map = sameRows(value).getDefiningOp<MapOp>();
+      if (!map) break;
+      value = map.getBody().front().getTerminator()->getOperand(0);
+    }
+    if (!isa<BlockArgument>(value)) return value.getDefiningOp<Op>();
+    value = tensorOf(value);
+  }
+  return {};
+}
+
+/// Whether `scalar` combines a row of `tensor`.
+bool combinesRow(Value scalar, Combiner combiner, Value tensor) {
+  const Value statistic = tensorOf(scalar);
+  auto reduce = statistic ? statistic.getDefiningOp<ReduceOp>() : ReduceOp();
+  return reduce && reduce.getCombiner() == combiner &&
+         reduce.getAxes() == ArrayRef(rankOf(statistic) - 1) &&
+         sameRows(reduce.getInput()) == tensor;
+}
+
+/// The tensor that `weights` divides by its rows' sums.
+Value normalized(Value weights) {
+  const auto check = [](Value numerator, Value sum) {
+    const Value tensor = tensorOf(numerator);
+    return tensor && combinesRow(sum, Combiner::Add, tensor) ? tensor : Value();
+  };
+  if (auto quotient = computedBy<arith::DivFOp>(weights))
+    return check(quotient.getLhs(), quotient.getRhs());
+  auto scaling = computedBy<arith::MulFOp>(weights);
+  for (int side = 0; scaling && side < 2; ++side) {
+    auto inverse = computedBy<arith::DivFOp>(scaling->getOperand(side));
+    if (inverse && matchPattern(inverse.getLhs(), m_OneFloat()))
+      return check(scaling->getOperand(1 - side), inverse.getRhs());
+  }
+  return {};
+}
+
+struct Softmax {
+  Value logits;
+  double beta = 1;
+};
+
+std::optional<Softmax> matchSoftmax(Value weights) {
+  auto exp = computedBy<math::ExpOp>(normalized(weights));
+  if (!exp) return std::nullopt;
+  Softmax softmax;
+  Value exponent = exp.getOperand();
+  if (auto scaling = computedBy<arith::MulFOp>(exponent)) {
+    APFloat beta(0.0);
+    if (!matchPattern(scaling.getRhs(), m_ConstantFloat(&beta))) return std::nullopt;
+    softmax.beta = beta.convertToDouble();
+    exponent = scaling.getLhs();
+  }
+  auto difference = computedBy<arith::SubFOp>(exponent);
+  if (!difference || !std::isnormal(softmax.beta) || softmax.beta < 0) return std::nullopt;
+  softmax.logits = tensorOf(difference.getLhs());
+  if (!softmax.logits || !combinesRow(difference.getRhs(), Combiner::Max, softmax.logits) ||
+      shapeOf(softmax.logits).back() != shapeOf(weights).back())
+    return std::nullopt;
+  return softmax;
+}
+
+/// The maps between a product and the logits, and what else those read.
+class LogitFunction {
+ public:
+  LogitFunction(Value logits, Extents shape) : logits_(logits), shape_(std::move(shape)) {
+    reaches(logits, 0);
+  }
+
+  ContractOp scores() const { return scores_; }
+
+  SmallVector<Value> extras(graph::Builder& builder) const {
+    return llvm::map_to_vector(others(),
+                               [&](Value extra) { return builder.reshape(extra, shape_); });
+  }
+
+  void build(OpBuilder builder, Region& region) const {
+    Block* body = builder.createBlock(&region);
+    IRMapping elements;
+    const auto take = [&](Value tensor) {
+      elements.map(tensor, body->addArgument(elementOf(tensor), tensor.getLoc()));
+    };
+    take(scores()->getResult(0));
+    llvm::for_each(others(), take);
+    for (MapOp map : maps_) {
+      Block& source = map.getBody().front();
+      for (auto [argument, operand] : llvm::zip_equal(source.getArguments(), map.getInputs()))
+        elements.map(argument, elements.lookup(isOnPath(operand) ? sameRows(operand) : operand));
+      for (Operation& op : source.without_terminator()) builder.clone(op, elements);
+      elements.map(map.getResult(), elements.lookup(source.getTerminator()->getOperand(0)));
+    }
+    YieldOp::create(builder, logits_.getLoc(), elements.lookup(logits_));
+  }
+
+ private:
+  bool isOnPath(Value tensor) const {
+    Operation* op = sameRows(tensor).getDefiningOp();
+    return op != nullptr && (op == scores_ || maps_.contains(dyn_cast<MapOp>(op)));
+  }
+
+  SetVector<Value> others() const {
+    SetVector<Value> found;
+    for (MapOp map : maps_) {
+      for (const Value operand : map.getInputs()) {
+        if (!isOnPath(operand)) found.insert(operand);
+      }
+    }
+    return found;
+  }
+
+  bool reaches(Value tensor, int depth) {
+    if (isOnPath(tensor)) return true;
+    tensor = sameRows(tensor);
+    const Extents shape = shapeOf(tensor);
+    if (ArrayRef(shape).take_back(2) != ArrayRef(shape_).take_back(2)) return false;
+    auto product = tensor.getDefiningOp<ContractOp>();
+    if (product && !scores_ && rankOf(product.getRhs()) == rankOf(product)) {
+      scores_ = product;
+      return true;
+    }
+    auto map = tensor.getDefiningOp<MapOp>();
+    if (!map || depth == kMaxLogitDepth) return false;
+    bool found = false;
+    for (const Value operand : map.getInputs()) found |= reaches(operand, depth + 1);
+    if (found) maps_.insert(map);
+    return found;
+  }
+
+  Value logits_;
+  Extents shape_;
+  ContractOp scores_;
+  SetVector<MapOp> maps_;  ///< Producers first.
+};
+
+bool isHeadWidth(const Expr& width) {
+  return width.isConstant() && width.constant() > 0 && width.constant() <= kMaxHeadWidth;
+}
+
+void rewrite(ContractOp op, Precision precision) {
+  const Type element = elementOf(op);
+  const Extents shape = shapeOf(op.getLhs());
+  const int64_t rank = std::ssize(shape);
+  if (!element.isFloat() || element.isF64() || rankOf(op.getRhs()) != rank ||
+      !isHeadWidth(shapeOf(op.getType()).back()) || likelySize(shape[rank - 2]) < kMinQueries)
+    return;
+  const std::optional<Softmax> softmax = matchSoftmax(op.getLhs());
+  if (!softmax) return;
+  const LogitFunction logit(softmax->logits, shape);
+  ContractOp scores = logit.scores();
+  if (!scores || elementOf(scores) != element || !isHeadWidth(shapeOf(scores.getLhs()).back()) ||
+      ConstantAnalysis().isKnown(op))
+    return;
+
+  graph::Builder builder(
+      FusedLoc::get(op.getContext(), {scores.getLoc(), softmax->logits.getLoc(), op.getLoc()}), op);
+  const auto inBatches = [&](Value matrices) {
+    Extents batched(ArrayRef(shape).drop_back(2));
+    llvm::append_range(batched, ArrayRef<Expr>(shapeOf(matrices)).take_back(2));
+    return narrowFloats(builder, builder.reshape(matrices, batched), precision);
+  };
+  auto order = llvm::to_vector(llvm::seq(rank));
+  std::swap(order[rank - 2], order.back());
+  const Value queries = inBatches(scores.getLhs());
+  const Value keys = builder.transpose(inBatches(scores.getRhs()), order);
+  const Value values = inBatches(op.getRhs());
+  auto attention =
+      AttentionOp::create(builder, op.getType(), queries, keys, values, logit.extras(builder),
+                          builder.getF64FloatAttr(softmax->beta));
+  logit.build(builder, attention.getBody());
+  op.replaceAllUsesWith(attention.getResult());
+  op.erase();
+}
+
+struct FindAttentionPass : NamedPass<FindAttentionPass> {
+  static constexpr StringRef kName = "gpu-find-attention";
+  static constexpr StringRef kSummary = "Join a product, a softmax and a second product";
+
+  explicit FindAttentionPass(Precision precision) : precision(precision) {}
+  void getDependentDialects(DialectRegistry& registry) const override {
+    registry.insert<CudaDialect>();
+  }
+
+  void runOnOperation() override {
+    getOperation().walk([&](ContractOp op) { rewrite(op, precision); });
+    for (Block* block : programBlocks(getOperation())) eraseDeadOps(*block);
+  }
+
+  Precision precision;
+};
+
+}  // namespace
+
+std::unique_ptr<Pass> createFindAttentionPass(const GpuTarget& target) {
+  return std::make_unique<FindAttentionPass>(target.precision);
+}
+
+}  // namespace heddle::gpu

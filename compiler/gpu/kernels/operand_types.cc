@@ -1,0 +1,85 @@
+#include "compiler/gpu/kernels/operand_types.h"
+
+#include "compiler/nests/value_range.h"
+#include "mlir/IR/Matchers.h"
+
+namespace heddle::gpu {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+// A slice of less than one part in this many is cheaper to convert alone.
+constexpr int64_t kMostSliceShare = 4;
+
+/// Converts what lies under the views and pads of `tensor`. There the conversion joins the kernel
+/// that produces it, and the views stay free.
+Value convertUnderViews(Builder& builder, Value tensor, function_ref<Value(Value)> convert,
+                        function_ref<TypedAttr(TypedAttr)> convertFill) {
+  Operation* op = tensor.getDefiningOp();
+  if (!isa_and_nonnull<View, PadOp>(op) ||
+      (isa<SliceOp>(op) &&
+       !provablyAtMost(sizeOf(op->getOperand(0)), sizeOf(tensor) * kMostSliceShare))) {
+    return convert(tensor);
+  }
+  const Value input = convertUnderViews(builder, op->getOperand(0), convert, convertFill);
+  Operation* copy = builder.clone(*op);
+  copy->setOperand(0, input);
+  copy->getResult(0).setType(tensorType(shapeOf(tensor), elementOf(input)));
+  if (auto pad = dyn_cast<PadOp>(copy)) pad.setFillAttr(convertFill(pad.getFill()));
+  return copy->getResult(0);
+}
+
+/// The bytes from which `tensor` comes by widening and adding `offset`, if it does.
+Value originalBytes(Value tensor, int64_t offset) {
+  auto map = tensor.getDefiningOp<MapOp>();
+  if (!map || map.getNumOperands() != 1 || !elementOf(map.getOperand(0)).isInteger(8)) return {};
+  Value element = map.getBody().front().getTerminator()->getOperand(0);
+  APInt amount;
+  for (Operation* op = element.getDefiningOp();
+       isa_and_nonnull<arith::AddIOp, arith::SubIOp>(op) &&
+       matchPattern(op->getOperand(1), m_ConstantInt(&amount));
+       op = element.getDefiningOp()) {
+    offset -= isa<arith::AddIOp>(op) ? amount.getSExtValue() : -amount.getSExtValue();
+    element = op->getOperand(0);
+  }
+  auto widening = element.getDefiningOp<arith::ExtSIOp>();
+  return widening && isa<BlockArgument>(widening.getIn()) && offset == 0 ? map.getOperand(0)
+                                                                         : Value();
+}
+
+}  // namespace
+
+Value narrowFloats(Builder& builder, Value tensor, Precision precision) {
+  if (!elementOf(tensor).isF32() || (precision != Precision::kF16 && precision != Precision::kBf16))
+    return tensor;
+  const Type narrow = precision == Precision::kF16 ? builder.getF16Type() : builder.getBF16Type();
+  return convertUnderViews(
+      builder, tensor, [&](Value wide) { return builder.convert(wide, narrow); },
+      [&](TypedAttr fill) -> TypedAttr {
+        return builder.getFloatAttr(narrow, cast<FloatAttr>(fill).getValueAsDouble());
+      });
+}
+
+bool fitsBytes(Value tensor) {
+  const Interval range = rangeOf(tensor);
+  return !elementOf(tensor).isInteger(1) && range.high - range.low <= UINT8_MAX;
+}
+
+Bytes8 toBytes(Builder& builder, Value tensor) {
+  const Type byte = builder.getI8Type();
+  if (elementOf(tensor) == byte) return {tensor};
+  const Interval range = rangeOf(tensor);
+  const int64_t offset = range.low >= INT8_MIN && range.high <= INT8_MAX ? 0 : range.low - INT8_MIN;
+  const auto convert = [&](Value wide) {
+    if (const Value original = originalBytes(wide, offset)) return original;
+    return builder.map(wide, [&](Scalar x) { return (x - offset).to(byte); });
+  };
+  const auto convertFill = [&](TypedAttr fill) -> TypedAttr {
+    return builder.getIntegerAttr(byte, cast<IntegerAttr>(fill).getInt() - offset);
+  };
+  return {convertUnderViews(builder, tensor, convert, convertFill), offset};
+}
+
+}  // namespace heddle::gpu

@@ -1,0 +1,28 @@
+// The passes that take a graph to tile kernels.
+#pragma once
+
+#include <memory>
+
+#include "core/gpu_target.h"
+#include "mlir/Pass/Pass.h"
+
+namespace heddle::gpu {
+
+/// gpu-find-attention: turns a product, a softmax and a second product into `cuda.attention`.
+std::unique_ptr<mlir::Pass> createFindAttentionPass(const GpuTarget& target);
+
+/// gpu-prepare-products: turns contractions and dense convolutions into `cuda.gemm`, on operands of
+/// the types that tensor cores take.
+std::unique_ptr<mlir::Pass> createPrepareProductsPass(const GpuTarget& target);
+
+/// gpu-split-reductions: gives a long reduction with few results two steps, so that it fills the
+/// GPU.
+std::unique_ptr<mlir::Pass> createSplitReductionsPass();
+
+/// gpu-join-rows: joins fusions that pass whole rows along, such as those of a softmax or a norm.
+std::unique_ptr<mlir::Pass> createJoinRowsPass();
+
+/// gpu-emit-kernels: replaces fusions by dispatches, and adds a nested module of tile kernels.
+std::unique_ptr<mlir::Pass> createEmitKernelsPass(const GpuTarget& target);
+
+}  // namespace heddle::gpu
