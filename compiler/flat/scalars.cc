@@ -94,6 +94,26 @@ Element integerPower(Element base, Element exponent, bool isSigned) {
                   : product;
 }
 
+Element threefry(Element key, Element counter) {
+  constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+  constexpr int32_t kParity = 0x1BD11BDA;
+  const mlir::Type word = key.builder().getI32Type();
+  const Element first = (key >> 32).to(word);
+  const Element keys[] = {first, key.to(word), first ^ key.to(word) ^ kParity};
+  Element x = (counter >> 32).to(word) + keys[0];
+  Element y = counter.to(word) + keys[1];
+  for (int round = 0; round < 20; ++round) {
+    const int places = kRotations[round % 8];
+    x = x + y;
+    y = ((y << places) | y.apply<arith::ShRUIOp>(y.like(32 - places))) ^ x;
+    if (round % 4 != 3) continue;
+    const int injection = round / 4 + 1;
+    x = x + keys[injection % 3];
+    y = y + keys[(injection + 1) % 3] + injection;
+  }
+  return (x.toUnsigned(key.element()) << 32) | y.toUnsigned(key.element());
+}
+
 /// Bools count as unsigned.
 Element applyToIntegers(Scalar function, Element a, Element b, bool isSigned) {
   const auto below = [](Element x, Element y) {
@@ -130,6 +150,7 @@ Element applyToIntegers(Scalar function, Element a, Element b, bool isSigned) {
     case kShiftLeft: return unlessTooFar(a << (b & top), a.like(0));
     case kShiftRight: return isSigned ? unlessTooFar(a >> (b & top), a >> top)
                                       : unlessTooFar(a.apply<arith::ShRUIOp>(b & top), a.like(0));
+    case kThreefry: return threefry(a, b);
     case kEqual: return a == b;
     case kNotEqual: return a != b;
     case kLess: return less(a, b);

@@ -53,6 +53,8 @@ enum class Scalar : uint8_t {
   kAnd, kOr, kXor,
   // Of two integers. A count outside the width shifts every bit out.
   kShiftLeft, kShiftRight,
+  // Of a key and a counter, both uint64: Threefry-2x32 in 20 rounds, with first words high.
+  kThreefry,
   // Of two of anything, giving a bool.
   kEqual, kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual,
   // Of a bool and two of anything.

@@ -69,7 +69,7 @@ Domain domainOf(Scalar function) {
   if (function <= Scalar::kMinimum) return {2, true, true, true, ""};
   if (function <= Scalar::kCopySign) return {2, true, false, false, "floats"};
   if (function <= Scalar::kXor) return {2, false, true, true, "integers or bools"};
-  if (function <= Scalar::kShiftRight) return {2, false, true, false, "integers"};
+  if (function <= Scalar::kThreefry) return {2, false, true, false, "integers"};
   return {function == Scalar::kSelect ? 3U : 2U, true, true, true, ""};
 }
 
@@ -186,6 +186,8 @@ class Rules {
       return invalidArgument("expected {} operands, not {}", domain.arity, in_.size());
     if (function == Scalar::kSelect && in_[0].element != kBool)
       return invalidArgument("the condition is {}, not bool", toString(in_[0]));
+    if (function == Scalar::kThreefry && in_[0].element != kUInt64)
+      return invalidArgument("a key is uint64, unlike {}", toString(in_[0]));
     Type result = in_.back();
     if (in_.size() > 1) HEDDLE_TRY(checkSameElement(in_[in_.size() - 2], result));
     if (!(isFloat(result.element)     ? domain.floats
