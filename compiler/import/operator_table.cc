@@ -24,11 +24,11 @@ bool isBuiltinName(std::string_view name) {
 }
 
 /// Rows by whether they are custom, then by name.
-using Table = std::map<std::pair<bool, std::string_view>, const OperatorRow*>;
+using RowsByName = std::map<std::pair<bool, std::string_view>, const OperatorRow*>;
 
-const Table& table() {
-  static const Table kTable = [] {
-    Table rows;
+const RowsByName& table() {
+  static const RowsByName kTable = [] {
+    RowsByName rows;
     for (const auto family : kFamilies) {
       for (const OperatorRow& row : family()) rows[{!isBuiltinName(row.name), row.name}] = &row;
     }

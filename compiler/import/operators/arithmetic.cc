@@ -245,7 +245,7 @@ Status addN(Node& node) {
 
 constexpr TypeSet kReals = {kFloats, kSigned, kUInt8};
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kArithmeticRows[] = {
     {"ADD", add, 2, kReals},
     {"ADD_N", addN, {1, Arity::kAny}, {kFloat32, kInt32}},
     {"ATAN2", arcTangent, 2, kFloats},
@@ -265,6 +265,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows arithmeticOperators() { return kRows; }
+OperatorRows arithmeticOperators() { return kArithmeticRows; }
 
 }  // namespace heddle::import

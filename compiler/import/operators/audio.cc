@@ -96,13 +96,13 @@ Status importMfcc(Node& node) {
   return node.setOutput(b.contract(logarithms, cosines(b, bands, count), f32));
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kAudioRows[] = {
     {"AudioSpectrogram", importSpectrogram, 1, kFloat32},
     {"Mfcc", importMfcc, 2, kFloat32},
 };
 
 }  // namespace
 
-OperatorRows audioOperators() { return kRows; }
+OperatorRows audioOperators() { return kAudioRows; }
 
 }  // namespace heddle::import

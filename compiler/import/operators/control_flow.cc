@@ -313,7 +313,7 @@ Status assignVariable(Node& node) {
 constexpr Arity kMany = {0, Arity::kAny};
 constexpr std::string_view kSameRanks = "Sizes may differ from path to path, but not ranks.";
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kControlFlowRows[] = {
     {"ASSIGN_VARIABLE",
      assignVariable,
      2,
@@ -338,6 +338,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows controlFlowOperators() { return kRows; }
+OperatorRows controlFlowOperators() { return kControlFlowRows; }
 
 }  // namespace heddle::import

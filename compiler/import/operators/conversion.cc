@@ -143,7 +143,7 @@ Status numericVerify(Node& node) {
 /// Sparse constants are made dense as they are loaded.
 Status densify(Node& node) { return node.setOutput(node.input(0)); }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kConversionRows[] = {
     {"CAST", cast, 1, {kPlain, kComplex}},
     {"COMPLEX_ABS", complexAbs, 1, kComplex},
     {"DENSIFY", densify, 1, kPlain},
@@ -157,6 +157,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows conversionOperators() { return kRows; }
+OperatorRows conversionOperators() { return kConversionRows; }
 
 }  // namespace heddle::import

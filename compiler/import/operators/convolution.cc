@@ -237,7 +237,7 @@ Status convolution2dTransposeBias(Node& node) {
 
 constexpr TypeSet kTypes = {kFloat32, kFloat16, kQuantized};
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kConvolutionRows[] = {
     {"CONV_2D", conv2d, {2, 3}, kTypes},
     {"CONV_3D", conv3d, {2, 3}, kFloat32},
     {"CONV_3D_TRANSPOSE", conv3dTranspose, {3, 4}, kFloat32, 1, 2},
@@ -248,6 +248,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows convolutionOperators() { return kRows; }
+OperatorRows convolutionOperators() { return kConvolutionRows; }
 
 }  // namespace heddle::import

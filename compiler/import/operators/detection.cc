@@ -103,7 +103,7 @@ Status importDetection(Node& node) {
           .getResults());
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kDetectionRows[] = {
     {"NON_MAX_SUPPRESSION_V4", importSuppression<false>, 5, kFloat32, 2},
     {"NON_MAX_SUPPRESSION_V5", importSuppression<true>, 6, kFloat32, 3},
     {"TFLite_Detection_PostProcess",
@@ -117,6 +117,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows detectionOperators() { return kRows; }
+OperatorRows detectionOperators() { return kDetectionRows; }
 
 }  // namespace heddle::import

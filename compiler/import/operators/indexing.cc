@@ -248,7 +248,7 @@ Status importMatrixSetDiag(Node& node) {
 
 constexpr TypeSet kSegmentTypes = {kInt32, kFloat32};
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kIndexingRows[] = {
     {"DYNAMIC_UPDATE_SLICE", importDynamicUpdateSlice, 3, kPlain},
     {"EMBEDDING_LOOKUP", importEmbeddingLookup, 2, kPlain, 1, 1},
     {"GATHER", importGather, 2, kMovable},
@@ -267,6 +267,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows indexingOperators() { return kRows; }
+OperatorRows indexingOperators() { return kIndexingRows; }
 
 }  // namespace heddle::import

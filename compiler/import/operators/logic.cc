@@ -55,7 +55,7 @@ Status selectV2(Node& node) { return choose(node, node.input(0)); }
 
 constexpr TypeSet kEquatable = {kBool, kNumbers, kString};
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kLogicRows[] = {
     {"EQUAL", compare<std::equal_to<>, true>, 2, kEquatable},
     {"GREATER", compare<std::greater<>>, 2, kNumbers},
     {"GREATER_EQUAL", compare<std::greater_equal<>>, 2, kNumbers},
@@ -71,6 +71,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows logicOperators() { return kRows; }
+OperatorRows logicOperators() { return kLogicRows; }
 
 }  // namespace heddle::import

@@ -115,13 +115,13 @@ Status batchMatMul(Node& node) {
   return node.setOutput(result);
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kMatmulRows[] = {
     {"BATCH_MATMUL", batchMatMul, 2, {kFloat32, kFloat16, kInt8, kInt16}},
     {"FULLY_CONNECTED", fullyConnected, {2, 3}, {kFloat32, kFloat16, kQuantized}, {1, 2}},
 };
 
 }  // namespace
 
-OperatorRows matmulOperators() { return kRows; }
+OperatorRows matmulOperators() { return kMatmulRows; }
 
 }  // namespace heddle::import

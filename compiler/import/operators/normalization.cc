@@ -19,11 +19,12 @@ Value belowPeak(Builder& b, Value x) {
 }
 
 /// A reference kernel, from `i32` elements less their zero point to the stored output.
-using Kernel = function_ref<Value(Value steps, const Affine& from, const Affine& to)>;
+using ReferenceKernel = function_ref<Value(Value steps, const Affine& from, const Affine& to)>;
 
 /// Applies `function` to the real values as a composite, or `kernel` to the quantized ones. The
 /// second is for exact mode and for int16, where the kernel is many steps from the true function.
-Status normalize(Node& node, StringRef name, function_ref<Value(Value)> function, Kernel kernel) {
+Status normalize(Node& node, StringRef name, function_ref<Value(Value)> function,
+                 ReferenceKernel kernel) {
   Builder& b = node.b;
   HEDDLE_TRY(node.expectRank(0, 1, tflite::kMaxRank));
   const Tensor& input = node.input(0);
@@ -188,7 +189,7 @@ Status localResponseNormalization(Node& node) {
 
 constexpr TypeSet kEightBit = {kFloats, kInt8, kUInt8};
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kNormalizationRows[] = {
     {"L2_NORMALIZATION", l2Normalization, 1, kEightBit},
     {"LOCAL_RESPONSE_NORMALIZATION", localResponseNormalization, 1, kFloat32, 1, 0,
      "The window includes both ends, as in LiteRT's default kernel but not its reference one."},
@@ -198,6 +199,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows normalizationOperators() { return kRows; }
+OperatorRows normalizationOperators() { return kNormalizationRows; }
 
 }  // namespace heddle::import

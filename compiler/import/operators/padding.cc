@@ -157,7 +157,7 @@ Status importBatchToSpace(Node& node) {
   return BatchBlocks::finish(node, node.b.slice(whole, crops.low, shape));
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kPaddingRows[] = {
     {"BATCH_TO_SPACE_ND", importBatchToSpace, 3, kPlain},
     {"DEPTH_TO_SPACE", importDepthToSpace, 1, kPlain},
     {"DILATE", importDilate, 3, kPlain},
@@ -170,6 +170,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows paddingOperators() { return kRows; }
+OperatorRows paddingOperators() { return kPaddingRows; }
 
 }  // namespace heddle::import

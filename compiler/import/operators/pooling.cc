@@ -175,7 +175,7 @@ Status maxUnpooling(Node& node) {
 
 constexpr TypeSet kTypes = {kFloat32, kFloat16, kQuantized};
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kPoolingRows[] = {
     {"AVERAGE_POOL_2D", averagePool, 1, kTypes},
     {"L2_POOL_2D", l2Pool, 1, kFloat32},
     {"MAX_POOL_2D", maxPool, 1, kTypes},
@@ -185,6 +185,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows poolingOperators() { return kRows; }
+OperatorRows poolingOperators() { return kPoolingRows; }
 
 }  // namespace heddle::import

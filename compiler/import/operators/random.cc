@@ -52,7 +52,7 @@ Status importRandomBits(Node& node) {
 
 constexpr std::string_view kSeeded = "Given seeds, it draws the numbers that LiteRT does.";
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kRandomRows[] = {
     {"MULTINOMIAL", importMultinomial, 2, kFloat32, 1, 0, kSeeded},
     {"RANDOM_STANDARD_NORMAL", importRandomFloats<calls::kRandomNormal>, 1, kInt32, 1, 0, kSeeded},
     {"RANDOM_UNIFORM", importRandomFloats<calls::kRandomUniform>, 1, kInt32, 1, 0, kSeeded},
@@ -61,6 +61,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows randomOperators() { return kRows; }
+OperatorRows randomOperators() { return kRandomRows; }
 
 }  // namespace heddle::import

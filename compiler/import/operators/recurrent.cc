@@ -272,7 +272,7 @@ Status svdf(Node& node) {
   return node.setOutput(b.map(sums, [&](Scalar y) { return output.store(multiply(y, factor)); }));
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kRecurrentRows[] = {
     {"BIDIRECTIONAL_SEQUENCE_LSTM", bidirectionalLstm, {1, 48}, kFloat32, {1, 2}},
     {"BIDIRECTIONAL_SEQUENCE_RNN", bidirectionalRnn, {9, 12}, kFloat32, {1, 2}},
     {"LSTM",
@@ -290,6 +290,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows recurrentOperators() { return kRows; }
+OperatorRows recurrentOperators() { return kRecurrentRows; }
 
 }  // namespace heddle::import

@@ -191,7 +191,7 @@ Status reduceProd(Node& node) {
 constexpr TypeSet kReals = {kFloats, kSigned, kUInt8};
 constexpr std::string_view kDistinctAxes = "Axes that are not constant must not repeat.";
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kReductionRows[] = {
     {"MEAN", mean, 2, kReals, 1, 0, kDistinctAxes},
     {"REDUCE_ALL", reduce<Combiner::Mul>, 2, kBool, 1, 0, kDistinctAxes},
     {"REDUCE_ANY", reduce<Combiner::Add>, 2, kBool, 1, 0, kDistinctAxes},
@@ -204,6 +204,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows reductionOperators() { return kRows; }
+OperatorRows reductionOperators() { return kReductionRows; }
 
 }  // namespace heddle::import

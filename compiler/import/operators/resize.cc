@@ -180,13 +180,13 @@ Status importResizeNearestNeighbor(Node& node) {
       resizeNearest(resize, resizeNearest(resize, node.input(0), kWidth), kHeight));
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kResizeRows[] = {
     {"RESIZE_BILINEAR", importResizeBilinear, 2, {kFloat16, kBFloat16, kFloat32, kQuantized}},
     {"RESIZE_NEAREST_NEIGHBOR", importResizeNearestNeighbor, 2, kPlain},
 };
 
 }  // namespace
 
-OperatorRows resizeOperators() { return kRows; }
+OperatorRows resizeOperators() { return kResizeRows; }
 
 }  // namespace heddle::import

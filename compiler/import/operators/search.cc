@@ -103,7 +103,7 @@ Status importBucketize(Node& node) {
   return node.setOutput(b.reshape(b.reduce(passed, Combiner::Add, {0}), input.shape()));
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kSearchRows[] = {
     {"ARG_MAX", importArgBest<Combiner::Max>, 2, {kBool, kNumbers}},
     {"ARG_MIN", importArgBest<Combiner::Min>, 2, {kBool, kNumbers}},
     {"BUCKETIZE", importBucketize, 1, {kIndices, kFloat32, kFloat64}},
@@ -114,6 +114,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows searchOperators() { return kRows; }
+OperatorRows searchOperators() { return kSearchRows; }
 
 }  // namespace heddle::import

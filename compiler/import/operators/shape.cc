@@ -259,7 +259,7 @@ Status importBitcast(Node& node) {
       b.map(b.reshape(bits, shape), [&](Scalar x) { return x.bitcast(node.storage(to)); }));
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kShapeRows[] = {
     {"BITCAST", importBitcast, 1, {kBool, kNumbers, kComplex}},
     {"BROADCAST_ARGS", importBroadcastArgs, 2, kIndices},
     {"BROADCAST_TO", importBroadcastTo, 2, kMovable},
@@ -277,6 +277,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows shapeOperators() { return kRows; }
+OperatorRows shapeOperators() { return kShapeRows; }
 
 }  // namespace heddle::import

@@ -257,7 +257,7 @@ Status importReverseSequence(Node& node) {
       reversePrefixes(b, input, axis, laidAlong(b, lengths, batch, input.rank())));
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kSlicingRows[] = {
     {"CONCATENATION", importConcatenation, {1, Arity::kAny}, kPlain},
     {"PACK", importPack, {1, Arity::kAny}, kPlain},
     {"REVERSE_SEQUENCE", importReverseSequence, 2, kPlain},
@@ -271,6 +271,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows slicingOperators() { return kRows; }
+OperatorRows slicingOperators() { return kSlicingRows; }
 
 }  // namespace heddle::import

@@ -56,13 +56,13 @@ Status hadamardRotation(Node& node) {
   return node.setOutput(b.reshape(x, shape));
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kSpectralRows[] = {
     {"RFFT2D", rfft2d, 2, kFloat32, 1, 0, "The lengths must be constant."},
     {"aeq.hadamard_rotation", hadamardRotation, 1, kFloat32},
 };
 
 }  // namespace
 
-OperatorRows spectralOperators() { return kRows; }
+OperatorRows spectralOperators() { return kSpectralRows; }
 
 }  // namespace heddle::import

@@ -333,7 +333,7 @@ Status importScatter(Node& node) {
 constexpr TypeSet kCombinable = {kBool, kNumbers};
 constexpr TypeSet kWindowTypes = {kBool, kIntegers, kFloat32, kFloat64};
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kStablehloRows[] = {
     {"REDUCE_WINDOW", importReduceWindow, 5, kWindowTypes},
     {"STABLEHLO_ADD", importCombine<Combiner::Add>, 2, kCombinable},
     {"STABLEHLO_AND", importAnd, 2, {kBool, kIntegers}},
@@ -349,6 +349,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows stablehloOperators() { return kRows; }
+OperatorRows stablehloOperators() { return kStablehloRows; }
 
 }  // namespace heddle::import

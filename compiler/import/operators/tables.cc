@@ -162,7 +162,7 @@ Status importSkipGram(Node& node) {
                              .getResults());
 }
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kTablesRows[] = {
     {"EMBEDDING_LOOKUP_SPARSE", importSparseEmbedding, 5, kFloat32, 1, 4},
     {"HASHTABLE", importTable, 0, kResource},
     {"HASHTABLE_FIND", importTableFind, 3, kResource},
@@ -176,6 +176,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows tableOperators() { return kRows; }
+OperatorRows tableOperators() { return kTablesRows; }
 
 }  // namespace heddle::import

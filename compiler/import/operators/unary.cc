@@ -225,7 +225,7 @@ Status sign(Node& node) {
 constexpr TypeSet kReals = {kFloats, kQuantized};
 constexpr TypeSet kSignedReals = {kFloats, kInt8, kInt16};
 
-constexpr OperatorRow kRows[] = {
+constexpr OperatorRow kUnaryRows[] = {
     {"ABS", absOf, 1, {kSignedReals, kInt32}},
     {"CEIL", floatOnly<math::CeilOp>, 1, kFloats},
     {"COS", floatOnly<math::CosOp>, 1, kFloats},
@@ -253,6 +253,6 @@ constexpr OperatorRow kRows[] = {
 
 }  // namespace
 
-OperatorRows unaryOperators() { return kRows; }
+OperatorRows unaryOperators() { return kUnaryRows; }
 
 }  // namespace heddle::import
