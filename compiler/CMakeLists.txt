@@ -70,5 +70,5 @@ add_subdirectory(driver)
 add_subdirectory(jit)
 
 add_library(heddle_pipeline STATIC pipeline.cc)
-target_link_libraries(heddle_pipeline PUBLIC heddle_cpu)
+target_link_libraries(heddle_pipeline PUBLIC heddle_cpu heddle_gpu_kernels)
 heddle_use_mlir(heddle_pipeline)

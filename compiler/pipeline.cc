@@ -3,6 +3,7 @@
 #include "compiler/cpu/passes.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/spmd/dialect.h"
+#include "compiler/gpu/kernels/passes.h"
 #include "compiler/transforms/passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -34,6 +35,18 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
   if (reaches(Phase::kGraph)) {
     always(graph::createDecomposePass());
     optimize(graph::createSimplifyPass());
+  }
+  if (options.gpu) {
+    if (reaches(Phase::kFused)) {
+      optimize(gpu::createFindAttentionPass(*options.gpu));
+      optimize(gpu::createPrepareProductsPass(*options.gpu));
+      optimize(gpu::createSplitReductionsPass());
+      optimize(graph::createSimplifyPass());
+      always(graph::createFusePass(options.optimize));
+      optimize(gpu::createJoinRowsPass());
+    }
+    if (reaches(Phase::kKernels)) passes.addPass(gpu::createEmitKernelsPass(*options.gpu));
+    return;
   }
   if (reaches(Phase::kFused)) {
     always(cpu::createWidenPass());

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdlib>
+#include <optional>
 
 #include "compiler/cpu/target.h"
+#include "core/gpu_target.h"
 #include "core/status.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
@@ -20,6 +22,8 @@ enum class Phase : uint8_t {
 
 struct PipelineOptions {
   cpu::Target target;
+  /// If set, kernels are for this GPU, in the tile dialect.
+  std::optional<GpuTarget> gpu;
   /// Off gives the plain lowering, one kernel a primitive, that optimizations are tested against.
   bool optimize = true;
   /// Whether to verify the IR after every pass.

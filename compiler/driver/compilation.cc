@@ -2,10 +2,12 @@
 
 #include "compiler/cpu/executable.h"
 #include "compiler/dialects/graph/dialect.h"
+#include "compiler/driver/gpu_compilation.h"
 #include "compiler/emit/emit.h"
 #include "compiler/flat/importer.h"
 #include "compiler/pipeline.h"
 #include "core/clock.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 #include "mlir/Parser/Parser.h"
@@ -21,6 +23,16 @@ Status writeText(mlir::ModuleOp program, int output) {
                             .elideLargeElementsAttrs(kMostElementsShown)
                             .elideLargeResourceString(kMostElementsShown));
   return writeAll(output, bytesOf(text));
+}
+
+/// PTX takes only ASCII, and a note may quote any name.
+std::string asComments(const std::vector<std::string>& notes) {
+  std::string text;
+  for (std::string note : notes) {
+    std::ranges::replace_if(note, [](char byte) { return !llvm::isPrint(byte); }, '?');
+    text += fmt::format("// note: {}\n", note);
+  }
+  return text;
 }
 
 cpu::CodeFormat codeFormatFor(EmitStage stage) {
@@ -54,8 +66,11 @@ Compilation::Compilation(CompileOptions options)
 
 Status Compilation::compile(mlir::MLIRContext& context, SourceKind kind, std::string_view name,
                             Bytes source, int output) {
+  const bool isForGpu = options_.device == kCudaDriver;
+  if (isForGpu) loadGpuDialects(context);
   if (kind == SourceKind::kMlir) {
     HEDDLE_ASSIGN(model_.module, parseText(context, name, source));
+    if (isForGpu) HEDDLE_TRY(wrapTileKernels(*model_.module));
     return compile(*model_.module, output);
   }
   if (kind == SourceKind::kPrimitives) {
@@ -73,8 +88,10 @@ Status Compilation::compile(mlir::ModuleOp program, int output) {
 
 Status Compilation::lower(mlir::ModuleOp program, int output) {
   endPhase("import");
-  HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(options_.target));
-  const PipelineOptions pipeline = {.target = target, .optimize = options_.optimize};
+  HEDDLE_ASSIGN(const std::optional<GpuTarget> gpu, gpuTargetOf(options_));
+  HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(gpu ? "host" : options_.target));
+  const PipelineOptions pipeline = {.target = target, .gpu = gpu, .optimize = options_.optimize};
+  if (gpu && hasKernels(program)) return generate(program, pipeline, output);
 
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
   endPhase("simplify");
@@ -84,18 +101,34 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   endPhase("fuse");
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kFused, Phase::kKernels));
   endPhase("write kernels");
-  if (options_.emit == EmitStage::kDispatch) return writeText(program, output);
+  return generate(program, pipeline, output);
+}
 
-  HEDDLE_ASSIGN(const std::string code,
-                cpu::buildExecutable(program, pipeline.target, codeFormatFor(options_.emit)));
+Status Compilation::generate(mlir::ModuleOp program, const PipelineOptions& pipeline, int output) {
+  const EmitStage stage = options_.emit;
+  if (stage != EmitStage::kModule && stage != EmitStage::kLlvm && stage != EmitStage::kAsm &&
+      stage != EmitStage::kPtx) {
+    return writeText(program, output);
+  }
+  std::string code;
+  if (pipeline.gpu) {
+    std::vector<std::string>& notes = model_.reflection.notes;
+    HEDDLE_ASSIGN(const GpuExecutable executable,
+                  buildGpuExecutable(program, *pipeline.gpu, notes));
+    code = stage == EmitStage::kPtx ? asComments(notes) + executable.ptx : executable.encode();
+  } else {
+    HEDDLE_ASSIGN(code, cpu::buildExecutable(program, pipeline.target, codeFormatFor(stage)));
+  }
   endPhase("generate code");
-  if (options_.emit != EmitStage::kModule) return writeAll(output, bytesOf(code));
+  if (stage != EmitStage::kModule) return writeAll(output, bytesOf(code));
 
   std::vector<ExecutableImage> executables;
   // A module with no kernels runs anywhere.
   const auto stop = [](graph::DispatchOp) { return mlir::WalkResult::interrupt(); };
-  if (program.walk(stop).wasInterrupted())
-    executables.push_back({"cpu", target.name(), bytesOf(code)});
+  if (program.walk(stop).wasInterrupted()) {
+    executables.push_back(
+        {options_.device, pipeline.gpu ? options_.target : pipeline.target.name(), bytesOf(code)});
+  }
   HEDDLE_TRY(
       emit::emitModule(program, model_.reflection, std::move(model_.details), executables, output));
   endPhase("write module");

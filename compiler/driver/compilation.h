@@ -9,6 +9,8 @@
 
 namespace heddle {
 
+struct PipelineOptions;
+
 /// Loads every dialect that a compilation needs.
 void loadDialects(mlir::MLIRContext& context);
 
@@ -29,6 +31,8 @@ class Compilation {
 
  private:
   Status lower(mlir::ModuleOp program, int output);
+  /// From kernels in MLIR to the end.
+  Status generate(mlir::ModuleOp program, const PipelineOptions& pipeline, int output);
   /// Notes that a phase, which began when the previous one ended, is over.
   void endPhase(std::string name);
 

@@ -79,6 +79,8 @@ class Device {
 
   /// The driver's name, which selects a module's executables.
   virtual std::string_view driver() const = 0;
+  /// Its number among its driver's devices, where there are several.
+  virtual int ordinal() const { return -1; }
   /// The best target to compile for, if `--target` names none.
   virtual std::string target() const { return "host"; }
 

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "compiler/driver/compilation.h"
+#include "core/gpu_target.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/thread.h"
@@ -24,7 +25,11 @@ cl::opt<std::string> fileFlag(cl::Positional, cl::desc("[.tflite or .mlir file]"
                               cl::cat(category));
 cl::opt<std::string> emitFlag("emit", cl::desc("What goes to standard output"), cl::init("module"),
                               cl::cat(category));
-cl::opt<std::string> targetFlag("target", cl::desc("The CPU"), cl::init("host"), cl::cat(category));
+cl::opt<std::string> targetFlag("target", cl::desc("The CPU or GPU"), cl::init("host"),
+                                cl::cat(category));
+cl::opt<std::string> precisionFlag("precision", cl::desc("For a GPU"), cl::init("f32"),
+                                   cl::cat(category));
+cl::opt<std::string> tuneFlag("tune", cl::desc("For a GPU"), cl::cat(category));
 cl::opt<bool> exactFlag("exact", cl::desc("Match the reference kernels"), cl::cat(category));
 cl::opt<bool> plainFlag("plain", cl::desc("Do not optimize"), cl::cat(category));
 cl::opt<bool> timesFlag("times", cl::desc("Report each phase's time"), cl::cat(category));
@@ -101,7 +106,10 @@ Status compileFile(const std::string& path) {
   CompileRequest request = {
       .kind = path.ends_with(".mlir") ? SourceKind::kMlir : SourceKind::kTflite,
       .sourceName = path,
-      .options = {.target = targetFlag, .exact = exactFlag, .optimize = !plainFlag}};
+      .options = {
+          .target = targetFlag, .exact = exactFlag, .optimize = !plainFlag, .tuning = tuneFlag}};
+  if (parseGpuArch(request.options.target).ok()) request.options.device = kCudaDriver;
+  HEDDLE_ASSIGN(request.options.precision, parsePrecision(precisionFlag.getValue()));
   HEDDLE_ASSIGN(request.options.emit, parseEmitStage(emitFlag.getValue()));
   if (request.options.emit == EmitStage::kModule && ::isatty(STDOUT_FILENO) != 0) {
     return invalidArgument("a module is not text: redirect the output to a file");

@@ -3,23 +3,49 @@
 #include <cstdlib>
 
 #include "compiler/cpu/passes.h"
+#include "compiler/dialects/cuda/dialect.h"
+#include "compiler/dialects/tile/dialect.h"
+#include "compiler/gpu/kernels/passes.h"
 #include "compiler/pipeline.h"
 #include "compiler/transforms/passes.h"
+#include "core/compile_request.h"
 #include "llvm/Support/CommandLine.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 
+namespace heddle {
+namespace {
+
+/// From the environment, because passes are made while the flags are still being parsed.
+Result<PipelineOptions> optionsFromEnvironment() {
+  const auto variable = [](const char* name, const char* fallback) {
+    const char* value = std::getenv(name);
+    return std::string_view(value != nullptr ? value : fallback);
+  };
+  const std::string_view name = variable("HEDDLE_TARGET", "host");
+  const Result<GpuArch> arch = parseGpuArch(name);
+  HEDDLE_ASSIGN(const CpuTarget cpu, parseCpuTarget(arch.ok() ? "host" : name));
+  PipelineOptions options = {.target = cpu};
+  if (!arch.ok()) return options;
+  GpuTarget& gpu = options.gpu.emplace(GpuTarget{.arch = *arch});
+  HEDDLE_ASSIGN(gpu.precision, parsePrecision(variable("HEDDLE_PRECISION", "f32")));
+  HEDDLE_ASSIGN(gpu.tuning, parseGpuTuning(variable("HEDDLE_TUNE", "")));
+  return options;
+}
+
+}  // namespace
+}  // namespace heddle
+
 int main(int argc, char** argv) {
   using namespace heddle;
-  // Read from the environment, because passes are made while the flags are still being parsed.
-  const char* name = std::getenv("HEDDLE_TARGET");
-  const Result<CpuTarget> parsed = parseCpuTarget(name != nullptr ? name : "host");
-  if (!parsed.ok()) {
-    llvm::errs() << "heddle-opt: HEDDLE_TARGET: " << parsed.status().message() << "\n";
+  const Result<PipelineOptions> options = optionsFromEnvironment();
+  if (!options.ok()) {
+    llvm::errs() << "heddle-opt: " << options.status().message() << "\n";
     return 1;
   }
-  const cpu::Target target = *parsed;
+  const cpu::Target target = options->target;
+  const GpuTarget gpuTarget = options->gpu.value_or(GpuTarget());
 
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
@@ -31,17 +57,25 @@ int main(int argc, char** argv) {
        {cpu::createPackPass, cpu::createChainPass, cpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(target); });
   }
+  for (const auto create : {gpu::createSplitReductionsPass, gpu::createJoinRowsPass}) {
+    mlir::registerPass(create);
+  }
+  for (const auto create :
+       {gpu::createFindAttentionPass, gpu::createPrepareProductsPass, gpu::createEmitKernelsPass}) {
+    mlir::registerPass([=] { return create(gpuTarget); });
+  }
   for (const auto& [flag, phase] :
        {std::pair("to-graph", Phase::kGraph), std::pair("to-fused", Phase::kFused),
         std::pair("to-kernels", Phase::kKernels)}) {
     mlir::PassPipelineRegistration<>(flag, "The pipeline, up to this phase",
                                      [=](mlir::OpPassManager& passes) {
-                                       buildPipeline(passes, {target}, Phase::kImported, phase);
+                                       buildPipeline(passes, *options, Phase::kImported, phase);
                                      });
   }
 
   mlir::DialectRegistry registry;
   registerDialects(registry);
+  registry.insert<gpu::CudaDialect, tile::TileDialect>();
   return mlir::asMainReturnCode(mlir::MlirOptMain(
-      argc, argv, "Heddle's pass driver. HEDDLE_TARGET names the CPU.\n", registry));
+      argc, argv, "Heddle's pass driver. HEDDLE_TARGET names the CPU or GPU.\n", registry));
 }

@@ -11,6 +11,7 @@ class CudaDevice final : public Device {
   CudaDevice(std::shared_ptr<cuda::Gpu> gpu, GpuArch arch) : gpu_(std::move(gpu)), arch_(arch) {}
 
   std::string_view driver() const override { return kCudaDriver; }
+  int ordinal() const override { return gpu_->ordinal(); }
   std::string target() const override { return std::string(nameOf(arch_)); }
   bool sharesHostMemory() const override { return false; }
 
