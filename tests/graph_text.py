@@ -1,4 +1,4 @@
-"""Writes a function of the graph dialect while NumPy computes the same values, floats in 64 bits."""
+"""Writes graph text while NumPy computes the same values, with floats in 64 bits."""
 
 from dataclasses import dataclass
 
