@@ -13,6 +13,7 @@ namespace {
 
 // Wider types get a range that no sum below can overflow, and that no proof accepts.
 constexpr unsigned kMaxBits = 40;
+constexpr int kMaxMaps = 3;
 
 Interval rangeOfType(Type type) {
   const unsigned bits = std::min(type.getIntOrFloatBitWidth(), kMaxBits);
@@ -47,17 +48,16 @@ Interval rangeWithFill(Value tensor, TypedAttr element) {
   return {std::min(inner.low, fill), std::max(inner.high, fill)};
 }
 
-}  // namespace
-
-Interval rangeOf(Value tensor) {
-  if (auto view = tensor.getDefiningOp<View>()) return rangeOf(view->getOperand(0));
+/// Looks through at most `maps` maps.
+Interval rangeThrough(Value tensor, int maps) {
+  if (auto view = tensor.getDefiningOp<View>()) return rangeThrough(view->getOperand(0), maps);
   if (auto pad = tensor.getDefiningOp<PadOp>()) return rangeWithFill(pad.getInput(), pad.getFill());
   if (auto moved = tensor.getDefiningOp<spmd::CollectiveOp>();
       moved && moved.getInput() && moved.getReducedAxes().empty()) {
     return rangeWithFill(moved.getInput(), moved.getFill());
   }
   auto map = tensor.getDefiningOp<MapOp>();
-  if (!map) return rangeOfType(elementOf(tensor));
+  if (!map || maps == 0) return rangeOfType(elementOf(tensor));
   const Value yielded = map.getBody().front().getTerminator()->getOperand(0);
   if (auto mask = yielded.getDefiningOp<arith::SelectOp>()) {
     auto kept = dyn_cast<BlockArgument>(mask.getTrueValue());
@@ -65,10 +65,15 @@ Interval rangeOf(Value tensor) {
       return rangeWithFill(map.getOperand(kept.getArgNumber()), fill);
   }
   DenseMap<Value, Interval> ranges;
+  // The range of a wider type is not a true bound, so nothing may be derived from it.
+  if (map.getNumOperands() == 1 && elementOf(map.getOperand(0)).isInteger() &&
+      bytesOf(elementOf(map.getOperand(0))) <= 4)
+    ranges[map.getBody().getArgument(0)] = rangeThrough(map.getOperand(0), maps - 1);
   const auto known = [&](Value value) {
     return ranges.lookup_or(value, rangeOfType(value.getType()));
   };
   for (Operation& op : map.getBody().front().without_terminator()) {
+    if (!op.getResult(0).getType().isInteger()) continue;
     const Interval whole = rangeOfType(op.getResult(0).getType());
     const std::optional<Interval> range = rangeOfResult(&op, known);
     // Anything that may have wrapped keeps its type's range.
@@ -77,6 +82,10 @@ Interval rangeOf(Value tensor) {
   }
   return known(yielded);
 }
+
+}  // namespace
+
+Interval rangeOf(Value tensor) { return rangeThrough(tensor, kMaxMaps); }
 
 int64_t magnitudeOf(Value tensor) {
   const Interval range = rangeOf(tensor);

@@ -31,22 +31,37 @@ Value convertUnderViews(Builder& builder, Value tensor, function_ref<Value(Value
   return copy->getResult(0);
 }
 
-/// The bytes from which `tensor` comes by widening and adding `offset`, if it does.
-Value originalBytes(Value tensor, int64_t offset) {
-  auto map = tensor.getDefiningOp<MapOp>();
-  if (!map || map.getNumOperands() != 1 || !elementOf(map.getOperand(0)).isInteger(8)) return {};
-  Value element = map.getBody().front().getTerminator()->getOperand(0);
-  APInt amount;
-  for (Operation* op = element.getDefiningOp();
-       isa_and_nonnull<arith::AddIOp, arith::SubIOp>(op) &&
-       matchPattern(op->getOperand(1), m_ConstantInt(&amount));
-       op = element.getDefiningOp()) {
-    offset -= isa<arith::AddIOp>(op) ? amount.getSExtValue() : -amount.getSExtValue();
-    element = op->getOperand(0);
+/// The bytes from which maps make `tensor` by widening and adding constants, if they do.
+std::optional<Bytes8> originalBytes(Value tensor) {
+  int64_t offset = 0;
+  while (!elementOf(tensor).isInteger(8)) {
+    auto map = tensor.getDefiningOp<MapOp>();
+    if (!map || map.getNumOperands() != 1) return std::nullopt;
+    Value element = map.getBody().front().getTerminator()->getOperand(0);
+    for (Operation* op; (op = element.getDefiningOp()); element = op->getOperand(0)) {
+      if (isa<arith::ExtSIOp>(op)) continue;
+      APInt amount;
+      if (!isa<arith::AddIOp, arith::SubIOp>(op) || element.getType().isInteger(8) ||
+          !matchPattern(op->getOperand(1), m_ConstantInt(&amount)))
+        return std::nullopt;
+      offset += isa<arith::AddIOp>(op) ? amount.getSExtValue() : -amount.getSExtValue();
+    }
+    tensor = map.getOperand(0);
   }
-  auto widening = element.getDefiningOp<arith::ExtSIOp>();
-  return widening && isa<BlockArgument>(widening.getIn()) && offset == 0 ? map.getOperand(0)
-                                                                         : Value();
+  return Bytes8{tensor, offset};
+}
+
+/// Prefers the offset that needs no conversion, and then the one that needs no correction.
+int64_t chooseOffset(Value tensor) {
+  const Interval range = rangeOf(tensor);
+  const auto fits = [&](int64_t offset) {
+    return range.low - offset >= INT8_MIN && range.high - offset <= INT8_MAX;
+  };
+  while (isa_and_nonnull<View, PadOp>(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  if (const auto original = originalBytes(tensor); original && fits(original->offset))
+    return original->offset;
+  return fits(0) ? 0 : range.low - INT8_MIN;
 }
 
 }  // namespace
@@ -70,10 +85,10 @@ bool fitsBytes(Value tensor) {
 Bytes8 toBytes(Builder& builder, Value tensor) {
   const Type byte = builder.getI8Type();
   if (elementOf(tensor) == byte) return {tensor};
-  const Interval range = rangeOf(tensor);
-  const int64_t offset = range.low >= INT8_MIN && range.high <= INT8_MAX ? 0 : range.low - INT8_MIN;
+  const int64_t offset = chooseOffset(tensor);
   const auto convert = [&](Value wide) {
-    if (const Value original = originalBytes(wide, offset)) return original;
+    const std::optional<Bytes8> original = originalBytes(wide);
+    if (original && original->offset == offset) return original->bytes;
     return builder.map(wide, [&](Scalar x) { return (x - offset).to(byte); });
   };
   const auto convertFill = [&](TypedAttr fill) -> TypedAttr {
