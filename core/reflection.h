@@ -76,6 +76,13 @@ struct SubgraphInfo {
   std::vector<OperatorInfo> operators;
 };
 
+/// Where one of a step's tensors lies; see bytecode::SlotLayout.
+struct StepOperand {
+  uint32_t slot = 0;
+  uint64_t offset = 0;
+  int64_t bytes = 0;  ///< 0 where it depends on symbolic dimensions.
+};
+
 /// One dispatch or external call in the bytecode. Steps may share a kernel.
 struct StepInfo {
   std::string name;                    ///< The kernel's symbol, or the call's name.
@@ -85,6 +92,9 @@ struct StepInfo {
   /// Arithmetic done and memory touched; 0 where they depend on symbolic dimensions.
   int64_t flops = 0;
   int64_t bytes = 0;
+  /// Older modules do not list these.
+  std::vector<StepOperand> inputs;
+  std::vector<StepOperand> outputs;
 };
 
 /// The bulky part, which is decoded only on request.
