@@ -6,3 +6,4 @@ heddle_tablegen(heddle_tile base.td
   "attributes.h.inc=-gen-attrdef-decls -attrdefs-dialect=tile"
   "attributes.cc.inc=-gen-attrdef-defs -attrdefs-dialect=tile")
 heddle_tablegen(heddle_tile ops.td ops.h.inc=-gen-op-decls ops.cc.inc=-gen-op-defs)
+heddle_tablegen(heddle_tile async.td async.h.inc=-gen-op-decls async.cc.inc=-gen-op-defs)

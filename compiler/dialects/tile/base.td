@@ -23,7 +23,10 @@ def Tile_Dialect : Dialect {
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
   let hasOperationAttrVerify = 1;
-  let extraClassDeclaration = [{ void addTypesAndAttributes(); }];
+  let extraClassDeclaration = [{
+    void addTypesAndAttributes();
+    void addAsyncOperations();
+  }];
 }
 
 def Tile_Layout : AttrDef<Tile_Dialect, "Layout"> {

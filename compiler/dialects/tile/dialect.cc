@@ -109,6 +109,7 @@ namespace heddle::tile {
 
 void TileDialect::initialize() {
   addTypesAndAttributes();
+  addAsyncOperations();
   addInterfaces<Aliases>();
 #define GET_OP_LIST
   addOperations<
