@@ -2,8 +2,8 @@
 
 #include "compiler/cpu/passes.h"
 #include "compiler/dialects/cpu/dialect.h"
-#include "compiler/dialects/spmd/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
+#include "compiler/sharding/sharding.h"
 #include "compiler/transforms/passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -16,9 +16,9 @@ namespace heddle {
 using namespace mlir;
 
 void registerDialects(DialectRegistry& registry) {
-  registry.insert<graph::GraphDialect, cpu::CpuDialect, spmd::SpmdDialect, arith::ArithDialect,
-                  math::MathDialect, func::FuncDialect, scf::SCFDialect, vector::VectorDialect,
-                  LLVM::LLVMDialect>();
+  registry.insert<graph::GraphDialect, cpu::CpuDialect, arith::ArithDialect, math::MathDialect,
+                  func::FuncDialect, scf::SCFDialect, vector::VectorDialect, LLVM::LLVMDialect>();
+  sharding::registerDialects(registry);
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
 }

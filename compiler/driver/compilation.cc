@@ -6,6 +6,7 @@
 #include "compiler/emit/emit.h"
 #include "compiler/flat/importer.h"
 #include "compiler/pipeline.h"
+#include "compiler/sharding/sharding.h"
 #include "core/clock.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -66,6 +67,7 @@ Compilation::Compilation(CompileOptions options)
 
 Status Compilation::compile(mlir::MLIRContext& context, SourceKind kind, std::string_view name,
                             Bytes source, int output) {
+  kind_ = kind;
   const bool isForGpu = options_.device == kCudaDriver;
   if (isForGpu) loadGpuDialects(context);
   if (kind == SourceKind::kMlir) {
@@ -96,6 +98,13 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
   endPhase("simplify");
   if (options_.emit == EmitStage::kGraph) return writeText(program, output);
+
+  if (sharding::needsSharding(program, options_)) {
+    HEDDLE_TRY(sharding::shardProgram(program, options_, kind_, model_.details, model_.reflection));
+    HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
+    endPhase("shard");
+  }
+  if (options_.emit == EmitStage::kSharded) return writeText(program, output);
 
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kGraph, Phase::kFused));
   endPhase("fuse");
@@ -129,8 +138,8 @@ Status Compilation::generate(mlir::ModuleOp program, const PipelineOptions& pipe
     executables.push_back(
         {options_.device, pipeline.gpu ? options_.target : pipeline.target.name(), bytesOf(code)});
   }
-  HEDDLE_TRY(
-      emit::emitModule(program, model_.reflection, std::move(model_.details), executables, output));
+  HEDDLE_TRY(emit::emitModule(program, model_.reflection, std::move(model_.details), executables,
+                              output, sourceFile_));
   endPhase("write module");
   return {};
 }

@@ -27,6 +27,9 @@ class Compilation {
   /// Changes `program`, whose public functions become the entry points.
   Status compile(mlir::ModuleOp program, int output);
 
+  /// Names the file that `source` lies in, so that weights need not stay resident once written.
+  void setSourceFile(MappedFile file) { sourceFile_ = std::move(file); }
+
   const std::vector<CompilePhase>& phases() const { return phases_; }
 
  private:
@@ -37,6 +40,8 @@ class Compilation {
   void endPhase(std::string name);
 
   CompileOptions options_;
+  SourceKind kind_ = SourceKind::kMlir;
+  MappedFile sourceFile_;
   import::ImportedModel model_;
   std::vector<CompilePhase> phases_;
   int64_t phaseStart_;

@@ -1,1 +1,1 @@
-heddle_mlir_library(heddle_emit DEPS heddle_constants heddle_graph)
+heddle_mlir_library(heddle_emit DEPS heddle_constants heddle_spmd_dialect)

@@ -22,7 +22,9 @@ void Assembler::assemble(const MemoryPlan& plan, RegisterFile& registers,
       const bool isMemory = kind == Operand::Kind::kAddress || kind == Operand::Kind::kSlot;
       code.push_back(isMemory ? plan.placeOf(value).slot : value);
       if (kind == Operand::Kind::kAddress) {
-        code.push_back(registers.offset(plan.placeOf(value).offset));
+        const Place place = plan.placeOf(value);
+        code.push_back(place.offsetRegister ? *place.offsetRegister
+                                            : registers.offset(place.offset));
       }
     }
     code[start] = bytecode::makeHead(opcode, code.size() - start);

@@ -37,9 +37,21 @@ Status describePorts(mlir::TypeRange types, std::string_view prefix, std::vector
 }
 
 bool hasStaticInputs(FuncOp function) {
-  return llvm::all_of(function.getArgumentTypes(), [](mlir::Type type) {
-    return llvm::cast<mlir::ShapedType>(type).hasStaticShape();
+  return llvm::all_of(llvm::enumerate(function.getArgumentTypes()), [&](const auto& argument) {
+    const mlir::Attribute whole = function.getArgAttr(argument.index(), spmd::kWholeAttr);
+    return llvm::cast<mlir::ShapedType>(wholeType(argument.value(), whole)).hasStaticShape();
   });
+}
+
+void noteLoad(FuncOp function, const Variant& variant, int64_t constantBytes, Program& program) {
+  size_t first = 0;
+  for (uint32_t mesh = 0; mesh < variant.mesh; ++mesh) first += program.meshes[mesh].size();
+  const auto macs = integersIn(function->getAttr(spmd::kMacsAttr));
+  const size_t count = program.meshes[variant.mesh].size();
+  program.deviceLoads.resize(std::max(program.deviceLoads.size(), first + count));
+  std::fill_n(&program.deviceLoads[first], count,
+              DeviceLoad{macs.empty() ? 0 : macs[0], constantBytes,
+                         static_cast<int64_t>(variant.arenaBytes)});
 }
 
 Result<std::vector<std::vector<FuncOp>>> variantsByEntry(mlir::ModuleOp program, size_t entries) {
@@ -48,7 +60,9 @@ Result<std::vector<std::vector<FuncOp>>> variantsByEntry(mlir::ModuleOp program,
     for (int64_t entry : integersIn(function->getAttr(kEntryAttribute))) {
       if (static_cast<size_t>(entry) >= entries) return invalidArgument("no entry point {}", entry);
       std::vector<FuncOp>& others = variants[entry];
-      others.insert(hasStaticInputs(function) ? others.begin() : others.end(), function);
+      others.insert(
+          hasStaticInputs(function) ? llvm::find_if_not(others, hasStaticInputs) : others.end(),
+          function);
     }
   }
   if (llvm::any_of(variants, [](const auto& functions) { return functions.empty(); })) {
@@ -86,29 +100,38 @@ Result<Reflection> describeFunctions(mlir::ModuleOp program) {
 }
 
 Status emitModule(mlir::ModuleOp program, const Reflection& reflection, ModuleDetails details,
-                  const std::vector<ExecutableImage>& executables, int fd) {
+                  const std::vector<ExecutableImage>& executables, int fd,
+                  const MappedFile& source) {
   HEDDLE_ASSIGN(const auto variants, variantsByEntry(program, reflection.entries.size()));
   ModuleWriter writer(fd);
-  ModuleTables tables(writer);
+  ModuleTables tables(writer, source);
+  for (const FuncOp function : program.getOps<FuncOp>()) tables.addMeshOf(function);
+  // Each mesh has a function for each variant.
+  const size_t firstVariants = std::max<size_t>(tables.program.meshes.size(), 1);
   for (auto variable : program.getOps<graph::VariableOp>()) {
     HEDDLE_TRY(tables.addVariable(variable));
   }
 
   tables.program.functions.resize(variants.size());
   const auto emitVariant = [&](FuncOp function, size_t entry) -> Status {
-    Result<Variant> variant =
-        FunctionEmitter(entry, reflection.entries[entry], tables).run(function);
+    FunctionEmitter emitter(entry, reflection.entries[entry], tables);
+    Result<Variant> variant = emitter.run(function);
     if (!variant.ok()) return variant.status().within("function " + function.getSymName().str());
-    tables.program.functions[entry].variants.push_back(*std::move(variant));
+    std::vector<Variant>& others = tables.program.functions[entry].variants;
+    if (entry == 0 && others.size() < tables.program.meshes.size())
+      noteLoad(function, *variant, emitter.constantBytes(), tables.program);
+    others.push_back(*std::move(variant));
     return {};
   };
   for (size_t entry = 0; entry < variants.size(); ++entry) {
-    HEDDLE_TRY(emitVariant(variants[entry].front(), entry));
+    for (FuncOp function : llvm::ArrayRef(variants[entry]).take_front(firstVariants))
+      HEDDLE_TRY(emitVariant(function, entry));
   }
   // The other variants run only after a resize, and share most of their constants with the first.
   writer.beginColdConstants();
   for (size_t entry = 0; entry < variants.size(); ++entry) {
-    for (FuncOp function : llvm::drop_begin(variants[entry])) {
+    for (FuncOp function :
+         llvm::drop_begin(variants[entry], std::min(firstVariants, variants[entry].size()))) {
       HEDDLE_TRY(emitVariant(function, entry));
     }
   }

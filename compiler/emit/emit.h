@@ -14,7 +14,9 @@ Result<Reflection> describeFunctions(mlir::ModuleOp program);
 
 /// Writes the module to `fd`. Each function with `heddle.entry = N` becomes a variant of entry
 /// point N; those with static shapes are tried first. `details.steps` is filled in here.
+/// `source` is the file that weights point into, if any, whose pages are let go once they are read.
 Status emitModule(mlir::ModuleOp program, const Reflection& reflection, ModuleDetails details,
-                  const std::vector<ExecutableImage>& executables, int fd);
+                  const std::vector<ExecutableImage>& executables, int fd,
+                  const MappedFile& source = {});
 
 }  // namespace heddle::emit

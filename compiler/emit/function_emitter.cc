@@ -2,20 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace heddle::emit {
 namespace {
-
-std::vector<std::string> sourceOperators(mlir::Location location) {
-  llvm::SetVector<llvm::StringRef> names;
-  location->walk([&](mlir::Location part) {
-    if (const auto named = llvm::dyn_cast<mlir::NameLoc>(part)) names.insert(named.getName());
-    return mlir::WalkResult::advance();
-  });
-  return {names.begin(), names.end()};
-}
 
 /// Types below a byte are packed at entry points, so their shapes are the declared ones.
 Result<Extents> portShape(mlir::Type tensor, const TensorInfo& port) {
@@ -49,8 +39,9 @@ Result<Variant> FunctionEmitter::run(mlir::func::FuncOp function) {
       !function.getBody().hasOneBlock()) {
     return invalidArgument("it does not fit its entry point");
   }
-  HEDDLE_TRY(bindArguments(function.getArguments()));
-  HEDDLE_TRY(declareOutputs(function.getResultTypes()));
+  HEDDLE_TRY(bindArguments(function));
+  HEDDLE_TRY(declareOutputs(function));
+  HEDDLE_TRY(placeOnMesh(function));
   mlir::Block& body = function.getBody().front();
   HEDDLE_TRY(emitBlock(body));
   HEDDLE_TRY(emitReturn(body.getTerminator()->getOperands()));
@@ -70,15 +61,17 @@ Result<Variant> FunctionEmitter::run(mlir::func::FuncOp function) {
   return std::move(variant_);
 }
 
-Status FunctionEmitter::bindArguments(ValueRange arguments) {
+Status FunctionEmitter::bindArguments(mlir::func::FuncOp function) {
   struct Dimension {
     Expr size;
     Register holder;
     std::string name;
   };
   std::vector<Dimension> dependent;
-  for (const auto [i, argument] : llvm::enumerate(arguments)) {
-    HEDDLE_ASSIGN(const Extents shape, portShape(argument.getType(), ports_.inputs[i]));
+  for (const auto [i, argument] : llvm::enumerate(function.getArguments())) {
+    const mlir::Type whole =
+        wholeType(argument.getType(), function.getArgAttr(i, spmd::kWholeAttr));
+    HEDDLE_ASSIGN(const Extents shape, portShape(whole, ports_.inputs[i]));
     variant_.inputShapes.push_back(patternOf(shape));
     buffers_[argument] = plan_.addPlaced(bytesIn(argument.getType()), {slots_.input(i)});
     for (const auto [axis, size] : llvm::enumerate(shape)) {
@@ -99,10 +92,11 @@ Status FunctionEmitter::bindArguments(ValueRange arguments) {
   return {};
 }
 
-Status FunctionEmitter::declareOutputs(mlir::TypeRange types) {
+Status FunctionEmitter::declareOutputs(mlir::func::FuncOp function) {
   uint32_t position = 0;
-  for (const auto [type, port] : llvm::zip_equal(types, ports_.outputs)) {
-    HEDDLE_ASSIGN(const Extents shape, portShape(type, port));
+  for (const auto [i, type, port] : llvm::enumerate(function.getResultTypes(), ports_.outputs)) {
+    const mlir::Type whole = wholeType(type, function.getResultAttr(i, spmd::kWholeAttr));
+    HEDDLE_ASSIGN(const Extents shape, portShape(whole, port));
     variant_.outputShapes.push_back(patternOf(shape));
     for (const Expr& size : shape) {
       if (!size.isConstant()) symbolicOutputDims_.emplace_back(position, size);
@@ -114,6 +108,7 @@ Status FunctionEmitter::declareOutputs(mlir::TypeRange types) {
 
 Status FunctionEmitter::emitReturn(ValueRange results) {
   for (const auto [i, result] : llvm::enumerate(results)) {
+    if (mesh_ && variant_.outputLayouts[i].mesh != *mesh_) continue;
     HEDDLE_ASSIGN(const Buffer from, bufferOf(result));
     const Expr bytes = bytesIn(result.getType());
     const bool grows = llvm::is_contained(variant_.outputShapes[i], kDynamicDim);
@@ -138,9 +133,8 @@ Result<FunctionEmitter::Buffer> FunctionEmitter::bufferOf(Value value) {
   if (!llvm::isa<mlir::RankedTensorType>(value.getType())) {
     return unsupported("control flow can carry only tensors");
   }
-  HEDDLE_ASSIGN(const uint64_t offset, tables_.storeConstant(value));
-  return buffers_[value] =
-             plan_.addPlaced(bytesIn(value.getType()), {SlotLayout::kConstants, offset});
+  HEDDLE_ASSIGN(const Place place, storeConstant(value));
+  return buffers_[value] = plan_.addPlaced(bytesIn(value.getType()), place);
 }
 
 FunctionEmitter::Buffer FunctionEmitter::variableBuffer(llvm::StringRef name) {
@@ -196,17 +190,19 @@ Result<Register> FunctionEmitter::load(Value tensor) {
 
 Status FunctionEmitter::emitBlock(mlir::Block& block) {
   for (mlir::Operation& op : block.without_terminator()) {
+    awaitFor(op);
     plan_.advance();
     const Status status =
         llvm::TypeSwitch<mlir::Operation*, Status>(&op)
             .Case<graph::DispatchOp, graph::SizesOp, graph::ReadOp, graph::WriteOp, graph::CallOp,
                   graph::DefineDimOp, graph::ConditionOp, graph::RequireOp, graph::CheckOp,
-                  mlir::arith::ConstantIntOp, mlir::scf::IfOp, mlir::scf::WhileOp>(
-                [&](auto known) { return emit(known); })
+                  mlir::arith::ConstantIntOp, mlir::scf::IfOp, mlir::scf::WhileOp,
+                  spmd::CollectiveOp>([&](auto known) { return emit(known); })
             .Case<graph::ReshapeOp, graph::RebindOp>([](auto) { return Status(); })
             .Default([&](mlir::Operation* other) { return expectConstant(other); });
     HEDDLE_TRY(status);
   }
+  awaitFor(*block.getTerminator());
   return {};
 }
 

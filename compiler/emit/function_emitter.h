@@ -20,6 +20,8 @@ class FunctionEmitter {
   FunctionEmitter(uint32_t entry, const EntryPoint& ports, ModuleTables& tables);
 
   Result<Variant> run(mlir::func::FuncOp function);
+  /// Of the constants that one device reads in the function.
+  int64_t constantBytes() const { return constantBytes_; }
 
  private:
   using Value = mlir::Value;
@@ -31,8 +33,8 @@ class FunctionEmitter {
   using SlotLayout = bytecode::SlotLayout;
 
   // Inputs and outputs.
-  Status bindArguments(ValueRange arguments);
-  Status declareOutputs(mlir::TypeRange types);
+  Status bindArguments(mlir::func::FuncOp function);
+  Status declareOutputs(mlir::func::FuncOp function);
   Status emitReturn(ValueRange results);
 
   // Memory.
@@ -98,6 +100,20 @@ class FunctionEmitter {
   Status emit(mlir::scf::IfOp op);
   Status emit(mlir::scf::WhileOp op);
 
+  // Meshes, in meshes.cc.
+  /// One that has started, and that nothing has waited for.
+  struct Collective {
+    uint32_t site;
+    Buffer from, to;
+    Value result;
+  };
+  Status placeOnMesh(mlir::func::FuncOp function);
+  Result<Place> storeConstant(Value value);
+  Result<uint32_t> addCollectiveSite(spmd::CollectiveOp op);
+  Status emit(spmd::CollectiveOp op);
+  /// Waits for the collectives that `op` reads, or for all if control may go elsewhere.
+  void awaitFor(mlir::Operation& op);
+
   uint32_t entry_;
   const EntryPoint& ports_;
   ModuleTables& tables_;
@@ -116,6 +132,9 @@ class FunctionEmitter {
   std::vector<std::pair<uint32_t, Expr>> symbolicOutputDims_;
   std::set<uint32_t> predictedDims_;
   llvm::DenseSet<uint32_t> callSites_;  ///< Those that this function uses.
+  std::optional<Mesh> mesh_;
+  llvm::SmallVector<Collective> inFlight_;
+  int64_t constantBytes_ = 0;
 };
 
 }  // namespace heddle::emit

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -17,6 +18,8 @@ struct Place {
   uint64_t offset = 0;
   /// Whether it must be reserved before it is written.
   bool grows = false;
+  /// Holds the offset instead, where that differs between devices.
+  std::optional<uint32_t> offsetRegister;
 
   bool operator==(const Place&) const = default;
 };

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "compiler/constants/constants.h"
+#include "compiler/dialects/spmd/dialect.h"
 #include "core/module_file.h"
 #include "llvm/ADT/StringMap.h"
 
@@ -12,20 +13,31 @@ namespace heddle::emit {
 
 class ModuleTables {
  public:
-  explicit ModuleTables(ModuleWriter& writer) : writer_(writer) {}
+  /// `source` is the file that weights point into, if any.
+  ModuleTables(ModuleWriter& writer, MappedFile source)
+      : writer_(writer), source_(std::move(source)) {}
 
   Program program;
   std::vector<StepInfo> steps;
   graph::ConstantAnalysis constants;
 
-  /// Computes a known value and writes it out, unless equal bytes are there. Gives their offset.
-  Result<uint64_t> storeConstant(mlir::Value value);
+  /// The collective sites that join two meshes.
+  std::map<uint64_t, uint32_t> sitesByStep;
+
+  /// Writes a constant out, unless equal bytes are there. Gives their offset.
+  Result<uint64_t> storeConstant(const graph::HostTensor& tensor);
+  /// Notes the mesh that a function runs on, if it has one.
+  void addMeshOf(mlir::Operation* function);
+  Result<uint32_t> meshIndex(const Mesh& mesh) const;
   Status addVariable(graph::VariableOp op);
   uint32_t variableIndex(llvm::StringRef name) const { return variables_.lookup(name); }
   uint32_t message(llvm::StringRef text);
 
  private:
+  Status storeBlocks(const graph::HostTensor& whole, Variable& variable);
+
   ModuleWriter& writer_;
+  MappedFile source_;
   std::map<Digest, uint64_t> stored_;
   llvm::StringMap<uint32_t> variables_;
   llvm::StringMap<uint32_t> messages_;
@@ -33,6 +45,12 @@ class ModuleTables {
 
 /// The numbers in an attribute that is an integer, or an array of integers of any kind.
 llvm::SmallVector<int64_t> integersIn(mlir::Attribute attribute);
+
+/// The source operators that a location names.
+std::vector<std::string> sourceOperators(mlir::Location location);
+
+/// The type before sharding, which `stated` gives, of what now has type `type`.
+mlir::Type wholeType(mlir::Type type, mlir::Attribute stated);
 
 /// The bytes of a tensor of this type.
 Expr bytesIn(mlir::Type tensor);

@@ -1,5 +1,6 @@
 #include "compiler/import/scope.h"
 
+#include "compiler/dialects/spmd/given_layouts.h"
 #include "compiler/import/operator_table.h"
 #include "llvm/ADT/ScopeExit.h"
 
@@ -45,6 +46,13 @@ Status importUserOperator(Node& node) {
     for (Expr& extent : shape) extent = node.newSymbol();
   }
   return node.callRuntime(node.op().name, shapes, textOf(node.op().customOptions));
+}
+
+/// The value in the layout that the user gives its tensor, if any.
+Result<Value> withGivenLayout(ModelState& state, const TensorInfo& tensor, Value value) {
+  HEDDLE_ASSIGN(const std::optional<Layout> layout,
+                spmd::givenLayout(state.options, tensor, value.getType()));
+  return layout ? spmd::reshard(state.b, value, *layout) : value;
 }
 
 }  // namespace
@@ -151,7 +159,7 @@ Result<Tensor> Scope::tensor(int32_t index) {
     }
     const Result<Value> loaded = state_.weights.load(state_.b, info);
     if (!loaded.ok()) return loaded.status().within(fmt::format("tensor '{}'", info.name));
-    values_[index] = *loaded;
+    HEDDLE_ASSIGN(values_[index], withGivenLayout(state_, info, *loaded));
   }
   return Tensor{&info, values_[index]};
 }
@@ -168,6 +176,7 @@ Status Scope::define(int32_t index, Value value) {
   for (const Expr& extent : shape) fixed.push_back(extent.asConstant().value_or(1));
   HEDDLE_TRY(tflite::checkShape(fixed));
 
+  HEDDLE_ASSIGN(value, withGivenLayout(state_, info, value));
   values_[index] = value;
   if (!info.isVariable) return {};
   if (shape != toExtents(info.shape)) {

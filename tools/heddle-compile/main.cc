@@ -30,6 +30,7 @@ cl::opt<std::string> targetFlag("target", cl::desc("The CPU or GPU"), cl::init("
 cl::opt<std::string> precisionFlag("precision", cl::desc("For a GPU"), cl::init("f32"),
                                    cl::cat(category));
 cl::opt<std::string> tuneFlag("tune", cl::desc("For a GPU"), cl::cat(category));
+cl::opt<std::string> meshFlag("mesh", cl::desc("The mesh to shard over"), cl::cat(category));
 cl::opt<bool> exactFlag("exact", cl::desc("Match the reference kernels"), cl::cat(category));
 cl::opt<bool> plainFlag("plain", cl::desc("Do not optimize"), cl::cat(category));
 cl::opt<bool> timesFlag("times", cl::desc("Report each phase's time"), cl::cat(category));
@@ -79,6 +80,7 @@ Status answer(const CompileRequest& request, int source, Descriptor output,
   if (!file.ok()) return deliver({file.status().within(request.sourceName)});
   mlir::MLIRContext context;
   Compilation compilation(request.options);
+  compilation.setSourceFile(*file);
   loadDialects(context);
   const Status status =
       compilation.compile(context, request.kind, request.sourceName, file->bytes(), output.get());
@@ -110,6 +112,7 @@ Status compileFile(const std::string& path) {
           .target = targetFlag, .exact = exactFlag, .optimize = !plainFlag, .tuning = tuneFlag}};
   if (parseGpuArch(request.options.target).ok()) request.options.device = kCudaDriver;
   HEDDLE_ASSIGN(request.options.precision, parsePrecision(precisionFlag.getValue()));
+  request.options.mesh = meshFlag;
   HEDDLE_ASSIGN(request.options.emit, parseEmitStage(emitFlag.getValue()));
   if (request.options.emit == EmitStage::kModule && ::isatty(STDOUT_FILENO) != 0) {
     return invalidArgument("a module is not text: redirect the output to a file");

@@ -7,6 +7,7 @@
 #include "compiler/dialects/tile/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
 #include "compiler/pipeline.h"
+#include "compiler/sharding/sharding.h"
 #include "compiler/transforms/passes.h"
 #include "core/compile_request.h"
 #include "llvm/Support/CommandLine.h"
@@ -49,6 +50,7 @@ int main(int argc, char** argv) {
 
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
+  sharding::registerPasses();
   for (const auto create : {graph::createDecomposePass, graph::createSimplifyPass,
                             graph::createSharePaddingPass, cpu::createWidenPass})
     mlir::registerPass(create);
