@@ -12,68 +12,14 @@ from contextlib import ExitStack
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from heddle._measure import LITERT_MODULE, Case, Tflite, Worker
 
-from bench.engines import Arrays, OpenVino, Tflite, Worker
+from bench.openvino_engine import OpenVino
 from bench.report import HEDDLE, LITERT, OPENVINO, Figures, Row, chart, markdown
 
-LITERT_MODULE = "ai_edge_litert.interpreter"
 PAGE_START, PAGE_END = "<!-- make bench -->\n", "<!-- end of make bench -->\n"
 CHART = "performance.svg"
-
-# Relative errors that rounding explains: of floats, and of models that round to 8 bits inside.
-FLOAT_ERROR, QUANTIZED_ERROR = 1e-4, 2e-2
-
-
-class Case:
-    """A model, its inputs, and the outputs of LiteRT's portable kernels."""
-
-    def __init__(self, model: Path) -> None:
-        plain = Tflite(LITERT_MODULE, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
-        try:
-            invoke = plain.load(model, 1, [])
-        except RuntimeError as error:
-            if "unresolved custom op" not in str(error):
-                raise
-            # XNNPACK has MediaPipe's operators, which the portable kernels lack.
-            plain = Tflite(LITERT_MODULE)
-            invoke = plain.load(model, 1, [])
-        random = np.random.default_rng(0)
-        self.model = model
-        self.inputs: Arrays = [
-            random_input(details, random) for details in plain.interpreter.get_input_details()
-        ]
-        plain.feed(self.inputs)
-        invoke()
-        self.output_details = plain.interpreter.get_output_details()
-        self.wanted = plain.outputs()
-        types = {details["dtype"] for details in plain.interpreter.get_tensor_details()}
-        self.rounding = QUANTIZED_ERROR if types & {np.int8, np.uint8} else FLOAT_ERROR
-
-    def error(self, outputs: list[bytes]) -> float:
-        """The largest relative L2 error among the outputs."""
-        if list(map(len, outputs)) != list(map(len, self.wanted)):
-            return np.inf
-        errors = [0.0]
-        for got, wanted, details in zip(outputs, self.wanted, self.output_details, strict=True):
-            a, b = (
-                np.frombuffer(data, details["dtype"]).astype(complex) - details["quantization"][1]
-                for data in (got, wanted)
-            )
-            errors.append(float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-9))
-        return float(np.max(errors))
-
-
-def random_input(details: dict[str, Any], random: np.random.Generator) -> NDArray[Any]:
-    dtype, shape = np.dtype(details["dtype"]), tuple(details["shape"])
-    if dtype.kind == "f":
-        return np.asarray(random.random(shape), dtype)
-    if details["quantization"][0] or dtype == np.uint8:
-        return np.asarray(random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape), dtype)
-    return np.asarray(random.integers(0, 2, shape), dtype)  # Probably indices.
 
 
 def measure(case: Case, threads: int, rounds: int, seconds: float) -> Row:
@@ -95,8 +41,7 @@ def measure(case: Case, threads: int, rounds: int, seconds: float) -> Row:
             print(f"{row.model}: OpenVINO: {error}", file=sys.stderr)
             row.left_out[OPENVINO] = "cannot run"
 
-        # LiteRT's two sets of kernels show how far apart right answers can be.
-        allowed = max(case.rounding, 3 * case.error(firsts[LITERT].outputs))
+        allowed = case.allowed_error(firsts[LITERT].outputs)
         for name, first in firsts.items():
             if (distance := case.error(first.outputs)) <= allowed:
                 row.engines[name] = Figures(first.load_seconds, first.peak_bytes)

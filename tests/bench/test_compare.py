@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from heddle._measure import FLOAT_ERROR, Case
 
-from bench.compare import FLOAT_ERROR, Case
 from bench.report import HEDDLE, LITERT, OPENVINO, Figures, Row
 from tests import models
 
@@ -37,3 +37,25 @@ def test_it_writes_its_part_of_a_page(tmp_path, pytestconfig):
     assert text.startswith("Before\n") and text.endswith("After\n")
     assert "| a&b |" in text and "stale" not in text
     assert "a&b" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
+
+
+def compare(*arguments):
+    command = [sys.executable, "-m", "heddle.compare", *arguments, "--rounds=1", "--seconds=0"]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_a_user_sees_agreement_and_speed(tmp_path):
+    model = models.save(models.dense(), tmp_path / "m.tflite")
+    np.save(tmp_path / "x.npy", Case(model).inputs[0] * 2)
+    done = compare(model, "--input", tmp_path / "x.npy")
+    assert done.returncode == 0, done.stderr
+    assert "The answers agree" in done.stdout and "speed-up" in done.stdout
+
+
+def test_a_user_is_told_what_is_wrong(tmp_path):
+    model = models.save(models.dense(), tmp_path / "m.tflite")
+    np.save(tmp_path / "x.npy", np.zeros(99, np.float32))
+    (tmp_path / "bad.tflite").write_text("no model")
+    for arguments in ([tmp_path / "bad.tflite"], [model, "--input", tmp_path / "x.npy"]):
+        done = compare(*arguments)
+        assert done.returncode == 2 and "error:" in done.stderr and "Traceback" not in done.stderr

@@ -1,8 +1,6 @@
-"""The engines that are compared, each measured in a fresh process of its own."""
+"""Checks and times engines on a model, each in a fresh process of its own. Not public."""
 
-import ctypes
 import importlib
-import importlib.util
 import multiprocessing
 import statistics
 import time
@@ -12,9 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 Arrays = list[NDArray[Any]]
+
+LITERT_MODULE = "ai_edge_litert.interpreter"
+
+# Relative errors that rounding explains: of floats, and of models that round to 8 bits inside.
+FLOAT_ERROR, QUANTIZED_ERROR = 1e-4, 2e-2
 
 
 class Engine(Protocol):
@@ -54,75 +58,60 @@ class Tflite:
         return [self.interpreter.get_tensor(output["index"]).tobytes() for output in details]
 
 
-class OpenVino:
-    """Through its C library, since its Python layer would add to the time of small models."""
+class Case:
+    """A model, its inputs, and the outputs of LiteRT's portable kernels."""
 
-    class PartialShape(ctypes.Structure):
-        _fields_ = (("rank", ctypes.c_int64 * 2), ("dims", ctypes.c_void_p))
+    def __init__(self, model: Path, inputs: Arrays | None = None) -> None:
+        plain = Tflite(LITERT_MODULE, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+        try:
+            invoke = plain.load(model, 1, [])
+        except RuntimeError as error:
+            if "unresolved custom op" not in str(error):
+                raise
+            # XNNPACK has MediaPipe's operators, which the portable kernels lack.
+            plain = Tflite(LITERT_MODULE)
+            invoke = plain.load(model, 1, [])
+        random = np.random.default_rng(0)
+        self.model = model
+        ports = plain.interpreter.get_input_details()
+        if inputs and len(inputs) != len(ports):
+            raise ValueError(f"the model has {len(ports)} inputs, but {len(inputs)} were given")
+        self.output_details = plain.interpreter.get_output_details()
+        if any(np.dtype(port["dtype"]).kind == "S" for port in ports + self.output_details):
+            raise ValueError("models that take or give strings cannot be compared")
+        self.inputs: Arrays = inputs or [random_input(details, random) for details in ports]
+        plain.feed(self.inputs)
+        invoke()
+        self.output_details = plain.interpreter.get_output_details()
+        self.wanted = plain.outputs()
+        types = {details["dtype"] for details in plain.interpreter.get_tensor_details()}
+        self.rounding = QUANTIZED_ERROR if types & {np.int8, np.uint8} else FLOAT_ERROR
 
-    def __init__(self) -> None:
-        package = importlib.util.find_spec("openvino")
-        if not package or not package.origin:
-            raise RuntimeError("the openvino package is not installed")
-        self.library = ctypes.CDLL(str(min(Path(package.origin).parent.rglob("libopenvino_c.so*"))))
-        self.core = self.make("core_create")
+    def error(self, outputs: list[bytes]) -> float:
+        """The largest relative L2 error among the outputs."""
+        if list(map(len, outputs)) != list(map(len, self.wanted)):
+            return np.inf
+        errors = [0.0]
+        for got, wanted, details in zip(outputs, self.wanted, self.output_details, strict=True):
+            a, b = (
+                np.frombuffer(data, details["dtype"]).astype(complex) - details["quantization"][1]
+                for data in (got, wanted)
+            )
+            errors.append(float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-9))
+        return float(np.max(errors))
 
-    def call(self, name: str, *arguments: Any) -> None:
-        if getattr(self.library, f"ov_{name}")(*arguments) != 0:
-            raise RuntimeError(f"ov_{name} failed")
+    def allowed_error(self, litert_outputs: list[bytes]) -> float:
+        """LiteRT's two sets of kernels show how far apart right answers can be."""
+        return max(self.rounding, 3 * self.error(litert_outputs))
 
-    def make(self, name: str, *arguments: Any, kind: Any = ctypes.c_void_p) -> Any:
-        """Calls a function whose last argument receives its result."""
-        result = kind()
-        self.call(name, *arguments, ctypes.byref(result))
-        return result
 
-    def load(self, model: Path, threads: int, inputs: Arrays) -> Callable[[], object]:
-        graph = self.make("core_read_model", self.core, bytes(model), None)
-        if self.library.ov_model_is_dynamic(graph) & 1:
-            self.fix_shapes(graph, inputs)
-        properties = [b"INFERENCE_NUM_THREADS", str(threads).encode()]
-        properties += [b"INFERENCE_PRECISION_HINT", b"f32", b"PERFORMANCE_HINT", b"LATENCY"]
-        compiled, count = ctypes.c_void_p(), ctypes.c_size_t(len(properties))
-        self.call(
-            "core_compile_model",
-            self.core,
-            graph,
-            b"CPU",
-            count,
-            ctypes.byref(compiled),
-            *properties,
-        )
-        self.library.ov_model_free(graph)
-        self.output_count = self.make("compiled_model_outputs_size", compiled, kind=ctypes.c_size_t)
-        self.request = self.make("compiled_model_create_infer_request", compiled)
-        return lambda: self.call("infer_request_infer", self.request)
-
-    def fix_shapes(self, graph: ctypes.c_void_p, inputs: Arrays) -> None:
-        """Static shapes are its fastest."""
-        shapes = (self.PartialShape * len(inputs))()
-        for position, array in enumerate(inputs):
-            rank, sizes = ctypes.c_int64(array.ndim), (ctypes.c_int64 * array.ndim)(*array.shape)
-            self.call("partial_shape_create_static", rank, sizes, ctypes.byref(shapes[position]))
-        ports = (ctypes.c_size_t * len(inputs))(*range(len(inputs)))
-        self.call(
-            "model_reshape_by_port_indexes", graph, ports, shapes, ctypes.c_size_t(len(ports))
-        )
-
-    def memory(self, side: str, position: int) -> memoryview:
-        name = f"infer_request_get_{side}_tensor_by_index"
-        tensor = self.make(name, self.request, ctypes.c_size_t(position))
-        size = self.make("tensor_get_byte_size", tensor, kind=ctypes.c_size_t).value
-        address = self.make("tensor_data", tensor).value
-        self.library.ov_tensor_free(tensor)
-        return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
-
-    def feed(self, inputs: Arrays) -> None:
-        for position, array in enumerate(inputs):
-            self.memory("input", position)[:] = array.tobytes()
-
-    def outputs(self) -> list[bytes]:
-        return [bytes(self.memory("output", i)) for i in range(self.output_count.value)]
+def random_input(details: dict[str, Any], random: np.random.Generator) -> NDArray[Any]:
+    dtype, shape = np.dtype(details["dtype"]), tuple(details["shape"])
+    if dtype.kind == "f":
+        return np.asarray(random.random(shape), dtype)
+    if details["quantization"][0] or dtype == np.uint8:
+        return np.asarray(random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape), dtype)
+    return np.asarray(random.integers(0, 2, shape), dtype)  # Probably indices.
 
 
 @dataclass
