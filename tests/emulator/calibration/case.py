@@ -1,0 +1,145 @@
+"""A kernel that another compiler builds, with its arguments and what NumPy says that it gives."""
+
+import re
+import subprocess
+from collections.abc import Callable
+from ctypes import c_void_p
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+# Triton's names. NumPy has no bf16, so that one is kept as the upper half of an f32.
+STORAGE = {"fp16": "f2", "bf16": "u2", "fp32": "f4", "i8": "i1", "u8": "u1", "i32": "i4"}
+TENSOR_MAP_ELEMENTS = {"i8": 0, "u8": 0, "i32": 3, "fp16": 6, "fp32": 7, "bf16": 9}
+
+
+def encode(values, element):
+    if element == "bf16":
+        return (values.astype("f4").view("u4") >> 16).astype("u2")
+    return values.astype(STORAGE[element]) if element else values
+
+
+def decode(stored, element):
+    return (stored.astype("u4") << 16).view("f4") if element == "bf16" else stored
+
+
+@dataclass
+class Tensor:
+    """A pointer argument, or a tensor map if it has a box."""
+
+    values: np.ndarray
+    element: str | None = None
+    box: tuple | None = None
+    swizzle: int = 0
+    # For a result: its largest error, as a fraction of its largest value.
+    tolerance: float | None = None
+
+
+@dataclass
+class Program:
+    ptx: str
+    entry: str
+    threads: int
+    shared: int = 0
+    cluster: int = 1
+    # Only for Triton: its scratch bytes for each block, and how it wants each tensor map.
+    scratch: int | None = None
+    maps: list = field(default_factory=list)
+
+
+@cache
+def run_nvcc(source, target):
+    command = ["nvcc", "-ptx", "-std=c++17", f"-arch=compute_{target[3:]}", "-x", "cu"]
+    command += ["-o", "/dev/stdout", "-"]
+    return subprocess.run(
+        command, input=source, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+
+
+@dataclass
+class CudaKernel:
+    source: str | Path
+    entry: str
+    threads: int
+    shared: int = 0
+
+    def compile(self, target, arguments):
+        text = self.source.read_text() if isinstance(self.source, Path) else self.source
+        return Program(run_nvcc(text, target), self.entry, self.threads, self.shared)
+
+
+@dataclass
+class TritonKernel:
+    name: str
+    constants: dict
+    options: dict = field(default_factory=dict)
+
+    def compile(self, target, arguments):
+        from tests.emulator.calibration import triton_kernels
+
+        return triton_kernels.compile_kernel(self, target, arguments)
+
+
+@dataclass
+class Case:
+    name: str
+    target: str
+    kernel: CudaKernel | TritonKernel
+    # From a random generator to the grid and the arguments.
+    problem: Callable
+    # Patterns for the instructions that the case is there for, so that it cannot quietly lose them.
+    uses: tuple = ()
+    long: bool = False
+
+    def compile(self):
+        program = self.kernel.compile(self.target, self.problem(np.random.default_rng(0))[1])
+        for pattern in self.uses:
+            assert re.search(pattern, program.ptx), f"{self.name} no longer compiles to {pattern}"
+        return program
+
+    def runs_on(self, capability):
+        version = int(self.target[3:].rstrip("a"))
+        return capability == version if self.target.endswith("a") else capability >= version
+
+    def check(self, gpu, program):
+        grid, arguments = self.problem(np.random.default_rng(0))
+        values, results, maps = [], [], iter(program.maps)
+        for argument in arguments:
+            if not isinstance(argument, Tensor):
+                values.append(np.array(argument, "i4" if isinstance(argument, int) else "f4"))
+                continue
+            stored = encode(argument.values, argument.element)
+            if argument.tolerance is None:
+                pointer = gpu.upload(stored)
+            else:
+                pointer = gpu.upload(np.full(stored.nbytes, 0xFF, "u1"))
+                results.append((argument, pointer, stored))
+            if argument.box is None:
+                values.append(pointer)
+                continue
+            box, swizzle = next(maps, (argument.box, argument.swizzle))
+            element = TENSOR_MAP_ELEMENTS[argument.element]
+            sizes, strides = stored.shape[::-1], stored.strides[-2::-1]
+            values.append(gpu.tensor_map(pointer, element, sizes, strides, box[::-1], swizzle))
+            if program.scratch is not None:
+                values += [np.int32(size) for size in stored.shape]
+                values += [np.int64(stride // stored.itemsize) for stride in stored.strides]
+        if program.scratch is not None:
+            grid = (grid[0] * program.cluster, *grid[1:])
+            values += [gpu.allocate(program.scratch * int(np.prod(grid)) or 1), c_void_p()]
+        function = gpu.load(program.ptx, program.entry)
+        gpu.launch(function, values, grid, program.threads, program.shared, program.cluster)
+        assert results
+        for result, pointer, stored in results:
+            got = decode(gpu.download(pointer, stored.shape, stored.dtype), result.element)
+            compare(got, result.values, result.tolerance)
+
+
+def compare(got, wanted, tolerance):
+    if tolerance:
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * np.abs(wanted).max())
+        return
+    np.testing.assert_array_equal(got, wanted)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(wanted[got == 0]))
