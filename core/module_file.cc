@@ -396,8 +396,11 @@ Result<ModuleFile> ModuleFile::read(MappedFile file) {
     HEDDLE_ASSIGN(const Bytes code, readSection(file, *image->code(), "code", UINT64_MAX));
     module.executables.push_back({get(image->driver()), get(image->target()), code});
   }
-  HEDDLE_ASSIGN(module.constants,
-                readSection(file, *table->constants(), "constants", table->hot_constant_bytes()));
+  // A rank may use the constants of only some of the module's devices.
+  size_t devices = 0;
+  for (const Mesh& mesh : module.program.meshes) devices += mesh.localPositions().size();
+  HEDDLE_ASSIGN(module.constants, readSection(file, *table->constants(), "constants",
+                                              devices > 1 ? 0 : table->hot_constant_bytes()));
   HEDDLE_ASSIGN(module.encodedDetails, readSection(file, *table->details(), "details", 0));
   module.file = std::move(file);
   return module;

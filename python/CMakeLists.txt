@@ -21,7 +21,14 @@ set_target_properties(heddle_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 install(TARGETS heddle_python DESTINATION heddle COMPONENT python EXCLUDE_FROM_ALL)
 
-# The loader looks for the compiler beside its own code.
+# The loader looks for the compiler and for its own plug-ins beside its own code.
+foreach(plugin IN ITEMS heddle_mpi heddle_hwloc)
+  if(TARGET ${plugin})
+    file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/lib${plugin}.so ${package}/lib${plugin}.so
+      SYMBOLIC)
+    install(TARGETS ${plugin} DESTINATION heddle COMPONENT python EXCLUDE_FROM_ALL)
+  endif()
+endforeach()
 if(TARGET heddle-compile)
   add_dependencies(heddle_python heddle-compile)
   file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/heddle-compile ${package}/heddle-compile

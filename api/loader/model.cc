@@ -9,6 +9,7 @@
 
 #include "api/loader/module_cache.h"
 #include "api/loader/programs.h"
+#include "api/loader/world.h"
 #include "core/cpu_target.h"
 #include "core/gpu_target.h"
 #include "core/module_file.h"
@@ -50,7 +51,12 @@ Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::
                             .exact = options.exact,
                             .precision = options.precision,
                             .optimize = options.optimize,
-                            .tuning = options.tune};
+                            .tuning = options.tune,
+                            .mesh = options.mesh ? options.mesh->str() : "",
+                            .shards = options.shards,
+                            .strictSharding = options.strictSharding,
+                            .microBatches = options.microBatches,
+                            .deviceMemory = options.deviceMemory};
   if (!options.wantsGpu()) {
     HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(options.target));
     compile.target = target.name();
@@ -147,6 +153,7 @@ Status Model::describeModule() {
   HEDDLE_ASSIGN(ModuleFile module, readModule());
   HEDDLE_ASSIGN(ModuleDetails details, module.details());
   reflection_ = std::move(module.reflection);
+  meshes_ = std::move(module.program.meshes);
   subgraphs_ = std::move(details.subgraphs);
   // A module that was compiled from text has no subgraphs, and its ports are all its tensors.
   const bool fromText = subgraphs_.empty();
@@ -237,18 +244,33 @@ Result<Model::Job> Model::plan(const LoadRequest& request, EmitStage stage,
   options.preserveAllTensors = request.preserveAllTensors;
   options.userOperators = request.userOperators;
   options.emit = stage;
+  if (request.placedMesh) setMesh(options, *request.placedMesh);
+  if (options.mesh.empty() && !options.shards.empty()) {
+    return invalidArgument("the layout {} needs a mesh: set one with --mesh or HEDDLE_MESH",
+                           options.shards.front());
+  }
   return Job{request, std::move(compiler), {SourceKind::kTflite, name_, options}};
 }
 
-Result<Digest> Model::keyOf(const Job& job) {
+Result<Digest> Model::contentHash(Trace* trace) {
+  const std::lock_guard lock(mutex_);
+  return hashOnce(trace);
+}
+
+Result<Digest> Model::hashOnce(Trace* trace) {
   if (!contentHash_) {
     HEDDLE_TRY(checkUnchanged());
-    const Trace::Scope scope(job.load.trace, "load", "hash model");
+    const Trace::Scope scope(trace, "load", "hash model");
     contentHash_ = descriptor_.valid() ? Hasher().addFile(file_).digest() : hashOf(bytes_);
   }
+  return *contentHash_;
+}
+
+Result<Digest> Model::keyOf(const Job& job) {
+  HEDDLE_ASSIGN(const Digest content, hashOnce(job.load.trace));
   HEDDLE_ASSIGN(const std::string build, buildIdOf(job.compiler));
   return Hasher()
-      .addField(contentHash_->hex())
+      .addField(content.hex())
       .addField(encodeOptions(job.request.options))
       .addField(build)
       .digest();

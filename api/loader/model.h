@@ -27,6 +27,8 @@ struct LoadRequest {
   std::vector<std::string> userOperators;
   bool preserveAllTensors = false;
   Trace* trace = nullptr;
+  /// Replaces the options' mesh. The module holds only its local devices' constants.
+  std::optional<Mesh> placedMesh;
 };
 
 /// The part of a request that follows from the options alone. The target "host" becomes that of
@@ -51,6 +53,10 @@ class Model {
   bool isModule() const { return isModule_; }
   /// Only for a module.
   Result<ModuleFile> readModule() const { return ModuleFile::read(file_); }
+
+  /// Those that a module was compiled for.
+  const std::vector<Mesh>& meshes() const { return meshes_; }
+  Result<Digest> contentHash(Trace* trace = nullptr);
 
   /// The model as it is declared. These need no compiler.
   const Reflection& reflection() const { return reflection_; }
@@ -94,6 +100,7 @@ class Model {
   Status checkUnchanged() const;
   Result<Job> plan(const LoadRequest& request, EmitStage stage,
                    const runtime::Device* device = nullptr) const;
+  Result<Digest> hashOnce(Trace* trace);
   Result<Digest> keyOf(const Job& job);
   Result<std::shared_ptr<const runtime::Module>> loadThroughCache(
       const Job& job, const Digest& key, const std::shared_ptr<runtime::Device>& device);
@@ -107,6 +114,7 @@ class Model {
   Bytes bytes_;
   bool isModule_ = false;
   Reflection reflection_;
+  std::vector<Mesh> meshes_;
   std::vector<SubgraphInfo> subgraphs_;
   std::map<std::string, Bytes, std::less<>> metadata_;
 

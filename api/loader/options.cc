@@ -8,6 +8,7 @@
 
 #include "core/cpu_target.h"
 #include "core/gpu_target.h"
+#include "core/text.h"
 
 namespace heddle::loader {
 namespace {
@@ -76,20 +77,65 @@ Status checkFitsDevice(const Options& options) {
   return options.tune.empty() ? Status() : unsupported("tune is only for the device cuda");
 }
 
-Status parseMesh(std::string_view value, Options&) {
-  if (value.empty()) return {};
-  return unsupported("the mesh '{}' is not supported: this version runs on one device", value);
+/// Gives the mesh and the device one driver.
+Status settleMesh(Options& options) {
+  if (!options.mesh) return {};
+  const std::string& driver = options.mesh->driver();
+  if (driver != "cpu" && driver != options.device) {
+    return invalidArgument("the mesh {} is not for the device {}", options.mesh->str(),
+                           options.device);
+  }
+  if (options.device.starts_with("cuda:")) {
+    return invalidArgument(
+        "a mesh names its GPUs by their ids, as in x=2@1,3: use the device cuda, not {}",
+        options.device);
+  }
+  if (options.wantsGpu()) options.mesh = options.mesh->withDriver(options.device);
+  return {};
 }
 
-template <bool Options::* Field>
+Status parseMesh(std::string_view value, Options& options) {
+  options.mesh.reset();
+  if (value.empty()) return {};
+  HEDDLE_ASSIGN(options.mesh, Mesh::parse(value));
+  return {};
+}
+
+Status parseShards(std::string_view value, Options& options) {
+  options.shards.clear();
+  for (const std::string_view shard : splitAt(value, ';')) {
+    if (!shard.empty()) options.shards.emplace_back(shard);
+  }
+  return {};
+}
+
+template <int Options::* Field>
+Status storeCount(std::string_view value, Options& options) {
+  HEDDLE_ASSIGN(options.*Field, parseCount(value));
+  return {};
+}
+
+Status parseTimeout(std::string_view value, Options& options) {
+  constexpr double kLongest = 1e9;
+  double seconds = 0;
+  const auto [end, error] = std::from_chars(value.begin(), value.end(), seconds);
+  if (error != std::errc() || end != value.end() || !(seconds > 0 && seconds <= kLongest)) {
+    return invalidArgument("expected a number of seconds above 0, not '{}'", value);
+  }
+  options.timeout = seconds;
+  return {};
+}
+
+template <auto Field>
 Status storeSwitch(std::string_view value, Options& options) {
   HEDDLE_ASSIGN(options.*Field, parseSwitch(value));
   return {};
 }
 
-Status parseCacheSize(std::string_view value, Options& options) {
+template <uint64_t Options::* Field>
+Status storeMebibytes(std::string_view value, Options& options) {
   HEDDLE_ASSIGN(uint64_t mebibytes, parseCount(value));
-  options.cacheBytes = mebibytes << 20;
+  options.*Field = mebibytes << 20;
   return {};
 }
 
@@ -113,13 +159,28 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
      parsePrecisionOption},
     {"tune", "SETTINGS", "Tile sizes and stages for GPU kernels, such as tile-n=256,stages=4",
      parseTune},
-    {"mesh", "AXES", "Devices to split the model over; only none is supported", parseMesh},
+    {"mesh", "AXES", "Devices to split the model over, such as x=2,y=2", parseMesh},
+    {"shard", "TENSOR=LAYOUT", "How a tensor lies on the mesh, such as input=x,-; separated by ';'",
+     parseShards, ';'},
+    {"strict-sharding", "", "Refuse communication that the given layouts do not ask for",
+     storeSwitch<&Options::strictSharding>},
+    {"micro-batches", "N", "Parts of the batch that flow through a pipeline; 0 to choose",
+     storeCount<&Options::microBatches>},
+    {"device-memory", "MIB", "What a plan for a mesh may use on each device; 0 for the default",
+     storeMebibytes<&Options::deviceMemory>},
+    {"devices-per-rank", "N", "Devices that each MPI rank owns; 0 spreads the mesh evenly",
+     storeCount<&Options::devicesPerRank>},
+    {"timeout", "SECONDS", "How long to wait for a silent rank", parseTimeout},
+    {"mpi", "0|1",
+     "Whether a mesh spans MPI ranks; by default, if a launcher or the program set MPI up",
+     storeSwitch<&Options::mpi>},
     {"exact", "", "Match LiteRT's integer reference kernels bit for bit",
      storeSwitch<&Options::exact>},
     {"optimize", "0|1", "0 compiles plain, unfused loops, to check results against",
      storeSwitch<&Options::optimize>},
     {"cache-dir", "DIR", "Where compiled modules are kept", storeText<&Options::cacheDir>},
-    {"cache-size", "MIB", "The most that the cache may hold; 0 turns it off", parseCacheSize},
+    {"cache-size", "MIB", "The most that the cache may hold; 0 turns it off",
+     storeMebibytes<&Options::cacheBytes>},
     {"compiler", "FILE", "The heddle-compile program to use", storeText<&Options::compiler>},
     {"plugins", "FILES", "Plug-in libraries to load, separated by commas", parsePlugins},
     {"trace", "FILE", "Write a timeline that Perfetto opens", storeText<&Options::trace>},
@@ -164,7 +225,10 @@ Result<Options> Options::resolve(const Settings& settings, std::string_view defa
     }
   }
   for (const auto& [name, value] : settings) HEDDLE_TRY(options.set(name, value));
-  if (options.device.empty()) options.device = namesGpu(options.target) ? "cuda" : defaultDevice;
+  const bool impliesGpu =
+      namesGpu(options.target) || (options.mesh && options.mesh->driver() == "cuda");
+  if (options.device.empty()) options.device = impliesGpu ? "cuda" : defaultDevice;
+  HEDDLE_TRY(settleMesh(options));
   HEDDLE_TRY(checkFitsDevice(options));
   return options;
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/compile_request.h"
+#include "core/mesh.h"
 #include "core/status.h"
 
 namespace heddle::loader {
@@ -29,6 +30,15 @@ struct Options {
   std::vector<std::string> plugins;
   std::string trace;
 
+  std::optional<Mesh> mesh;         ///< With the driver of `device`.
+  std::vector<std::string> shards;  ///< Each TENSOR=LAYOUT.
+  bool strictSharding = false;
+  int microBatches = 0;
+  uint64_t deviceMemory = 0;
+  int devicesPerRank = 0;
+  double timeout = 60;      ///< In seconds.
+  std::optional<bool> mpi;  ///< If unset, it depends on how the process was started.
+
   /// The defaults, then each HEDDLE_* variable that is not empty, then `settings`. If none of
   /// them names a device, a GPU target implies "cuda". Fails if the options contradict each other.
   using Settings = std::vector<std::pair<std::string, std::string>>;
@@ -46,6 +56,8 @@ struct OptionSpec {
   std::string_view placeholder;  ///< What help calls the value; empty for a switch.
   std::string_view help;
   Status (*parse)(std::string_view value, Options& options);
+  /// Unless 0, a flag may be repeated, and stands for its values with this between them.
+  char separator = 0;
 
   /// Such as "HEDDLE_CACHE_DIR".
   std::string variable() const;

@@ -33,17 +33,20 @@ Result<std::string> ownFolder() {
   return folderOf(buffer.data());
 }
 
-}  // namespace
-
-Result<std::string> findProgram(std::string_view name) {
+Result<std::string> findInstalled(std::string_view name, std::string_view siblingName, int mode) {
   HEDDLE_ASSIGN(const std::string folder, ownFolder());
-  const std::string bin = folderOf(folder) + "/bin";
-  for (const std::string& place : {folder, bin}) {
+  const std::string sibling = fmt::format("{}/{}", folderOf(folder), siblingName);
+  for (const std::string& place : {folder, sibling}) {
     std::string path = fmt::format("{}/{}", place, name);
-    if (access(path.c_str(), X_OK) == 0) return path;
+    if (access(path.c_str(), mode) == 0) return path;
   }
   return failure(StatusCode::kNotFound, "{} is not in {}", name,
-                 folder == bin ? folder : folder + " or " + bin);
+                 folder == sibling ? folder : folder + " or " + sibling);
 }
+
+}  // namespace
+
+Result<std::string> findProgram(std::string_view name) { return findInstalled(name, "bin", X_OK); }
+Result<std::string> findLibrary(std::string_view name) { return findInstalled(name, "lib", R_OK); }
 
 }  // namespace heddle::loader

@@ -11,5 +11,7 @@ namespace heddle::loader {
 /// Looks beside the library or executable that holds this code, then in `../bin` from there. It
 /// never searches PATH or the working directory. A failure lists the places tried.
 Result<std::string> findProgram(std::string_view name);
+/// The same for one of Heddle's own plug-ins, with ../lib in place of ../bin.
+Result<std::string> findLibrary(std::string_view name);
 
 }  // namespace heddle::loader

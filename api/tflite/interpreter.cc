@@ -1,14 +1,18 @@
 #include "api/tflite/interpreter.h"
 
 #include <algorithm>
+#include <random>
 #include <set>
 
+#include "api/loader/world.h"
 #include "api/tflite/step_reporter.h"
 #include "api/tflite/user_operators.h"
 #include "core/cpu_target.h"
 #include "core/string_tensor.h"
+#include "core/text.h"
 #include "runtime/calls/builtin_calls.h"
 #include "runtime/plugins/plugin_set.h"
+#include "runtime/vm/whole_instance.h"
 
 namespace heddle::tflite {
 namespace {
@@ -32,6 +36,26 @@ bool sameOverrides(std::span<const ShapeOverride> a, std::span<const ShapeOverri
 
 bool contains(const std::vector<int>& indices, int index) {
   return std::ranges::find(indices, index) != indices.end();
+}
+
+/// The mesh that has the highest device id, among those of a module or the one in the options.
+Result<Mesh> meshToRunOn(const loader::Model& model, const loader::Options& options) {
+  const auto lastId = [](const Mesh& mesh) { return std::ranges::max(mesh.ids()); };
+  const std::vector<Mesh>& compiled = model.meshes();
+  if (compiled.empty()) {
+    const Mesh mesh = options.mesh.value_or(Mesh());
+    if (!model.isModule() || mesh.size() == 1) return mesh;
+    return invalidArgument("{} was compiled for one device, not for the mesh {}", model.name(),
+                           mesh.str());
+  }
+  const Mesh widest = std::ranges::max(compiled, {}, lastId);
+  // The stages of a pipeline are meshes of their own.
+  if (!options.mesh || std::ranges::count(compiled, *options.mesh) != 0 ||
+      (compiled.size() > 1 && lastId(*options.mesh) == lastId(widest))) {
+    return widest;
+  }
+  return invalidArgument("{} was compiled for the mesh {}, not for {}", model.name(),
+                         joined(compiled, " and ", std::mem_fn(&Mesh::str)), options.mesh->str());
 }
 
 }  // namespace
@@ -63,24 +87,66 @@ Result<std::unique_ptr<Interpreter>> Interpreter::create(std::shared_ptr<loader:
                                                          InterpreterConfig config) {
   std::unique_ptr<Interpreter> self(new Interpreter(std::move(model), std::move(config)));
   const loader::Options& options = self->config_.options;
+  const bool onMesh = (options.mesh || !self->model_->meshes().empty()) && !self->config_.neverRuns;
+  HEDDLE_TRY(onMesh ? self->joinMesh() : self->openDevice());
   if (!options.trace.empty()) {
-    HEDDLE_ASSIGN(self->trace_, loader::Trace::create(options.trace));
+    const int32_t rank = onMesh ? self->world_->rank() : 0;
+    HEDDLE_ASSIGN(self->trace_,
+                  loader::Trace::create(rank == 0 ? options.trace
+                                                  : fmt::format("{}.{}", options.trace, rank)));
   }
-  HEDDLE_ASSIGN(self->plugins_, runtime::PluginSet::load(options.plugins));
-  const std::string name = self->config_.neverRuns && options.wantsGpu() ? "cpu" : options.device;
-  HEDDLE_ASSIGN(auto device, self->model_->device(name, self->plugins_->drivers()));
-  const int threads = options.threads.value_or(self->config_.threads);
-  self->context_ = std::make_shared<runtime::Context>(std::move(device), threads);
   HEDDLE_ASSIGN(self->userOperators_,
                 UserOperators::create(*self->model_, self->config_.operators, self->threadCount()));
-  self->resolver_ =
-      runtime::builtinCalls([registered = self->userOperators_->resolver(),
-                             plugged = self->plugins_->resolver()](const CallSite& site) {
+  self->resolver_ = runtime::builtinCalls(
+      [registered = self->userOperators_->resolver(),
+       plugged = self->plugins_->resolver()](const CallSite& site) {
         auto call = registered(site);
         return call.ok() && !*call ? plugged(site) : std::move(call);
-      });
+      },
+      self->entropy_);
   return self;
 }
+
+Status Interpreter::openDevice() {
+  const loader::Options& options = config_.options;
+  HEDDLE_ASSIGN(plugins_, runtime::PluginSet::load(options.plugins));
+  const std::string name = config_.neverRuns && options.wantsGpu() ? "cpu" : options.device;
+  HEDDLE_ASSIGN(auto device, model_->device(name, plugins_->drivers()));
+  context_ = std::make_shared<runtime::Context>(std::move(device),
+                                                options.threads.value_or(config_.threads));
+  return {};
+}
+
+Status Interpreter::joinMesh() {
+  const loader::Options& options = config_.options;
+  HEDDLE_ASSIGN(const Mesh mesh, meshToRunOn(*model_, options));
+  HEDDLE_ASSIGN(world_, loader::openWorld(options, config_.threads));
+  plugins_ = world_->plugins();
+  if (world_->rankCount() > 1) {
+    HEDDLE_TRY(world_->expectSame("meshes", mesh.str()));
+    HEDDLE_ASSIGN(const Digest hash, model_->contentHash());
+    HEDDLE_TRY(world_->expectSame("models", "hash " + hash.hex()));
+    HEDDLE_TRY(world_->expectSame(
+        "options",
+        fmt::format(
+            "shard={} micro-batches={} device-memory={} exact={:d} optimize={:d} precision={}",
+            joined(options.shards, ";", std::identity()), options.microBatches,
+            options.deviceMemory >> 20, options.exact, options.optimize,
+            nameOf(options.precision))));
+    std::random_device system;
+    const uint64_t own = std::uniform_int_distribution<uint64_t>(1, INT64_MAX)(system);
+    HEDDLE_ASSIGN(const std::vector<std::string> draws, world_->allGather(std::to_string(own)));
+    entropy_ = std::strtoull(draws.front().c_str(), nullptr, 10);
+  }
+  HEDDLE_ASSIGN(const Mesh placed, world_->place(mesh));
+  placedMesh_ = placed;
+  Result<std::shared_ptr<runtime::Device>> device = world_->deviceFor(placed);
+  HEDDLE_TRY(world_->agree(device.status()));
+  context_ = std::make_shared<runtime::Context>(*std::move(device), world_->threadCount());
+  return {};
+}
+
+int Interpreter::threadCount() const { return context_->pool().threadCount(); }
 
 Status Interpreter::inTurn(std::string_view name, FunctionRef<Status()> work) {
   const Turn turn(busy_);
@@ -181,7 +247,8 @@ loader::LoadRequest Interpreter::loadRequest(
                               .shapes = userOperators_->rankOverrides(),
                               .userOperators = userOperators_->names(),
                               .preserveAllTensors = config_.preserveAllTensors,
-                              .trace = trace_.get()};
+                              .trace = trace_.get(),
+                              .placedMesh = placedMesh_};
   for (std::string& name : plugins_->operatorNames()) {
     request.userOperators.push_back(std::move(name));
   }
@@ -240,8 +307,15 @@ Status Interpreter::activate(Entry& entry, const std::vector<Shape>& shapes, boo
 
 Result<std::unique_ptr<runtime::Instance>> Interpreter::instantiate(
     const loader::LoadRequest& request) {
-  HEDDLE_ASSIGN(auto module, model_->load(request, context_->device()));
-  return runtime::Instance::create(context_, std::move(module), resolver_);
+  Result<std::shared_ptr<const runtime::Module>> module = model_->load(request, context_->device());
+  HEDDLE_TRY(world_ ? world_->agree(module.status()) : module.status());
+  if (world_ && !(*module)->program().meshes.empty()) {
+    return runtime::createWholeInstance(world_, *std::move(module), resolver_);
+  }
+  if (placedMesh_ && placedMesh_->size() > 1) {
+    return unsupported("the compiler did not split the model over the mesh {}", placedMesh_->str());
+  }
+  return runtime::Instance::create(context_, *std::move(module), resolver_);
 }
 
 /// Replaces the instance, keeping its state and every entry that is allocated as it is.
@@ -400,8 +474,13 @@ Status Interpreter::resetState() {
 
 Status Interpreter::suggestThreads(int threads) {
   return inTurn("SetNumThreads", [&]() -> Status {
-    if (config_.options.threads || std::min(threads, availableCores()) == threadCount()) return {};
-    context_ = std::make_shared<runtime::Context>(context_->device(), threads);
+    // Ranks may have different numbers of cores, and must all come to the same decision.
+    const bool isSame = world_ ? std::exchange(config_.threads, threads) == threads
+                               : std::min(threads, availableCores()) == threadCount();
+    if (config_.options.threads || isSame) return {};
+    if (world_) world_->setThreadCount(threads);
+    context_ = std::make_shared<runtime::Context>(context_->device(),
+                                                  world_ ? world_->threadCount() : threads);
     if (!instance_) return {};
     HEDDLE_ASSIGN(auto instance, instantiate(loadRequest([](const Entry& entry) {
                     return entry.specialized ? &*entry.shapes : nullptr;

@@ -16,7 +16,8 @@
 
 namespace heddle::runtime {
 class PluginSet;
-}
+class World;
+}  // namespace heddle::runtime
 
 namespace heddle::tflite {
 
@@ -97,7 +98,9 @@ class Interpreter {
 
   /// These two need an entry that has been allocated.
   const runtime::Module& module() const { return instance_->module(); }
-  int threadCount() const { return context_->pool().threadCount(); }
+  int threadCount() const;
+  /// Null unless the model runs on a mesh.
+  runtime::World* world() const { return world_.get(); }
 
   /// What compiling the model for the present input shapes would ask for.
   loader::LoadRequest loadRequest() const;
@@ -122,6 +125,9 @@ class Interpreter {
 
   Interpreter(std::shared_ptr<loader::Model> model, InterpreterConfig config);
 
+  Status openDevice();
+  Status joinMesh();
+
   /// Runs `work` as this thread's turn, and as a span of the trace.
   Status inTurn(std::string_view name, FunctionRef<Status()> work);
   Status traced(std::string_view name, int64_t start, Status status);
@@ -145,7 +151,10 @@ class Interpreter {
   std::shared_ptr<loader::Model> model_;
   InterpreterConfig config_;
   std::unique_ptr<loader::Trace> trace_;
-  std::shared_ptr<runtime::PluginSet> plugins_;
+  std::shared_ptr<const runtime::PluginSet> plugins_;
+  std::shared_ptr<runtime::World> world_;
+  std::optional<Mesh> placedMesh_;
+  uint64_t entropy_ = 0;  ///< The same on every rank.
   std::unique_ptr<UserOperators> userOperators_;
   runtime::CallResolver resolver_;
   std::shared_ptr<runtime::Context> context_;

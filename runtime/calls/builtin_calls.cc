@@ -4,9 +4,10 @@
 
 namespace heddle::runtime {
 
-CallResolver builtinCalls(CallResolver first) {
-  return [first = std::move(first), shared = std::make_shared<SharedCallState>()](
-             const CallSite& site) -> Result<std::unique_ptr<ExternalCall>> {
+CallResolver builtinCalls(CallResolver first, uint64_t entropy) {
+  const auto shared = std::make_shared<SharedCallState>(SharedCallState{.entropy = entropy});
+  return [first = std::move(first),
+          shared](const CallSite& site) -> Result<std::unique_ptr<ExternalCall>> {
     if (first) {
       HEDDLE_ASSIGN(std::unique_ptr<ExternalCall> call, first(site));
       if (call != nullptr) return call;

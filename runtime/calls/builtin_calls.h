@@ -7,6 +7,7 @@ namespace heddle::runtime {
 
 /// A resolver for one instance, whose calls share state such as hash tables. Reusing it for that
 /// instance's successor keeps that state. It asks `first`, if given, before the built-in calls.
-CallResolver builtinCalls(CallResolver first = nullptr);
+/// Random operators with no seed draw from `entropy` unless it is 0, so that ranks can draw alike.
+CallResolver builtinCalls(CallResolver first = nullptr, uint64_t entropy = 0);
 
 }  // namespace heddle::runtime

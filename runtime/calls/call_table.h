@@ -20,6 +20,9 @@ struct SharedCallState {
     std::unordered_map<std::string, std::string> entries;
   };
   std::map<int32_t, Table> tables;
+  /// Unless 0, it replaces the system's randomness. Each call that needs some takes the next
+  /// number.
+  uint64_t entropy = 0;
 };
 
 struct CallContext {
@@ -34,14 +37,18 @@ struct CallRow {
   Result<std::unique_ptr<ExternalCall>> (*make)(const CallContext& context);
 };
 
-/// Makes a `Call` from nothing, from the context, or from the site's `Options`.
+/// Makes a `Call` from nothing, from the context, from the site's `Options`, or from both.
 template <typename Call, typename Options = void>
 Result<std::unique_ptr<ExternalCall>> makeCall(const CallContext& context) {
   if constexpr (!std::is_void_v<Options>) {
     Options options;
     if (context.site.options.size() != sizeof(options)) return invalidArgument("wrong options");
     std::memcpy(&options, context.site.options.data(), sizeof(options));
-    return std::make_unique<Call>(options);
+    if constexpr (std::is_constructible_v<Call, Options, CallContext>) {
+      return std::make_unique<Call>(options, context);
+    } else {
+      return std::make_unique<Call>(options);
+    }
   } else if constexpr (std::is_constructible_v<Call, CallContext>) {
     return std::make_unique<Call>(context);
   } else {

@@ -63,7 +63,11 @@ class RandomBits final : public ExternalCall {
 
 class SeededCall : public ExternalCall {
  public:
-  explicit SeededCall(const calls::RandomOptions& options) : options_(options) { restart(); }
+  SeededCall(const calls::RandomOptions& options, const CallContext& context)
+      : options_(options),
+        entropy_(context.shared->entropy != 0 ? context.shared->entropy++ : systemEntropy()) {
+    restart();
+  }
 
   /// LiteRT starts the sequence again whenever it allocates tensors anew.
   Status prepare(CallFrame& frame) override {
@@ -82,13 +86,18 @@ class SeededCall : public ExternalCall {
     counter_ = 0;
     seeds_ = options_;
     if (seeds_.seed != 0 || seeds_.stream != 0) return;
+    seeds_ = {entropy_, ++restarts_};
+  }
+
+  static uint64_t systemEntropy() {
     std::random_device system;
-    std::uniform_int_distribution<uint64_t> any;
-    seeds_ = {any(system), any(system)};
+    return std::uniform_int_distribution<uint64_t>()(system);
   }
 
   calls::RandomOptions options_;
   calls::RandomOptions seeds_ = {};
+  uint64_t entropy_;
+  uint64_t restarts_ = 0;
 };
 
 /// In [0, 1), from the low 23 bits.

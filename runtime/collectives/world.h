@@ -1,4 +1,5 @@
-// This process's place among the ranks of a job: its devices, its threads, and its link to the rest.
+// This process's place among the ranks of a job: its devices, its threads, and its link to the
+// rest.
 #pragma once
 
 #include <cstdint>
@@ -25,11 +26,13 @@ struct WorldOptions {
   int32_t devicesPerRank = 0;
   /// The longest that a wait for another rank may last with no word from any.
   double timeoutSeconds = 60;
+  /// The driver that runs the kernels of CPU meshes, which may be a plug-in's.
+  std::string cpuDriver = "cpu";
 };
 
 /// Where a device is. Each number is hwloc's logical index on that host, or -1 if it is not known.
 struct Location {
-  int32_t rank = 0;
+  int32_t rank = -1;
   std::string host;
   int32_t package = -1;
   int32_t numaNode = -1;
@@ -50,10 +53,12 @@ class World {
                                                std::shared_ptr<const PluginSet> plugins = nullptr);
   ~World();
 
+  /// Null if it was given none.
+  const std::shared_ptr<const PluginSet>& plugins() const;
   int32_t rank() const;
   int32_t rankCount() const;
   int threadCount() const;
-  /// Ends the present workers.
+  /// For instances that are made from now on.
   void setThreadCount(int threads);
 
   /// The same mesh, with the devices that this rank owns as its local ones.
@@ -81,8 +86,10 @@ class World {
   /// Moves host memory between ranks. Between two ranks, sends and receives pair up in order. Only
   /// the ranks that are named take part, and this rank may be among them.
   Status exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives);
-  /// These three involve every rank.
+  /// These four involve every rank.
   Result<std::vector<std::string>> allGather(std::string_view text);
+  /// Fails unless all give the same text. `what` is a plural, such as "meshes".
+  Status expectSame(std::string_view what, std::string_view text);
   /// Gives every rank a failure if any brings one.
   Status agree(const Status& status);
   Status barrier() { return agree({}); }
@@ -93,7 +100,7 @@ class World {
   // For the VM and the transports.
   Post& post();
   /// The threads, divided among this many devices.
-  Crew& crew(size_t devices);
+  std::shared_ptr<Crew> crew(size_t devices);
 
  private:
   struct State;

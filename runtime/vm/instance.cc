@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "runtime/vm/device_instance.h"
 #include "runtime/vm/interpreter.h"
 #include "runtime/vm/port.h"
 
@@ -46,48 +47,39 @@ std::string formatShapes(std::span<const Shape> shapes) {
   return text;
 }
 
-Result<const Variant*> selectVariant(const Function& function, const EntryPoint& ports,
-                                     std::span<const Shape> shapes) {
-  if (shapes.size() != ports.inputs.size()) {
-    return invalidArgument("expected {} input shapes, got {}", ports.inputs.size(), shapes.size());
-  }
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    HEDDLE_TRY(byteSize(storedType(ports.inputs[i].type), shapes[i]).status());
-    if (std::ranges::any_of(shapes[i], [](int64_t dim) { return dim > INT32_MAX; })) {
-      return invalidArgument("input {} has too large a shape, {}", i, formatShape(shapes[i]));
+class VmInstance final : public DeviceInstance {
+ public:
+  VmInstance(std::shared_ptr<ThreadPool> pool, std::shared_ptr<const Module> module,
+             const Seat& seat)
+      : pool_(std::move(pool)), module_(std::move(module)), seat_(seat) {
+    if (!program().meshes.empty()) {
+      constantsIndex_ = program().meshes[seat.mesh].localIndexOf(seat.position).value_or(0);
     }
   }
-  std::string accepted;
-  for (const Variant& variant : function.variants) {
-    if (std::ranges::equal(shapes, variant.inputShapes, fitsPattern)) return &variant;
-    accepted += (accepted.empty() ? "" : " or ") + formatShapes(variant.inputShapes);
-  }
-  return failure(StatusCode::kNotFound, "the module takes inputs of shapes {}, not {}", accepted,
-                 formatShapes(shapes));
-}
-
-class VmInstance final : public Instance {
- public:
-  VmInstance(std::shared_ptr<Context> context, std::shared_ptr<const Module> module)
-      : context_(std::move(context)), module_(std::move(module)) {}
 
   Status initialize(const CallResolver& resolver) {
-    HEDDLE_ASSIGN(queue_, device().createQueue(context_->pool()));
+    HEDDLE_ASSIGN(queue_, device().createQueue(*pool_));
     HEDDLE_TRY(resolveCalls(resolver));
-    interpreter_.emplace(*module_, *queue_, callers_);
+    if (!program().collectives.empty()) {
+      HEDDLE_ASSIGN(communicator_, Communicator::create(program(), seat_, device(), *queue_));
+    }
+    interpreter_.emplace(*module_, *queue_, callers_, seat_, communicator_.get());
     variables_.resize(program().variables.size());
     for (size_t i = 0; i < variables_.size(); ++i) {
       const Variable& variable = program().variables[i];
-      HEDDLE_TRY(variables_[i].resize(device(), variable.bytes));
+      const bool isHere = !variable.layout || isOnOwnMesh(*variable.layout);
+      HEDDLE_TRY(variables_[i].resize(device(), isHere ? variable.bytes : 0));
       // Programs read and write these between invocations.
-      if (variable.tensor < 0 || device().sharesHostMemory()) continue;
+      if (variable.tensor < 0 || !isHere || device().sharesHostMemory()) continue;
       Port& port = variableTensors_.try_emplace(i, device(), variables_[i]).first->second;
       HEDDLE_TRY(port.resize(variable.bytes));
     }
     entries_.resize(program().functions.size());
     for (size_t i = 0; i < entries_.size(); ++i) initializeEntry(i);
     // New memory is zeroed already, and untouched pages cost nothing.
-    return resetVariables([](const Variable& variable) { return variable.initialOffset >= 0; });
+    return resetVariables([](const Variable& variable) {
+      return variable.initialOffset >= 0 || !variable.deviceOffsets.empty();
+    });
   }
 
   const Module& module() const override { return *module_; }
@@ -95,7 +87,7 @@ class VmInstance final : public Instance {
   Status resize(size_t index, std::span<const Shape> shapes) override {
     Entry& entry = entries_[index];
     HEDDLE_ASSIGN(const Variant* variant,
-                  selectVariant(program().functions[index], *entry.ports, shapes));
+                  selectVariant(program().functions[index], *entry.ports, shapes, seat_.mesh));
     HEDDLE_ASSIGN(Frame shaped, runShapeCode(*variant, entry.frame.layout, shapes));
 
     entry.variant = nullptr;
@@ -139,15 +131,51 @@ class VmInstance final : public Instance {
   }
 
   Status invoke(size_t index) override {
-    Entry& entry = entries_[index];
-    if (entry.variant == nullptr) return invalidArgument("the inputs have no shapes yet");
     interpreter_->setCancelled(false);
+    Status ran = begin(index);
+    if (ran.ok()) ran = interpreter_->run(running_->variant->mainCode, running_->frame);
+    return end(ran);
+  }
+
+  Status begin(size_t index) override {
+    Entry& entry = entries_[index];
+    running_ = &entry;
+    interpreter_->reset();
+    if (communicator_) communicator_->reset();
+    if (entry.variant == nullptr) return invalidArgument("the inputs have no shapes yet");
     HEDDLE_TRY(takeInputs(entry));
     entry.frame.slots[SlotLayout::kArena].alias({arena_.data(), arena_.capacity()});
     entry.frame.pc = 0;
-    Status ran = upload(entry);
-    if (ran.ok()) ran = interpreter_->run(entry.variant->mainCode, entry.frame);
-    if (ran.ok()) ran = download(entry);
+    hasReturned_.store(false, std::memory_order_relaxed);
+    return upload(entry);
+  }
+
+  Result<Progress> resume() override {
+    const bool wasSuspended = interpreter_->isSuspended();
+    const uint64_t awaited = interpreter_->awaitCount();
+    const Status ran = interpreter_->run(running_->variant->mainCode, running_->frame);
+    // The thread goes on to another device.
+    const Status finished = device().sharesHostMemory() ? queue_->finish() : Status();
+    HEDDLE_TRY(ran);
+    HEDDLE_TRY(finished);
+    if (interpreter_->isSuspended()) {
+      return wasSuspended && awaited == interpreter_->awaitCount() ? Progress::kStuck
+                                                                   : Progress::kSuspended;
+    }
+    if (communicator_ && communicator_->hasUnfinished()) {
+      return Status(StatusCode::kInternal, "the program ended before a collective did");
+    }
+    hasReturned_.store(true, std::memory_order_relaxed);
+    return Progress::kDone;
+  }
+
+  bool isComputing() const override {
+    return !hasReturned_.load(std::memory_order_relaxed) && !interpreter_->isSuspended();
+  }
+
+  Status end(const Status& status) override {
+    Entry& entry = *running_;
+    const Status ran = status.ok() ? download(entry) : status;
     const Status finished = queue_->finish();
     if (!ran.ok() || !finished.ok()) return ran.ok() ? finished : ran;
     for (size_t i = 0; i < entry.outputStrings.size(); ++i) {
@@ -186,6 +214,25 @@ class VmInstance final : public Instance {
     return queue_->finish();
   }
 
+  std::span<std::byte> outputOnDevice(size_t index, size_t position) const override {
+    const Frame& frame = entries_[index].frame;
+    const Slot& slot = frame.slots[frame.layout.output(position)];
+    return {slot.data(), slot.size()};
+  }
+
+  Status readVariable(size_t index, std::byte* host) override {
+    HEDDLE_TRY(queue_->copy(host, variable(index).data(), variable(index).size()));
+    return queue_->finish();
+  }
+
+  Status writeVariable(size_t index, const std::byte* host) override {
+    HEDDLE_TRY(queue_->copy(variable(index).data(), host, variable(index).size()));
+    return queue_->finish();
+  }
+
+  int64_t cost() const override { return interpreter_->cost(); }
+  const Communicator* communicator() const override { return communicator_.get(); }
+
   void setProfiler(Profiler* profiler) override { interpreter_->setProfiler(profiler); }
 
  private:
@@ -193,6 +240,10 @@ class VmInstance final : public Instance {
   Device& device() const { return module_->device(); }
   std::span<std::byte> constants() const {
     return {module_->constants(), module_->file().constants.size()};
+  }
+
+  bool isOnOwnMesh(const Layout& layout) const {
+    return layout.mesh == program().meshes[seat_.mesh];
   }
 
   Status resolveCalls(const CallResolver& resolver) {
@@ -245,6 +296,9 @@ class VmInstance final : public Instance {
                              std::span<const Shape> shapes) {
     Frame frame = {.layout = layout, .registers = variant.registers};
     frame.slots.emplace_back().alias(constants());
+    for (const DeviceConstant& constant : variant.deviceConstants) {
+      frame.registers[constant.offsetRegister] = constant.offsets[constantsIndex_];
+    }
     auto next = frame.registers.begin();
     for (const Shape& shape : shapes) next = std::ranges::copy(shape, next).out;
     for (const Shape& shape : variant.outputShapes) {
@@ -258,19 +312,25 @@ class VmInstance final : public Instance {
   }
 
   Status allocate(Entry& entry, const Variant& variant) {
-    const auto resizePort = [&](Port& port, const TensorInfo& info, ShapeView shape) -> Status {
+    const auto resizePort = [&](Port& port, const TensorInfo& info, ShapeView shape,
+                                const Layout* split) -> Status {
       int64_t bytes = 0;
-      if (std::ranges::count(shape, kDynamicDim) == 0) {
-        HEDDLE_ASSIGN(bytes, byteSize(storedType(info.type), shape));
+      if (std::ranges::count(shape, kDynamicDim) == 0 &&
+          (split == nullptr || isOnOwnMesh(*split))) {
+        HEDDLE_ASSIGN(bytes, byteSize(storedType(info.type),
+                                      split != nullptr ? split->blockShape(shape) : shape));
       }
       return port.resize(bytes);
     };
     const SlotLayout& layout = entry.frame.layout;
+    const bool isSharded = !program().meshes.empty();
     for (uint32_t i = 0; i < layout.inputs; ++i) {
-      HEDDLE_TRY(resizePort(entry.inputs[i], entry.ports->inputs[i], entry.inputShapes[i]));
+      HEDDLE_TRY(resizePort(entry.inputs[i], entry.ports->inputs[i], entry.inputShapes[i],
+                            isSharded ? &variant.inputLayouts[i] : nullptr));
     }
     for (uint32_t i = 0; i < layout.outputs; ++i) {
-      HEDDLE_TRY(resizePort(entry.outputs[i], entry.ports->outputs[i], entry.outputShapes[i]));
+      HEDDLE_TRY(resizePort(entry.outputs[i], entry.ports->outputs[i], entry.outputShapes[i],
+                            isSharded ? &variant.outputLayouts[i] : nullptr));
       entry.outputStrings[i].clear();
     }
     if (arena_.data() != nullptr && variant.arenaBytes <= arena_.capacity()) return {};
@@ -301,6 +361,7 @@ class VmInstance final : public Instance {
     strings_.clear();
     for (size_t i = 0; i < entry.inputs.size(); ++i) {
       if (!isString(entry.ports->inputs[i])) continue;
+      if (!program().meshes.empty() && !isOnOwnMesh(entry.variant->inputLayouts[i])) continue;
       HEDDLE_TRY(strings_.intern(entry.inputStrings[i], idsIn(entry.inputs[i].visible())));
     }
     return {};
@@ -324,19 +385,24 @@ class VmInstance final : public Instance {
   Status resetVariables(bool (*isChosen)(const Variable&)) {
     for (size_t i = 0; i < variables_.size(); ++i) {
       const Variable& variable = program().variables[i];
-      if (!isChosen(variable)) continue;
-      std::byte* data = this->variable(i).data();
-      HEDDLE_TRY(
-          variable.initialOffset < 0
-              ? queue_->zero(data, variable.bytes)
-              : queue_->copy(data, constants().data() + variable.initialOffset, variable.bytes));
+      const std::span<std::byte> memory = this->variable(i);
+      if (!isChosen(variable) || memory.empty()) continue;
+      const int64_t first = variable.deviceOffsets.empty()
+                                ? variable.initialOffset
+                                : variable.deviceOffsets[constantsIndex_];
+      HEDDLE_TRY(first < 0
+                     ? queue_->zero(memory.data(), memory.size())
+                     : queue_->copy(memory.data(), constants().data() + first, memory.size()));
     }
     return queue_->finish();
   }
 
-  std::shared_ptr<Context> context_;
+  std::shared_ptr<ThreadPool> pool_;
   std::shared_ptr<const Module> module_;
+  Seat seat_;
+  size_t constantsIndex_ = 0;  ///< Among the devices whose constants the module holds.
   std::unique_ptr<Queue> queue_;
+  std::unique_ptr<Communicator> communicator_;
   StringPool strings_;
   std::vector<Caller> callers_;
   std::optional<Interpreter> interpreter_;
@@ -344,15 +410,57 @@ class VmInstance final : public Instance {
   std::map<size_t, Port> variableTensors_;  ///< Those that the host cannot reach, by index.
   Slot arena_;                              ///< One entry point runs at a time, so they share it.
   std::vector<Entry> entries_;
+  Entry* running_ = nullptr;
+  std::atomic<bool> hasReturned_ = true;
 };
 
 }  // namespace
 
+Result<const Variant*> selectVariant(const Function& function, const EntryPoint& ports,
+                                     std::span<const Shape> shapes, uint32_t mesh) {
+  if (shapes.size() != ports.inputs.size()) {
+    return invalidArgument("expected {} input shapes, got {}", ports.inputs.size(), shapes.size());
+  }
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    HEDDLE_TRY(byteSize(storedType(ports.inputs[i].type), shapes[i]).status());
+    if (std::ranges::any_of(shapes[i], [](int64_t dim) { return dim > INT32_MAX; })) {
+      return invalidArgument("input {} has too large a shape, {}", i, formatShape(shapes[i]));
+    }
+  }
+  std::string accepted;
+  for (const Variant& variant : function.variants) {
+    if (variant.mesh != mesh) continue;
+    if (std::ranges::equal(shapes, variant.inputShapes, fitsPattern)) return &variant;
+    accepted += (accepted.empty() ? "" : " or ") + formatShapes(variant.inputShapes);
+  }
+  return failure(StatusCode::kNotFound, "the module takes inputs of shapes {}, not {}", accepted,
+                 formatShapes(shapes));
+}
+
+Result<std::unique_ptr<DeviceInstance>> DeviceInstance::create(std::shared_ptr<ThreadPool> pool,
+                                                               std::shared_ptr<const Module> module,
+                                                               const CallResolver& resolver,
+                                                               const Seat& seat) {
+  const std::vector<Mesh>& meshes = module->program().meshes;
+  if (!meshes.empty() && meshes[seat.mesh].driver() != module->device().driver()) {
+    return invalidArgument("the mesh {} cannot run on {}", meshes[seat.mesh].str(),
+                           module->device().driver());
+  }
+  auto instance = std::make_unique<VmInstance>(std::move(pool), std::move(module), seat);
+  HEDDLE_TRY(instance->initialize(resolver));
+  return instance;
+}
+
 Result<std::unique_ptr<Instance>> Instance::create(std::shared_ptr<Context> context,
                                                    std::shared_ptr<const Module> module,
                                                    const CallResolver& resolver) {
-  auto instance = std::make_unique<VmInstance>(std::move(context), std::move(module));
-  HEDDLE_TRY(instance->initialize(resolver));
+  if (const std::vector<Mesh>& meshes = module->program().meshes; !meshes.empty()) {
+    return invalidArgument("the module was compiled for the mesh {}", meshes.front().str());
+  }
+  ThreadPool* pool = &context->pool();
+  HEDDLE_ASSIGN(
+      std::unique_ptr<Instance> instance,
+      DeviceInstance::create({std::move(context), pool}, std::move(module), resolver, {}));
   return instance;
 }
 

@@ -35,8 +35,15 @@ Status cancellation() { return {StatusCode::kCancelled, "the invocation was canc
 
 }  // namespace
 
-Interpreter::Interpreter(const Module& module, Queue& queue, std::span<Caller> callers)
-    : module_(module), queue_(queue), callers_(callers) {
+Interpreter::Interpreter(const Module& module, Queue& queue, std::span<Caller> callers,
+                         const Seat& seat, Communicator* communicator)
+    : module_(module),
+      queue_(queue),
+      callers_(callers),
+      cancelled_(seat.cancelled != nullptr ? *seat.cancelled : cancelledAlone_),
+      position_(seat.position),
+      communicator_(communicator),
+      starts_(module.program().collectives.size()) {
   const Executable* executable = module.executable();
   for (uint32_t i = 0; executable != nullptr && i < executable->kernelCount(); ++i) {
     const Executable::Arity arity = executable->arity(i);
@@ -96,16 +103,46 @@ Status Interpreter::run(std::span<const uint32_t> code, Frame& frame) {
         if (isCancelled()) return cancellation();
         HEDDLE_TRY(profiler_ == nullptr ? step(instruction, frame, nullptr)
                                         : profiledStep(instruction, frame));
+        if (communicator_ != nullptr) HEDDLE_TRY(communicator_->progress());
         break;
       case Opcode::kPrepare:
         HEDDLE_TRY(callers_[operands[1]].prepare(frame, operands + 2));
         break;
       case Opcode::kDeviceId:
+        registers[operands[0]] = position_;
+        break;
       case Opcode::kStart:
-      case Opcode::kAwait:
-        return invalidArgument("the module was compiled for a mesh");
+        HEDDLE_TRY(start(operands, frame));
+        break;
+      case Opcode::kAwait: {
+        HEDDLE_ASSIGN(const bool isDone, await(operands[0]));
+        if (isDone) break;
+        frame.pc -= bytecode::wordsOf(*instruction);
+        return {};
+      }
     }
   }
+}
+
+Status Interpreter::start(const uint32_t* operands, const Frame& frame) {
+  if (profiler_ == nullptr) return communicator_->start(frame, operands + 1);
+  const int64_t begin = nowNanos();
+  HEDDLE_TRY(communicator_->start(frame, operands + 1));
+  starts_[operands[1]] = {operands[0], nowNanos() - begin};
+  return {};
+}
+
+/// A collective's step lasts as long as it held this device up.
+Result<bool> Interpreter::await(uint32_t site) {
+  if (profiler_ != nullptr && !isSuspended()) waitingSince_ = nowNanos();
+  HEDDLE_ASSIGN(const bool isDone, communicator_->poll(site));
+  if (isDone == isSuspended()) isSuspended_.store(!isDone, std::memory_order_relaxed);
+  if (!isDone) return false;
+  ++awaitCount_;
+  if (profiler_ != nullptr) {
+    profiler_->onStep(starts_[site].first, waitingSince_ - starts_[site].second, nowNanos());
+  }
+  return true;
 }
 
 Status Interpreter::accessMemory(Opcode opcode, const uint32_t* operands, Frame& frame) {
@@ -140,6 +177,7 @@ inline Status Interpreter::step(const uint32_t* instruction, Frame& frame,
     bindings_[i] = frame.slots[word[0]].data() + registers[word[1]];
   }
   for (int64_t* size = sizes_.data(); word != end; ++word) *size++ = registers[*word];
+  cost_ += std::clamp<int64_t>(registers[operands[3]], 0, INT32_MAX);
   return queue_.dispatch({.executable = module_.executable(),
                           .kernel = operands[1],
                           .bindings = bindings_.data(),

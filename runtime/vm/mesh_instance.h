@@ -33,8 +33,8 @@ class MeshInstance {
   virtual ShapeView outputShape(size_t entry, size_t position) const = 0;
 
   /// For each port in turn, the spans have a block for each local position of that port's mesh.
-  /// Blocks are device memory, aligned as Device::allocate's is, of Layout::blockShape. Inputs are
-  /// never written, and may share memory. A null output stays in the instance: see outputBlock.
+  /// Blocks are device memory, of Layout::blockShape, aligned as Instance::bindInput asks. Inputs
+  /// are never written, and may share memory. A null output stays in the instance: see outputBlock.
   ///
   /// If the module has collectives, all ranks of its meshes call this, and all fail if one does.
   /// The failure is the first that was not a cancellation, and names its device. Small runs stay on

@@ -23,14 +23,22 @@ Result<std::unique_ptr<Executable>> loadFirstThatRuns(Device& device, const Modu
 
 Result<std::shared_ptr<const Module>> Module::load(std::shared_ptr<Device> device,
                                                    MappedFile file) {
+  HEDDLE_ASSIGN(ModuleFile contents, ModuleFile::read(std::move(file)));
+  return loadFrom(std::move(device), std::move(contents));
+}
+
+Result<std::shared_ptr<const Module>> Module::loadFrom(std::shared_ptr<Device> device,
+                                                       ModuleFile file) {
   auto module = std::make_shared<Module>();
   module->device_ = std::move(device);
-  HEDDLE_ASSIGN(module->file_, ModuleFile::read(std::move(file)));
+  module->file_ = std::move(file);
   HEDDLE_ASSIGN(module->executable_, loadFirstThatRuns(module->device(), module->file_));
   for (const ExecutableImage& image : module->file_.executables) {
     module->file_.file.evict(image.code);
   }
-  if (const Status status = verifyProgram(module->file_, module->executable()); !status.ok()) {
+  if (const Status status =
+          verifyProgram(module->file_, module->executable(), module->device().driver());
+      !status.ok()) {
     return failure(StatusCode::kDataLoss, "the module's program is invalid: {}", status.message());
   }
   HEDDLE_ASSIGN(module->constants_, module->device_->import(module->file_.constants));

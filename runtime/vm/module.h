@@ -17,6 +17,11 @@ class Module {
   static Result<std::shared_ptr<const Module>> load(std::shared_ptr<Device> device,
                                                     MappedFile file);
 
+  /// The same module on one more device.
+  Result<std::shared_ptr<const Module>> loadOn(std::shared_ptr<Device> device) const {
+    return loadFrom(std::move(device), file_);
+  }
+
   const ModuleFile& file() const { return file_; }
   const Reflection& reflection() const { return file_.reflection; }
   const Program& program() const { return file_.program; }
@@ -28,6 +33,9 @@ class Module {
   std::byte* constants() const { return constants_.get(); }
 
  private:
+  static Result<std::shared_ptr<const Module>> loadFrom(std::shared_ptr<Device> device,
+                                                        ModuleFile file);
+
   std::shared_ptr<Device> device_;
   ModuleFile file_;
   Buffer constants_;

@@ -325,7 +325,8 @@ Status verifyPlacement(const ModuleFile& module, const Variant& variant) {
 
 }  // namespace
 
-Status verifyProgram(const ModuleFile& module, const Executable* executable) {
+Status verifyProgram(const ModuleFile& module, const Executable* executable,
+                     std::string_view driver) {
   const Program& program = module.program;
   for (const Variable& variable : program.variables) HEDDLE_TRY(verifyVariable(module, variable));
   for (const CollectiveSite& site : program.collectives)
@@ -341,7 +342,9 @@ Status verifyProgram(const ModuleFile& module, const Executable* executable) {
         return invalidArgument("function {} does not fit its entry point", i);
       }
       Status status = verifyPlacement(module, variant);
-      if (status.ok()) status = VariantVerifier(module, executable, variant).verify();
+      if (status.ok() &&
+          (program.meshes.empty() || program.meshes[variant.mesh].driver() == driver))
+        status = VariantVerifier(module, executable, variant).verify();
       if (!status.ok()) return status.within(fmt::format("function {}", i));
     }
   }

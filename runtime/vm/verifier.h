@@ -7,7 +7,9 @@
 
 namespace heddle::runtime {
 
-/// `executable` is null if there are no kernels. What kernels do cannot be checked.
-Status verifyProgram(const ModuleFile& module, const Executable* executable);
+/// `executable` is null if there are no kernels. What kernels do cannot be checked. The code for a
+/// mesh of another `driver` is left to the load on that driver.
+Status verifyProgram(const ModuleFile& module, const Executable* executable,
+                     std::string_view driver);
 
 }  // namespace heddle::runtime

@@ -102,7 +102,7 @@ TEST_F(CApi, DescribesTensorsWithNoCompiler) {
 }
 
 TEST_F(CApi, RefusesOptionsThatItCannotHonour) {
-  EXPECT_EQ(HeddleInterpreterOptionsSet(options_, "mesh", "x=2"), kTfLiteError);
+  EXPECT_EQ(HeddleInterpreterOptionsSet(options_, "mesh", "x=0"), kTfLiteError);
   const ScopedVariable device("HEDDLE_DEVICE", "tape");
   create(kAddModel);
   EXPECT_EQ(interpreter_, nullptr);

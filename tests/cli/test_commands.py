@@ -154,7 +154,7 @@ def test_trace_holds_passes_calls_and_kernels(run_dense, dense, tmp_path, empty_
     ("arguments", "status", "message"),
     [
         (["--device", "cuda"], 1, "cuda"),
-        (["--mesh", "x=2"], 1, "not supported"),
+        (["--mesh", "x=0"], 1, "has no devices"),
         (["--threads", "many"], 1, "'many'"),
         (["--shape", "1,x"], 1, "expected sizes"),
         (["--trace", "no/folder/t.json"], 1, "cannot write the trace"),

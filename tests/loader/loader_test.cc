@@ -40,7 +40,7 @@ TEST(Options, RefuseWhatCannotBeHonoured) {
   for (const char* count : {"-1", "2x", "", "99999999999"}) {
     EXPECT_THAT(options.set("threads", count), FailsWith("expected a whole number"));
   }
-  EXPECT_THAT(options.set("mesh", "x=2"), FailsWith("'x=2' is not supported"));
+  EXPECT_THAT(options.set("mesh", "x"), FailsWith("expected AXIS=SIZE"));
   EXPECT_THAT(options.set("target", "sm_75"), FailsWith("expected sm_80, sm_90a or sm_100a"));
   EXPECT_THAT(options.set("tune", "tile-m=48"), FailsWith("power of two from 16 to 256"));
   EXPECT_THAT(options.set("tune", "stages=2,tiles=4"), FailsWith("no setting 'tiles'"));

@@ -27,8 +27,10 @@ Result<std::vector<int64_t>> measure(const Session& session, double seconds, siz
                                      size_t most) {
   std::vector<int64_t> samples;
   const int64_t begin = nowNanos();
-  for (int64_t end = begin;
-       samples.size() < most && (samples.size() < fewest || end - begin < seconds * 1e9);) {
+  for (int64_t end = begin; samples.size() < most;) {
+    HEDDLE_ASSIGN(const bool goesOn,
+                  session.decide(samples.size() < fewest || end - begin < seconds * 1e9));
+    if (!goesOn) break;
     const int64_t start = nowNanos();
     HEDDLE_TRY(session.interpreter->invoke(*session.entry));
     end = nowNanos();
@@ -154,6 +156,7 @@ Status bench(const ModelArguments& model, const InputArguments& inputs,
     HEDDLE_ASSIGN(report["kernels"],
                   profile(session, std::min(samples.size(), kMostProfiledRuns), roofline));
   }
+  if (!session.isSpeaker()) return {};
   arguments.json ? printJson(report) : printReport(report);
   return {};
 }

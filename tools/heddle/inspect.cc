@@ -2,7 +2,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
+#include "core/bytecode.h"
 #include "core/module_file.h"
 #include "tools/heddle/json.h"
 #include "tools/heddle/session.h"
@@ -14,8 +16,10 @@ namespace {
 Result<ModuleFile> moduleOf(const Session& session) {
   loader::Model& model = *session.model;
   if (model.isModule()) return model.readModule();
-  const loader::LoadRequest request = session.interpreter->loadRequest();
-  if (request.options.target != "host" || request.options.wantsGpu()) {
+  loader::LoadRequest request = session.interpreter->loadRequest();
+  // With no local device, the compiler plans for all and evaluates the weights of none.
+  if (request.options.mesh) request.placedMesh = request.options.mesh->withLocalIds({});
+  if (request.placedMesh || request.options.target != "host" || request.options.wantsGpu()) {
     HEDDLE_ASSIGN(MappedFile file, model.emit(request, EmitStage::kModule));
     return ModuleFile::read(std::move(file));
   }
@@ -40,6 +44,63 @@ Json describePorts(const std::vector<Port>& ports, const std::vector<TensorInfo>
                             {"axis", tensor.quantization.axis}};
   }
   return list;
+}
+
+/// Adds what each device does, and where the devices communicate.
+void describeMesh(const Program& program, Json& json) {
+  json["meshes"] = Json::array();
+  json["devices"] = Json::array();
+  int64_t weightBytes = 0;
+  auto load = program.deviceLoads.begin();
+  for (const Mesh& mesh : program.meshes) {
+    json["meshes"].push_back(mesh.str());
+    for (int32_t position = 0; position < mesh.size() && load != program.deviceLoads.end();
+         ++position, ++load) {
+      Json coordinates = Json::object();
+      for (int axis = 0; axis < std::ssize(mesh.axes()); ++axis) {
+        coordinates[mesh.axes()[axis].name] = mesh.coordinate(position, axis);
+      }
+      json["devices"].push_back({{"id", mesh.ids()[position]},
+                                 {"mesh", json["meshes"].size() - 1},
+                                 {"coordinates", coordinates},
+                                 {"macs", load->macs},
+                                 {"weight_bytes", load->weightBytes},
+                                 {"arena_bytes", load->arenaBytes}});
+      weightBytes += load->weightBytes;
+    }
+  }
+  json["weight_bytes"] = weightBytes;
+}
+
+/// Those that the variants for an entry point's declared shapes start, in the order of the code.
+Json describeCollectives(const Program& program, const Function& function) {
+  Json list = Json::array();
+  std::set<uint32_t> meshes;
+  std::set<uint32_t> sites;
+  for (const Variant& variant : function.variants) {
+    if (!meshes.insert(variant.mesh).second) continue;
+    const std::vector<uint32_t>& code = variant.mainCode;
+    for (size_t at = 0; at + 2 < code.size(); at += std::max(1U, bytecode::wordsOf(code[at]))) {
+      const uint32_t index = code[at + 2];
+      if (bytecode::opcodeOf(code[at]) != bytecode::Opcode::kStart ||
+          index >= program.collectives.size() || !sites.insert(index).second) {
+        continue;
+      }
+      const CollectiveSite& site = program.collectives[index];
+      list.push_back({{"kind", nameOf(site.kind)},
+                      {"bytes", site.bytes},
+                      {"operator", site.cause},
+                      {"from", site.from},
+                      {"to", site.to}});
+    }
+  }
+  return list;
+}
+
+void describeLayouts(const std::vector<Layout>& layouts, bool namesMesh, Json& ports) {
+  for (size_t i = 0; i < std::min(layouts.size(), ports.size()); ++i) {
+    ports[i]["layout"] = namesMesh ? layouts[i].str() : layouts[i].spec();
+  }
 }
 
 Result<Json> describe(const Session& session, const ModuleFile& module) {
@@ -81,6 +142,12 @@ Result<Json> describe(const Session& session, const ModuleFile& module) {
   for (const Variable& variable : module.program.variables) stateBytes += variable.bytes;
   json["state_bytes"] = stateBytes;
   json["notes"] = module.reflection.notes;
+  if (const Program& program = module.program; !program.meshes.empty() && !variants.empty()) {
+    describeMesh(program, json);
+    json["collectives"] = describeCollectives(program, program.functions[entry]);
+    describeLayouts(variants.front().inputLayouts, program.meshes.size() > 1, json["inputs"]);
+    describeLayouts(variants.front().outputLayouts, program.meshes.size() > 1, json["outputs"]);
+  }
   return json;
 }
 
@@ -105,6 +172,7 @@ void printText(const Json& json) {
                             port["quantization"]["scales"][0].get<double>(),
                             port["quantization"]["zero_points"][0].get<int64_t>());
       }
+      if (port.contains("layout")) text += ", layout " + printable(port["layout"]);
       line(label, text);
     }
   }
@@ -122,6 +190,22 @@ void printText(const Json& json) {
        fmt::format("{:.1f} KiB of weights, {:.1f} KiB of temporaries, {:.1f} KiB of state",
                    kibibytes("weight_bytes"), kibibytes("arena_bytes"), kibibytes("state_bytes")));
   for (const Json& text : json["notes"]) line("note", printable(text));
+  if (json.contains("meshes")) {
+    for (const Json& mesh : json["meshes"]) line("mesh", printable(mesh));
+    for (const Json& device : json["devices"]) {
+      const auto number = [&](const char* key) { return device[key].get<double>(); };
+      line("device",
+           fmt::format(
+               "{}: {:.3f} million multiply-adds, {:.1f} KiB of weights, {:.1f} KiB of temporaries",
+               device["id"].get<int>(), number("macs") / 1e6, number("weight_bytes") / 1024,
+               number("arena_bytes") / 1024));
+    }
+    for (const Json& site : json["collectives"]) {
+      line("collective", fmt::format("{} of {} bytes for {}: {} to {}", printable(site["kind"]),
+                                     site["bytes"].get<int64_t>(), printable(site["operator"]),
+                                     printable(site["from"]), printable(site["to"])));
+    }
+  }
   for (const Json& call : json["host_calls"]) {
     line("on host", fmt::format("{}: {}", printable(call["name"]), joined(call["operators"])));
   }

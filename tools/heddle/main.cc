@@ -54,6 +54,7 @@ CLI::App* addCommand(CLI::App& app, const char* name, const char* summary, const
                                     flag, [set](int64_t on) { set(on > 0 ? "1" : "0"); }, help)
                               : command->add_option_function<std::string>(flag, set, help)
                                     ->type_name(std::string(spec.placeholder));
+    if (spec.separator != 0) option->join(spec.separator);
     option->group("Options that are also HEDDLE_* variables");
   }
   return command;
@@ -87,7 +88,8 @@ int parseAndRun(int argc, char** argv) {
   CLI::App* runCommand =
       addCommand(app, "run", "Run a model once",
                  "  heddle run classifier.tflite --input cat.png --top 5 --labels labels.txt\n"
-                 "  heddle run model.tflite --input ids=ids.npy --output-dir results",
+                 "  heddle run model.tflite --input ids=ids.npy --output-dir results\n"
+                 "  mpirun -n 4 heddle run model.tflite --mesh x=2,y=2",
                  model);
   addInputFlags(runCommand, inputs);
   runCommand->add_option("--output-dir", runArguments.outputDir, "Write each output as NAME.npy")
@@ -109,9 +111,10 @@ int parseAndRun(int argc, char** argv) {
                    "Where to write; text goes to standard output by default")
       ->type_name("FILE");
   compileCommand
-      ->add_option("--emit", compileArguments.emit,
-                   "Write the program as text after a stage: graph, dispatch, llvm or asm; for a "
-                   "GPU, graph, tile or ptx")
+      ->add_option(
+          "--emit", compileArguments.emit,
+          "Write the program as text after a stage: graph, sharded, dispatch, llvm or asm; for a "
+          "GPU, graph, sharded, tile or ptx")
       ->type_name("STAGE");
   compileCommand
       ->add_option("--custom-op", compileArguments.userOperators,
@@ -136,7 +139,8 @@ int parseAndRun(int argc, char** argv) {
 
   bool json = false;
   addCommand(app, "inspect", "Describe a model and its kernels",
-             "  heddle inspect model.tflite --json", model)
+             "  heddle inspect model.tflite --json\n  heddle inspect model.tflite --mesh x=4",
+             model)
       ->add_flag("--json", json, "Print JSON");
   app.add_subcommand("exec", "Compile and run an .mlir program");
 

@@ -120,6 +120,7 @@ Status run(const ModelArguments& model, const InputArguments& inputs,
   HEDDLE_ASSIGN(const std::vector<Array> arrays, readInputs(session, inputs));
   HEDDLE_TRY(feed(session, arrays));
   HEDDLE_TRY(session.interpreter->invoke(*session.entry));
+  if (!session.isSpeaker()) return {};
 
   if (!arguments.outputDir.empty()) HEDDLE_TRY(writeOutputs(session, arguments.outputDir));
   if (!session.outputs.empty() && (arguments.top > 0 || !arguments.labels.empty())) {

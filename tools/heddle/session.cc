@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "runtime/collectives/world.h"
+
 namespace heddle::cli {
 namespace {
 
@@ -104,6 +106,7 @@ Result<Session> Session::open(const ModelArguments& arguments, bool willRun) {
   Session session;
   HEDDLE_ASSIGN(session.model, openModel(arguments, config.options));
   HEDDLE_ASSIGN(session.interpreter, tflite::Interpreter::create(session.model, std::move(config)));
+  areNotesMuted = !session.isSpeaker();
   HEDDLE_ASSIGN(const Signature* signature,
                 chooseSignature(session.model->reflection(), arguments.signature));
   session.entry = &session.interpreter->entries()[signature ? signature->entry : 0];
@@ -113,6 +116,17 @@ Result<Session> Session::open(const ModelArguments& arguments, bool willRun) {
       portsOf(session, session.entry->outputs, signature ? &signature->outputs : nullptr);
   HEDDLE_TRY(applyShapes(session, arguments.shapes));
   return session;
+}
+
+bool Session::isSpeaker() const {
+  return interpreter->world() == nullptr || interpreter->world()->rank() == 0;
+}
+
+Result<bool> Session::decide(bool choice) const {
+  runtime::World* world = interpreter->world();
+  if (world == nullptr || world->rankCount() == 1) return choice;
+  HEDDLE_ASSIGN(const std::vector<std::string> choices, world->allGather(choice ? "yes" : ""));
+  return !choices.front().empty();
 }
 
 std::optional<size_t> Session::findInput(std::string_view name) const {

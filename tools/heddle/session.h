@@ -33,6 +33,11 @@ struct Session {
 
   static Result<Session> open(const ModelArguments& arguments, bool willRun = true);
 
+  /// Whether this process reports results: on a mesh over several ranks, only the first does.
+  bool isSpeaker() const;
+  /// The speaker's choice, on every rank.
+  Result<bool> decide(bool choice) const;
+
   /// The position of the input with this name, by the signature or by its tensor.
   std::optional<size_t> findInput(std::string_view name) const;
   /// Splits [NAME=]VALUE, where NAME is an input's. The position is empty if there is no name.
@@ -44,9 +49,13 @@ struct Session {
 /// Text that holds tile kernels is for the GPU, unless a device is named.
 Result<loader::Options> resolveOptions(const ModelArguments& arguments);
 
+/// Set on the ranks that are not the speaker.
+inline bool areNotesMuted = false;
+
 /// Tells the user something, apart from the command's output.
 template <typename... Args>
 void note(fmt::format_string<Args...> format, Args&&... args) {
+  if (areNotesMuted) return;
   fmt::print(stderr, "heddle: {}\n", fmt::format(format, std::forward<Args>(args)...));
 }
 

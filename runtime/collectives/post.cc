@@ -1,0 +1,349 @@
+#include "runtime/collectives/post.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/collectives/patience.h"
+#include "runtime/plugins/adapters.h"
+
+namespace heddle::runtime {
+namespace {
+
+/// How long a rank that is failing or leaving tries to get its last words out.
+constexpr int64_t kFlushNanos = 500'000'000;
+
+int sizeClassOf(size_t payloadBytes) {
+  return std::countr_zero(std::bit_ceil(std::max<size_t>(payloadBytes, HEDDLE_MESSAGE_UNIT)));
+}
+
+Status cancellation() { return {StatusCode::kCancelled, "the invocation was cancelled"}; }
+
+Status fromNetwork(HeddleError error) { return fromPluginError(error, StatusCode::kUnavailable); }
+
+}  // namespace
+
+PacketPool::~PacketPool() {
+  for (const std::vector<Packet*>& packets : free_) {
+    for (Packet* packet : packets) std::free(packet);
+  }
+}
+
+Result<PacketPointer> PacketPool::take(Address address, size_t bytes) {
+  void* memory = nullptr;
+  if (bytes <= PTRDIFF_MAX / 2) {
+    const int sizeClass = sizeClassOf(bytes);
+    const std::lock_guard lock(mutex_);
+    if (std::vector<Packet*>& packets = free_[sizeClass]; !packets.empty()) {
+      memory = packets.back();
+      packets.pop_back();
+    } else {
+      memory = std::aligned_alloc(alignof(Packet), sizeof(Packet) + (size_t{1} << sizeClass));
+    }
+  }
+  if (memory == nullptr) {
+    return failure(StatusCode::kUnavailable, "out of memory for a message of {} bytes", bytes);
+  }
+  Packet* packet = new (memory) Packet{.address = address, .bytes = bytes};
+  // The padding travels too, and must not show what the memory held before.
+  std::memset(packet->data() + bytes, 0, packet->wireBytes() - sizeof(Packet) - bytes);
+  return adopt(packet);
+}
+
+void PacketPool::recycle(Packet* packet) {
+  const std::lock_guard lock(mutex_);
+  free_[sizeClassOf(packet->bytes)].push_back(packet);
+}
+
+Post::Post(const HeddleNetwork* network, double timeoutSeconds)
+    : network_(network), timeoutNanos_(static_cast<int64_t>(timeoutSeconds * 1e9)), peers_(1) {
+  static constexpr auto kPostOf = [](HeddleMailroom* room) {
+    return static_cast<Mailroom*>(room)->post;
+  };
+  mailroom_.size = sizeof(HeddleMailroom);
+  mailroom_.post = this;
+  mailroom_.allocate = [](HeddleMailroom* room, size_t bytes, void** token) -> void* {
+    Result<PacketPointer> packet = kPostOf(room)->pool_.take({}, bytes - sizeof(Packet));
+    return *token = packet.ok() ? packet->release() : nullptr;
+  };
+  mailroom_.received = [](HeddleMailroom* room, int32_t rank, void* token) {
+    Post& self = *kPostOf(room);
+    ++self.completions_;
+    self.deliver(rank, self.pool_.adopt(token));
+  };
+  mailroom_.sent = [](HeddleMailroom* room, int32_t rank, void* token) {
+    Post& self = *kPostOf(room);
+    ++self.completions_;
+    --self.peers_[rank].unsent;
+    self.pool_.adopt(token);
+  };
+}
+
+Result<std::unique_ptr<Post>> Post::open(const HeddleNetwork* network, double timeoutSeconds) {
+  std::unique_ptr<Post> post(new Post(network, timeoutSeconds));
+  if (network == nullptr) return post;
+  if (network->size < sizeof(*network) || !network->join || !network->send || !network->poll ||
+      !network->set_broken) {
+    return invalidArgument("the plug-in's network lacks its size or a function");
+  }
+  int32_t count = 0;
+  int32_t anyThread = 0;
+  HEDDLE_TRY(
+      fromNetwork(network->join(network->data, timeoutSeconds, &post->rank_, &count, &anyThread)));
+  if (post->rank_ < 0 || post->rank_ >= count) {
+    return invalidArgument("the network made this rank {} of {}", post->rank_, count);
+  }
+  post->anyThread_ = anyThread != 0;
+  post->peers_.resize(count);
+  for (int32_t rank = 0; rank < count; ++rank) {
+    if (rank != post->rank_) post->otherRanks_.push_back(rank);
+  }
+  return post;
+}
+
+Post::~Post() {
+  caller_ = std::this_thread::get_id();
+  for (const int32_t rank : otherRanks_) {
+    if (!sendCopy(rank, {Address::kGoodbye}, {}).ok()) return;
+  }
+  flushBriefly();
+}
+
+Status Post::round(std::span<const int32_t> ranks, uint64_t fingerprint, Ending ending,
+                   FunctionRef<Status()> work) {
+  isCancelled_.store(false, std::memory_order_relaxed);
+  if (ranks.empty()) return work();
+  begin(ranks, fingerprint);
+  Status status = work();
+  const bool isAgreed = ending == Ending::kAgreed;
+  if (isAgreed || !status.ok()) {
+    const Status announced = announce(ranks, status);
+    if (status.ok()) status = announced;
+  }
+  if (status.ok()) {
+    status = waitUntil([&]() -> Result<bool> {
+      const std::lock_guard lock(mutex_);
+      for (const int32_t rank : ranks) {
+        const Peer& peer = peers_[rank];
+        if (isAgreed && !peer.hasVerdict) {
+          HEDDLE_TRY(expectMoreFrom(rank));
+          return false;
+        }
+        // The network moves packets only while it is polled.
+        if (peer.unsent != 0 && !peer.hasLeft) {
+          missed_ = rank;
+          return false;
+        }
+      }
+      if (isAgreed && ranks.size() == otherRanks_.size()) setBroken(false);
+      return true;
+    });
+  } else {
+    flushBriefly();
+  }
+  const std::lock_guard lock(mutex_);
+  for (const int32_t rank : ranks) peers_[rank].isInRound = false;
+  const Status theirs = std::exchange(failure_, {});
+  return status.code() == StatusCode::kCancelled && !theirs.ok() ? theirs : status;
+}
+
+void Post::begin(std::span<const int32_t> ranks, uint64_t fingerprint) {
+  const std::lock_guard lock(mutex_);
+  caller_ = std::this_thread::get_id();
+  fingerprint_ = fingerprint;
+  missed_ = -1;
+  for (const int32_t rank : ranks) {
+    Peer& peer = peers_[rank];
+    ++peer.round;
+    peer.isInRound = true;
+    peer.hasVerdict = peer.hasMovedOn = false;
+    // Each packet that came early is delivered again, now that its round may have begun.
+    const size_t early = peer.inbox.size();
+    for (size_t i = 0; i < early; ++i) deliver(rank, std::move(peer.inbox[i]));
+    peer.inbox.erase(peer.inbox.begin(), peer.inbox.begin() + static_cast<ptrdiff_t>(early));
+  }
+}
+
+/// A verdict's address holds its code, and whether a rank has stopped answering.
+Status Post::announce(std::span<const int32_t> ranks, Status verdict) {
+  Address address = {Address::kVerdict};
+  {
+    const std::lock_guard lock(mutex_);
+    const bool isPassedOn = verdict.code() == StatusCode::kCancelled && !failure_.ok();
+    verdict = isPassedOn ? failure_ : verdict.within(describe(rank_));
+    address.phase = static_cast<uint32_t>(verdict.code());
+    address.from = isBroken_ ? 1 : 0;
+  }
+  Status first;
+  for (const int32_t rank : ranks) {
+    const Status sent = sendCopy(rank, address, bytesOf(verdict.message()));
+    if (first.ok()) first = sent;
+  }
+  return first;
+}
+
+void Post::deliver(int32_t rank, PacketPointer packet) {
+  Peer& peer = peers_[rank];
+  if (packet->address.topic == Address::kGoodbye) {
+    peer.hasLeft = true;
+  } else if (packet->round > peer.round) {
+    peer.hasMovedOn = true;
+    peer.inbox.push_back(std::move(packet));
+  } else if (packet->round == peer.round && peer.isInRound) {
+    const bool isVerdict = packet->address.topic == Address::kVerdict;
+    if (isVerdict) readVerdict(rank, *packet);
+    if (packet->fingerprint != fingerprint_) {
+      noteFailure(invalidArgument(
+          "{} is running something else than {}: every rank must make the same calls in the same "
+          "order, on the same model and mesh",
+          describe(rank), describe(rank_)));
+    } else if (!isVerdict) {
+      peer.inbox.push_back(std::move(packet));
+    }
+  }
+}
+
+void Post::readVerdict(int32_t rank, Packet& packet) {
+  peers_[rank].hasVerdict = true;
+  const auto code = static_cast<StatusCode>(packet.address.phase);
+  if (code == StatusCode::kOk) return;
+  if (packet.address.from != 0) setBroken(true);
+  noteFailure({code, std::string(textOf(packet.payload()))});
+}
+
+void Post::noteFailure(Status failure) {
+  if (failure_.ok() || failure_.code() == StatusCode::kCancelled) failure_ = std::move(failure);
+  cancel();
+}
+
+void Post::setBroken(bool isBroken) {
+  if (std::exchange(isBroken_, isBroken) != isBroken)
+    network_->set_broken(network_->data, isBroken);
+}
+
+Status Post::send(int32_t rank, PacketPointer packet) {
+  const std::lock_guard lock(mutex_);
+  Peer& peer = peers_[rank];
+  if (peer.hasLeft) return {};
+  packet->round = peer.round;
+  packet->fingerprint = fingerprint_;
+  ++peer.unsent;
+  outbox_.emplace_back(rank, std::move(packet));
+  return mayUseNetwork() ? flushOutbox() : Status();
+}
+
+Status Post::sendCopy(int32_t rank, const Address& address, Bytes bytes) {
+  HEDDLE_ASSIGN(PacketPointer packet, pool_.take(address, bytes.size()));
+  std::ranges::copy(bytes, packet->data());
+  return send(rank, std::move(packet));
+}
+
+bool Post::mayUseNetwork() const { return anyThread_ || std::this_thread::get_id() == caller_; }
+
+Status Post::flushOutbox() {
+  Status first;
+  for (auto& [rank, owned] : outbox_) {
+    Packet* packet = owned.release();
+    const Status sent =
+        fromNetwork(network_->send(network_->data, rank, packet, packet->wireBytes(), packet));
+    if (sent.ok()) continue;
+    pool_.adopt(packet);
+    --peers_[rank].unsent;
+    setBroken(true);
+    if (first.ok()) first = sent.within("cannot send to " + describe(rank));
+  }
+  outbox_.clear();
+  return first;
+}
+
+Result<PacketPointer> Post::receive(int32_t rank, const Address& address) {
+  const std::lock_guard lock(mutex_);
+  Peer& peer = peers_[rank];
+  PacketPointer packet = takeFirst(peer.inbox, [&](const Packet& candidate) {
+    return candidate.round == peer.round && candidate.address == address;
+  });
+  if (!packet) HEDDLE_TRY(expectMoreFrom(rank));
+  return packet;
+}
+
+Status Post::expectMoreFrom(int32_t rank) {
+  if (!failure_.ok()) return cancellation();
+  missed_ = rank;
+  const Peer& peer = peers_[rank];
+  if (peer.hasVerdict || peer.hasMovedOn) {
+    return invalidArgument(
+        "{} finished this call without sending all that {} needs: every rank must give it the same "
+        "inputs",
+        describe(rank), describe(rank_));
+  }
+  return peer.hasLeft ? failure(StatusCode::kUnavailable, "{} has left the mesh", describe(rank))
+                      : Status();
+}
+
+Result<PacketPointer> Post::await(int32_t rank, const Address& address) {
+  PacketPointer packet;
+  HEDDLE_TRY(waitUntil([&]() -> Result<bool> {
+    HEDDLE_ASSIGN(packet, receive(rank, address));
+    return packet != nullptr;
+  }));
+  return packet;
+}
+
+Result<bool> Post::pump() {
+  if (isCancelled_.load(std::memory_order_relaxed)) return cancellation();
+  if (otherRanks_.empty()) return false;
+  // If another thread is at it, this one has better things to do.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return false;
+  const uint64_t before = completions_;
+  if (mayUseNetwork()) {
+    HEDDLE_TRY(flushOutbox());
+    const Status polled = fromNetwork(network_->poll(network_->data, &mailroom_));
+    if (!polled.ok()) setBroken(true);
+    HEDDLE_TRY(polled);
+  }
+  if (!failure_.ok()) return cancellation();
+  return completions_ != before;
+}
+
+Status Post::waitUntil(FunctionRef<Result<bool>()> isReady) {
+  for (Patience patience;;) {
+    HEDDLE_ASSIGN(const bool hasMoved, pump());
+    HEDDLE_ASSIGN(const bool isDone, isReady());
+    if (isDone) return {};
+    if (hasMoved) {
+      patience.reset();
+    } else if (patience.wait() > timeoutNanos_) {
+      return timeOut();
+    }
+  }
+}
+
+void Post::flushBriefly() {
+  const std::lock_guard lock(mutex_);
+  const auto isOwed = [](const Peer& peer) { return peer.unsent != 0 && !peer.hasLeft; };
+  for (Patience patience; std::ranges::any_of(peers_, isOwed) && patience.wait() < kFlushNanos;) {
+    if (!flushOutbox().ok() || network_->poll(network_->data, &mailroom_) != nullptr) return;
+  }
+}
+
+Status Post::timeOut() {
+  const std::lock_guard lock(mutex_);
+  const double seconds = static_cast<double>(timeoutNanos_) / 1e9;
+  if (missed_ < 0) {
+    return failure(StatusCode::kUnavailable, "the devices waited {:g} s for each other", seconds);
+  }
+  setBroken(true);
+  return failure(StatusCode::kUnavailable,
+                 "timed out after {:g} s with no word from {}: it is dead, cut off, or slower than "
+                 "HEDDLE_TIMEOUT allows",
+                 seconds, describe(missed_));
+}
+
+std::string Post::describe(int32_t rank) const {
+  const std::string& host = peers_[rank].host;
+  return fmt::format("rank {}{}{}", rank, host.empty() ? "" : " on ", host);
+}
+
+}  // namespace heddle::runtime

@@ -1,0 +1,272 @@
+// Each lane resumes its devices in turn, and a device gives the thread back at a collective that is
+// not ready. So one thread can run any mesh, and more threads only make it faster.
+#include "runtime/vm/mesh_runner.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/hash.h"
+#include "runtime/collectives/crew.h"
+#include "runtime/collectives/host_transport.h"
+#include "runtime/collectives/patience.h"
+#include "runtime/collectives/post.h"
+
+namespace heddle::runtime {
+namespace {
+
+constexpr size_t kNoLane = SIZE_MAX;
+
+// In nanoseconds.
+/// A run that costs less is over before a second thread is of use.
+constexpr int64_t kMinCostForLanes = 10'000;
+/// A lane takes over the devices of one whose thread has not turned up after this long.
+constexpr int64_t kTakeOverAfter = 2'000'000;
+
+uint64_t fingerprintOf(const Program& program) {
+  Hasher hasher;
+  const auto addAxes = [&](const std::vector<int>& axes) {
+    hasher.addField(textOf(std::as_bytes(std::span(axes))));
+  };
+  for (const Mesh& mesh : program.meshes) hasher.addField(mesh.str());
+  for (const CollectiveSite& site : program.collectives) {
+    addAxes({static_cast<int>(site.fromMesh), static_cast<int>(site.toMesh),
+             static_cast<int>(site.reduction), static_cast<int>(site.type)});
+    std::ranges::for_each(site.fromAxes, addAxes);
+    std::ranges::for_each(site.toAxes, addAxes);
+    addAxes(site.reducedAxes);
+    hasher.addField(std::to_string(site.bytes));
+  }
+  return hasher.digest().low;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<MeshRunner>> MeshRunner::create(std::shared_ptr<World> world,
+                                                       std::shared_ptr<const Module> module,
+                                                       const CallResolver& resolver) {
+  auto self = std::make_unique<MeshRunner>();
+  self->world_ = std::move(world);
+  self->module_ = std::move(module);
+  const Program& program = self->module_->program();
+  if (program.meshes.size() > 1) {
+    // The first mesh that a world sees may decide how many devices it has.
+    const auto lastId = [](const Mesh& mesh) { return std::ranges::max(mesh.ids()); };
+    HEDDLE_TRY(self->world_->place(std::ranges::max(program.meshes, {}, lastId)).status());
+  }
+  for (const Mesh& mesh : program.meshes) {
+    HEDDLE_ASSIGN(self->meshes_.emplace_back(), self->world_->place(mesh));
+    for (const int32_t id : mesh.ids()) self->partners_.push_back(self->world_->rankOf(id));
+  }
+  if (program.meshes.empty()) self->meshes_.emplace_back();
+  std::vector<int32_t>& partners = self->partners_;
+  std::ranges::sort(partners);
+  partners.erase(std::unique(partners.begin(), partners.end()), partners.end());
+  if (std::erase(partners, self->world_->rank()) == 0) partners.clear();
+  self->fingerprint_ = fingerprintOf(program);
+  self->entries_.resize(program.functions.size());
+  HEDDLE_TRY(self->connect(resolver));
+  return self;
+}
+
+Status MeshRunner::openTransports() {
+  const std::vector<CollectiveSite>& sites = module_->program().collectives;
+  if (sites.empty()) return {};
+  Transport* host = transports_.emplace_back(openHostTransport(*world_, meshes_, sites)).get();
+  transportOfSite_.assign(sites.size(), host);
+  return {};
+}
+
+Status MeshRunner::connect(const CallResolver& resolver) {
+  for (uint32_t mesh = 0; mesh < meshes_.size(); ++mesh) {
+    size_t local = 0;
+    for (const int32_t position : meshes_[mesh].localPositions()) {
+      devices_.push_back({mesh, position, local++});
+    }
+  }
+  turns_ = std::vector<Turn>(devices_.size());
+  crew_ = world_->crew(devices_.size());
+  usesLanes_ = crew_->laneCount() > 1;
+  HEDDLE_TRY(openTransports());
+
+  const std::vector<Mesh>& compiled = module_->program().meshes;
+  std::map<Device*, std::shared_ptr<const Module>> modules = {{&module_->device(), module_}};
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    LocalDevice& device = devices_[i];
+    const Mesh& mesh = meshes_[device.mesh];
+    std::shared_ptr<const Module> module = module_;
+    if (!compiled.empty()) {
+      if (!compiled[device.mesh].localIndexOf(device.position)) {
+        return invalidArgument("the module does not hold the constants of {}",
+                               mesh.describeDevice(device.position));
+      }
+      HEDDLE_ASSIGN(const std::shared_ptr<Device> hardware,
+                    world_->device(mesh.driver(), mesh.ids()[device.position]));
+      std::shared_ptr<const Module>& loaded = modules[hardware.get()];
+      if (!loaded) {
+        HEDDLE_ASSIGN(loaded, module_->loadOn(hardware));
+      }
+      module = loaded;
+    }
+    // One thread keeps any number of accelerators busy.
+    usesLanes_ = usesLanes_ && module->device().sharesHostMemory();
+    const Seat seat = {device.mesh, device.position, transportOfSite_, &world_->post().cancelled()};
+    HEDDLE_ASSIGN(
+        device.instance,
+        DeviceInstance::create(
+            {crew_, &crew_->poolOf(i)}, module,
+            devices_.size() > 1 ? calls_.resolverFor(module->program(), resolver) : resolver,
+            seat));
+  }
+  return {};
+}
+
+MeshRunner::Port MeshRunner::portOf(const Layout& layout) const {
+  const auto mesh = std::ranges::find(meshes_, layout.mesh);
+  return {{*mesh, layout.dims, layout.sumAxes}, static_cast<uint32_t>(mesh - meshes_.begin())};
+}
+
+const MeshRunner::LocalDevice* MeshRunner::firstOn(uint32_t mesh) const {
+  const auto found = std::ranges::find(devices_, mesh, &LocalDevice::mesh);
+  return found != devices_.end() ? &*found : nullptr;
+}
+
+ShapeView MeshRunner::outputShape(size_t entry, size_t position) const {
+  const LocalDevice* device = firstOn(entries_[entry].outputs[position].mesh);
+  return device != nullptr ? device->instance->output(entry, position).shape
+                           : entries_[entry].variant->outputShapes[position];
+}
+
+Status MeshRunner::resize(size_t index, std::span<const Shape> shapes) {
+  HEDDLE_ASSIGN(const Variant* variant,
+                selectVariant(module_->program().functions[index],
+                              module_->reflection().entries[index], shapes, 0));
+  Entry& entry = entries_[index];
+  calls_.rewind();
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    Status status = devices_[i].instance->resize(index, shapes);
+    if (status.ok()) continue;
+    calls_.rewind();
+    for (size_t j = 0; j < i && entry.variant != nullptr; ++j) {
+      if (!devices_[j].instance->resize(index, entry.inputShapes).ok()) entry.variant = nullptr;
+    }
+    return status;
+  }
+  const auto portsOf = [&](const std::vector<Layout>& layouts, const std::vector<Shape>& ofPorts) {
+    std::vector<Port> ports;
+    ports.reserve(ofPorts.size());
+    for (size_t i = 0; i < ofPorts.size(); ++i) {
+      ports.push_back(module_->program().meshes.empty()
+                          ? Port{Layout::replicated({}, ofPorts[i].size())}
+                          : portOf(layouts[i]));
+    }
+    return ports;
+  };
+  entry = {variant,
+           {shapes.begin(), shapes.end()},
+           portsOf(variant->inputLayouts, variant->inputShapes),
+           portsOf(variant->outputLayouts, variant->outputShapes)};
+  return {};
+}
+
+Status MeshRunner::run(size_t index) {
+  Entry& entry = entries_[index];
+  if (entry.variant == nullptr) return invalidArgument("the inputs have no shapes yet");
+  calls_.rewind();
+  for (size_t i = 0; i < devices_.size(); ++i) {
+    if (const Status begun = devices_[i].instance->begin(index); !begun.ok())
+      fail(begun, &devices_[i]);
+    turns_[i].lane.store(kNoLane, std::memory_order_relaxed);
+    turns_[i].isDone = false;
+  }
+  unfinished_.store(devices_.size(), std::memory_order_relaxed);
+  if (failure_.ok() && usesLanes_ && entry.cost >= kMinCostForLanes) {
+    crew_->run([this](size_t lane) { runLane(lane, /*takesAll=*/false); });
+  } else if (failure_.ok()) {
+    runLane(0, /*takesAll=*/true);
+  }
+
+  const Status ran = failure_;
+  if (!ran.ok()) {
+    for (const std::unique_ptr<Transport>& transport : transports_) transport->abandon();
+  }
+  entry.cost = 0;
+  for (const LocalDevice& device : devices_) {
+    const Status ended = device.instance->end(ran);
+    if (ran.ok() && !ended.ok()) fail(ended, &device);
+    entry.cost += device.instance->cost();
+  }
+  return std::exchange(failure_, {});
+}
+
+/// Gives how many devices became this lane's.
+size_t MeshRunner::claim(size_t lane, bool takesAll) {
+  size_t claimed = 0;
+  for (size_t i = 0; i < turns_.size(); ++i) {
+    size_t owner = kNoLane;
+    if ((takesAll || crew_->laneOf(i) == lane) && turns_[i].lane.load() == kNoLane &&
+        turns_[i].lane.compare_exchange_strong(owner, lane)) {
+      ++claimed;
+    }
+  }
+  return claimed;
+}
+
+void MeshRunner::runLane(size_t lane, bool takesAll) {
+  using Progress = DeviceInstance::Progress;
+  Post& post = world_->post();
+  // The caller stays to the end, since it may be the only thread that can use the network.
+  const bool stays = lane == 0 && !partners_.empty();
+  size_t left = claim(lane, takesAll);
+  Patience patience;
+  while (left != 0 || (stays && unfinished_.load() != 0)) {
+    bool hasMoved = false;
+    for (size_t i = 0; i < turns_.size() && !post.cancelled().load(std::memory_order_relaxed);
+         ++i) {
+      Turn& turn = turns_[i];
+      if (turn.lane.load(std::memory_order_relaxed) != lane || turn.isDone) continue;
+      const Result<Progress> progress = devices_[i].instance->resume();
+      if (!progress.ok()) {
+        fail(progress.status(), &devices_[i]);
+        break;
+      }
+      hasMoved = hasMoved || *progress != Progress::kStuck;
+      if (*progress != Progress::kDone) continue;
+      turn.isDone = true;
+      --left;
+      unfinished_.fetch_sub(1);
+    }
+    if (hasMoved) {
+      patience.reset();
+      continue;
+    }
+    const Result<bool> pumped = post.pump();
+    if (!pumped.ok()) {
+      fail(pumped.status());
+      break;
+    }
+    const int64_t waited = patience.wait();
+    if (waited > kTakeOverAfter) left += claim(lane, /*takesAll=*/true);
+    if (*pumped) patience.reset();
+    if (waited <= post.timeoutNanos()) continue;
+    // This lane may be waiting for a device of its own process that is merely busy.
+    const auto isBusy = [](const LocalDevice& device) { return device.instance->isComputing(); };
+    if (std::ranges::any_of(devices_, isBusy)) {
+      patience.reset();
+    } else {
+      fail(post.timeOut());
+    }
+  }
+}
+
+void MeshRunner::fail(const Status& status, const LocalDevice* device) {
+  const std::lock_guard lock(failureMutex_);
+  if (failure_.ok() || failure_.code() == StatusCode::kCancelled) {
+    const bool isNamed = device != nullptr && status.code() != StatusCode::kCancelled &&
+                         !module_->program().meshes.empty();
+    failure_ =
+        isNamed ? status.within(meshes_[device->mesh].describeDevice(device->position)) : status;
+  }
+  world_->cancel();
+}
+
+}  // namespace heddle::runtime
