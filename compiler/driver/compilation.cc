@@ -147,6 +147,7 @@ Status Compilation::generate(mlir::ModuleOp program, const PipelineOptions& pipe
 void Compilation::endPhase(std::string name) {
   const int64_t now = nowNanos();
   phases_.push_back({std::move(name), std::exchange(phaseStart_, now), now});
+  if (listener_) listener_(phases_.back());
 }
 
 }  // namespace heddle

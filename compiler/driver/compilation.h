@@ -1,6 +1,7 @@
 // One compilation, from source to module.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "compiler/import/importer.h"
@@ -30,6 +31,9 @@ class Compilation {
   /// Names the file that `source` lies in, so that weights need not stay resident once written.
   void setSourceFile(MappedFile file) { sourceFile_ = std::move(file); }
 
+  void setPhaseListener(std::function<void(const CompilePhase&)> listener) {
+    listener_ = std::move(listener);
+  }
   const std::vector<CompilePhase>& phases() const { return phases_; }
 
  private:
@@ -44,6 +48,7 @@ class Compilation {
   MappedFile sourceFile_;
   import::ImportedModel model_;
   std::vector<CompilePhase> phases_;
+  std::function<void(const CompilePhase&)> listener_;
   int64_t phaseStart_;
 };
 

@@ -50,6 +50,7 @@ Result<Variant> FunctionEmitter::run(mlir::func::FuncOp function) {
   }
 
   HEDDLE_TRY(plan_.solve());
+  locateStepOperands();
   predicted_.code.place(endOfPrediction_);
   predicted_.code.add(Opcode::kReturn, {});
   fixed_.code.assemble(plan_, registers_, variant_.shapeCode);
@@ -124,11 +125,16 @@ Status FunctionEmitter::emitReturn(ValueRange results) {
   return {};
 }
 
-Result<FunctionEmitter::Buffer> FunctionEmitter::bufferOf(Value value) {
+mlir::Value FunctionEmitter::storedAs(Value value) const {
   while (!buffers_.contains(value) &&
          llvm::isa_and_present<graph::ReshapeOp, graph::RebindOp>(value.getDefiningOp())) {
     value = value.getDefiningOp()->getOperand(0);
   }
+  return value;
+}
+
+Result<FunctionEmitter::Buffer> FunctionEmitter::bufferOf(Value value) {
+  value = storedAs(value);
   if (const auto found = buffers_.find(value); found != buffers_.end()) return found->second;
   if (!llvm::isa<mlir::RankedTensorType>(value.getType())) {
     return unsupported("control flow can carry only tensors");
@@ -220,7 +226,25 @@ uint32_t FunctionEmitter::addStep(mlir::Operation* op, llvm::StringRef name, con
   tables_.steps.push_back({name.str(), sourceOperators(op->getLoc()), entry_,
                            static_cast<uint32_t>(tables_.program.functions[entry_].variants.size()),
                            flops.asConstant().value_or(0), bytes.asConstant().value_or(0)});
-  return tables_.steps.size() - 1;
+  return steps_.emplace_back(tables_.steps.size() - 1, op).first;
+}
+
+void FunctionEmitter::locateStepOperands() {
+  const auto locate = [&](ValueRange values) {
+    std::vector<StepOperand> operands;
+    for (const Value value : values) {
+      const auto found = buffers_.find(storedAs(value));
+      if (found == buffers_.end()) continue;
+      const Place place = plan_.placeOf(found->second);
+      operands.push_back(
+          {place.slot, place.offset, bytesIn(value.getType()).asConstant().value_or(0)});
+    }
+    return operands;
+  };
+  for (const auto& [step, op] : steps_) {
+    tables_.steps[step].inputs = locate(op->getOperands());
+    tables_.steps[step].outputs = locate(op->getResults());
+  }
 }
 
 Status FunctionEmitter::emit(graph::DispatchOp op) {

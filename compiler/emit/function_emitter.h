@@ -38,6 +38,8 @@ class FunctionEmitter {
   Status emitReturn(ValueRange results);
 
   // Memory.
+  /// The value of which this one is only another name.
+  Value storedAs(Value value) const;
   /// Constants get their buffers here, so only those that something reads are computed.
   Result<Buffer> bufferOf(Value value);
   Buffer variableBuffer(llvm::StringRef name);
@@ -58,6 +60,8 @@ class FunctionEmitter {
   Status emitBlock(mlir::Block& block);
   Status expectConstant(mlir::Operation* op);
   uint32_t addStep(mlir::Operation* op, llvm::StringRef name, const Expr& flops);
+  /// Once memory is planned, notes where each step's tensors lie.
+  void locateStepOperands();
   Status emit(graph::DispatchOp op);
   Status emit(graph::SizesOp op);
   Status emit(graph::ReadOp op);
@@ -126,6 +130,7 @@ class FunctionEmitter {
   Operand endOfPrediction_ = predicted_.code.newLabel();
   Variant variant_;
   llvm::DenseMap<Value, Buffer> buffers_;
+  std::vector<std::pair<uint32_t, mlir::Operation*>> steps_;
   llvm::DenseMap<Value, Register> conditions_;
   std::map<uint32_t, Buffer> variables_;
   /// By their position among all the outputs' dimensions.

@@ -12,6 +12,7 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/thread.h"
+#include "tools/heddle-compile/progress.h"
 
 namespace heddle {
 namespace {
@@ -82,8 +83,15 @@ Status answer(const CompileRequest& request, int source, Descriptor output,
   Compilation compilation(request.options);
   compilation.setSourceFile(*file);
   loadDialects(context);
+  std::optional<Progress> progress;
+  if (const char* wanted = std::getenv("HEDDLE_PROGRESS"); wanted && wanted == std::string("1")) {
+    progress.emplace(request.sourceName);
+    compilation.setPhaseListener(
+        [&](const CompilePhase& phase) { progress->phaseEnded(phase.name); });
+  }
   const Status status =
       compilation.compile(context, request.kind, request.sourceName, file->bytes(), output.get());
+  progress.reset();
   // The loader may hold a lock on the output, which would last as long as this descriptor.
   output = {};
   return deliver({status, compilation.phases()});
