@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <map>
 
+#include "core/gpu_target.h"
 #include "core/hash.h"
 #include "runtime/collectives/crew.h"
 #include "runtime/collectives/host_transport.h"
+#include "runtime/collectives/nccl.h"
 #include "runtime/collectives/patience.h"
 #include "runtime/collectives/post.h"
 
@@ -73,6 +75,18 @@ Status MeshRunner::openTransports() {
   if (sites.empty()) return {};
   Transport* host = transports_.emplace_back(openHostTransport(*world_, meshes_, sites)).get();
   transportOfSite_.assign(sites.size(), host);
+  Transport* nccl = nullptr;
+  for (size_t i = 0; i < sites.size(); ++i) {
+    const Mesh& mesh = meshes_[sites[i].fromMesh];
+    if (mesh.driver() != kCudaDriver || mesh.size() == 1 || mesh.isRemote() ||
+        !ncclCarries(sites[i]))
+      continue;
+    if (nccl == nullptr) {
+      HEDDLE_ASSIGN(auto opened, openNcclTransport(*world_, meshes_, sites));
+      nccl = transports_.emplace_back(std::move(opened)).get();
+    }
+    transportOfSite_[i] = nccl;
+  }
   return {};
 }
 

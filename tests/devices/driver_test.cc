@@ -1,7 +1,13 @@
 // What every driver must do.
+#include <dlfcn.h>
+
 #include <cfloat>
+#include <random>
 
 #include "core/abi/kernel.h"
+#include "core/gpu_target.h"
+#include "runtime/devices/cuda/box_copier.h"
+#include "runtime/devices/cuda/queue.h"
 #include "runtime/devices/device.h"
 #include "runtime/plugins/plugin_set.h"
 #include "tests/devices/sample_kernels.h"
@@ -20,9 +26,17 @@ DriverRegistry allDrivers() {
   return (*PluginSet::load(std::vector<std::string>{DRIVER_PLUGIN}))->drivers();
 }
 
+/// Loaded first, it is what the CUDA driver finds. TEST_REAL_GPU=1 leaves it out.
+void* emulator() {
+  static void* const kLibrary =
+      std::getenv("TEST_REAL_GPU") != nullptr ? nullptr : dlopen(EMULATOR, RTLD_NOW);
+  return kLibrary;
+}
+
 class Driver : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
+    if (GetParam() == "cuda") emulator();
     ASSERT_ASSIGN(device_, allDrivers().open(GetParam()));
     image_ = sampleKernels(std::string(device_->driver()));
     ASSERT_ASSIGN(queue_, device_->createQueue(pool_));
@@ -134,6 +148,19 @@ TEST_P(Driver, OrdersQueuesByEvents) {
   EXPECT_OK(computed->wait());
 }
 
+TEST_P(Driver, RepeatsWorkOnNewData) {
+  const Buffer operand = upload<int32_t>({0, 0});
+  const Buffer result = upload<int32_t>({0, 0});
+  for (int32_t i = 0; i < 6; ++i) {
+    std::vector<int32_t> values = {i, -i};
+    ASSERT_OK(queue_->copy(operand.get(), values.data(), 8));
+    values.assign(2, 99);  // The copy has read them.
+    ASSERT_OK(queue_->zero(result.get(), 8));
+    ASSERT_OK(run(kMix, {operand, operand, result}, i == 4 ? 1 : 2));
+    EXPECT_THAT(download(result, 2), ElementsAre(4 * i, i == 4 ? 0 : -4 * i));
+  }
+}
+
 TEST_P(Driver, RefusesForeignAndDamagedCode) {
   EXPECT_EQ(device_->load("abacus", image_.code).status().code(), StatusCode::kUnsupported);
   // While other code is loaded, so a driver that mistakes this for that would succeed.
@@ -142,6 +169,129 @@ TEST_P(Driver, RefusesForeignAndDamagedCode) {
 
 INSTANTIATE_TEST_SUITE_P(All, Driver, testing::ValuesIn(allDrivers().names()),
                          [](const auto& test) { return test.param; });
+
+class Gpu : public Driver {
+ protected:
+  static uint64_t count(const char* what) {
+    return reinterpret_cast<uint64_t (*)(const char*)>(dlsym(emulator(), "emulatorCount"))(what);
+  }
+};
+
+TEST_P(Gpu, ReplaysWorkThatRepeatsAsOneGraph) {
+  if (emulator() == nullptr) GTEST_SKIP() << "only the emulator counts launches";
+  const Buffer a = upload<int32_t>({1});
+  const Buffer b = upload<int32_t>({0});
+  const auto round = [&](int32_t value) {
+    EXPECT_OK(queue_->copy(a.get(), &value, sizeof(value)));
+    EXPECT_OK(run(kMix, {a, a, b}, 1));
+    EXPECT_OK(run(kMix, {b, b, a}, 1));
+    EXPECT_THAT(download(a, 1), ElementsAre(16 * value));
+  };
+  for (int32_t value = 0; value < 3; ++value) round(value);
+  const uint64_t graphs = count("graph launches");
+  const uint64_t kernels = count("kernel launches");
+  const uint64_t allocations = count("allocations");
+  for (int32_t value = 3; value < 8; ++value) round(value);
+  EXPECT_EQ(count("graph launches"), graphs + 5);
+  EXPECT_EQ(count("kernel launches"), kernels);
+  EXPECT_EQ(count("allocations"), allocations);
+}
+
+TEST_P(Gpu, KeepsFreedMemoryUntilItsWorkIsDone) {
+  const Buffer result = upload<int32_t>({0});
+  ASSERT_OK(run(kMix, {upload<int32_t>({1}), upload<int32_t>({2}), result}, 1));
+  const Buffer later = upload<int32_t>({50});
+  EXPECT_THAT(download(result, 1), ElementsAre(7));
+}
+
+TEST_P(Gpu, KeepsEarlierCopiesWhenItsStagingGrows) {
+  const Buffer small = upload<int32_t>({5});
+  int32_t early = 0;
+  ASSERT_OK(queue_->copy(&early, small.get(), sizeof(early)));
+  const std::vector<int32_t> many(300'000, 3);
+  EXPECT_EQ(download(upload(many), many.size()), many);
+  EXPECT_EQ(early, 5);
+}
+
+TEST_P(Gpu, KnowsItsOwnMemory) {
+  const Buffer own = upload<int32_t>({1, 2});
+  const int32_t host = 0;
+  EXPECT_TRUE(device_->holds(own.get() + 4));
+  EXPECT_FALSE(device_->holds(&host));
+  EXPECT_THAT(allDrivers().open("cuda:999"), FailsWith("there is no GPU 999"));
+  EXPECT_THAT(allDrivers().open("cuda:x"), FailsWith("needs a GPU's number"));
+}
+
+TEST_P(Gpu, ExplainsCodeThatItCannotLoad) {
+  GpuExecutable image = *GpuExecutable::decode(image_.code);
+  image.kernels[0].name = "absent";
+  EXPECT_THAT(device_->load("sm_80", bytesOf(image.encode())), FailsWith("kernel absent"));
+  image.kernels[0].threads = 2048;
+  EXPECT_THAT(device_->load("sm_80", bytesOf(image.encode())), FailsWith("is malformed"));
+  image = {.ptx = image.ptx + "\n.visible .entry odd() { frobnicate; }"};
+  EXPECT_THAT(device_->load("sm_80", bytesOf(image.encode())), FailsWith("frobnicate"));
+  EXPECT_THAT(run(kHalve, {nullptr, nullptr}, int64_t{1} << 31), FailsWith("than a grid holds"));
+}
+
+TEST_P(Gpu, CopiesBoxesAsTheHostDoes) {
+  auto& queue = static_cast<cuda::CudaQueue&>(*queue_);
+  ASSERT_ASSIGN(const auto copier, cuda::BoxCopier::create(queue.gpu().shared_from_this()));
+  std::mt19937 random(1);
+  for (int round = 0; round < 60; ++round) {
+    const size_t width = size_t{1} << round % 4;
+    Shape extents, toShape, toStart, fromShape, fromStart;
+    for (int d = 0; d < round % 7; ++d) {
+      extents.push_back(1 + random() % (d + 1 == round % 7 ? 4 : 2));
+      for (auto [shape, start] : {std::pair{&toShape, &toStart}, {&fromShape, &fromStart}}) {
+        const int64_t spare = random() % 2;
+        shape->push_back(extents.back() + spare);
+        start->push_back(spare * (random() % 2));
+      }
+    }
+    std::vector<uint8_t> source(*elementCount(fromShape) * width);
+    std::ranges::generate(source, std::ref(random));
+    std::vector<uint8_t> wanted(*elementCount(toShape) * width, 7);
+    const Buffer from = upload(source);
+    const Buffer to = upload(wanted);
+    const Placed toPlace = {toShape, toStart};
+    const Placed fromPlace = {fromShape, fromStart};
+    ASSERT_ASSIGN(const cuda::abi::Stream stream, queue.stream());
+    ASSERT_OK(queue.gpu().inContext([&] {
+      return copier.copy(stream, extents, width, to.get(), toPlace, from.get(), fromPlace);
+    }));
+    copyBox(extents, width, reinterpret_cast<std::byte*>(wanted.data()), toPlace,
+            reinterpret_cast<std::byte*>(source.data()), fromPlace);
+    ASSERT_EQ(download<uint8_t>(to, wanted.size()), wanted) << "round " << round;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Gpu, testing::Values("cuda"));
+
+TEST(GpuTarget, IsTheBestThatTheDeviceRuns) {
+  EXPECT_THAT(bestGpuArchFor(7, 5), FailsWith("needs 8.0 or later"));
+  EXPECT_EQ(*bestGpuArchFor(8, 9), GpuArch::kSm80);
+  EXPECT_EQ(*bestGpuArchFor(9, 0), GpuArch::kSm90a);
+  EXPECT_EQ(*bestGpuArchFor(10, 0), GpuArch::kSm100a);
+  EXPECT_EQ(*bestGpuArchFor(10, 3), GpuArch::kSm80);
+  EXPECT_EQ(*bestGpuArchFor(12, 0), GpuArch::kSm80);
+  EXPECT_OK(checkGpuRuns(GpuArch::kSm80, 9, 0));
+  EXPECT_THAT(checkGpuRuns(GpuArch::kSm90a, 10, 0), FailsWith("its target is sm_100a"));
+}
+
+TEST(LaunchValue, RefusesWhatHasNoValue) {
+  using enum LaunchValue::Op;
+  const auto of = [](LaunchValue::Op op, int64_t a, int64_t b) {
+    return LaunchValue::combine(op, LaunchValue::size(0), LaunchValue::constant(b))
+        .evaluate(std::array{a});
+  };
+  EXPECT_EQ(*of(kSubtract, 7, 2), 5);
+  EXPECT_EQ(*of(kDivide, -7, 2), -3);
+  EXPECT_EQ(*of(kFloorDivide, -7, 2), -4);
+  EXPECT_THAT(of(kRemainder, 7, 0), FailsWith("divided by zero"));
+  EXPECT_THAT(of(kMultiply, INT64_MAX, 2), FailsWith("overflows"));
+  EXPECT_THAT(LaunchValue::size(1).evaluate({}), FailsWith("malformed"));
+  EXPECT_THAT((LaunchValue{{{kAdd}}}.evaluate({})), FailsWith("malformed"));
+}
 
 TEST(DriverRegistry, NamesWhatItHas) {
   DriverRegistry registry;

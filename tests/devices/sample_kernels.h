@@ -4,6 +4,7 @@
 #include <sample_kernels_path.h>
 
 #include "core/cpu_target.h"
+#include "core/gpu_executable.h"
 #include "core/module_file.h"
 
 namespace heddle {
@@ -18,6 +19,18 @@ enum SampleKernel : uint8_t {
 
 /// Has no code for a driver that lacks them.
 inline ExecutableImage sampleKernels(const std::string& driver = "cpu") {
+  if (driver == "cuda") {
+    static const std::string kGpuCode =
+        GpuExecutable{
+            std::string(textOf(MappedFile::open(HEDDLE_SAMPLE_PTX)->bytes())),
+            {{.name = "mix", .bindings = 3, .threads = 1},
+             {.name = "positive", .bindings = 2, .threads = 1},
+             {.name = "append", .bindings = 2, .sizes = 1, .threads = 1},
+             {.name = "halve", .bindings = 2, .threads = 1},
+             {.name = "scratchSum", .bindings = 1, .threads = 1, .scratchBytesPerBlock = 128}}}
+            .encode();
+    return {driver, "sm_80", bytesOf(kGpuCode)};
+  }
   static const MappedFile kCpuCode = *MappedFile::open(HEDDLE_SAMPLE_KERNELS);
   return {driver, parseCpuTarget("host")->name(), driver == "cpu" ? kCpuCode.bytes() : Bytes()};
 }

@@ -102,7 +102,6 @@ struct alignas(128) TensorMap {
   X(cuStreamCreate, "", Stream*, unsigned)                                         \
   X(cuStreamDestroy, "_v2", Stream)                                                \
   X(cuStreamSynchronize, "", Stream)                                               \
-  X(cuStreamQuery, "", Stream)                                                     \
   X(cuStreamWaitEvent, "", Stream, Event, unsigned)                                \
   X(cuStreamBeginCapture, "_v2", Stream, int)                                      \
   X(cuStreamEndCapture, "", Stream, Graph*)                                        \
@@ -110,6 +109,7 @@ struct alignas(128) TensorMap {
   X(cuEventDestroy, "_v2", Event)                                                  \
   X(cuEventRecord, "", Event, Stream)                                              \
   X(cuEventSynchronize, "", Event)                                                 \
+  X(cuEventQuery, "", Event)                                                       \
   X(cuEventElapsedTime, "", float*, Event, Event)                                  \
   X(cuModuleLoadDataEx, "", Module*, const void*, unsigned, int*, void**)          \
   X(cuModuleUnload, "", Module)                                                    \
