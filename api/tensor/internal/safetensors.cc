@@ -138,7 +138,9 @@ std::vector<Named*> sortedBy(SafetensorsHeader& header, Key key) {
   std::vector<Named*> tensors;
   tensors.reserve(header.tensors.size());
   for (Named& named : header.tensors) tensors.push_back(&named);
-  std::ranges::stable_sort(tensors, {}, [&](const Named* named) { return key(named->second); });
+  std::ranges::sort(tensors, {}, [&](const Named* named) {
+    return std::pair(key(named->second), std::string_view(named->first));
+  });
   return tensors;
 }
 
