@@ -18,6 +18,10 @@ namespace {
 // Kernels compile in batches of about this many operations: small enough to balance threads, and
 // large enough to pay for setting LLVM up. The output does not depend on the number of threads.
 constexpr int64_t kOperationsInBatch = 4000;
+// A small program, such as one eager operation, is still cut into a few, since someone waits for
+// it.
+constexpr int64_t kFewBatches = 4;
+constexpr int64_t kLeastOperationsInBatch = 200;
 
 struct TableEntry {
   std::string name;
@@ -52,10 +56,12 @@ void addKernelTable(llvm::Module& module, ArrayRef<TableEntry> entries) {
 /// The largest kernels come first, so that no thread is left with one at the end.
 std::vector<OwningOpRef<ModuleOp>> splitIntoBatches(ModuleOp kernels) {
   SmallVector<std::pair<int64_t, Operation*>> sized;
+  int64_t total = 0;
   for (Operation& kernel : kernels) {
     int64_t size = 0;
     kernel.walk([&](Operation*) { ++size; });
     sized.emplace_back(-size, &kernel);
+    total += size;
   }
   std::ranges::sort(sized, [](const auto& a, const auto& b) {
     return a.first != b.first ? a.first < b.first : a.second->isBeforeInBlock(b.second);
@@ -65,18 +71,21 @@ std::vector<OwningOpRef<ModuleOp>> splitIntoBatches(ModuleOp kernels) {
   for (auto [negatedSize, kernel] : sized) {
     if (room <= 0) {
       batches.emplace_back(ModuleOp::create(kernels.getLoc()));
-      room = kOperationsInBatch;
+      room = std::clamp(total / kFewBatches, kLeastOperationsInBatch, kOperationsInBatch);
     }
     kernel->remove();
     batches.back()->push_back(kernel);
     room += negatedSize;
   }
+  if (batches.empty()) batches.emplace_back(ModuleOp::create(kernels.getLoc()));
   return batches;
 }
 
-Result<std::string> compileKernels(ModuleOp kernels, const Target& target, CodeFormat format) {
+Result<std::string> compileKernels(ModuleOp kernels, const Target& target, CodeFormat format,
+                                   const SmallVector<TableEntry>* table = nullptr) {
   HEDDLE_ASSIGN(LlvmCodegen codegen, LlvmCodegen::create(target));
   HEDDLE_ASSIGN(const std::unique_ptr<llvm::Module> module, codegen.translate(kernels));
+  if (table != nullptr) addKernelTable(*module, *table);
   if (format != CodeFormat::kLlvm) {
     return codegen.compile(*module, format == CodeFormat::kAssembly
                                         ? llvm::CodeGenFileType::AssemblyFile
@@ -109,19 +118,18 @@ Result<std::string> buildExecutable(ModuleOp program, const Target& target, Code
   std::vector<Result<std::string>> compiled(batches.size(), std::string());
   parallelFor(program.getContext(), 0, batches.size(), [&](size_t index) {
     const OwningOpRef<ModuleOp> batch = std::move(batches[index]);
-    compiled[index] = compileKernels(*batch, target, format);
+    compiled[index] =
+        compileKernels(*batch, target, format, index + 1 == batches.size() ? &entries : nullptr);
   });
   std::vector<std::string> objects;
   for (Result<std::string>& object : compiled) {
     HEDDLE_ASSIGN(objects.emplace_back(), std::move(object));
   }
 
-  HEDDLE_ASSIGN(LlvmCodegen codegen, LlvmCodegen::create(target));
-  const std::unique_ptr<llvm::Module> table = codegen.emptyModule();
-  addKernelTable(*table, entries);
-  objects.push_back(codegen.compile(*table, llvm::CodeGenFileType::ObjectFile));
-  return linkLibrary(std::move(objects),
-                     codegen.compile(*codegen.emptyModule(), llvm::CodeGenFileType::ObjectFile));
+  return linkLibrary(std::move(objects), target.architecture(), [&]() -> Result<std::string> {
+    HEDDLE_ASSIGN(LlvmCodegen codegen, LlvmCodegen::create(target));
+    return codegen.compile(*codegen.emptyModule(), llvm::CodeGenFileType::ObjectFile);
+  });
 }
 
 }  // namespace heddle::cpu

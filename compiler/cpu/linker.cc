@@ -8,6 +8,7 @@
 
 #include "core/file.h"
 #include "lld/Common/Driver.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FileSystem.h"
 
 LLD_HAS_DRIVER(elf)
@@ -40,8 +41,6 @@ Result<std::string> link(std::span<const std::string> inputs, const char* name) 
   for (const std::string& path : paths) arguments.push_back(path.c_str());
   std::string messages;
   llvm::raw_string_ostream stream(messages);
-  static std::mutex linkerHasGlobalState;
-  const std::scoped_lock lock(linkerHasGlobalState);
   const bool linked =
       lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0;
   writing = Descriptor();
@@ -51,10 +50,19 @@ Result<std::string> link(std::span<const std::string> inputs, const char* name) 
 
 }  // namespace
 
-Result<std::string> linkLibrary(std::vector<std::string> objects, const std::string& emptyObject) {
+Result<std::string> linkLibrary(std::vector<std::string> objects, std::string_view architecture,
+                                FunctionRef<Result<std::string>()> emptyObject) {
+  static std::mutex linkerHasGlobalState;
+  static llvm::StringMap<std::string> standIns;
+  const std::scoped_lock lock(linkerHasGlobalState);
   // The host program may not have these in its global scope. libgcc converts half floats.
   for (const char* name : {"libm.so.6", "libgcc_s.so.1"}) {
-    HEDDLE_ASSIGN(objects.emplace_back(), link({&emptyObject, 1}, name));
+    std::string& standIn = standIns[fmt::format("{}/{}", architecture, name)];
+    if (standIn.empty()) {
+      HEDDLE_ASSIGN(const std::string empty, emptyObject());
+      HEDDLE_ASSIGN(standIn, link({&empty, 1}, name));
+    }
+    objects.push_back(standIn);
   }
   return link(objects, "heddle-kernels");
 }

@@ -4,12 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "core/status.h"
 
 namespace heddle::cpu {
 
-/// A shared library of `objects`. `emptyObject`, for the same target, stands in for the system
-/// libraries that it will load, so that those need not be at hand.
-Result<std::string> linkLibrary(std::vector<std::string> objects, const std::string& emptyObject);
+/// A shared library of `objects`. An empty object for the same `architecture` stands in for the
+/// system libraries that it will load, so that those need not be at hand.
+Result<std::string> linkLibrary(std::vector<std::string> objects, std::string_view architecture,
+                                FunctionRef<Result<std::string>()> emptyObject);
 
 }  // namespace heddle::cpu

@@ -1,0 +1,1 @@
+heddle_tests(DEPS heddle_flat)
