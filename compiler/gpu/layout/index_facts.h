@@ -26,6 +26,20 @@ struct IndexFacts {
   bool operator==(const IndexFacts&) const = default;
 };
 
+/// Values that are one variable of a loop or a branch, and the operands that flow into it.
+struct Join {
+  llvm::SmallVector<mlir::Value, 2> values;
+  llvm::SmallVector<mlir::OpOperand*, 2> sources;
+};
+/// Of `scf.for`, `scf.if`, `scf.while` and `tile.wgmma_wait`; no other operation has any.
+llvm::SmallVector<Join> joinsOf(mlir::Operation* op);
+
+/// The region, around or equal to this one, that its warps were given: a kernel's body, or one of
+/// several that run at once.
+mlir::Region* groupOf(mlir::Region* region);
+/// Whether a scalar, or all of a tile, is a constant with no bit set.
+bool isZero(mlir::Value value);
+
 class IndexAnalysis {
  public:
   explicit IndexAnalysis(mlir::func::FuncOp kernel);
@@ -38,10 +52,13 @@ class IndexAnalysis {
   /// can move.
   llvm::SmallVector<uint32_t> vectorBits(mlir::Value base, mlir::Value offsets,
                                          mlir::Value mask) const;
+  /// The same, for runs that are also contiguous in `buffer`.
+  llvm::SmallVector<uint32_t> copyBits(mlir::Value base, mlir::Value offsets, mlir::Value mask,
+                                       tile::BufferType buffer) const;
 
  private:
   void visit(mlir::Block& block);
-  void visitLoop(mlir::Operation* loop);
+  void visitControlFlow(mlir::Operation* op);
   IndexFacts derive(mlir::Operation* op) const;
 
   llvm::DenseMap<mlir::Value, IndexFacts> facts_;

@@ -2,8 +2,8 @@
 // layout in use is a linear map of such vectors over GF(2), where addition is exclusive or.
 #pragma once
 
+#include <bit>
 #include <cstdint>
-#include <optional>
 
 #include "compiler/dialects/tile/dialect.h"
 
@@ -26,12 +26,12 @@ class LinearMap {
   uint32_t mask() const;
   /// The bits of the argument that have no effect.
   uint32_t ignoredBits() const;
-  /// The dimension of the image.
-  int rank() const;
   /// x -> next(this(x)).
   LinearMap then(const LinearMap& next) const;
   /// The same map, with only these bits of each image.
   LinearMap masked(uint32_t mask) const;
+  /// Whether each bit that this map does not ignore has the same image in `other`.
+  bool agreesWith(const LinearMap& other) const;
   /// For a map whose bases are distinct bits or 0: takes an image of `bits` bits back to the least
   /// argument that gives it, and ignores the bits outside `mask()`.
   LinearMap inverse(int bits) const;
@@ -44,6 +44,9 @@ class LinearMap {
 
 inline constexpr int kLaneBits = 5;
 inline constexpr int kWarpLanes = 1 << kLaneBits;
+/// The most that one thread moves at once, and one pass through the banks of shared memory.
+inline constexpr int64_t kVectorBytes = 16;
+inline constexpr int64_t kLineBytes = 128;
 
 /// A tile in registers: thread t's register r holds the element `threads(t) ^ registers()(r)`.
 struct RegisterLayout {
@@ -71,6 +74,8 @@ struct RegisterLayout {
   LinearMap threads;  ///< From a thread's number among the warps that share the tile.
 };
 
+/// The width of an index into a tile; 0 for a scalar.
+inline int bitsOf(mlir::Value tile) { return tile::indexBits(tile::shapeOf(tile.getType())); }
 /// The bits of a row-major index that one dimension takes.
 uint32_t maskOf(llvm::ArrayRef<int64_t> shape, int64_t dimension);
 /// From an index into the result of a broadcast, reshape or transpose to the one that it reads.

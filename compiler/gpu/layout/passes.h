@@ -34,6 +34,9 @@ inline constexpr llvm::StringLiteral kTensorColumns = "tile.tensor_columns";
 /// On any operation: shared memory that its lowering wants while it runs, aligned to 128.
 inline constexpr llvm::StringLiteral kScratchBytes = "tile.scratch_bytes";
 
+/// On any operation: every thread must hold all of each tile that it takes.
+inline constexpr llvm::StringLiteral kReplicated = "tile.replicated";
+
 struct MemoryUse {
   int64_t sharedBytes = 0;
   int64_t tensorColumns = 0;

@@ -12,6 +12,9 @@ namespace heddle::gpu {
 bool fitsWgmma(tile::DotOp dot, int warps);
 bool fitsTcgen05(tile::DotOp dot, int warps);
 
+/// Whether a tile is computed, element by element, from the result of a product.
+bool comesFromProduct(mlir::Value tile);
+
 enum class Side : uint8_t { kA, kB };
 
 /// How the matrix descriptor of a wgmma or tcgen05 operand describes a shared buffer.
