@@ -1,1 +1,2 @@
+add_subdirectory(layout)
 add_subdirectory(kernels)
