@@ -34,10 +34,13 @@ class Rules {
       rule(emitter, llvm::cast<Op>(op));
     };
   }
+  /// For every element-wise operation.
+  void addElementwise(Rule rule) { elementwise_ = std::move(rule); }
   const Rule* find(mlir::Operation* op) const;
 
  private:
   llvm::DenseMap<mlir::TypeID, Rule> rules_;
+  Rule elementwise_;
 };
 
 /// Builds scalar `arith`, `scf` and `llvm` operations. What a value of the kernel becomes:
@@ -86,6 +89,8 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   void barrier();
   /// `map` applied to `threadId()`.
   Scalar ofThread(const LinearMap& map);
+  /// True in one of each set of threads that hold the same elements; null if none hold copies.
+  mlir::Value ownsElements(const RegisterLayout& layout);
 
   // Memory.
   /// The shared or tensor memory that the allocator gave to `op`.
@@ -95,7 +100,8 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   /// The address of this many more bytes of the block's global scratch, aligned to 128.
   Scalar addGlobalScratch(uint32_t bytes);
   /// Limits the registers that a thread starts with, as `setmaxnreg` needs.
-  void limitRegisters(int count);
+  void limitRegisters(int count) { registerLimit_ = count; }
+  int registerLimit() const { return registerLimit_; }
 
   // Code.
   Scalar wrap(mlir::Value value) { return {*this, value}; }
@@ -103,6 +109,8 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   Scalar i1(bool value) { return constant(getBoolAttr(value)); }
   Scalar i32(int64_t value) { return constant(getI32IntegerAttr(static_cast<int32_t>(value))); }
   Scalar i64(int64_t value) { return constant(getI64IntegerAttr(value)); }
+  /// The conjunction of two guards, where null stands for true.
+  mlir::Value both(mlir::Value a, mlir::Value b);
   void when(mlir::Value condition, llvm::function_ref<void()> body,
             llvm::function_ref<void()> otherwise = nullptr);
   /// Calls `llvm.nvvm.<name>`.
@@ -115,6 +123,8 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   /// The same, for results that start with the values `updated`.
   Values ptxUpdating(llvm::StringRef text, mlir::ValueRange updated, mlir::ValueRange operands,
                      mlir::Value guard = {});
+  /// One instruction whose result depends only on its operands, so that it may move or vanish.
+  Scalar purePtx(llvm::StringRef text, mlir::Type result, mlir::ValueRange operands);
 
  private:
   struct Definition {
@@ -128,7 +138,7 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   /// Builds before `position`, and returns to where it was.
   mlir::Value at(mlir::Operation* position, llvm::function_ref<mlir::Value()> build);
   Values assemble(llvm::StringRef text, mlir::TypeRange results, mlir::ValueRange updated,
-                  mlir::ValueRange operands, mlir::Value guard);
+                  mlir::ValueRange operands, mlir::Value guard, bool isPure = false);
   void allocateTensorMemory();
   void freeTensorMemory();
 
@@ -152,6 +162,8 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   mlir::Value sharedMemory_;
   mlir::Value tensorMemory_;
   mlir::Value globalScratch_;
+  mlir::arith::ConstantOp scratchStride_;
+  int registerLimit_ = 0;
   bool failed_ = false;
   std::deque<Definition> storage_;
   llvm::DenseMap<mlir::Value, Definition*> definitions_;
@@ -161,6 +173,26 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
 
 /// "$3, $4, $5" for (3, 3).
 std::string placeholders(size_t first, size_t count);
+
+/// The name of the block's dynamic shared memory, which starts at a multiple of 1024.
+inline constexpr llvm::StringLiteral kSharedSymbol = "_heddle_shared";
+
+/// `map` applied to an i32.
+Scalar applyMap(const LinearMap& map, Scalar x);
+/// Registers of 32 or 64 bits, or one of 16 for fewer than four bytes, with the elements as they lie
+/// in memory; and back.
+Values pack(Emitter& emitter, llvm::ArrayRef<mlir::Value> elements);
+Values unpack(Emitter& emitter, llvm::ArrayRef<mlir::Value> words, mlir::Type element, size_t count);
+/// The types of what `pack` gives, and the suffix of a load or store of them, such as ".v4.b32".
+llvm::SmallVector<mlir::Type> wordTypes(mlir::Type element, size_t count);
+std::string accessSuffix(mlir::Type element, size_t count);
+
+/// An `arith` or `math` operation on these scalars.
+Values emitScalarOp(Emitter& emitter, mlir::Operation* op, llvm::ArrayRef<mlir::Value> operands);
+/// The element at each index of `from` goes to the threads that hold it in `to`, which must be in
+/// the same warp.
+Values moveWithinWarp(Emitter& emitter, const RegisterLayout& from, const RegisterLayout& to,
+                      llvm::ArrayRef<mlir::Value> elements);
 
 void addArithmeticRules(Rules& rules);
 void addControlFlowRules(Rules& rules);

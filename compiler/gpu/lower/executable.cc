@@ -1,0 +1,109 @@
+#include "compiler/gpu/lower/executable.h"
+
+#include "compiler/gpu/layout/passes.h"
+#include "compiler/gpu/lower/emitter.h"
+#include "compiler/gpu/lower/ptx_writer.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Threading.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace heddle::gpu {
+
+using namespace mlir;
+
+namespace {
+
+Rules allRules() {
+  Rules rules;
+  for (const auto add : {addArithmeticRules, addControlFlowRules, addGlobalMemoryRules,
+                         addBufferRules, addExchangeRules, addProductRules})
+    add(rules);
+  return rules;
+}
+
+Result<std::string> compileKernel(func::FuncOp kernel, const GpuTarget& target, const Rules& rules,
+                                  LaunchRecord& launch, bool verifies) {
+  OpBuilder builder(kernel.getContext());
+  OwningOpRef<ModuleOp> module = ModuleOp::create(builder.getUnknownLoc());
+  builder.setInsertionPointToStart(module->getBody());
+  auto function = func::FuncOp::create(builder, builder.getUnknownLoc(), kernel.getName(),
+                                       builder.getFunctionType({}, {}));
+  Emitter emitter(kernel, function, target, rules, launch);
+  if (failed(emitter.run()) || (verifies && failed(verify(*module))))
+    return failure(StatusCode::kInternal, "kernel '{}' could not be lowered", launch.name);
+  return ptxEntry(*module, target, launch, emitter.registerLimit());
+}
+
+}  // namespace
+
+void registerDialects(DialectRegistry& registry) {
+  registry.insert<tile::TileDialect, LLVM::LLVMDialect>();
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+}
+
+void registerPasses(const GpuTarget& target) {
+  for (const auto create :
+       {createCheckPass, createSelectProductsPass, createPipelineCopiesPass, createAllocatePass})
+    registerPass([=] { return create(target); });
+  for (const auto create : {createExpandDescriptorsPass, createAssignLayoutsPass})
+    registerPass(create);
+  PassPipelineRegistration<>("tile-pipeline", "Every pass before the lowering of tile kernels",
+                             [=](OpPassManager& passes) { buildKernelPipeline(passes, target); });
+}
+
+void buildKernelPipeline(OpPassManager& module, const GpuTarget& target) {
+  OpPassManager& passes = module.nest<func::FuncOp>();
+  const auto cleanUp = [&] {
+    passes.addPass(createCanonicalizerPass());
+    passes.addPass(createCSEPass());
+  };
+  passes.addPass(createCheckPass(target));
+  cleanUp();
+  passes.addPass(createSelectProductsPass(target));
+  passes.addPass(createPipelineCopiesPass(target));
+  passes.addPass(createExpandDescriptorsPass());
+  cleanUp();
+  passes.addPass(createAssignLayoutsPass());
+  passes.addPass(createAllocatePass(target));
+}
+
+Result<GpuExecutable> buildExecutable(ModuleOp source, const GpuTarget& target) {
+  MLIRContext* context = source.getContext();
+  context->loadDialect<tile::TileDialect>();
+  preparePtxWriter(context);
+  std::string complaint;
+  const ScopedDiagnosticHandler handler(context, [&](Diagnostic& diagnostic) {
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Error) return mlir::failure();
+    if (complaint.empty())
+      llvm::raw_string_ostream(complaint) << diagnostic.getLocation() << ": " << diagnostic;
+    return success();
+  });
+
+  const bool verifies = std::getenv("HEDDLE_VERIFY_PASSES") != nullptr;
+  OwningOpRef<ModuleOp> module = source.clone();
+  PassManager passes(context, ModuleOp::getOperationName());
+  passes.enableVerifier(verifies);
+  buildKernelPipeline(passes, target);
+  if (failed(passes.run(*module))) return Status(StatusCode::kInvalidArgument, complaint);
+
+  const auto kernels = llvm::to_vector(module->getOps<func::FuncOp>());
+  const Rules rules = allRules();
+  GpuExecutable executable{ptxHeader(target), std::vector<LaunchRecord>(kernels.size())};
+  std::vector<Result<std::string>> entries(kernels.size(), std::string());
+  parallelFor(context, 0, kernels.size(), [&](size_t i) {
+    entries[i] = compileKernel(kernels[i], target, rules, executable.kernels[i], verifies);
+  });
+  if (!complaint.empty()) return Status(StatusCode::kInvalidArgument, complaint);
+  for (Result<std::string>& entry : entries) {
+    HEDDLE_ASSIGN(const std::string text, std::move(entry));
+    executable.ptx += "\n" + text;
+  }
+  return executable;
+}
+
+}  // namespace heddle::gpu

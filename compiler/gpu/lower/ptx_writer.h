@@ -1,0 +1,22 @@
+// From the functions that the emitter writes, through NVVM, to PTX.
+#pragma once
+
+#include <string>
+
+#include "core/gpu_executable.h"
+#include "core/gpu_target.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace heddle::gpu {
+
+/// Call this before the others, on one thread.
+void preparePtxWriter(mlir::MLIRContext* context);
+
+/// What a file of entries starts with.
+std::string ptxHeader(const GpuTarget& target);
+
+/// The `.entry` for the one function in `module`, which is lowered in place. `registerLimit` may be 0.
+Result<std::string> ptxEntry(mlir::ModuleOp module, const GpuTarget& target,
+                             const LaunchRecord& launch, int registerLimit);
+
+}  // namespace heddle::gpu
