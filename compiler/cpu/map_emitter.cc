@@ -1,6 +1,6 @@
 #include "compiler/cpu/map_emitter.h"
 
-#include "compiler/cpu/math_functions.h"
+#include "compiler/nests/scalar_math.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Matchers.h"
@@ -16,38 +16,6 @@ Type withLanesOf(Value value, Type element) {
   return vector ? vector.clone(element) : element;
 }
 
-/// The same operation on other operands.
-Scalar repeat(CodeBuilder& code, Operation* op, ArrayRef<Scalar> operands) {
-  OperationState state(code.getLoc(), op->getName());
-  for (const Scalar operand : operands) state.addOperands(operand.value());
-  state.addTypes(withLanesOf(operands.front(), op->getResult(0).getType()));
-  state.addAttributes(op->getAttrDictionary().getValue());
-  return code.wrap(static_cast<OpBuilder&>(code).create(state)->getResult(0));
-}
-
-/// Dividing by 0, or the most negative number by -1, would trap.
-Scalar divideSafely(CodeBuilder& code, Operation* op, Scalar a, Scalar b) {
-  const Scalar one = b.like(1);
-  if (isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op))
-    return repeat(code, op, {a, select(b == 0, one, b)});
-  const Scalar lowest = a.constant(graph::identityOf(graph::Combiner::Max, a.element()));
-  return repeat(code, op, {a, select((b == 0) | ((b == -1) & (a == lowest)), one, b)});
-}
-
-/// NaN gives 0. LLVM's own saturating conversion works one lane at a time.
-Scalar convertSaturating(CodeBuilder& code, Operation* op, Scalar x) {
-  const bool isUnsigned = isa<arith::FPToUIOp>(op);
-  const unsigned bits = op->getResult(0).getType().getIntOrFloatBitWidth();
-  if (!x.element().isF64()) x = x.to(code.getF32Type());
-  const double limit = std::ldexp(1.0, isUnsigned ? bits : bits - 1);
-  const Scalar tooLarge = x >= limit;
-  const Scalar inRange =
-      select(tooLarge | (x != x), x.like(0),
-             maximum(x, isUnsigned ? 0 : -limit));  // NOLINT(misc-redundant-expression)
-  const Scalar converted = repeat(code, op, inRange);
-  return select(tooLarge, converted.like(isUnsigned ? -1 : llvm::maxIntN(bits)), converted);
-}
-
 /// Rounds to nearest even by hand: not every system's libgcc has the routine that LLVM would call.
 Scalar toBfloat16(Scalar x) {
   Builder& types = x.builder();
@@ -57,17 +25,6 @@ Scalar toBfloat16(Scalar x) {
       select(x != x, bits | 0x400000,
              bits + 0x7fff + ((bits >> 16) & 1));  // NOLINT(misc-redundant-expression)
   return (rounded >> 16).to(types.getI16Type()).bitcast(types.getBF16Type());
-}
-
-std::optional<Scalar> smallPower(Scalar base, Scalar exponent) {
-  constexpr int kMaxExponent = 4;
-  APFloat known(0.0);
-  if (!matchPattern(exponent.value(), m_ConstantFloat(&known))) return std::nullopt;
-  Scalar power = base;
-  for (int i = 1; i <= kMaxExponent; ++i, power = power * base) {
-    if (known.isExactlyValue(i)) return power;
-  }
-  return std::nullopt;
 }
 
 bool fits(int64_t low, int64_t high, Type element, bool isUnsigned) {
@@ -97,10 +54,10 @@ Value MapEmitter::emit(graph::MapOp map, DenseMap<Value, Value> values) {
 Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op)) return code_.constant(constant.getValue());
   if (const std::optional<Scalar> shortcut = emitOnRounded(op, x)) return *shortcut;
+  if (graph::isIntegerDivision(op)) return divideSafely(op, x[0], x[1]);
   const Type element = op->getResult(0).getType();
   const auto approximate = [&](Scalar (*function)(Scalar)) {
-    return element.isF64() ? repeat(code_, op, x)
-                           : function(x[0].to(code_.getF32Type())).to(element);
+    return element.isF64() ? repeat(op, x) : function(x[0].to(code_.getF32Type())).to(element);
   };
   return llvm::TypeSwitch<Operation*, Scalar>(op)
       .Case([&](graph::QuantizeOp quantize) {
@@ -108,10 +65,10 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
         return toInteger({x[0], quantize.getLow() - zero, quantize.getHigh() - zero, zero},
                          element);
       })
-      .Case([&](math::ExpOp) { return approximate(emitExp); })
-      .Case([&](math::LogOp) { return approximate(emitLog); })
-      .Case([&](math::TanhOp) { return approximate(emitTanh); })
-      .Case([&](math::ErfOp) { return approximate(emitErf); })
+      .Case([&](math::ExpOp) { return approximate(graph::emitExp); })
+      .Case([&](math::LogOp) { return approximate(graph::emitLog); })
+      .Case([&](math::TanhOp) { return approximate(graph::emitTanh); })
+      .Case([&](math::ErfOp) { return approximate(graph::emitErf); })
       .Case([&](math::ExpM1Op) {
         // An identity that keeps its precision near zero, where LLVM's exp(x) - 1 does not.
         if (element.isF64())
@@ -120,19 +77,13 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
       })
       .Case([&](math::PowFOp) {
         const std::optional<Scalar> power = smallPower(x[0], x[1]);
-        return power ? *power : repeat(code_, op, x);
+        return power ? *power : repeat(op, x);
       })
-      .Case<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
-            arith::CeilDivSIOp, arith::CeilDivUIOp>(
-          [&](auto) { return divideSafely(code_, op, x[0], x[1]); })
       .Case<arith::FPToSIOp, arith::FPToUIOp>([&](auto) {
-        return op->hasAttr(kExactConversion) ? x[0].to(element)
-                                             : convertSaturating(code_, op, x[0]);
+        return op->hasAttr(kExactConversion) ? x[0].to(element) : convertSaturating(op, x[0]);
       })
-      .Case([&](arith::TruncFOp) {
-        return element.isBF16() ? toBfloat16(x[0]) : repeat(code_, op, x);
-      })
-      .Default([&](Operation*) { return repeat(code_, op, x); });
+      .Case([&](arith::TruncFOp) { return element.isBF16() ? toBfloat16(x[0]) : repeat(op, x); })
+      .Default([&](Operation*) { return repeat(op, x); });
 }
 
 std::optional<Scalar> MapEmitter::emitOnRounded(Operation* op, ArrayRef<Scalar> x) {

@@ -8,16 +8,6 @@
 #include "compiler/gpu/lower/executable.h"
 #include "compiler/nests/kernels.h"
 
-#if !HEDDLE_HAS_GPU_LOWERING
-void heddle::gpu::registerDialects(mlir::DialectRegistry& registry) {
-  registry.insert<tile::TileDialect>();
-}
-heddle::Result<heddle::GpuExecutable> heddle::gpu::buildExecutable(mlir::ModuleOp,
-                                                                   const GpuTarget&) {
-  return unsupported("this build cannot lower tile kernels");
-}
-#endif
-
 namespace heddle {
 namespace {
 

@@ -1,2 +1,3 @@
 add_subdirectory(layout)
+add_subdirectory(lower)
 add_subdirectory(kernels)

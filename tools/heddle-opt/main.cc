@@ -4,8 +4,8 @@
 
 #include "compiler/cpu/passes.h"
 #include "compiler/dialects/cuda/dialect.h"
-#include "compiler/dialects/tile/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
+#include "compiler/gpu/lower/executable.h"
 #include "compiler/pipeline.h"
 #include "compiler/sharding/sharding.h"
 #include "compiler/transforms/passes.h"
@@ -51,6 +51,7 @@ int main(int argc, char** argv) {
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
   sharding::registerPasses();
+  gpu::registerPasses(gpuTarget);
   for (const auto create : {graph::createDecomposePass, graph::createSimplifyPass,
                             graph::createSharePaddingPass, cpu::createWidenPass})
     mlir::registerPass(create);
@@ -77,7 +78,8 @@ int main(int argc, char** argv) {
 
   mlir::DialectRegistry registry;
   registerDialects(registry);
-  registry.insert<gpu::CudaDialect, tile::TileDialect>();
+  registry.insert<gpu::CudaDialect>();
+  gpu::registerDialects(registry);
   return mlir::asMainReturnCode(mlir::MlirOptMain(
       argc, argv, "Heddle's pass driver. HEDDLE_TARGET names the CPU or GPU.\n", registry));
 }

@@ -42,8 +42,8 @@ bool coexist(const Piece& a, const Piece& b) {
 
 /// Largest first, each at the lowest offset that is free for all its life. Gives the size.
 int64_t place(MutableArrayRef<Piece> pieces) {
-  llvm::stable_sort(pieces, [](const Piece& a, const Piece& b) {
-    return std::pair(a.alignment, a.size) > std::pair(b.alignment, b.size);
+  std::ranges::sort(pieces, {}, [](const Piece& piece) {
+    return std::tuple(-piece.alignment, -piece.size, piece.life.first);
   });
   int64_t size = 0;
   for (const auto [position, piece] : llvm::enumerate(pieces)) {

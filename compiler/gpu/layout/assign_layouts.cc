@@ -1,7 +1,7 @@
 // Layouts are chosen in two steps. Going forward, each tile may get a home: the layout that a
-// product, a reduction or a coalesced load gives it. Then every consumer asks for the layout that it
-// needs. A tile that can be computed in that layout at little cost is computed there, from operands
-// that are asked in turn, and only the others are converted.
+// product, a reduction or a coalesced load gives it. Then every consumer asks for the layout that
+// it needs. A tile that can be computed in that layout at little cost is computed there, from
+// operands that are asked in turn, and only the others are converted.
 
 #include "compiler/gpu/layout/exchange.h"
 #include "compiler/gpu/layout/index_facts.h"
@@ -41,7 +41,8 @@ bool isRearrangement(Operation* op) {
 /// Whether the operation gives tiles, and can give them in any layout.
 bool isFlexible(Operation* op) {
   if (op == nullptr || op->getNumResults() == 0 || !isTile(op->getResult(0))) return false;
-  if (auto read = dyn_cast<tile::ReadOp>(op)) return !read.getBuffer().getType().getInTensorMemory();
+  if (auto read = dyn_cast<tile::ReadOp>(op))
+    return !read.getBuffer().getType().getInTensorMemory();
   return op->hasTrait<OpTrait::Elementwise>() || isRearrangement(op) ||
          isa<arith::ConstantOp, tile::RangeOp, tile::SplatOp, tile::LoadOp>(op);
 }
@@ -84,8 +85,8 @@ class Access {
       if (!llvm::is_contained(vector, 1U << bit)) order.push_back(1U << bit);
     }
     // Bits that move nowhere come last, so that registers can share one load.
-    llvm::stable_sort(order, [&](uint32_t a, uint32_t b) {
-      return static_cast<uint64_t>(distanceOf(a) - 1) < static_cast<uint64_t>(distanceOf(b) - 1);
+    std::ranges::sort(order, {}, [&](uint32_t bit) {
+      return std::tuple(distanceOf(bit) == 0, distanceOf(bit), bit);
     });
     return RegisterLayout::spread(bits, order, warps_);
   }
@@ -160,7 +161,7 @@ class LayoutAssigner {
   LogicalResult run() {
     findHomes();
     for (Operation* op : ops_) {
-      if (!isFlexible(op) && failed(satisfy(op))) return failure();
+      if (!isFlexible(op) && failed(satisfy(op))) return mlir::failure();
     }
     // A variable that has no home takes the first layout that is asked of it, and asks for it in
     // its turn.
@@ -211,7 +212,8 @@ class LayoutAssigner {
     }
     if (isa<tile::WgmmaOp>(op)) return Home{wgmmaLayout(shape, warpsOf(result)), kProductStrength};
     if (auto read = dyn_cast<tile::ReadOp>(op); read && !isFlexible(op))
-      return Home{tensorMemoryLayout(read.getBuffer().getType(), warpsOf(result)), kProductStrength};
+      return Home{tensorMemoryLayout(read.getBuffer().getType(), warpsOf(result)),
+                  kProductStrength};
     if (auto reduce = dyn_cast<tile::ReduceOp>(op)) {
       const Home input = strongest(reduce.getInputs());
       const uint32_t axis = maskOf(shapeOf(op->getOperand(0).getType()), reduce.getAxis());
@@ -221,7 +223,8 @@ class LayoutAssigner {
       const Home input = strongest(op->getOperands());
       return Home{input.layout, derived(input)};
     }
-    if (!isFlexible(op)) return joinOf_.contains(result) ? std::optional<Home>() : strongest(result);
+    if (!isFlexible(op))
+      return joinOf_.contains(result) ? std::optional<Home>() : strongest(result);
     if (isa<tile::BroadcastOp>(op) ||
         llvm::none_of(op->getOperands(), [&](Value operand) { return homes_.contains(operand); }))
       return std::nullopt;
@@ -312,7 +315,8 @@ class LayoutAssigner {
                                            value.getType(), position == 0 ? Side::kA : Side::kB);
     }
     if (isa<tile::ReduceOp, tile::ScanOp>(op)) return strongest(op->getOperands()).layout;
-    if (op->hasAttr(kReplicated)) return RegisterLayout::spread(bitsOf(value), {}, tile::warpsOf(op));
+    if (op->hasAttr(kReplicated))
+      return RegisterLayout::spread(bitsOf(value), {}, tile::warpsOf(op));
     return preferred(value);
   }
 
@@ -396,8 +400,8 @@ class LayoutAssigner {
     Operation* copy = OpBuilder(op).clone(*op, operands);
     for (const Value result : copy->getResults()) setLayout(result, layout);
     if (auto constant = dyn_cast<arith::ConstantOp>(copy)) {
-      constant.setValueAttr(
-          cast<DenseElementsAttr>(constant.getValue()).reshape(cast<ShapedType>(constant.getType())));
+      constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue())
+                                .reshape(cast<ShapedType>(constant.getType())));
     }
     return copy->getResult(value.getResultNumber());
   }
@@ -427,19 +431,19 @@ LogicalResult localizeTiles(Region& group) {
         cast<RankedTensorType>(value.getType()).getEncoding())
       return emitError(value.getLoc(), "this tile is used by other warps than those that hold it");
     for (const Value operand : op->getOperands()) {
-      if (failed(localize(operand))) return failure();
+      if (failed(localize(operand))) return mlir::failure();
     }
     builder.clone(*op, local);
     return success();
   };
   const WalkResult result = group.walk([&](Operation* op) -> WalkResult {
     for (OpOperand& operand : op->getOpOperands()) {
-      if (failed(localize(operand.get()))) return failure();
+      if (failed(localize(operand.get()))) return mlir::failure();
       operand.set(local.lookupOrDefault(operand.get()));
     }
     return success();
   });
-  return failure(result.wasInterrupted());
+  return mlir::failure(result.wasInterrupted());
 }
 
 struct AssignLayoutsPass : NamedPass<AssignLayoutsPass> {
@@ -450,9 +454,9 @@ struct AssignLayoutsPass : NamedPass<AssignLayoutsPass> {
 
   void runOnOperation() override {
     const WalkResult result = getOperation().getBody().walk([](Operation* op) -> WalkResult {
-      return success(!op->hasAttr(tile::kWarps) || llvm::all_of(op->getRegions(), [](Region& group) {
-        return succeeded(localizeTiles(group));
-      }));
+      return success(!op->hasAttr(tile::kWarps) ||
+                     llvm::all_of(op->getRegions(),
+                                  [](Region& group) { return succeeded(localizeTiles(group)); }));
     });
     if (result.wasInterrupted() || failed(LayoutAssigner(getOperation()).run()))
       signalPassFailure();

@@ -54,8 +54,8 @@ Touches touchesOf(Operation* op) {
     const tile::BufferType type = alloc.getType();
     const int64_t begin = offsetOf(alloc) * (type.getInTensorMemory() ? 4 : 1);
     touches.insert({type.getInTensorMemory(), begin, begin + type.bytes(),
-                     hasEffect<MemoryEffects::Write>(op, operand),
-                     alloc.getSynchronized() ? alloc.getOperation() : nullptr});
+                    hasEffect<MemoryEffects::Write>(op, operand),
+                    alloc.getSynchronized() ? alloc.getOperation() : nullptr});
   }
   return touches;
 }
@@ -77,8 +77,7 @@ void visitRegions(Operation* op, State& state) {
     // One barrier before a loop is better than one in each iteration, and groups of warps cannot
     // wait for each other once they have parted.
     op->walk([&](Operation* inner) {
-      if (!state.sinceBarrier.empty() && inner != op)
-        orderBefore(op, touchesOf(inner), state);
+      if (!state.sinceBarrier.empty() && inner != op) orderBefore(op, touchesOf(inner), state);
     });
   }
   if (isa<LoopLikeOpInterface>(op)) {
@@ -117,7 +116,8 @@ void visit(Region& region, State& state) {
     if (isa<tile::CopyOp, tile::WgmmaOp>(op)) state.inFlight.insert(touches.begin(), touches.end());
     if (isa<tile::CopyWaitOp, tile::WgmmaWaitOp>(op)) {
       auto copies = dyn_cast<tile::CopyWaitOp>(op);
-      const bool drains = (copies ? copies.getPending() : cast<tile::WgmmaWaitOp>(op).getPending()) == 0;
+      const bool drains =
+          (copies ? copies.getPending() : cast<tile::WgmmaWaitOp>(op).getPending()) == 0;
       std::erase_if(state.inFlight, [&](const Touch& touch) {
         const bool isAwaited = touch.writes == static_cast<bool>(copies);
         if (isAwaited) state.sinceBarrier.insert(touch);

@@ -41,9 +41,10 @@ LogicalResult checkValue(Operation* op, Value value, const GpuTarget& target) {
   }
   if (tile::isElement(type) || isa<tile::PointerType>(type)) return success();
   if (!tile::isTile(type)) {
-    return op->emitOpError() << "gives " << type
-                             << "; a kernel has scalars of i1 to i64 and f16 to f64, and tiles of them "
-                                "whose dimensions are powers of two";
+    return op->emitOpError()
+           << "gives " << type
+           << "; a kernel has scalars of i1 to i64 and f16 to f64, and tiles of them "
+              "whose dimensions are powers of two";
   }
   const Attribute encoding = cast<RankedTensorType>(type).getEncoding();
   if (!encoding) return success();
@@ -99,7 +100,7 @@ LogicalResult checkOperation(Operation* op, const GpuTarget& target) {
   SmallVector<Value> values(op->getResults());
   for (Region& region : op->getRegions()) llvm::append_range(values, region.getArguments());
   for (const Value value : values) {
-    if (failed(checkValue(op, value, target))) return failure();
+    if (failed(checkValue(op, value, target))) return mlir::failure();
   }
   if (auto constant = dyn_cast<arith::ConstantOp>(op);
       constant && tile::isTile(constant.getType())) {
@@ -114,14 +115,14 @@ LogicalResult checkOperation(Operation* op, const GpuTarget& target) {
   if (isa<tile::WgmmaOp, tile::Tcgen05MmaOp>(op) &&
       (failed(checkMatrix(op, op->getOperand(0), Side::kA)) ||
        failed(checkMatrix(op, op->getOperand(1), Side::kB))))
-    return failure();
+    return mlir::failure();
   if (auto product = dyn_cast<tile::WgmmaOp>(op)) {
     if (product.getType().getDimSize(0) < 64 || tile::warpsOf(op) < 4)
       return op->emitOpError("needs at least 64 rows and 4 warps");
     return checkAwaited(product);
   }
   if (isa<tile::ReadOp, tile::WriteOp>(op) && tile::warpsOf(op) < 4 &&
-      cast<tile::BufferType>(op->getOperandTypes().back()).getInTensorMemory())
+      cast<tile::BufferType>(op->getOperands().back().getType()).getInTensorMemory())
     return op->emitOpError("needs at least 4 warps to reach all of tensor memory");
   return success();
 }

@@ -63,9 +63,8 @@ class BoxAccess {
     // Read as unsigned, a negative coordinate is beyond any size up to 2^31.
     const Scalar size =
         minimum(maximum(wrap(descriptor_.getSizes()[dimension]), 0), int64_t{1} << 31);
-    const Scalar inside = wrap(arith::CmpIOp::create(builder_, arith::CmpIPredicate::ult,
-                                                     coordinates,
-                                                     splat(size.to(builder_.getI32Type()))));
+    const Scalar inside = wrap(arith::CmpIOp::create(
+        builder_, arith::CmpIPredicate::ult, coordinates, splat(size.to(builder_.getI32Type()))));
     mask_ = mask_ ? wrap(mask_) & inside : inside;
     if (!fromBase) return;
     const Scalar term = wrap(fromBase).to(offsetType_) *

@@ -287,7 +287,8 @@ SmallVector<uint32_t> IndexAnalysis::copyBits(Value base, Value offsets, Value m
                                               tile::BufferType buffer) const {
   SmallVector<uint32_t> bits;
   for (const uint32_t bit : vectorBits(base, offsets, mask)) {
-    if (buffer.getSteps()[std::countr_zero(bit)] != tile::elementBytes(buffer) << bits.size()) break;
+    if (buffer.getSteps()[std::countr_zero(bit)] != tile::elementBytes(buffer) << bits.size())
+      break;
     bits.push_back(bit);
   }
   return bits;
@@ -359,7 +360,8 @@ IndexFacts IndexAnalysis::derive(Operation* op) const {
     return x[0];
   }
   if (isa<tile::AdvanceOp>(op))
-    return {{}, std::min(x[0].alignment, x[1].alignment + alignmentOf(tile::elementBytes(element)))};
+    return {{},
+            std::min(x[0].alignment, x[1].alignment + alignmentOf(tile::elementBytes(element)))};
   if (auto range = dyn_cast<tile::RangeOp>(op)) {
     const LinearMap coordinate =
         LinearMap::onto(maskOf(range.getType().getShape(), range.getAxis())).inverse(bits);

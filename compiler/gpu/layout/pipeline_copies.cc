@@ -122,14 +122,15 @@ class LoopPipeliner {
   bool tryToAdd(tile::WriteOp fill, const IndexAnalysis& facts) {
     auto load = fill.getValue().getDefiningOp<tile::LoadOp>();
     const tile::BufferType buffer = fill.getBuffer().getType();
-    const size_t bits = facts.copyBits(load.getBase(), load.getOffsets(), load.getMask(), buffer).size();
+    const size_t bits =
+        facts.copyBits(load.getBase(), load.getOffsets(), load.getMask(), buffer).size();
     if (tile::elementBytes(buffer) << bits < 4 || !isUnchanging(load) ||
         (load.getOther() && !isZero(load.getOther())))
       return false;
     llvm::SetVector<Value> needed = early_;
     needed.insert_range(load->getOperands());
     for (size_t next = early_.size(); next < needed.size(); ++next) {
-      const Value value = needed[next];
+      Value value = needed[next];
       if (value.getParentBlock() != loop_.getBody() || value == loop_.getInductionVar()) continue;
       if (auto carried = dyn_cast<BlockArgument>(value)) {
         needed.insert(loop_.getTiedLoopYieldedValue(carried)->get());
@@ -137,9 +138,10 @@ class LoopPipeliner {
       }
       const WalkResult result = value.getDefiningOp()->walk([&](Operation* op) {
         needed.insert_range(op->getOperands());
-        const bool repeats = isGlobalRead(op) ? isUnchanging(op)
-                                              : op->getNumRegions() != 0 ||
-                                                    (isMemoryEffectFree(op) && !isa<tile::DotOp>(op));
+        const bool repeats =
+            isGlobalRead(op)
+                ? isUnchanging(op)
+                : op->getNumRegions() != 0 || (isMemoryEffectFree(op) && !isa<tile::DotOp>(op));
         return repeats ? WalkResult::advance() : WalkResult::interrupt();
       });
       if (result.wasInterrupted()) return false;
@@ -198,14 +200,16 @@ class LoopPipeliner {
       if (llvm::none_of(op.getResults(), [&](Value result) { return early_.contains(result); }))
         continue;
       const auto isOutside = [&](Value value) { return loop_.isDefinedOutsideOfLoop(value); };
-      if (op.getNumRegions() == 0 && !isGlobalRead(&op) && llvm::all_of(op.getOperands(), isOutside)) {
+      if (op.getNumRegions() == 0 && !isGlobalRead(&op) &&
+          llvm::all_of(op.getOperands(), isOutside)) {
         op.moveBefore(loop_);
       } else {
         earlyOps_.push_back(&op);
       }
     }
     for (tile::WriteOp fill : fills_) {
-      rings_.push_back(tile::AllocOp::create(builder_, fill.getBuffer().getType().withSlots(stages_),
+      rings_.push_back(tile::AllocOp::create(builder_,
+                                             fill.getBuffer().getType().withSlots(stages_),
                                              /*synchronized=*/true));
     }
     for (int64_t stage = 0; stage + 1 < stages_; ++stage)
@@ -244,7 +248,8 @@ class LoopPipeliner {
                                      loop_.getStep(), all);
     longer->setDiscardableAttrs(loop_->getDiscardableAttrDictionary());
     longer.getRegion().takeBody(loop_.getRegion());
-    for (const Value value : initial) longer.getBody()->addArgument(value.getType(), value.getLoc());
+    for (const Value value : initial)
+      longer.getBody()->addArgument(value.getType(), value.getLoc());
     loop_.replaceAllUsesWith(longer.getResults().drop_back(initial.size()));
     loop_.erase();
     loop_ = longer;

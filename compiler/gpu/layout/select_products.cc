@@ -82,8 +82,9 @@ class ProductSelector {
   }
 
   Value allocateLike(Value tile) {
-    return tile::AllocOp::create(builder_, BufferType::tensorMemory(tile::shapeOf(tile.getType()),
-                                                                    tile::elementOf(tile.getType())));
+    return tile::AllocOp::create(
+        builder_,
+        BufferType::tensorMemory(tile::shapeOf(tile.getType()), tile::elementOf(tile.getType())));
   }
 
   Value toTensorMemory(Value tile) {
@@ -121,10 +122,10 @@ class ProductSelector {
     Value buffer = store(source, stored);
     for (Operation* view : views) {
       auto transpose = dyn_cast<tile::TransposeOp>(view);
-      buffer = transpose ? Value(tile::TransposeOp::create(builder_, buffer,
-                                                           transpose.getPermutation()))
-                         : tile::ReshapeOp::create(builder_, buffer,
-                                                   tile::shapeOf(view->getResult(0).getType()));
+      buffer = transpose
+                   ? Value(tile::TransposeOp::create(builder_, buffer, transpose.getPermutation()))
+                   : tile::ReshapeOp::create(builder_, buffer,
+                                             tile::shapeOf(view->getResult(0).getType()));
     }
     return buffer;
   }

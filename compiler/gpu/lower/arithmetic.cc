@@ -86,7 +86,8 @@ void lowerConstant(Emitter& e, arith::ConstantOp op) {
   if (!listed) return e.define(op, e.constant(op.getValue()).value());
   const RegisterLayout layout = e.layoutOf(op);
   if (listed.isSplat())
-    return e.define(op, Values(layout.registerCount(), e.constant(listed.getSplatValue<TypedAttr>())));
+    return e.define(op,
+                    Values(layout.registerCount(), e.constant(listed.getSplatValue<TypedAttr>())));
   Values all;
   for (const Attribute value : listed.getValues<Attribute>())
     all.push_back(e.constant(cast<TypedAttr>(value)));
@@ -98,7 +99,8 @@ void lowerRange(Emitter& e, tile::RangeOp op) {
   const RegisterLayout layout = e.layoutOf(op);
   const LinearMap coordinate =
       LinearMap::onto(maskOf(op.getType().getShape(), op.getAxis())).inverse(layout.bits);
-  const Scalar first = e.ofThread(layout.threads.then(coordinate)).to(op.getType().getElementType());
+  const Scalar first =
+      e.ofThread(layout.threads.then(coordinate)).to(op.getType().getElementType());
   e.defineLazily(op, [first, steps = layout.registers().then(coordinate),
                       made = DenseMap<uint32_t, Value>()](uint32_t reg) mutable {
     Value& value = made[steps(reg)];
@@ -130,10 +132,12 @@ Values emitScalarOp(Emitter& e, Operation* op, ArrayRef<Value> operands) {
   const Type element = tile::elementOf(op->getResult(0).getType());
   if (graph::isIntegerDivision(op)) return {graph::divideSafely(op, x[0], x[1])};
   if (isa<arith::FPToSIOp, arith::FPToUIOp>(op)) {
-    if (x[0].element().isF64() || !element.isInteger(32)) return {graph::convertSaturating(op, x[0])};
+    if (x[0].element().isF64() || !element.isInteger(32))
+      return {graph::convertSaturating(op, x[0])};
     // Between these types the instruction saturates, and turns NaN into 0.
-    return {e.purePtx(isa<arith::FPToSIOp>(op) ? "cvt.rzi.s32.f32 $0, $1;" : "cvt.rzi.u32.f32 $0, $1;",
-                      element, x[0].to(e.getF32Type()).value())};
+    return {
+        e.purePtx(isa<arith::FPToSIOp>(op) ? "cvt.rzi.s32.f32 $0, $1;" : "cvt.rzi.u32.f32 $0, $1;",
+                  element, x[0].to(e.getF32Type()).value())};
   }
   if (const std::optional<Scalar> value = emitFunction(e, op, x)) return {*value};
   if (!hasInstruction(op)) e.fail() << "holds " << op->getName() << ", which has no code for GPUs";
@@ -149,7 +153,8 @@ void addArithmeticRules(Rules& rules) {
   rules.addElementwise(lowerElementwise);
   rules.add(lowerConstant);
   rules.add(lowerRange);
-  rules.add(+[](Emitter& e, tile::MultipleOfOp op) { e.define(op, e.scalar(op.getInput()).value()); });
+  rules.add(
+      +[](Emitter& e, tile::MultipleOfOp op) { e.define(op, e.scalar(op.getInput()).value()); });
   rules.add(+[](Emitter& e, tile::SplatOp op) {
     e.define(op, Values(e.layoutOf(op).registerCount(), e.scalar(op.getInput())));
   });

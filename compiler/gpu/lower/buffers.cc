@@ -105,11 +105,11 @@ class TensorRuns {
     LinearMap addresses;
     for (const int64_t step : type.getSteps()) addresses.push_back(step / 4);
     const uint32_t perWord = 4 / elementBytes(type);
-    const uint32_t columns = 1U << std::popcount(layout.registerMask() & maskOf(type.getShape(), 1));
+    const uint32_t columns =
+        1U << std::popcount(layout.registerMask() & maskOf(type.getShape(), 1));
     words = std::min(columns / perWord, kMaxTensorMemoryWords);
     elements = words * perWord;
-    const Scalar first =
-        e.scalar(buffer) + applyMap(layout.warps().then(addresses), e.warpId());
+    const Scalar first = e.scalar(buffer) + applyMap(layout.warps().then(addresses), e.warpId());
     const LinearMap offsets = layout.registers().then(addresses);
     for (uint32_t reg = 0; reg < layout.registerCount(); reg += elements)
       starts.push_back(first + offsets(reg));
@@ -159,7 +159,8 @@ void lowerRead(Emitter& e, tile::ReadOp op) {
   if (isPartOfDot(op)) return;
   const RegisterLayout layout = e.layoutOf(op);
   Values registers(layout.registerCount());
-  loadShared(e, SharedTile::of(e, op.getBuffer()), layout, op.getType().getElementType(), registers);
+  loadShared(e, SharedTile::of(e, op.getBuffer()), layout, op.getType().getElementType(),
+             registers);
   e.define(op, registers);
 }
 
@@ -200,7 +201,8 @@ SharedTile SharedTile::of(Emitter& e, Value buffer) {
   auto type = cast<BufferType>(buffer.getType());
   const Scalar start = e.scalar(buffer);
   SharedTile tile{start, addressMap(type)};
-  const int64_t allocated = cast<BufferType>(tile::allocationOf(buffer).getType()).getSteps().size();
+  const int64_t allocated =
+      cast<BufferType>(tile::allocationOf(buffer).getType()).getSteps().size();
   if (type.getSwizzle() != 0 && std::ssize(type.getSteps()) != allocated) {
     // A slice may start inside the swizzle's pattern.
     const int64_t pieces = type.getSwizzle() - 16;
@@ -253,10 +255,11 @@ void loadShared(Emitter& e, const SharedTile& tile, const RegisterLayout& layout
     const std::string name = transfer.isMatrix
                                  ? "ldmatrix" + transfer.matrixSuffix(types.size())
                                  : "ld.shared" + accessSuffix(element, registers.size());
-    const Values words = e.ptx(
-        fmt::format("{} {{{}}}, [${}+{}];", name, placeholders(0, types.size()), types.size(), offset),
-        types, address);
-    for (const auto [reg, value] : llvm::zip(registers, unpack(e, words, element, registers.size())))
+    const Values words = e.ptx(fmt::format("{} {{{}}}, [${}+{}];", name,
+                                           placeholders(0, types.size()), types.size(), offset),
+                               types, address);
+    for (const auto [reg, value] :
+         llvm::zip(registers, unpack(e, words, element, registers.size())))
       all[reg] = value;
   });
 }
@@ -274,7 +277,8 @@ bool isPartOfDot(tile::ReadOp read) {
   while (isa<tile::ReadOp, tile::ReshapeOp, tile::TransposeOp, tile::SlotOp>(next))
     next = next->getNextNode();
   const OpOperand& use = *read->use_begin();
-  return use.getOwner() == next && isa<tile::DotOp>(next) && read->use_begin()->getOperandNumber() < 2;
+  return use.getOwner() == next && isa<tile::DotOp>(next) &&
+         read->use_begin()->getOperandNumber() < 2;
 }
 
 void addBufferRules(Rules& rules) {

@@ -27,7 +27,8 @@ constexpr int kBias = 1023;
 // ln 2 in two parts; the first has so few bits that multiplying it by an exponent is exact.
 constexpr double kLn2High = 0x1.62e42feep-1;
 constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
-constexpr std::array kHalfPi = {0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
+constexpr std::array kHalfPi = {0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54,
+                                -0x1.f1976b7ed8fbcp-110};
 /// The bits of 2 / pi, from 64 places before the point.
 constexpr std::array<uint64_t, 20> kTwoOverPi = {
     0x0000000000000000, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041,
@@ -53,14 +54,16 @@ Scalar series(Scalar x, int terms, function_ref<double(int)> coefficient) {
 }
 
 /// Repeats `step` for as long as `condition` holds, in each thread on its own.
-SmallVector<Scalar> iterate(ArrayRef<Scalar> first, function_ref<Scalar(ArrayRef<Scalar>)> condition,
+SmallVector<Scalar> iterate(ArrayRef<Scalar> first,
+                            function_ref<Scalar(ArrayRef<Scalar>)> condition,
                             function_ref<SmallVector<Value>(ArrayRef<Scalar>)> step) {
   ImplicitLocOpBuilder& builder = first.front().builder();
   const auto wrap = [&](ValueRange values) {
     return llvm::map_to_vector(values, [&](Value value) { return Scalar(builder, value); });
   };
   const SmallVector<Value> initial(first);
-  auto loop = scf::WhileOp::create(builder, ValueRange(initial).getTypes(), initial, nullptr, nullptr);
+  auto loop =
+      scf::WhileOp::create(builder, ValueRange(initial).getTypes(), initial, nullptr, nullptr);
   const OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(loop.getBeforeBody());
   scf::ConditionOp::create(builder, condition(wrap(loop.getBeforeArguments())),
@@ -105,7 +108,8 @@ struct Logarithm {
   explicit Logarithm(Scalar x) : x(x), n(x), high(x), low(x) {
     const Scalar isTiny = x < 0x1p-1000;
     const Scalar bits = rawBits(select(isTiny, x * 0x1p100, x));
-    const Scalar exponent = (bits - std::bit_cast<int64_t>(std::numbers::sqrt2 / 2)) >> kFractionBits;
+    const Scalar exponent =
+        (bits - std::bit_cast<int64_t>(std::numbers::sqrt2 / 2)) >> kFractionBits;
     n = exponent.to(x.element()) - select(isTiny, x.like(100), x.like(0));
     // ln(1 + f) = 2 atanh(s), where s = f / (2 + f).
     const Scalar f = (bits - (exponent << kFractionBits)).bitcast(x.element()) - 1;
@@ -150,7 +154,8 @@ Scalar power(Scalar x, Scalar y) {
   const Scalar product = y * high;
   const Scalar extra = fused(y, low, fused(y, high, -product));
   Scalar result = exponential(product, select(magnitude(product) < 746, extra, x.like(0)));
-  result = select(magnitude(x) == 1, select(y == y, x.like(1), y), result);  // NOLINT(misc-redundant-expression)
+  result = select(magnitude(x) == 1, select(y == y, x.like(1), y),
+                  result);  // NOLINT(misc-redundant-expression)
   const Scalar isWhole = nearest(y) == y;
   result = select(isWhole & (nearest(y * 0.5) != y * 0.5), signedAs(result, x), result);
   result = select((x < 0) & (x > -kInfinity) & ~isWhole, x.like(kNan), result);
@@ -161,7 +166,8 @@ Scalar power(Scalar x, Scalar y) {
 Pair reduceLargeAngle(Scalar x) {
   ImplicitLocOpBuilder& builder = x.builder();
   const Scalar bits = rawBits(x);
-  const Scalar mantissa = (bits & ((int64_t{1} << kFractionBits) - 1)) | int64_t{1} << kFractionBits;
+  const Scalar mantissa = (bits & ((int64_t{1} << kFractionBits) - 1)) | int64_t{1}
+                                                                             << kFractionBits;
   const Scalar position = (bits >> kFractionBits) - (kBias + kFractionBits - 62);
   SmallVector<Scalar, 4> words(4, bits.like(0));
   for (size_t first = 0; first + words.size() <= kTwoOverPi.size(); ++first) {
@@ -182,10 +188,10 @@ Pair reduceLargeAngle(Scalar x) {
                      arith::CmpIOp::create(builder, arith::CmpIPredicate::ult, low, middle.second));
   const Scalar high = times(0).second + middle.first + carry.to(bits.element());
   // Two bits count quarter turns. Read as signed, the rest is the distance from the nearest.
-  const Scalar fraction =
-      fused(shiftRight(low << 2, bits.like(1)).to(x.element()), x.like(0x1p-63),
-            ((high << 2) | shiftRight(low, bits.like(62))).to(x.element()));
-  return {(high + (int64_t{1} << 61)) >> 62, fraction * (0x1p-64 * kHalfPi[0]) + (x - x)};  // NOLINT(misc-redundant-expression)
+  const Scalar fraction = fused(shiftRight(low << 2, bits.like(1)).to(x.element()), x.like(0x1p-63),
+                                ((high << 2) | shiftRight(low, bits.like(62))).to(x.element()));
+  return {(high + (int64_t{1} << 61)) >> 62,
+          fraction * (0x1p-64 * kHalfPi[0]) + (x - x)};  // NOLINT(misc-redundant-expression)
 }
 
 /// The sine and cosine.
@@ -221,8 +227,7 @@ Scalar angle(Scalar y, Scalar x) {
   const Scalar isSteep = magnitude(y) > magnitude(x);
   const Scalar small = magnitude(select(isSteep, x, y));
   const Scalar large = magnitude(select(isSteep, y, x));
-  const Scalar ratio =
-      select(small == large, select(small == 0, small, x.like(1)), small / large);
+  const Scalar ratio = select(small == large, select(small == 0, small, x.like(1)), small / large);
   const Scalar isWide = ratio > std::numbers::sqrt2 - 1;
   const Scalar t = select(isWide, (ratio - 1) / (ratio + 1), ratio);
   const Scalar square = t * t;
@@ -315,7 +320,8 @@ Scalar decimalLogarithm(Scalar x) {
   constexpr double kLog10eLow = 0x1.95355baaafad3p-57;
   const auto [high, low] = Logarithm(x).natural();
   const Scalar small = fused(high, x.like(kLog10eLow), low * std::numbers::log10e);
-  return select(magnitude(high) < kInfinity, fused(high, x.like(std::numbers::log10e), small), high);
+  return select(magnitude(high) < kInfinity, fused(high, x.like(std::numbers::log10e), small),
+                high);
 }
 
 Scalar tangent(Scalar x) {

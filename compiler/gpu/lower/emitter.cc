@@ -87,7 +87,7 @@ LogicalResult Emitter::run() {
     function_.setArgAttr(argument.getArgNumber(), LLVM::LLVMDialect::getAlignAttrName(),
                          getI64IntegerAttr(kTensorMapAlignment));
   }
-  return failure(failed_);
+  return mlir::failure(failed_);
 }
 
 void Emitter::allocateTensorMemory() {
@@ -139,7 +139,9 @@ void Emitter::emitOp(Operation* op) {
   current_ = outer;
 }
 
-Operation* Emitter::mark() { return marks_.emplace_back(LLVM::UndefOp::create(*this, getI1Type())); }
+Operation* Emitter::mark() {
+  return marks_.emplace_back(LLVM::UndefOp::create(*this, getI1Type()));
+}
 
 Value Emitter::at(Operation* position, function_ref<Value()> build) {
   const InsertionGuard guard(*this);
@@ -322,8 +324,8 @@ Values Emitter::assemble(StringRef text, TypeRange results, ValueRange updated, 
   Type result = results.empty() ? Type() : results.front();
   if (results.size() > 1)
     result = LLVM::LLVMStructType::getLiteral(getContext(), llvm::to_vector(results));
-  auto call = LLVM::InlineAsmOp::create(*this, result ? TypeRange(result) : TypeRange(), inputs, code,
-                                        constraints, !isPure, false,
+  auto call = LLVM::InlineAsmOp::create(*this, result ? TypeRange(result) : TypeRange(), inputs,
+                                        code, constraints, !isPure, false,
                                         LLVM::tailcallkind::TailCallKind::None, nullptr, nullptr);
   if (results.size() < 2) return call->getResults();
   Values values;
@@ -384,7 +386,8 @@ Values pack(Emitter& e, ArrayRef<Value> elements) {
     } else {
       Value vector = LLVM::PoisonOp::create(e, VectorType::get({perWord}, stored));
       for (const auto [position, value] : llvm::enumerate(part))
-        vector = LLVM::InsertElementOp::create(e, vector, e.wrap(value).to(stored), e.i32(position));
+        vector =
+            LLVM::InsertElementOp::create(e, vector, e.wrap(value).to(stored), e.i32(position));
       words.push_back(LLVM::BitcastOp::create(e, type, vector));
     }
   }
@@ -403,7 +406,8 @@ Values unpack(Emitter& e, ArrayRef<Value> words, Type element, size_t count) {
     }
     const Value vector = LLVM::BitcastOp::create(e, VectorType::get({perWord}, stored), word);
     for (int64_t position = 0; position < perWord; ++position)
-      elements.push_back(e.wrap(LLVM::ExtractElementOp::create(e, vector, e.i32(position))).to(element));
+      elements.push_back(
+          e.wrap(LLVM::ExtractElementOp::create(e, vector, e.i32(position))).to(element));
   }
   return elements;
 }

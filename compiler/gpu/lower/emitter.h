@@ -179,10 +179,11 @@ inline constexpr llvm::StringLiteral kSharedSymbol = "_heddle_shared";
 
 /// `map` applied to an i32.
 Scalar applyMap(const LinearMap& map, Scalar x);
-/// Registers of 32 or 64 bits, or one of 16 for fewer than four bytes, with the elements as they lie
-/// in memory; and back.
+/// Registers of 32 or 64 bits, or one of 16 for fewer than four bytes, with the elements as they
+/// lie in memory; and back.
 Values pack(Emitter& emitter, llvm::ArrayRef<mlir::Value> elements);
-Values unpack(Emitter& emitter, llvm::ArrayRef<mlir::Value> words, mlir::Type element, size_t count);
+Values unpack(Emitter& emitter, llvm::ArrayRef<mlir::Value> words, mlir::Type element,
+              size_t count);
 /// The types of what `pack` gives, and the suffix of a load or store of them, such as ".v4.b32".
 llvm::SmallVector<mlir::Type> wordTypes(mlir::Type element, size_t count);
 std::string accessSuffix(mlir::Type element, size_t count);

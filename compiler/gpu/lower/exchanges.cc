@@ -12,13 +12,15 @@ namespace {
 /// `mode` is "idx", to read the given lane, or "bfly", to read the one that differs by those bits.
 Value shuffle(Emitter& e, StringRef mode, Value value, Value lane) {
   const auto move = [&](Scalar word) {
-    return e.wrap(e.intrinsic(("shfl.sync." + mode + ".i32").str(), e.getI32Type(),
-                              {e.i32(-1), word.toUnsigned(e.getI32Type()), lane,
-                               e.i32(kWarpLanes - 1)}))
+    return e
+        .wrap(
+            e.intrinsic(("shfl.sync." + mode + ".i32").str(), e.getI32Type(),
+                        {e.i32(-1), word.toUnsigned(e.getI32Type()), lane, e.i32(kWarpLanes - 1)}))
         .toUnsigned(word.element());
   };
   const Scalar word = e.wrap(pack(e, value).front());
-  const Scalar moved = word.element().isInteger(64) ? move(word) | move(word >> 32) << 32 : move(word);
+  const Scalar moved =
+      word.element().isInteger(64) ? move(word) | move(word >> 32) << 32 : move(word);
   return unpack(e, moved.value(), value.getType(), 1).front();
 }
 
@@ -27,7 +29,8 @@ class Exchanger {
  public:
   Exchanger(Emitter& e, Operation* op) : e_(e), op_(op) {}
 
-  Values operator()(const RegisterLayout& from, const RegisterLayout& to, ArrayRef<Value> elements) {
+  Values operator()(const RegisterLayout& from, const RegisterLayout& to,
+                    ArrayRef<Value> elements) {
     const Type element = elements.front().getType();
     const std::optional<SharedExchange> plan = planExchange(from, to, tile::elementBytes(element));
     if (!plan) return moveWithinWarp(e_, from, to, elements);
@@ -83,14 +86,16 @@ class Combiner {
       });
     };
     for (Operation& op : body.without_terminator()) {
-      for (const auto [result, value] : llvm::zip(op.getResults(), emitScalarOp(e_, &op, operandsOf(op))))
+      for (const auto [result, value] :
+           llvm::zip(op.getResults(), emitScalarOp(e_, &op, operandsOf(op))))
         values[result] = value;
     }
     return operandsOf(body.back());
   }
 
   Item shuffled(const Item& item, StringRef mode, uint32_t lane) {
-    return llvm::map_to_vector<2>(item, [&](Value x) { return shuffle(e_, mode, x, e_.i32(lane)); });
+    return llvm::map_to_vector<2>(item,
+                                  [&](Value x) { return shuffle(e_, mode, x, e_.i32(lane)); });
   }
 
   Item choose(Value condition, const Item& ifTrue, const Item& ifFalse) {
@@ -134,7 +139,8 @@ class Combiner {
 };
 
 void lowerConvertLayout(Emitter& e, tile::ConvertLayoutOp op) {
-  e.define(op, Exchanger(e, op)(e.layoutOf(op.getInput()), e.layoutOf(op), e.elements(op.getInput())));
+  e.define(op,
+           Exchanger(e, op)(e.layoutOf(op.getInput()), e.layoutOf(op), e.elements(op.getInput())));
 }
 
 /// In each thread, then across lanes, then across warps.
@@ -161,8 +167,8 @@ void lowerReduce(Emitter& e, tile::ReduceOp op) {
   combine.defineResults(items);
 }
 
-/// Joins blocks of 1, 2, 4... elements in pairs. Each element keeps its prefix within its block, and
-/// the total of that block; the later block of a pair takes in the total of the earlier one.
+/// Joins blocks of 1, 2, 4... elements in pairs. Each element keeps its prefix within its block,
+/// and the total of that block; the later block of a pair takes in the total of the earlier one.
 void lowerScan(Emitter& e, tile::ScanOp op) {
   const Value first = op.getInputs().front();
   const RegisterLayout layout = e.layoutOf(first);
@@ -193,7 +199,8 @@ void lowerScan(Emitter& e, tile::ScanOp op) {
     const Value isLater = (e.threadId() & threadBit) == (op.getReverse() ? 0 : threadBit);
     const WarpGather plan = gatherAcrossWarps(layout, joined, bit);
     SmallVector<Item> own;
-    for (uint32_t block = 0; block < 1U << blocks.bits(); ++block) own.push_back(totals[blocks(block)]);
+    for (uint32_t block = 0; block < 1U << blocks.bits(); ++block)
+      own.push_back(totals[blocks(block)]);
     const SmallVector<Item> gathered =
         threadBit < kWarpLanes ? SmallVector<Item>() : combine.gather(plan, own);
     SmallVector<Item> earlier(totals.size());
@@ -233,7 +240,8 @@ Values moveWithinWarp(Emitter& e, const RegisterLayout& from, const RegisterLayo
   const LinearMap choices = LinearMap::onto(to.threads.mask() & from.registerMask());
   const LinearMap threadBitOf = to.threads.inverse(to.bits);
   Values isSet;
-  for (const uint32_t bit : choices.bases()) isSet.push_back((e.threadId() & threadBitOf(bit)) != 0);
+  for (const uint32_t bit : choices.bases())
+    isSet.push_back((e.threadId() & threadBitOf(bit)) != 0);
   const LinearMap registers = to.registers();
   Values moved;
   for (uint32_t reg = 0; reg < to.registerCount(); ++reg) {
@@ -243,7 +251,8 @@ Values moveWithinWarp(Emitter& e, const RegisterLayout& from, const RegisterLayo
     for (const Value condition : llvm::reverse(isSet)) {
       const size_t half = candidates.size() / 2;
       for (size_t i = 0; i < half; ++i)
-        candidates[i] = select(e.wrap(condition), e.wrap(candidates[half + i]), e.wrap(candidates[i]));
+        candidates[i] =
+            select(e.wrap(condition), e.wrap(candidates[half + i]), e.wrap(candidates[i]));
       candidates.truncate(half);
     }
     moved.push_back(candidates.front());

@@ -53,7 +53,8 @@ class GlobalAccess {
       }
       vector.address = address;
       if (mask)
-        vector.mask = e.element(mask, layout.registerOf(vector.index & ~e.facts()[mask].constantBits()));
+        vector.mask =
+            e.element(mask, layout.registerOf(vector.index & ~e.facts()[mask].constantBits()));
     }
   }
 
@@ -110,8 +111,9 @@ void lowerStore(Emitter& e, tile::StoreOp op) {
 void lowerCopy(Emitter& e, tile::CopyOp op) {
   const tile::BufferType buffer = op.getBuffer().getType();
   const RegisterLayout layout = e.layoutOf(op.getOffsets());
-  const GlobalAccess access(e, op.getBase(), op.getOffsets(), op.getMask(),
-                            e.facts().copyBits(op.getBase(), op.getOffsets(), op.getMask(), buffer));
+  const GlobalAccess access(
+      e, op.getBase(), op.getOffsets(), op.getMask(),
+      e.facts().copyBits(op.getBase(), op.getOffsets(), op.getMask(), buffer));
   const SharedTile tile = SharedTile::of(e, op.getBuffer());
   const int64_t bytes = elementBytes(buffer) * access.vectors.front().registers.size();
   if (bytes < 4) {

@@ -3,11 +3,13 @@
 #include <mutex>
 
 #include "compiler/gpu/lower/emitter.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Pass.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/Scalar.h"
@@ -131,7 +133,8 @@ Result<std::string> ptxEntry(ModuleOp module, const GpuTarget& target, const Lau
   std::unique_ptr<llvm::Module> translated;
   if (succeeded(convertToLlvmDialect(module)))
     translated = translateModuleToLLVMIR(module, context, "heddle", /*disableVerification=*/true);
-  if (!translated) return failure(StatusCode::kInternal, "kernel '{}' has no NVVM form", launch.name);
+  if (!translated)
+    return failure(StatusCode::kInternal, "kernel '{}' has no NVVM form", launch.name);
   translated->setTargetTriple(triple);
   translated->setDataLayout(machine->createDataLayout());
   makeKernel(*translated->getFunction(launch.name), launch, registerLimit);

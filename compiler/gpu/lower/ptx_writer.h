@@ -15,7 +15,8 @@ void preparePtxWriter(mlir::MLIRContext* context);
 /// What a file of entries starts with.
 std::string ptxHeader(const GpuTarget& target);
 
-/// The `.entry` for the one function in `module`, which is lowered in place. `registerLimit` may be 0.
+/// The `.entry` for the one function in `module`, which is lowered in place. `registerLimit` may be
+/// 0.
 Result<std::string> ptxEntry(mlir::ModuleOp module, const GpuTarget& target,
                              const LaunchRecord& launch, int registerLimit);
 

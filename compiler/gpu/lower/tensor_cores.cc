@@ -28,7 +28,8 @@ const char* typeName(Value operand, bool isUnsigned) {
 template <typename Op>
 std::string typeNames(Op op) {
   return fmt::format("{}.{}.{}", elementOf(op.getType()).isF32() ? "f32" : "s32",
-                     typeName(op.getA(), op.getUnsignedA()), typeName(op.getB(), op.getUnsignedB()));
+                     typeName(op.getA(), op.getUnsignedA()),
+                     typeName(op.getB(), op.getUnsignedB()));
 }
 
 /// The positions along one dimension at which a thread's registers start a piece of `size`.
@@ -121,16 +122,16 @@ void lowerDot(Emitter& e, tile::DotOp op) {
   const bool isF32 = elementOf(op.getA().getType()).isF32();
   const uint32_t depth = depthOf(op.getA());
   const uint32_t length = op.getA().getType().getDimSize(1);
-  const std::string text = fmt::format(
-      "mma.sync.aligned.m16n8k{}.row.col.{}.{} {{{}}}, {{{}}}, {{{}}}, {{{}}};", depth,
-      typeNames(op), elementOf(op.getType()).isF32() ? "f32" : "s32", placeholders(0, 4),
-      placeholders(4, 4), placeholders(8, 2), placeholders(10, 4));
+  const std::string text =
+      fmt::format("mma.sync.aligned.m16n8k{}.row.col.{}.{} {{{}}}, {{{}}}, {{{}}}, {{{}}};", depth,
+                  typeNames(op), elementOf(op.getType()).isF32() ? "f32" : "s32",
+                  placeholders(0, 4), placeholders(4, 4), placeholders(8, 2), placeholders(10, 4));
   const auto multiplyAdd = [&](const Values& a, const Values& b, const Values& sum) {
     return e.ptx(text, ValueRange(sum).getTypes(),
                  llvm::to_vector(llvm::concat<const Value>(a, b, sum)));
   };
-  // Three tf32 products make one of f32. Tensor cores round their sums toward zero, so they sum only
-  // a few terms, smallest first, and an ordinary addition does the rest.
+  // Three tf32 products make one of f32. Tensor cores round their sums toward zero, so they sum
+  // only a few terms, smallest first, and an ordinary addition does the rest.
   const auto addAccurately = [&](ArrayRef<Fragment> a, ArrayRef<Fragment> b, Values& sum) {
     Values part(4, e.constant(e.getF32FloatAttr(0)));
     for (const auto [x, y] : llvm::zip(a, b))
@@ -157,7 +158,8 @@ void lowerDot(Emitter& e, tile::DotOp op) {
     };
     left.fetch(start, chunk);
     right.fetch(start, chunk);
-    const auto bs = llvm::map_to_vector<0>(columns, [&](uint32_t n) { return fragmentsAt(right, n); });
+    const auto bs =
+        llvm::map_to_vector<0>(columns, [&](uint32_t n) { return fragmentsAt(right, n); });
     for (const uint32_t row : piecesOf(layout, shape, 0, 16)) {
       const auto a = fragmentsAt(left, row);
       for (const auto [column, b] : llvm::zip(columns, bs)) {
@@ -226,7 +228,8 @@ void lowerWgmma(Emitter& e, tile::WgmmaOp op) {
     groupRows.push_back(distance / shape[1]);
     groupColumns.push_back(distance % shape[1]);
   }
-  const uint32_t width = std::min<uint32_t>(shape[1] >> std::popcount(groupColumns.mask()), kMaxWidth);
+  const uint32_t width =
+      std::min<uint32_t>(shape[1] >> std::popcount(groupColumns.mask()), kMaxWidth);
   const SmallVector<uint32_t> rows = piecesOf(layout, shape, 0, 64);
 
   // Every register must be ready before the fence.
@@ -238,8 +241,7 @@ void lowerWgmma(Emitter& e, tile::WgmmaOp op) {
     Fragments left(e, op.getA(), Side::kA);
     for (const uint32_t row : rows) {
       for (uint32_t k = 0; k < length; k += depth) {
-        fragments[{row, k}] =
-            e.ptxUpdating("", left.words(row, k), {});
+        fragments[{row, k}] = e.ptxUpdating("", left.words(row, k), {});
       }
     }
   }
@@ -254,10 +256,10 @@ void lowerWgmma(Emitter& e, tile::WgmmaOp op) {
   const size_t count = width / 2;
   const size_t leftCount = storedLeft ? 1 : 4;
   const std::string leftText = placeholders(count, leftCount);
-  std::string text = fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, {}, {}", width,
-                                 depth, typeNames(op), placeholders(0, count),
-                                 storedLeft ? leftText : "{" + leftText + "}",
-                                 placeholders(count + leftCount, 2));
+  std::string text =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, {}, {}", width, depth,
+                  typeNames(op), placeholders(0, count),
+                  storedLeft ? leftText : "{" + leftText + "}", placeholders(count + leftCount, 2));
   if (elementOf(op.getType()).isF32()) text += ", 1, 1";
   if (elementBytes(op.getA().getType()) == 2) {
     if (storedLeft) text += fmt::format(", {:d}", storedLeft->isTransposed());
@@ -314,7 +316,9 @@ void lowerTcgen05Mma(Emitter& e, tile::Tcgen05MmaOp op) {
                                format(op.getUnsignedB()) << 10 | left.isTransposed() << 15 |
                                right.isTransposed() << 16 | width / 8 << 17 | kRows / 16 << 24;
   const std::string text = fmt::format("tcgen05.mma.cta_group::1.kind::{} [$0], {}, $2, $3, $4;",
-                                       element.isInteger() ? "i8" : element.isF32() ? "tf32" : "f16",
+                                       element.isInteger() ? "i8"
+                                       : element.isF32()   ? "tf32"
+                                                           : "f16",
                                        a.getInTensorMemory() ? "[$1]" : "$1");
   const Value accumulates = op.getAccumulate() ? e.scalar(op.getAccumulate()) : e.i1(true);
   e.when(e.electedThread(), [&] {
@@ -337,10 +341,12 @@ void lowerTcgen05Wait(Emitter& e, tile::Tcgen05WaitOp op) {
   e.when(e.electedThread(), [&] {
     e.ptx("mbarrier.init.shared::cta.b64 [$0], 1;", {}, barrier);
     e.ptx("fence.proxy.async.shared::cta;", {}, {});
-    e.ptx("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$0];", {}, barrier);
-    e.ptx("{\n\t.reg .pred done;\n\tagain:\n\t"
-          "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], 0;\n\t@!done bra again;\n\t}",
-          {}, barrier);
+    e.ptx("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$0];", {},
+          barrier);
+    e.ptx(
+        "{\n\t.reg .pred done;\n\tagain:\n\t"
+        "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], 0;\n\t@!done bra again;\n\t}",
+        {}, barrier);
     e.ptx("mbarrier.inval.shared::cta.b64 [$0];", {}, barrier);
     e.ptx("tcgen05.fence::before_thread_sync;", {}, {});
   });

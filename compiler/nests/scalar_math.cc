@@ -1,12 +1,15 @@
 // The coefficients are minimax fits of relative error, from Lawson's iteration on Chebyshev nodes.
-// Each list starts at the constant term.
 
-#include "compiler/cpu/math_functions.h"
+#include "compiler/nests/scalar_math.h"
 
 #include <limits>
 #include <numbers>
 
-namespace heddle::cpu {
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+
+namespace heddle::graph {
 
 using namespace mlir;
 
@@ -18,12 +21,7 @@ constexpr int kExponentBias = 127;
 constexpr double kLn2High = 355.0 / 512;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 
-Scalar polynomial(Scalar x, ArrayRef<double> coefficients) {
-  Scalar sum = x.like(coefficients.back());
-  for (const double coefficient : llvm::reverse(coefficients.drop_back()))
-    sum = multiplyAdd(sum, x, x.like(coefficient));
-  return sum;
-}
+Scalar multiplyAdd(Scalar a, Scalar b, Scalar c) { return a.apply<LLVM::FMulAddOp>(b, c); }
 
 /// Keeps NaN.
 Scalar clamp(Scalar x, double low, double high) { return minimum(maximum(x, low), high); }
@@ -37,6 +35,62 @@ Scalar saturatingRatio(Scalar x, double limit, ArrayRef<double> numerator,
 }
 
 }  // namespace
+
+Scalar repeat(Operation* op, ArrayRef<Scalar> operands) {
+  ImplicitLocOpBuilder& builder = operands.front().builder();
+  OperationState state(builder.getLoc(), op->getName());
+  for (const Scalar operand : operands) state.addOperands(operand.value());
+  const Type element = getElementTypeOrSelf(op->getResult(0));
+  auto lanes = dyn_cast<VectorType>(operands.front().value().getType());
+  state.addTypes(lanes ? lanes.clone(element) : element);
+  state.addAttributes(op->getAttrDictionary().getValue());
+  return {builder, static_cast<OpBuilder&>(builder).create(state)->getResult(0)};
+}
+
+bool isIntegerDivision(Operation* op) {
+  return isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
+             arith::CeilDivSIOp, arith::CeilDivUIOp>(op);
+}
+
+Scalar divideSafely(Operation* op, Scalar a, Scalar b) {
+  const Scalar one = b.like(1);
+  if (isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op))
+    return repeat(op, {a, select(b == 0, one, b)});
+  const Scalar lowest = a.constant(identityOf(Combiner::Max, a.element()));
+  return repeat(op, {a, select((b == 0) | ((b == -1) & (a == lowest)), one, b)});
+}
+
+// LLVM's own saturating conversion works one lane at a time.
+Scalar convertSaturating(Operation* op, Scalar x) {
+  const bool isUnsigned = isa<arith::FPToUIOp>(op);
+  const unsigned bits = getElementTypeOrSelf(op->getResult(0)).getIntOrFloatBitWidth();
+  if (!x.element().isF64()) x = x.to(x.builder().getF32Type());
+  const double limit = std::ldexp(1.0, isUnsigned ? bits : bits - 1);
+  const Scalar tooLarge = x >= limit;
+  const Scalar inRange =
+      select(tooLarge | (x != x), x.like(0),
+             maximum(x, isUnsigned ? 0 : -limit));  // NOLINT(misc-redundant-expression)
+  const Scalar converted = repeat(op, inRange);
+  return select(tooLarge, converted.like(isUnsigned ? -1 : llvm::maxIntN(bits)), converted);
+}
+
+std::optional<Scalar> smallPower(Scalar base, Scalar exponent) {
+  constexpr int kMaxExponent = 4;
+  APFloat known(0.0);
+  if (!matchPattern(exponent.value(), m_ConstantFloat(&known))) return std::nullopt;
+  Scalar power = base;
+  for (int i = 1; i <= kMaxExponent; ++i, power = power * base) {
+    if (known.isExactlyValue(i)) return power;
+  }
+  return std::nullopt;
+}
+
+Scalar polynomial(Scalar x, ArrayRef<double> coefficients) {
+  Scalar sum = x.like(coefficients.back());
+  for (const double coefficient : llvm::reverse(coefficients.drop_back()))
+    sum = multiplyAdd(sum, x, x.like(coefficient));
+  return sum;
+}
 
 Scalar emitExp(Scalar x) {
   // x = n ln 2 + r with r in [0, ln 2). At the bounds n is -127 and 128, whose bit patterns as
@@ -81,4 +135,4 @@ Scalar emitErf(Scalar x) {
       {1, 0.504857838, 0.115350209, 0.0152072962, 0.0011855776, 3.74202355e-05});
 }
 
-}  // namespace heddle::cpu
+}  // namespace heddle::graph
