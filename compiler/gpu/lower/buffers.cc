@@ -267,7 +267,8 @@ void loadShared(Emitter& e, const SharedTile& tile, const RegisterLayout& layout
 bool isReadAsynchronously(Value buffer) {
   return llvm::any_of(buffer.getUsers(), [&](Operation* user) {
     if (isMemoryEffectFree(user)) return llvm::any_of(user->getResults(), isReadAsynchronously);
-    return !isa<tile::ReadOp>(user) && hasEffect<MemoryEffects::Read>(user, buffer);
+    return isa<tile::WgmmaOp>(user) ||
+           (!isa<tile::ReadOp>(user) && hasEffect<MemoryEffects::Read>(user, buffer));
   });
 }
 
