@@ -120,11 +120,7 @@ void initialize(Decoder& d, Space space) {
              barrier.bytes = barrier.phase = 0;
              barrier.gathered.clear();
              barrier.released.clear();
-             // It is an ordinary write towards what came before, and needs no fence before what
-             // follows.
-             Clock fenced = s.warp.clock;
-             fenced.fence();
-             s.block().touch(place.offset, 8, barrier.initialization, fenced);
+             s.block().touch(place.offset, 8, barrier.initialization, s.warp.clock);
              auto stamp = reinterpret_cast<uint64_t>(&barrier);
              std::memcpy(place.data, &stamp, sizeof stamp);
            }

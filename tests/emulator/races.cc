@@ -14,8 +14,8 @@ std::optional<Conflict::Kind> conflictOf(const Access& earlier, const Access& la
   if (sameAgent && earlier.time == later.time && earlier.lane != later.lane) {
     return Conflict::kWithinWarp;
   }
-  if (later.is(Access::kAsyncProxy) && !earlier.is(Access::kAsyncProxy) &&
-      earlier.time > clock.fenced(earlier.agent)) {
+  if (later.is(Access::kQueued) && later.is(Access::kAsyncProxy) &&
+      !earlier.is(Access::kAsyncProxy) && earlier.time > clock.fenced(earlier.agent)) {
     return Conflict::kUnfenced;
   }
   return std::nullopt;

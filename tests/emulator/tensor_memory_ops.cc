@@ -64,7 +64,10 @@ Flow allocate(Step& s, Space space) {
   uint32_t first = end - count;
   memory.allocations[first] = memory.lastAllocation = count;
   poison(cellAt(s.block(), 0, first), sizeof(uint32_t) * kRows * count);
-  s.store(s.resolve(space, s.uniform(s.in64(0), "the address"), 4, 4, 0), &first, 4, 0);
+  Place place = s.resolve(space, s.uniform(s.in64(0), "the address"), 4, 4, 0);
+  // Triton lets a bulk copy overwrite the result without a proxy fence.
+  s.touch(place, 4, s.access(Access::kWrite | Access::kAsyncProxy));
+  std::memcpy(place.data, &first, 4);
   return Flow::kSynchronized;
 }
 
