@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "core/flatbuffer_fields.h"
+#include "core/module_bundle.h"
 #include "core/module_generated.h"
 
 namespace heddle {
@@ -139,9 +140,13 @@ auto packSubgraph(Builder& b, const SubgraphInfo& subgraph) {
                                     put(b, subgraph.operators, packOperator));
 }
 
+auto packOperand(Builder& b, const StepOperand& operand) {
+ return schema::CreateStepOperand(b, operand.slot, operand.offset, operand.bytes);
+}
+
 auto packStep(Builder& b, const StepInfo& step) {
   return schema::CreateStepInfo(b, put(b, step.name), put(b, step.operators), step.entry,
-                                step.variant, step.flops, step.bytes);
+                                step.variant, step.flops, step.bytes, put(b, step.inputs, packOperand), put(b, step.outputs, packOperand));
 }
 
 // Reading them.
@@ -284,9 +289,13 @@ SubgraphInfo unpackSubgraph(const schema::SubgraphInfo& subgraph) {
           get(subgraph.operators(), unpackOperator)};
 }
 
+StepOperand unpackOperand(const schema::StepOperand& operand) {
+ return {operand.slot(), operand.offset(), operand.bytes()};
+}
+
 StepInfo unpackStep(const schema::StepInfo& step) {
   return {get(step.name()), get(step.operators()), step.entry(),
-          step.variant(),   step.flops(),          step.bytes()};
+          step.variant(),   step.flops(),          step.bytes(), get(step.inputs(), unpackOperand), get(step.outputs(), unpackOperand)};
 }
 
 bool isKnown(ElementType type) { return static_cast<int>(type) < kElementTypeCount; }
@@ -334,9 +343,8 @@ Status checkReferences(const ModuleFile& module) {
 }
 
 /// Checks a section. Only its first `hotBytes` stay resident.
-Result<Bytes> readSection(const MappedFile& file, const schema::Section& section,
+Result<Bytes> readSection(const MappedFile& file, Bytes all, const schema::Section& section,
                           std::string_view name, uint64_t hotBytes) {
-  const Bytes all = file.bytes();
   const uint64_t padded = alignUp(section.bytes(), kModuleAlignment);
   if (section.offset() > all.size() || section.bytes() > all.size() ||
       padded > all.size() - section.offset() || section.offset() % kModuleAlignment != 0) {
@@ -353,9 +361,8 @@ Result<Bytes> readSection(const MappedFile& file, const schema::Section& section
   return bytes;
 }
 
-Result<const schema::Module*> readTable(const MappedFile& file) {
-  const Bytes all = file.bytes();
-  if (!looksLikeModule(all)) return failure(StatusCode::kDataLoss, "not a Heddle module");
+Result<const schema::Module*> readTable(const MappedFile& file, Bytes all) {
+  if (!textOf(all).starts_with(kMagic)) return failure(StatusCode::kDataLoss, "not a Heddle module");
   Header header;
   schema::Section footer;
   if (all.size() < sizeof(header) + sizeof(footer)) return damaged("it is cut short");
@@ -366,7 +373,7 @@ Result<const schema::Module*> readTable(const MappedFile& file) {
   }
   if (header.zeros != Header().zeros) return damaged("its header is malformed");
   std::memcpy(&footer, all.last(sizeof(footer)).data(), sizeof(footer));
-  HEDDLE_ASSIGN(const Bytes bytes, readSection(file, footer, "table", UINT64_MAX));
+  HEDDLE_ASSIGN(const Bytes bytes, readSection(file, all, footer, "table", UINT64_MAX));
   const auto* table = fields::verified<schema::Module>(bytes);
   if (table == nullptr) return damaged("its table is malformed");
   return table;
@@ -374,10 +381,11 @@ Result<const schema::Module*> readTable(const MappedFile& file) {
 
 }  // namespace
 
-bool looksLikeModule(Bytes bytes) { return textOf(bytes).starts_with(kMagic); }
+bool looksLikeModule(Bytes bytes) { return textOf(bytes).starts_with(kMagic) || looksLikeBundle(bytes); }
 
 Result<ModuleFile> ModuleFile::read(MappedFile file) {
-  HEDDLE_ASSIGN(const schema::Module* table, readTable(file));
+  HEDDLE_ASSIGN(const Bytes all, looksLikeBundle(file.bytes()) ? chooseFromBundle(file.bytes()) : file.bytes());
+  HEDDLE_ASSIGN(const schema::Module* table, readTable(file, all));
   ModuleFile module;
   module.reflection = {get(table->entries(), unpackEntry),
                        get(table->signatures(), unpackSignature), get(table->notes())};
@@ -393,15 +401,15 @@ Result<ModuleFile> ModuleFile::read(MappedFile file) {
   if (!unpack.isSound()) return damaged("a mesh or a layout is malformed");
   HEDDLE_TRY(checkReferences(module));
   for (const auto* image : get(table->executables(), [](const auto& item) { return &item; })) {
-    HEDDLE_ASSIGN(const Bytes code, readSection(file, *image->code(), "code", UINT64_MAX));
+    HEDDLE_ASSIGN(const Bytes code, readSection(file, all, *image->code(), "code", UINT64_MAX));
     module.executables.push_back({get(image->driver()), get(image->target()), code});
   }
   // A rank may use the constants of only some of the module's devices.
   size_t devices = 0;
   for (const Mesh& mesh : module.program.meshes) devices += mesh.localPositions().size();
-  HEDDLE_ASSIGN(module.constants, readSection(file, *table->constants(), "constants",
+  HEDDLE_ASSIGN(module.constants, readSection(file, all, *table->constants(), "constants",
                                               devices > 1 ? 0 : table->hot_constant_bytes()));
-  HEDDLE_ASSIGN(module.encodedDetails, readSection(file, *table->details(), "details", 0));
+  HEDDLE_ASSIGN(module.encodedDetails, readSection(file, all, *table->details(), "details", 0));
   module.file = std::move(file);
   return module;
 }

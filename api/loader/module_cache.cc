@@ -17,6 +17,7 @@ namespace {
 
 constexpr size_t kKeyDigits = 32;
 constexpr std::string_view kEntrySuffix = ".heddle";
+constexpr std::string_view kDeployedSuffix = ".deployed.heddle";
 constexpr std::string_view kDraftSuffix = ".draft-";
 /// A draft that nobody has written to for this long was left by a process that was killed.
 constexpr time_t kAbandonedSeconds = 3600;
@@ -32,10 +33,10 @@ Result<std::string> defaultFolder() {
   return failure(StatusCode::kNotFound, "neither XDG_CACHE_HOME nor HOME is set");
 }
 
-Status makeFolders(const std::string& path) {
+Status makeFolders(const std::string& path, mode_t mode) {
   for (size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
-    if (mkdir(path.substr(0, end).c_str(), S_IRWXU) != 0 && errno != EEXIST &&
+    if (mkdir(path.substr(0, end).c_str(), mode) != 0 && errno != EEXIST &&
         end == std::string::npos) {
       return systemFailure("cannot make " + path);
     }
@@ -56,12 +57,16 @@ ModuleCache::Draft::~Draft() {
 }
 
 Result<ModuleCache> ModuleCache::open(std::string folder, uint64_t capacity) {
+  return open(std::move(folder), capacity, S_IRWXU);
+}
+
+Result<ModuleCache> ModuleCache::open(std::string folder, uint64_t capacity, mode_t mode) {
   if (folder.empty()) {
     HEDDLE_ASSIGN(folder, defaultFolder());
   }
   struct stat status{};
   if (stat(folder.c_str(), &status) != 0) {
-    HEDDLE_TRY(makeFolders(folder));
+    HEDDLE_TRY(makeFolders(folder, mode));
     if (stat(folder.c_str(), &status) != 0) return systemFailure("cannot open " + folder);
   }
   if (!isPrivate(status)) {
@@ -70,12 +75,12 @@ Result<ModuleCache> ModuleCache::open(std::string folder, uint64_t capacity) {
   return ModuleCache(std::move(folder), capacity);
 }
 
-std::string ModuleCache::pathOf(const Digest& key) const {
-  return fmt::format("{}/{}{}", folder_, key.hex(), kEntrySuffix);
+std::string ModuleCache::pathOf(const Digest& key, std::string_view suffix) const {
+  return fmt::format("{}/{}{}", folder_, key.hex(), suffix);
 }
 
 std::optional<MappedFile> ModuleCache::find(const Digest& key) const {
-  const Result<Descriptor> file = Descriptor::openForReading(pathOf(key));
+  const Result<Descriptor> file = Descriptor::openForReading(pathOf(key, kEntrySuffix));
   struct stat status{};
   if (!file.ok() || fstat(file->get(), &status) != 0 || !isPrivate(status)) return std::nullopt;
   Result<MappedFile> mapped = MappedFile::map(file->get());
@@ -93,12 +98,36 @@ Result<ModuleCache::Draft> ModuleCache::draft(const Digest& key) const {
 
 Status ModuleCache::commit(Draft draft, const Digest& key) const {
   // No fsync: an entry that a power cut tears fails its checksums, and is compiled again.
-  if (std::rename(draft.path_.c_str(), pathOf(key).c_str()) != 0) {
+  if (std::rename(draft.path_.c_str(), pathOf(key, kEntrySuffix).c_str()) != 0) {
     return systemFailure("cannot write in " + folder_);
   }
   draft.file_ = {};
   trim();
   return {};
+}
+
+Status ModuleCache::deploy(std::string folder, const Digest& key, Bytes module) {
+  constexpr mode_t kAllRead = S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH;
+  HEDDLE_ASSIGN(const ModuleCache cache, open(std::move(folder), 0, kAllRead | S_IXUSR | S_IXGRP | S_IXOTH));
+  HEDDLE_ASSIGN(Draft draft, cache.draft(key));
+  HEDDLE_TRY(writeAll(draft.descriptor(), module).within(cache.folder_));
+  // Nothing could compile it again, so it must survive a power cut.
+  if (fchmod(draft.descriptor(), kAllRead) != 0 || fsync(draft.descriptor()) != 0 ||
+      std::rename(draft.path_.c_str(), cache.pathOf(key, kDeployedSuffix).c_str()) != 0) {
+    return systemFailure("cannot write in " + cache.folder_);
+  }
+  draft.file_ = {};
+  return {};
+}
+
+Result<MappedFile> ModuleCache::findDeployed(const Digest& key) const {
+  const std::string path = pathOf(key, kDeployedSuffix);
+  HEDDLE_ASSIGN(const Descriptor file, Descriptor::openForReading(path));
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0 || !isPrivate(status)) {
+    return failure(StatusCode::kUnavailable, "other users can write to {}", path);
+  }
+  return MappedFile::map(file.get());
 }
 
 void ModuleCache::trim() const {

@@ -1,6 +1,8 @@
 // Compiled modules on disk. Any number of threads and processes may share one folder.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -42,11 +44,15 @@ class ModuleCache {
   /// rest fit the capacity.
   Status commit(Draft draft, const Digest& key) const;
 
- private:
-  ModuleCache(std::string folder, uint64_t capacity)
+ /// Stores an entry that is never removed, and that all users can read.
+  static Status deploy(std::string folder, const Digest& key, Bytes module);
+  Result<MappedFile> findDeployed(const Digest& key) const;
+
+ private: ModuleCache(std::string folder, uint64_t capacity)
       : folder_(std::move(folder)), capacity_(capacity) {}
 
-  std::string pathOf(const Digest& key) const;
+  static Result<ModuleCache> open(std::string folder, uint64_t capacity, mode_t mode);
+ std::string pathOf(const Digest& key, std::string_view suffix) const;
   void trim() const;
 
   std::string folder_;

@@ -3,6 +3,11 @@ find_package(CLI11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(heddle ${sources})
 target_link_libraries(heddle PRIVATE heddle_files heddle_tflite CLI11::CLI11)
+heddle_generated_dir(generated)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report.html)
+file(READ report.html page)
+file(CONFIGURE OUTPUT ${generated}/report.html.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
+
 # Optimizing the argument parser would triple the time that it takes to build.
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS HEDDLE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O0)

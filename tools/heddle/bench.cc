@@ -1,11 +1,13 @@
 // `heddle bench`
+#include "tools/heddle/bench.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "core/clock.h"
 #include "tools/heddle/inputs.h"
-#include "tools/heddle/json.h"
+
 #include "tools/heddle/roofline.h"
 
 namespace heddle::cli {
@@ -42,8 +44,9 @@ Result<std::vector<int64_t>> measure(const Session& session, double seconds, siz
 /// Each kernel's median time in a run, in the order that they first ran.
 Result<Json> profile(const Session& session, size_t runs, std::optional<Roofline>& roofline) {
   struct Timing {
-    StepInfo step;
-    int64_t calls = 0;
+    uint32_t id;
+StepInfo step;
+ int64_t calls = 0;
     std::vector<int64_t> nanoseconds;  ///< For each run, since a loop calls a kernel many times.
   };
   std::vector<Timing> timings;
@@ -53,7 +56,7 @@ Result<Json> profile(const Session& session, size_t runs, std::optional<Roofline
       [&](uint32_t id, const StepInfo& step, int64_t start, int64_t end) {
         if (positions[id] < 0) {
           positions[id] = timings.size();
-          timings.push_back({step, 0, std::vector<int64_t>(runs)});
+          timings.push_back({id, step, 0, std::vector<int64_t>(runs)});
         }
         Timing& timing = timings[positions[id]];
         ++timing.calls;
@@ -70,7 +73,7 @@ Result<Json> profile(const Session& session, size_t runs, std::optional<Roofline
     const double total = quantile(timing.nanoseconds, 0.5);
     const double calls = static_cast<double>(timing.calls) / runs;
     const double perNanosecond = total > 0 ? calls / total : 0;
-    kernels.push_back({{"name", step.name},
+    kernels.push_back({{"step", timing.id}, {"name", step.name},
                        {"operators", step.operators},
                        {"calls", calls},
                        {"time_us", total / 1e3},
@@ -122,7 +125,7 @@ void printReport(const Json& report) {
 
 }  // namespace
 
-Status bench(const ModelArguments& model, const InputArguments& inputs,
+Result<Json> measureModel(const ModelArguments& model, const InputArguments& inputs,
              const BenchArguments& arguments) {
   int64_t loading = -nowNanos();
   HEDDLE_ASSIGN(const Session session, Session::open(model));
@@ -156,8 +159,12 @@ Status bench(const ModelArguments& model, const InputArguments& inputs,
     HEDDLE_ASSIGN(report["kernels"],
                   profile(session, std::min(samples.size(), kMostProfiledRuns), roofline));
   }
-  if (!session.isSpeaker()) return {};
-  arguments.json ? printJson(report) : printReport(report);
+  return session.isSpeaker() ? report : Json();
+}
+
+Status bench(const ModelArguments& model, const InputArguments& inputs, const BenchArguments& arguments) {
+  HEDDLE_ASSIGN(const Json report, measureModel(model, inputs, arguments));
+  if (!report.is_null()) arguments.json ? printJson(report) : printReport(report);
   return {};
 }
 

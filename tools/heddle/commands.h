@@ -18,6 +18,8 @@ struct ModelArguments {
 
   /// Whether it is text in the graph dialect.
   bool isText() const { return path.ends_with(".mlir"); }
+ /// Fails if writing `output` would destroy the model.
+ Status checkOutput(const std::string& output) const;
 };
 
 struct InputArguments {
@@ -38,6 +40,7 @@ struct CompileArguments {
   std::string output;
   std::string emit;
   std::vector<std::string> userOperators;
+ bool toCache = false;
 };
 
 struct BenchArguments {
@@ -47,11 +50,17 @@ struct BenchArguments {
   bool json = false;
 };
 
+struct InspectArguments {
+ bool json = false;
+ bool html = false;
+ std::string output;
+};
+
 Status run(const ModelArguments& model, const InputArguments& inputs,
            const RunArguments& arguments);
 Status compile(const ModelArguments& model, const CompileArguments& arguments);
 Status bench(const ModelArguments& model, const InputArguments& inputs,
              const BenchArguments& arguments);
-Status inspect(const ModelArguments& model, bool json);
+Status inspect(const ModelArguments& model, const InspectArguments& arguments);
 
 }  // namespace heddle::cli

@@ -1,30 +1,80 @@
 // `heddle compile`
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
 #include <filesystem>
 
+#include "api/loader/deployment.h"
+#include "core/cpu_target.h"
+#include "core/module_bundle.h"
 #include "tools/heddle/session.h"
 
 namespace heddle::cli {
 namespace {
 
-Result<MappedFile> emit(const ModelArguments& model, const CompileArguments& arguments,
-                        EmitStage stage) {
+loader::LoadRequest requestOf(const Session& session, const CompileArguments& arguments) {
+  loader::LoadRequest request = session.interpreter->loadRequest();
+  request.userOperators.insert(request.userOperators.end(), arguments.userOperators.begin(), arguments.userOperators.end());
+  return request;
+}
+
+Result<MappedFile> emit(const ModelArguments& model, const CompileArguments& arguments, EmitStage stage) {
   if (model.isText()) {
     if (!model.shapes.empty()) return invalidArgument("text states its own shapes: drop --shape");
     HEDDLE_ASSIGN(const loader::Options options, resolveOptions(model));
     return loader::Model::compileText(model.path, {options}, stage);
   }
   HEDDLE_ASSIGN(const Session session, Session::open(model, /*willRun=*/false));
-  loader::LoadRequest request = session.interpreter->loadRequest();
-  request.userOperators.insert(request.userOperators.end(), arguments.userOperators.begin(),
-                               arguments.userOperators.end());
+  const loader::LoadRequest request = requestOf(session, arguments);
   Result<MappedFile> compiled = session.model->emit(request, stage);
   if (request.trace) HEDDLE_TRY(request.trace->flush());
   return compiled;
 }
 
+/// The same arguments once for each target that --target lists.
+std::vector<ModelArguments> forEachTarget(const ModelArguments& model) {
+  const auto setting = std::ranges::find_if(model.settings, [](const auto& item) { return item.first == "target"; });
+  if (setting == model.settings.end()) return {model};
+  const std::string& list = setting->second;
+  std::vector<ModelArguments> each;
+  for (size_t start = 0, end = 0; end != list.size(); start = end + 1) {
+    // The commas between a target's cache sizes have digits after them.
+    end = start;
+    while (end < list.size() && (list[end] != ',' || std::isdigit(static_cast<unsigned char>(list[end + 1])) != 0)) ++end;
+    each.emplace_back(model).settings[setting - model.settings.begin()].second = list.substr(start, end - start);
+  }
+  return each.empty() ? std::vector{model} : each;
+}
+
+Result<MappedFile> emitBundle(const std::vector<ModelArguments>& each, const CompileArguments& arguments) {
+  std::vector<MappedFile> files;
+  std::vector<BundledModule> modules;
+  for (const ModelArguments& model : each) {
+    HEDDLE_ASSIGN(const loader::Options options, resolveOptions(model));
+    if (options.wantsGpu()) return unsupported("a module holds several targets only for CPUs");
+    HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(options.target));
+    HEDDLE_ASSIGN(MappedFile file, emit(model, arguments, EmitStage::kModule));
+    modules.push_back({target.name(), files.emplace_back(std::move(file)).bytes()});
+  }
+  HEDDLE_ASSIGN(const Descriptor bundle, Descriptor::inMemory("heddle-bundle"));
+  HEDDLE_TRY(writeBundle(bundle.get(), modules));
+  return MappedFile::map(bundle.get());
+}
+
+Status storeInCache(const ModelArguments& model, const CompileArguments& arguments, Bytes module) {
+  HEDDLE_ASSIGN(const Session session, Session::open(model, /*willRun=*/false));
+  HEDDLE_ASSIGN(const Digest content, session.model->contentHash());
+  return loader::deploy(content, requestOf(session, arguments), module);
+}
+
 }  // namespace
+
+Status ModelArguments::checkOutput(const std::string& output) const {
+  std::error_code ignored;
+  if (!std::filesystem::equivalent(output, path, ignored)) return {};
+  return invalidArgument("{} is the model itself: name another file with -o", output);
+}
 
 Status compile(const ModelArguments& model, const CompileArguments& arguments) {
   EmitStage stage = EmitStage::kModule;
@@ -32,18 +82,20 @@ Status compile(const ModelArguments& model, const CompileArguments& arguments) {
     HEDDLE_ASSIGN(stage, parseEmitStage(arguments.emit));
   }
   const std::string& output = arguments.output;
-  if (output.empty() && stage == EmitStage::kModule) {
+  if (output.empty() && stage == EmitStage::kModule && !arguments.toCache) {
     return invalidArgument("name the module to write with -o FILE");
   }
-  std::error_code ignored;
-  if (std::filesystem::equivalent(output, model.path, ignored)) {
-    return invalidArgument("{} is the model itself: name another file with -o", output);
-  }
-  HEDDLE_ASSIGN(const MappedFile compiled, emit(model, arguments, stage));
+  if (arguments.toCache && model.isText()) return invalidArgument("only a .tflite model is cached");
+  HEDDLE_TRY(model.checkOutput(output));
+  const std::vector<ModelArguments> each = forEachTarget(model);
+  if (each.size() > 1 && stage != EmitStage::kModule) return invalidArgument("--emit shows one target at a time");
+  HEDDLE_ASSIGN(const MappedFile compiled, each.size() > 1 ? emitBundle(each, arguments) : emit(model, arguments, stage));
+  if (arguments.toCache) return storeInCache(each.front(), arguments, compiled.bytes());
   if (output.empty() || output == "-") return writeAll(STDOUT_FILENO, compiled.bytes());
 
   // A running program may have the old module mapped, so that file is replaced, not rewritten.
-  if (std::filesystem::is_regular_file(std::filesystem::symlink_status(output, ignored))) {
+  std::error_code ignored;
+ if (std::filesystem::is_regular_file(std::filesystem::symlink_status(output, ignored))) {
     std::filesystem::remove(output, ignored);
   }
   return files::writeFile(output, compiled.bytes());

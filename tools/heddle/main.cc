@@ -104,7 +104,8 @@ int parseAndRun(int argc, char** argv) {
   CLI::App* compileCommand =
       addCommand(app, "compile", "Write a module that runs with no compiler",
                  "  heddle compile model.tflite -o model.heddle --target neon\n"
-                 "  heddle compile model.tflite --emit asm",
+                 "  heddle compile model.tflite --to-cache --cache-dir cache --target avx512,avx2\n"
+"  heddle compile model.tflite --emit asm",
                  model);
   compileCommand
       ->add_option("-o,--output", compileArguments.output,
@@ -122,6 +123,8 @@ int parseAndRun(int argc, char** argv) {
       ->type_name("NAME")
       ->allow_extra_args(false);
 
+  compileCommand->add_flag("--to-cache", compileArguments.toCache, "Store the module in the cache folder, for a machine with no compiler")->excludes("--output", "--emit");
+
   BenchArguments benchArguments;
   CLI::App* benchCommand = addCommand(app, "bench", "Time a model",
                                       "  heddle bench model.tflite --threads 1\n"
@@ -137,11 +140,14 @@ int parseAndRun(int argc, char** argv) {
   benchCommand->add_flag("--profile", benchArguments.profile, "Also time each kernel");
   benchCommand->add_flag("--json", benchArguments.json, "Print JSON");
 
-  bool json = false;
-  addCommand(app, "inspect", "Describe a model and its kernels",
-             "  heddle inspect model.tflite --json\n  heddle inspect model.tflite --mesh x=4",
-             model)
-      ->add_flag("--json", json, "Print JSON");
+  InspectArguments inspectArguments;
+  CLI::App* inspectCommand = addCommand(app, "inspect", "Describe a model and its kernels",
+             "  heddle inspect model.tflite --json\n"
+             "  heddle inspect model.tflite --html -o model.html\n"
+             "  heddle inspect model.tflite --mesh x=4", model);
+  inspectCommand->add_flag("--json", inspectArguments.json, "Print JSON");
+  inspectCommand->add_flag("--html", inspectArguments.html, "Also time the kernels, and write a web page")->excludes("--json");
+  inspectCommand->add_option("-o,--output", inspectArguments.output, "Where to write the page")->type_name("FILE")->needs("--html");
   app.add_subcommand("exec", "Compile and run an .mlir program");
 
   try {
@@ -152,7 +158,7 @@ int parseAndRun(int argc, char** argv) {
   if (*runCommand) return exitCodeOf(run(model, inputs, runArguments));
   if (*compileCommand) return exitCodeOf(compile(model, compileArguments));
   if (*benchCommand) return exitCodeOf(bench(model, inputs, benchArguments));
-  return exitCodeOf(inspect(model, json));
+  return exitCodeOf(inspect(model, inspectArguments));
 }
 
 }  // namespace
@@ -165,7 +171,9 @@ int main(int argc, char** argv) {
     if (argc > 1 && std::string_view(argv[1]) == "exec") {
       return exitCodeOf(cli::handOverToExec(argv + 1));
     }
-    const int code = cli::parseAndRun(argc, argv);
+    // The compiler's process inherits the terminal, and draws on it.
+ if (isatty(STDERR_FILENO) != 0) setenv("HEDDLE_PROGRESS", "1", /*replace=*/0);
+ const int code = cli::parseAndRun(argc, argv);
     return std::fflush(stdout) == 0 ? code : exitCodeOf(systemFailure("cannot write the output"));
   } catch (const std::bad_alloc&) {
     return exitCodeOf({StatusCode::kUnavailable, "out of memory"});

@@ -1,0 +1,41 @@
+#include "api/loader/deployment.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "api/loader/module_cache.h"
+
+namespace heddle::loader {
+
+Digest deploymentKey(const Digest& content, const LoadRequest& request) {
+  // Only what differs from its default is listed, so that a new option leaves old keys as they are.
+  const Options& options = request.options;
+  std::vector<std::string> settings;
+  if (options.wantsGpu()) settings.emplace_back("cuda");
+  if (options.exact) settings.emplace_back("exact");
+  if (options.precision != Precision::kF32) settings.emplace_back(nameOf(options.precision));
+  if (options.mesh) settings.push_back("mesh " + options.mesh->str());
+  if (options.strictSharding) settings.emplace_back("strict");
+  if (request.preserveAllTensors) settings.emplace_back("all tensors");
+  for (const std::string& shard : options.shards) settings.push_back("shard " + shard);
+  for (const std::string& name : request.userOperators) settings.push_back("operator " + name);
+  for (const auto& [subgraph, tensor, shape] : request.shapes)
+    settings.push_back(fmt::format("shape {} {} {}", subgraph, tensor, fmt::join(shape, " ")));
+  std::ranges::sort(settings);
+  Hasher hasher;
+  hasher.addField(content.hex());
+  for (const std::string& setting : settings) hasher.addField(setting);
+  return hasher.digest();
+}
+
+Status deploy(const Digest& content, const LoadRequest& request, Bytes module) {
+  return ModuleCache::deploy(request.options.cacheDir, deploymentKey(content, request), module);
+}
+
+Result<MappedFile> findDeployed(const Digest& key, const Options& options) {
+  HEDDLE_ASSIGN(const ModuleCache cache, ModuleCache::open(options.cacheDir, options.cacheBytes));
+  return cache.findDeployed(key);
+}
+
+}  // namespace heddle::loader

@@ -1,0 +1,16 @@
+// Modules that `heddle compile --to-cache` leaves for a machine that has no compiler.
+#pragma once
+
+#include "api/loader/model.h"
+
+namespace heddle::loader {
+
+/// Stores `module` as the compilation of the model whose hash is `content`.
+Status deploy(const Digest& content, const LoadRequest& request, Bytes module);
+
+/// Names that module. It depends on neither the build nor the CPU, and is the same in every release.
+Digest deploymentKey(const Digest& content, const LoadRequest& request);
+
+Result<MappedFile> findDeployed(const Digest& key, const Options& options);
+
+}  // namespace heddle::loader
