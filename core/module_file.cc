@@ -141,12 +141,13 @@ auto packSubgraph(Builder& b, const SubgraphInfo& subgraph) {
 }
 
 auto packOperand(Builder& b, const StepOperand& operand) {
- return schema::CreateStepOperand(b, operand.slot, operand.offset, operand.bytes);
+  return schema::CreateStepOperand(b, operand.slot, operand.offset, operand.bytes);
 }
 
 auto packStep(Builder& b, const StepInfo& step) {
-  return schema::CreateStepInfo(b, put(b, step.name), put(b, step.operators), step.entry,
-                                step.variant, step.flops, step.bytes, put(b, step.inputs, packOperand), put(b, step.outputs, packOperand));
+  return schema::CreateStepInfo(
+      b, put(b, step.name), put(b, step.operators), step.entry, step.variant, step.flops,
+      step.bytes, put(b, step.inputs, packOperand), put(b, step.outputs, packOperand));
 }
 
 // Reading them.
@@ -290,12 +291,18 @@ SubgraphInfo unpackSubgraph(const schema::SubgraphInfo& subgraph) {
 }
 
 StepOperand unpackOperand(const schema::StepOperand& operand) {
- return {operand.slot(), operand.offset(), operand.bytes()};
+  return {operand.slot(), operand.offset(), operand.bytes()};
 }
 
 StepInfo unpackStep(const schema::StepInfo& step) {
-  return {get(step.name()), get(step.operators()), step.entry(),
-          step.variant(),   step.flops(),          step.bytes(), get(step.inputs(), unpackOperand), get(step.outputs(), unpackOperand)};
+  return {get(step.name()),
+          get(step.operators()),
+          step.entry(),
+          step.variant(),
+          step.flops(),
+          step.bytes(),
+          get(step.inputs(), unpackOperand),
+          get(step.outputs(), unpackOperand)};
 }
 
 bool isKnown(ElementType type) { return static_cast<int>(type) < kElementTypeCount; }
@@ -362,7 +369,8 @@ Result<Bytes> readSection(const MappedFile& file, Bytes all, const schema::Secti
 }
 
 Result<const schema::Module*> readTable(const MappedFile& file, Bytes all) {
-  if (!textOf(all).starts_with(kMagic)) return failure(StatusCode::kDataLoss, "not a Heddle module");
+  if (!textOf(all).starts_with(kMagic))
+    return failure(StatusCode::kDataLoss, "not a Heddle module");
   Header header;
   schema::Section footer;
   if (all.size() < sizeof(header) + sizeof(footer)) return damaged("it is cut short");
@@ -381,10 +389,13 @@ Result<const schema::Module*> readTable(const MappedFile& file, Bytes all) {
 
 }  // namespace
 
-bool looksLikeModule(Bytes bytes) { return textOf(bytes).starts_with(kMagic) || looksLikeBundle(bytes); }
+bool looksLikeModule(Bytes bytes) {
+  return textOf(bytes).starts_with(kMagic) || looksLikeBundle(bytes);
+}
 
 Result<ModuleFile> ModuleFile::read(MappedFile file) {
-  HEDDLE_ASSIGN(const Bytes all, looksLikeBundle(file.bytes()) ? chooseFromBundle(file.bytes()) : file.bytes());
+  HEDDLE_ASSIGN(const Bytes all,
+                looksLikeBundle(file.bytes()) ? chooseFromBundle(file.bytes()) : file.bytes());
   HEDDLE_ASSIGN(const schema::Module* table, readTable(file, all));
   ModuleFile module;
   module.reflection = {get(table->entries(), unpackEntry),

@@ -8,7 +8,8 @@ namespace heddle::loader {
 /// Stores `module` as the compilation of the model whose hash is `content`.
 Status deploy(const Digest& content, const LoadRequest& request, Bytes module);
 
-/// Names that module. It depends on neither the build nor the CPU, and is the same in every release.
+/// Names that module. It depends on neither the build nor the CPU, and is the same in every
+/// release.
 Digest deploymentKey(const Digest& content, const LoadRequest& request);
 
 Result<MappedFile> findDeployed(const Digest& key, const Options& options);

@@ -108,7 +108,8 @@ Status ModuleCache::commit(Draft draft, const Digest& key) const {
 
 Status ModuleCache::deploy(std::string folder, const Digest& key, Bytes module) {
   constexpr mode_t kAllRead = S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH;
-  HEDDLE_ASSIGN(const ModuleCache cache, open(std::move(folder), 0, kAllRead | S_IXUSR | S_IXGRP | S_IXOTH));
+  HEDDLE_ASSIGN(const ModuleCache cache,
+                open(std::move(folder), 0, kAllRead | S_IXUSR | S_IXGRP | S_IXOTH));
   HEDDLE_ASSIGN(Draft draft, cache.draft(key));
   HEDDLE_TRY(writeAll(draft.descriptor(), module).within(cache.folder_));
   // Nothing could compile it again, so it must survive a power cut.

@@ -44,15 +44,16 @@ class ModuleCache {
   /// rest fit the capacity.
   Status commit(Draft draft, const Digest& key) const;
 
- /// Stores an entry that is never removed, and that all users can read.
+  /// Stores an entry that is never removed, and that all users can read.
   static Status deploy(std::string folder, const Digest& key, Bytes module);
   Result<MappedFile> findDeployed(const Digest& key) const;
 
- private: ModuleCache(std::string folder, uint64_t capacity)
+ private:
+  ModuleCache(std::string folder, uint64_t capacity)
       : folder_(std::move(folder)), capacity_(capacity) {}
 
   static Result<ModuleCache> open(std::string folder, uint64_t capacity, mode_t mode);
- std::string pathOf(const Digest& key, std::string_view suffix) const;
+  std::string pathOf(const Digest& key, std::string_view suffix) const;
   void trim() const;
 
   std::string folder_;

@@ -45,8 +45,8 @@ Result<std::vector<int64_t>> measure(const Session& session, double seconds, siz
 Result<Json> profile(const Session& session, size_t runs, std::optional<Roofline>& roofline) {
   struct Timing {
     uint32_t id;
-StepInfo step;
- int64_t calls = 0;
+    StepInfo step;
+    int64_t calls = 0;
     std::vector<int64_t> nanoseconds;  ///< For each run, since a loop calls a kernel many times.
   };
   std::vector<Timing> timings;
@@ -73,7 +73,8 @@ StepInfo step;
     const double total = quantile(timing.nanoseconds, 0.5);
     const double calls = static_cast<double>(timing.calls) / runs;
     const double perNanosecond = total > 0 ? calls / total : 0;
-    kernels.push_back({{"step", timing.id}, {"name", step.name},
+    kernels.push_back({{"step", timing.id},
+                       {"name", step.name},
                        {"operators", step.operators},
                        {"calls", calls},
                        {"time_us", total / 1e3},
@@ -126,7 +127,7 @@ void printReport(const Json& report) {
 }  // namespace
 
 Result<Json> measureModel(const ModelArguments& model, const InputArguments& inputs,
-             const BenchArguments& arguments) {
+                          const BenchArguments& arguments) {
   int64_t loading = -nowNanos();
   HEDDLE_ASSIGN(const Session session, Session::open(model));
   loading += nowNanos();
@@ -162,7 +163,8 @@ Result<Json> measureModel(const ModelArguments& model, const InputArguments& inp
   return session.isSpeaker() ? report : Json();
 }
 
-Status bench(const ModelArguments& model, const InputArguments& inputs, const BenchArguments& arguments) {
+Status bench(const ModelArguments& model, const InputArguments& inputs,
+             const BenchArguments& arguments) {
   HEDDLE_ASSIGN(const Json report, measureModel(model, inputs, arguments));
   if (!report.is_null()) arguments.json ? printJson(report) : printReport(report);
   return {};

@@ -18,8 +18,8 @@ struct ModelArguments {
 
   /// Whether it is text in the graph dialect.
   bool isText() const { return path.ends_with(".mlir"); }
- /// Fails if writing `output` would destroy the model.
- Status checkOutput(const std::string& output) const;
+  /// Fails if writing `output` would destroy the model.
+  Status checkOutput(const std::string& output) const;
 };
 
 struct InputArguments {
@@ -40,7 +40,7 @@ struct CompileArguments {
   std::string output;
   std::string emit;
   std::vector<std::string> userOperators;
- bool toCache = false;
+  bool toCache = false;
 };
 
 struct BenchArguments {
@@ -51,9 +51,9 @@ struct BenchArguments {
 };
 
 struct InspectArguments {
- bool json = false;
- bool html = false;
- std::string output;
+  bool json = false;
+  bool html = false;
+  std::string output;
 };
 
 Status run(const ModelArguments& model, const InputArguments& inputs,

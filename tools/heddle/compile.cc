@@ -15,11 +15,13 @@ namespace {
 
 loader::LoadRequest requestOf(const Session& session, const CompileArguments& arguments) {
   loader::LoadRequest request = session.interpreter->loadRequest();
-  request.userOperators.insert(request.userOperators.end(), arguments.userOperators.begin(), arguments.userOperators.end());
+  request.userOperators.insert(request.userOperators.end(), arguments.userOperators.begin(),
+                               arguments.userOperators.end());
   return request;
 }
 
-Result<MappedFile> emit(const ModelArguments& model, const CompileArguments& arguments, EmitStage stage) {
+Result<MappedFile> emit(const ModelArguments& model, const CompileArguments& arguments,
+                        EmitStage stage) {
   if (model.isText()) {
     if (!model.shapes.empty()) return invalidArgument("text states its own shapes: drop --shape");
     HEDDLE_ASSIGN(const loader::Options options, resolveOptions(model));
@@ -34,20 +36,25 @@ Result<MappedFile> emit(const ModelArguments& model, const CompileArguments& arg
 
 /// The same arguments once for each target that --target lists.
 std::vector<ModelArguments> forEachTarget(const ModelArguments& model) {
-  const auto setting = std::ranges::find_if(model.settings, [](const auto& item) { return item.first == "target"; });
+  const auto setting =
+      std::ranges::find_if(model.settings, [](const auto& item) { return item.first == "target"; });
   if (setting == model.settings.end()) return {model};
   const std::string& list = setting->second;
   std::vector<ModelArguments> each;
   for (size_t start = 0, end = 0; end != list.size(); start = end + 1) {
     // The commas between a target's cache sizes have digits after them.
     end = start;
-    while (end < list.size() && (list[end] != ',' || std::isdigit(static_cast<unsigned char>(list[end + 1])) != 0)) ++end;
-    each.emplace_back(model).settings[setting - model.settings.begin()].second = list.substr(start, end - start);
+    while (end < list.size() &&
+           (list[end] != ',' || std::isdigit(static_cast<unsigned char>(list[end + 1])) != 0))
+      ++end;
+    each.emplace_back(model).settings[setting - model.settings.begin()].second =
+        list.substr(start, end - start);
   }
   return each.empty() ? std::vector{model} : each;
 }
 
-Result<MappedFile> emitBundle(const std::vector<ModelArguments>& each, const CompileArguments& arguments) {
+Result<MappedFile> emitBundle(const std::vector<ModelArguments>& each,
+                              const CompileArguments& arguments) {
   std::vector<MappedFile> files;
   std::vector<BundledModule> modules;
   for (const ModelArguments& model : each) {
@@ -88,14 +95,16 @@ Status compile(const ModelArguments& model, const CompileArguments& arguments) {
   if (arguments.toCache && model.isText()) return invalidArgument("only a .tflite model is cached");
   HEDDLE_TRY(model.checkOutput(output));
   const std::vector<ModelArguments> each = forEachTarget(model);
-  if (each.size() > 1 && stage != EmitStage::kModule) return invalidArgument("--emit shows one target at a time");
-  HEDDLE_ASSIGN(const MappedFile compiled, each.size() > 1 ? emitBundle(each, arguments) : emit(model, arguments, stage));
+  if (each.size() > 1 && stage != EmitStage::kModule)
+    return invalidArgument("--emit shows one target at a time");
+  HEDDLE_ASSIGN(const MappedFile compiled,
+                each.size() > 1 ? emitBundle(each, arguments) : emit(model, arguments, stage));
   if (arguments.toCache) return storeInCache(each.front(), arguments, compiled.bytes());
   if (output.empty() || output == "-") return writeAll(STDOUT_FILENO, compiled.bytes());
 
   // A running program may have the old module mapped, so that file is replaced, not rewritten.
   std::error_code ignored;
- if (std::filesystem::is_regular_file(std::filesystem::symlink_status(output, ignored))) {
+  if (std::filesystem::is_regular_file(std::filesystem::symlink_status(output, ignored))) {
     std::filesystem::remove(output, ignored);
   }
   return files::writeFile(output, compiled.bytes());

@@ -108,12 +108,13 @@ void describeLayouts(const std::vector<Layout>& layouts, bool namesMesh, Json& p
 Json describeOperands(const std::vector<StepOperand>& operands, const bytecode::SlotLayout& slots) {
   Json list = Json::array();
   for (const auto& [slot, offset, bytes] : operands) {
-    const std::string memory = slot == slots.kConstants ? "weights"
-        : slot == slots.kArena ? "arena"
-        : slot < slots.input(0) ? fmt::format("variable {}", slot - slots.variable(0))
+    const std::string memory =
+        slot == slots.kConstants ? "weights"
+        : slot == slots.kArena   ? "arena"
+        : slot < slots.input(0)  ? fmt::format("variable {}", slot - slots.variable(0))
         : slot < slots.output(0) ? fmt::format("input {}", slot - slots.input(0))
         : slot < slots.buffer(0) ? fmt::format("output {}", slot - slots.output(0))
-        : fmt::format("buffer {}", slot - slots.buffer(0));
+                                 : fmt::format("buffer {}", slot - slots.buffer(0));
     list.push_back({{"memory", memory}, {"offset", offset}, {"bytes", bytes}});
   }
   return list;
@@ -139,8 +140,10 @@ Result<Json> describe(const Session& session, const ModuleFile& module) {
   for (const ExecutableImage& image : module.executables) json["targets"].push_back(image.target);
   json["kernels"] = Json::array();
   json["host_calls"] = Json::array();
-  const bytecode::SlotLayout slots = {static_cast<uint32_t>(module.program.variables.size()),
-  static_cast<uint32_t>(module.reflection.entries[entry].inputs.size()), static_cast<uint32_t>(module.reflection.entries[entry].outputs.size())};
+  const bytecode::SlotLayout slots = {
+      static_cast<uint32_t>(module.program.variables.size()),
+      static_cast<uint32_t>(module.reflection.entries[entry].inputs.size()),
+      static_cast<uint32_t>(module.reflection.entries[entry].outputs.size())};
   int64_t flops = 0;
   for (const StepInfo& step : details.steps) {
     if (step.entry != entry || step.variant != 0) continue;
@@ -148,10 +151,13 @@ Result<Json> describe(const Session& session, const ModuleFile& module) {
     if (std::ranges::count(module.program.calls, step.name, &CallSite::name) != 0) {
       json["host_calls"].push_back({{"name", step.name}, {"operators", step.operators}});
     }
-    json["kernels"].push_back({{"step", &step - details.steps.data()}, {"name", step.name},
+    json["kernels"].push_back({{"step", &step - details.steps.data()},
+                               {"name", step.name},
                                {"operators", step.operators},
                                {"flops", step.flops},
-                               {"bytes", step.bytes}, {"inputs", describeOperands(step.inputs, slots)}, {"outputs", describeOperands(step.outputs, slots)}});
+                               {"bytes", step.bytes},
+                               {"inputs", describeOperands(step.inputs, slots)},
+                               {"outputs", describeOperands(step.outputs, slots)}});
   }
   json["flops"] = flops;
   json["weight_bytes"] = module.constants.size();
@@ -235,9 +241,9 @@ void printText(const Json& json) {
 /// A model that cannot run here, or not on random inputs, still gets its page, which says why.
 void addTimes(const ModelArguments& model, Json& report) {
   constexpr double kSeconds = 0.3;
-  const Result<Json> measured = report.contains("meshes")
-      ? unsupported("the devices of a mesh run their kernels at once")
-      : measureModel(model, {}, {.seconds = kSeconds, .profile = true});
+  const Result<Json> measured =
+      report.contains("meshes") ? unsupported("the devices of a mesh run their kernels at once")
+                                : measureModel(model, {}, {.seconds = kSeconds, .profile = true});
   if (!measured.ok()) {
     report["not_timed"] = measured.status().message();
     note("the kernels are not timed: {}", measured.status().message());
@@ -246,7 +252,8 @@ void addTimes(const ModelArguments& model, Json& report) {
   std::map<int64_t, const Json*> byStep;
   for (const Json& timing : measured->at("kernels")) byStep[timing["step"]] = &timing;
   for (Json& kernel : report["kernels"]) {
-    if (const auto found = byStep.find(kernel["step"]); found != byStep.end()) kernel.update(*found->second);
+    if (const auto found = byStep.find(kernel["step"]); found != byStep.end())
+      kernel.update(*found->second);
   }
 }
 
@@ -261,7 +268,8 @@ Status inspect(const ModelArguments& model, const InspectArguments& arguments) {
     description["model"] = model.path.substr(model.path.rfind('/') + 1);
     addTimes(model, description);
     const std::string page = pageFor(description);
-    return arguments.output.empty() ? writeAll(STDOUT_FILENO, bytesOf(page)) : files::writeFile(arguments.output, bytesOf(page));
+    return arguments.output.empty() ? writeAll(STDOUT_FILENO, bytesOf(page))
+                                    : files::writeFile(arguments.output, bytesOf(page));
   }
   arguments.json ? printJson(description) : printText(description);
   return {};

@@ -105,7 +105,7 @@ int parseAndRun(int argc, char** argv) {
       addCommand(app, "compile", "Write a module that runs with no compiler",
                  "  heddle compile model.tflite -o model.heddle --target neon\n"
                  "  heddle compile model.tflite --to-cache --cache-dir cache --target avx512,avx2\n"
-"  heddle compile model.tflite --emit asm",
+                 "  heddle compile model.tflite --emit asm",
                  model);
   compileCommand
       ->add_option("-o,--output", compileArguments.output,
@@ -123,7 +123,10 @@ int parseAndRun(int argc, char** argv) {
       ->type_name("NAME")
       ->allow_extra_args(false);
 
-  compileCommand->add_flag("--to-cache", compileArguments.toCache, "Store the module in the cache folder, for a machine with no compiler")->excludes("--output", "--emit");
+  compileCommand
+      ->add_flag("--to-cache", compileArguments.toCache,
+                 "Store the module in the cache folder, for a machine with no compiler")
+      ->excludes("--output", "--emit");
 
   BenchArguments benchArguments;
   CLI::App* benchCommand = addCommand(app, "bench", "Time a model",
@@ -142,12 +145,17 @@ int parseAndRun(int argc, char** argv) {
 
   InspectArguments inspectArguments;
   CLI::App* inspectCommand = addCommand(app, "inspect", "Describe a model and its kernels",
-             "  heddle inspect model.tflite --json\n"
-             "  heddle inspect model.tflite --html -o model.html\n"
-             "  heddle inspect model.tflite --mesh x=4", model);
+                                        "  heddle inspect model.tflite --json\n"
+                                        "  heddle inspect model.tflite --html -o model.html\n"
+                                        "  heddle inspect model.tflite --mesh x=4",
+                                        model);
   inspectCommand->add_flag("--json", inspectArguments.json, "Print JSON");
-  inspectCommand->add_flag("--html", inspectArguments.html, "Also time the kernels, and write a web page")->excludes("--json");
-  inspectCommand->add_option("-o,--output", inspectArguments.output, "Where to write the page")->type_name("FILE")->needs("--html");
+  inspectCommand
+      ->add_flag("--html", inspectArguments.html, "Also time the kernels, and write a web page")
+      ->excludes("--json");
+  inspectCommand->add_option("-o,--output", inspectArguments.output, "Where to write the page")
+      ->type_name("FILE")
+      ->needs("--html");
   app.add_subcommand("exec", "Compile and run an .mlir program");
 
   try {
@@ -172,8 +180,8 @@ int main(int argc, char** argv) {
       return exitCodeOf(cli::handOverToExec(argv + 1));
     }
     // The compiler's process inherits the terminal, and draws on it.
- if (isatty(STDERR_FILENO) != 0) setenv("HEDDLE_PROGRESS", "1", /*replace=*/0);
- const int code = cli::parseAndRun(argc, argv);
+    if (isatty(STDERR_FILENO) != 0) setenv("HEDDLE_PROGRESS", "1", /*replace=*/0);
+    const int code = cli::parseAndRun(argc, argv);
     return std::fflush(stdout) == 0 ? code : exitCodeOf(systemFailure("cannot write the output"));
   } catch (const std::bad_alloc&) {
     return exitCodeOf({StatusCode::kUnavailable, "out of memory"});
