@@ -1,6 +1,8 @@
 """Compiles tile kernels with the `heddle` command, and runs them in the emulator."""
 
+import hashlib
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,6 +11,8 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGETS = ("sm_80", "sm_90a", "sm_100a")
+# If this variable names a folder, every run is kept there, for the GPU bundle to repeat.
+RECORDING = "KERNEL_RUNS_FOLDER"
 
 
 class HeddleError(Exception):
@@ -96,4 +100,19 @@ class Kernels:
                 arguments += ["--input", f"input{position}={path}"]
             heddle(*arguments, env=emulated(self.target, seed, **variables))
             count = len(list(folder.glob("output*.npy")))
-            return [np.load(folder / f"output{position}.npy") for position in range(count)]
+            outputs = [np.load(folder / f"output{position}.npy") for position in range(count)]
+        if recording := os.environ.get(RECORDING):
+            self._record(Path(recording), name, inputs, outputs)
+        return outputs
+
+    def _record(self, recording, name, inputs, outputs):
+        def digest(*parts):
+            return hashlib.sha256(b"".join(parts)).hexdigest()[:8]
+
+        folder = recording / f"{self.target}-{digest(self.module.read_bytes())}"
+        folder.mkdir(exist_ok=True)
+        shutil.copy(self.module, folder / "module")
+        data = [np.ascontiguousarray(array).tobytes() for array in inputs]
+        arrays = {f"input{i}": np.frombuffer(one, np.uint8) for i, one in enumerate(data)}
+        arrays |= {f"output{i}": array for i, array in enumerate(outputs)}
+        np.savez(folder / digest(name.encode(), *data), name=name, **arrays)
