@@ -68,10 +68,13 @@ SmallVector<size_t> findCuts(ArrayRef<Operation*> ops, const DenseSet<Value>& we
   }
   std::partial_sum(crossing.begin(), crossing.end(), crossing.begin());
 
+  // However dear sending is, every stage gets its share of the work.
+  const double leeway = elapsed.back() / stages / 4 + 1;
   SmallVector<size_t> cuts;
   for (int stage = 1; stage < stages; ++stage) {
     const auto loss = [&](size_t cut) {
-      return std::abs(elapsed[cut] - elapsed.back() * stage / stages) + 2 * crossing[cut];
+      const double sending = 2 * crossing[cut];
+      return std::abs(elapsed[cut] - elapsed.back() * stage / stages) + sending * leeway / (sending + leeway);
     };
     size_t best = cuts.empty() ? 0 : cuts.back();
     for (size_t cut = best + 1; cut <= ops.size(); ++cut)
