@@ -24,6 +24,11 @@ std::optional<RowPattern::Window> windowOf(const Access& access, ArrayRef<Expr> 
       shapeOf(access.tensor)[0] != outer)
     return std::nullopt;
   const Expr& row = access.position[kRowAxis];
+  // Rows that start where a symbol says, as a device's block of a tensor does, line up with
+  // nothing.
+  bool isStatic = true;
+  row.forEachLeaf([&](const Atom& leaf) { isStatic &= leaf.kind != Atom::Kind::kSymbol; });
+  if (!isStatic) return std::nullopt;
   const std::optional<Expr> stride = row.slope(factors[kRowAxis].asAtom()->id);
   if (!stride || !stride->isConstant() || stride->constant() < 1) return std::nullopt;
   return RowPattern::Window{stride->constant(), (row - *stride * factors[kRowAxis]).range()};

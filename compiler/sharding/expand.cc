@@ -41,7 +41,8 @@ class Expander {
         mesh_(mesh),
         expansion_(expansion),
         b_(whole.getLoc(), whole.getOperation()),
-        blocks_(b_, mesh, deviceSymbol()) {}
+        // The bound changes no value, and gives every index a tight range.
+        blocks_(b_, mesh, min(deviceSymbol(), mesh.size() - 1)) {}
 
   func::FuncOp run(const std::string& name) {
     auto function = cast<func::FuncOp>(b_.cloneWithoutRegions(*whole_));

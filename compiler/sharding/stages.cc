@@ -74,7 +74,8 @@ SmallVector<size_t> findCuts(ArrayRef<Operation*> ops, const DenseSet<Value>& we
   for (int stage = 1; stage < stages; ++stage) {
     const auto loss = [&](size_t cut) {
       const double sending = 2 * crossing[cut];
-      return std::abs(elapsed[cut] - elapsed.back() * stage / stages) + sending * leeway / (sending + leeway);
+      return std::abs(elapsed[cut] - elapsed.back() * stage / stages) +
+             sending * leeway / (sending + leeway);
     };
     size_t best = cuts.empty() ? 0 : cuts.back();
     for (size_t cut = best + 1; cut <= ops.size(); ++cut)

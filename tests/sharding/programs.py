@@ -59,7 +59,9 @@ class ShardedGraph(Graph):
     def text(self):
         def port(x, layouts, index):
             given = layouts.get(index)
-            return self.type_of(x) + (f' {{spmd.layout = #spmd.layout<"{given}">}}' if given else "")
+            return self.type_of(x) + (
+                f' {{spmd.layout = #spmd.layout<"{given}">}}' if given else ""
+            )
 
         arguments = [
             f"{x.name}: {port(x, self.input_layouts, i)}" for i, x in enumerate(self.arguments)
@@ -103,7 +105,8 @@ class RandomCases:
         for axis in self.random.permutation(axes_of(mesh)):
             self.pick(places).append(axis)
         spec = ",".join("+".join(axes) or "-" for axes in dims)
-        return f"[{spec}]{f' sum({chr(44).join(sorted(sums))})' if sums else ''} on {mesh}"
+        pending = f" sum({'+'.join(sorted(sums))})" if sums else ""
+        return f"[{spec}]{pending} on {mesh}"
 
     def input(self, array):
         self.graph.input_layouts[len(self.graph.inputs)] = self.layout(array.ndim)
@@ -169,7 +172,11 @@ def strided_slice(case):
     x = case.operand(tuple(size + 4 for size in case.shape(2)))
     ranges = []
     for size in x.shape:
-        step, low, high = case.pick([1, 1, 2, 3, -1, -2]), case.number(0, 2), size - case.number(0, 2)
+        step, low, high = (
+            case.pick([1, 1, 2, 3, -1, -2]),
+            case.number(0, 2),
+            size - case.number(0, 2),
+        )
         ranges.append(range(low, high, step) if step > 0 else range(high - 1, low - 1, step))
     return case.graph.slice(x, ranges)
 
@@ -178,7 +185,11 @@ def pad(case):
     x = case.operand(case.shape(2, least=case.pick([0, 1, 1, 1])))
     margins = [(case.number(0, 4), case.number(0, 4)) for _ in x.shape]
     x = case.graph.pad(x, margins, case.number(-3, 0))
-    return case.graph.reduce(case.pick(["add", "min"]), x, [0]) if x.shape[0] and case.chance(0.5) else x
+    return (
+        case.graph.reduce(case.pick(["add", "min"]), x, [0])
+        if x.shape[0] and case.chance(0.5)
+        else x
+    )
 
 
 def concat(case):
@@ -233,7 +244,9 @@ def conv(case):
 
 
 def scan(case):
-    return case.graph.scan(case.pick(["add", "max"]), case.operand(case.shape(2)), case.number(0, 1))
+    return case.graph.scan(
+        case.pick(["add", "max"]), case.operand(case.shape(2)), case.number(0, 1)
+    )
 
 
 def sort(case):
@@ -256,7 +269,7 @@ def run(command, text, inputs, folder, *flags):
         np.save(folder / f"input{index}.npy", array)
         arguments += ["--input", f"input{index}={folder / f'input{index}.npy'}"]
     done = subprocess.run(
-        [*command, *arguments], capture_output=True, text=True, timeout=600, check=False
+        [*command, *arguments], capture_output=True, text=True, timeout=120, check=False
     )
     assert done.returncode == 0, done.stderr
     count = len(list((folder / "outputs").glob("output*.npy")))

@@ -31,7 +31,9 @@ def check(command, meshes, seed, folder, monkeypatch):
         monkeypatch.setenv("HEDDLE_SHARD_AT_RANDOM", str(seed))
     graph = cases.graph
     outputs = run(command, graph.text(), graph.inputs, folder, "--mesh", meshes[0])
-    for index, (name, got, want) in enumerate(zip(cases.names, outputs, graph.outputs, strict=True)):
+    for index, (name, got, want) in enumerate(
+        zip(cases.names, outputs, graph.outputs, strict=True)
+    ):
         np.testing.assert_array_equal(got, want.value, f"output {index}, {name}")
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
 
@@ -54,11 +56,12 @@ def test_ranks(heddle_cli, name, seed, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("key", "mesh"),
     [
-        ("CONV_2D", "x=3"),
+        ("graph/images", "x=3"),
         ("WHILE", "x=2,y=2"),
         ("IF", "x=3"),
-        ("RESHAPE", "x=2,y=2"),
+        ("graph/tensors", "x=2,y=2"),
         ("GATHER", "x=3"),
+        ("ASSIGN_VARIABLE", "x=3"),
         ("SVDF", "x=2"),
         ("WHILE", "stage=2,x=2"),
     ],

@@ -7,7 +7,7 @@
 // CHECK-DAG: spmd.collective "permute"(%arg2) {{.*}} (tensor<4x4xf32>) -> tensor<4x4xf32>
 // CHECK-DAG: spmd.collective "reduce_scatter"(%arg3) {{.*}} (tensor<8x8xf32>) -> tensor<4x8xf32>
 // CHECK-DAG: spmd.collective "all_reduce"(%arg4) {{.*}} (tensor<4x8xf32>) -> tensor<4x8xf32>
-// CHECK-DAG: graph.slice %arg5 {starts = #graph.dims<[2 * device - 4 * div(device, 2), 0]>
+// CHECK-DAG: graph.slice %arg5 {{.*}}device{{.*}} (tensor<4x8xf32>) -> tensor<2x8xf32>
 !t = tensor<8x8xf32>
 func.func @kinds(%a: !t {spmd.layout = #spmd.layout<"[x,y] on x=2,y=2">},
                  %b: !t {spmd.layout = #spmd.layout<"[x,-] on x=2,y=2">},
