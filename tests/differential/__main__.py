@@ -22,6 +22,7 @@ def parse_arguments():
     parser.add_argument("--save", type=Path, help="write the model of those seeds to this file")
     parser.add_argument("--library", type=Path, default=build / "lib/libtensorflowlite_c.so")
     parser.add_argument("--threads", default="1")
+    parser.add_argument("--mesh", help="such as x=3; see also HEDDLE_SHARD_AT_RANDOM")
     parser.add_argument("--damage", action="store_true", help="break each case; only crashes fail")
     parser.add_argument("--litert-only", action="store_true", help="try the generators alone")
     parser.add_argument("--refusals", action="store_true", help="say why LiteRT refused cases")
@@ -45,7 +46,8 @@ def main():
 
     total = Tally()
     library = None if arguments.litert_only else arguments.library.resolve()
-    with Harness(library, threads=arguments.threads) as harness:
+    options = {"mesh": arguments.mesh} if arguments.mesh else {}
+    with Harness(library, threads=arguments.threads, **options) as harness:
         for key in keys:
             end = arguments.first + arguments.count * GENERATORS[key].weight
             run = harness.run_damaged if arguments.damage else harness.run

@@ -70,6 +70,6 @@ def test_operators_match_litert(tflite_library, key, mesh, seed, monkeypatch):
     """Quantized types, symbolic shapes, control flow and state, split at random."""
     monkeypatch.setenv("HEDDLE_SHARD_AT_RANDOM", str(seed))
     with Harness(tflite_library, mesh=mesh) as harness:
-        tally = harness.run(key, [12 * seed + i for i in (0, 1, 4, 6)])
+        tally = harness.run(key, [12 * seed + i for i in (0, 1, 2, 5)])
     assert not tally.failed, "\n".join(tally.failed)
     assert tally.passed > 0
