@@ -9,3 +9,9 @@ target_link_libraries(heddle_emulator PRIVATE heddle_layer_tests fmt::fmt)
 # operation must round by itself.
 target_compile_options(heddle_emulator PRIVATE
   -march=native -fno-strict-aliasing -ffp-contract=off -fno-math-errno)
+
+add_library(heddle_emulator_nccl SHARED nccl/nccl.cc)
+set_target_properties(heddle_emulator_nccl PROPERTIES
+  OUTPUT_NAME nccl SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
+target_link_libraries(heddle_emulator_nccl PRIVATE heddle_layer_tests heddle_emulator)
+target_compile_options(heddle_emulator_nccl PRIVATE -march=native)

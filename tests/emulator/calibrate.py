@@ -9,11 +9,11 @@ import json
 import sys
 from pathlib import Path
 
-from tests.emulator.calibration import tiles
+from tests.emulator.calibration import cuda_cases, scalars, tiles
 from tests.emulator.calibration.case import Program
 from tests.emulator.driver import DriverError, Gpu
 
-CASES = {case.name: case for case in tiles.CASES}
+CASES = {case.name: case for case in scalars.CASES + cuda_cases.CASES + tiles.CASES}
 
 
 def main():

@@ -197,6 +197,8 @@ std::function<uint32_t(const Warp&, int lane)> specialRegister(std::string_view 
       {"%cluster_nctaid", [](W w, int, size_t axis) { return launchOf(w).cluster[axis]; }}};
   static const std::unordered_map<std::string_view, uint32_t (*)(W, int)> kScalars = {
       {"WARP_SZ", [](W, int) -> uint32_t { return kLanes; }},
+      // Time stands still, so a loop that backs off never does.
+      {"%globaltimer", [](W, int) { return 0u; }},
       {"%laneid", [](W, int lane) -> uint32_t { return lane; }},
       {"%warpid", [](W w, int) -> uint32_t { return w.index; }},
       {"%lanemask_eq", [](W, int lane) { return 1u << lane; }},

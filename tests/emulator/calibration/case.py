@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import tempfile
 from collections.abc import Callable
 from ctypes import c_void_p
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ class Tensor:
     swizzle: int = 0
     # For a result: its largest error, as a fraction of its largest value.
     tolerance: float | None = None
+    label: str = "the result"
 
 
 @dataclass
@@ -51,11 +53,11 @@ class Program:
 
 @cache
 def run_nvcc(source, target):
-    command = ["nvcc", "-ptx", "-std=c++17", f"-arch=compute_{target[3:]}", "-x", "cu"]
-    command += ["-o", "/dev/stdout", "-"]
-    return subprocess.run(
-        command, input=source, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.cu").write_text(source)
+        command = ["nvcc", "-ptx", "-std=c++17", f"-arch=compute_{target[3:]}", "kernel.cu"]
+        subprocess.run(command, cwd=folder, check=True)
+        return Path(folder, "kernel.ptx").read_text()
 
 
 @dataclass
@@ -64,10 +66,11 @@ class CudaKernel:
     entry: str
     threads: int
     shared: int = 0
+    cluster: int = 1
 
     def compile(self, target, arguments):
         text = self.source.read_text() if isinstance(self.source, Path) else self.source
-        return Program(run_nvcc(text, target), self.entry, self.threads, self.shared)
+        return Program(run_nvcc(text, target), self.entry, self.threads, self.shared, self.cluster)
 
 
 @dataclass
@@ -132,14 +135,22 @@ class Case:
         function = gpu.load(program.ptx, program.entry)
         gpu.launch(function, values, grid, program.threads, program.shared, program.cluster)
         assert results
-        for result, pointer, stored in results:
-            got = decode(gpu.download(pointer, stored.shape, stored.dtype), result.element)
-            compare(got, result.values, result.tolerance)
+        errors = [
+            mismatch(decode(gpu.download(pointer, like.shape, like.dtype), result.element), result)
+            for result, pointer, like in results
+        ]
+        assert not any(errors), "\n".join(filter(None, errors))
 
 
-def compare(got, wanted, tolerance):
-    if tolerance:
-        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * np.abs(wanted).max())
-        return
-    np.testing.assert_array_equal(got, wanted)
-    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(wanted[got == 0]))
+def mismatch(got, result):
+    wanted = result.values
+    with np.errstate(invalid="ignore"):
+        if result.tolerance:
+            right = np.abs(got - wanted) <= result.tolerance * np.abs(wanted).max()
+        else:
+            right = (got == wanted) & (np.signbit(got) == np.signbit(wanted))
+            right |= np.isnan(got) & np.isnan(wanted)
+    if right.all():
+        return None
+    at = tuple(np.argwhere(~right)[0].tolist())
+    return f"{result.label}: {np.sum(~right)} wrong, such as {got[at]} for {wanted[at]} at {at}"

@@ -48,6 +48,26 @@ def matmul(target, how, element, tile, layout, *uses, long=False, result=None, *
     )
 
 
+def unswizzled_matmul(target, m, layout, shape=None, long=False):
+    """On sm_100a the sums start as their own indexes, and move to and from registers in `shape`."""
+    n, k = 32, 32
+
+    def problem(rng):
+        a, b = draw(rng, (m, k), "fp16"), draw(rng, (k, n), "fp16")
+        wanted = a @ b + (np.arange(m * n).reshape(m, n) if shape else 0)
+        return (1,), [Tensor(a, "fp16"), Tensor(b, "fp16"), Tensor(wanted, "fp32", tolerance=1e-5)]
+
+    name = f"{target}-matmul-unswizzled-{m}-{layout}"
+    constants = {"M": m, "N": n, "K": k, "TA": layout[0] == "t", "TB": layout[1] == "t"}
+    if not shape:
+        return Case(
+            name, target, TritonKernel("unswizzled_wgmma", constants), problem, (WGMMA,), long
+        )
+    kernel = TritonKernel("unswizzled_tcgen05", constants | {"SHAPE": shape})
+    uses = (TCGEN05, rf"tcgen05\.ld\S*{shape}", rf"tcgen05\.st\S*{shape}")
+    return Case(f"{name}-{shape}", target, kernel, problem, uses, long)
+
+
 def gathered_matmul():
     m, n, k, rows = 256, 64, 144, 50
 
@@ -67,17 +87,21 @@ def gathered_matmul():
     return Case("sm_100a-matmul-gathered", "sm_100a", kernel, problem, ("gather4", "scatter4"))
 
 
+def attend(q, k, v, causal):
+    scores = q @ k.swapaxes(-1, -2) * q.shape[-1] ** -0.5
+    if causal:
+        scores = np.where(np.tri(q.shape[-2]), scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
 def attention(target, element, tile, causal, *uses, long=False, specialize=False):
     tm, tn, depth = tile
     heads, length = 2, 200
 
     def problem(rng):
         q, k, v = (draw(rng, (heads, length, depth), element) for _ in range(3))
-        scores = q @ k.transpose(0, 2, 1) * depth**-0.5
-        if causal:
-            scores = np.where(np.tri(length), scores, -np.inf)
-        weights = np.exp(scores - scores.max(-1, keepdims=True))
-        wanted = weights / weights.sum(-1, keepdims=True) @ v
+        wanted = attend(q, k, v, causal)
         # The weights are rounded to the inputs' type.
         tolerance = 2**-11 if element == "fp16" else 2**-8
         queries, keys = (None, None) if target == "sm_80" else ((1, tm, depth), (1, tn, depth))
@@ -119,6 +143,8 @@ CASES = [
     matmul("sm_80", "pointers", "i8", (32, 32, 32), "nt", r"mma\S*s8"),
     attention("sm_80", "fp16", (64, 32, 32), True, "m16n8k16", long=True),
     *sweep("sm_90a", WGMMA),
+    unswizzled_matmul("sm_90a", 64, "nn"),
+    unswizzled_matmul("sm_90a", 64, "tt", long=True),
     matmul("sm_90a", "pointers", "bf16", (64, 64, 32), "nn", WGMMA, r"cp\.async\.cg", long=True),
     matmul("sm_90a", "tiles", "fp32", (64, 32, 32), "nt", WGMMA + r"\S*tf32"),
     matmul("sm_90a", "tiles", "i8", (64, 64, 64), "nt", WGMMA + r"\S*s8"),
@@ -133,6 +159,10 @@ CASES = [
     attention("sm_90a", "fp16", (64, 64, 64), True, A_IN_REGISTERS),
     attention("sm_90a", "bf16", (128, 32, 128), False, A_IN_REGISTERS, long=True),
     *sweep("sm_100a", TCGEN05),
+    unswizzled_matmul("sm_100a", 128, "nn", "16x256b"),
+    unswizzled_matmul("sm_100a", 64, "nt", "16x256b", long=True),
+    unswizzled_matmul("sm_100a", 128, "tt", "16x128b", long=True),
+    unswizzled_matmul("sm_100a", 64, "tn", "16x64b", long=True),
     matmul("sm_100a", "pointers", "bf16", (128, 64, 32), "nn", TCGEN05, long=True),
     matmul("sm_100a", "tiles", "fp32", (128, 32, 32), "nt", "kind::tf32"),
     matmul("sm_100a", "tiles", "i8", (128, 64, 64), "nn", "kind::i8"),

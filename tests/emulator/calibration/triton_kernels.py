@@ -4,7 +4,9 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
 
+from tests.emulator.calibration import gluon_kernels
 from tests.emulator.calibration.case import Program, Tensor
 
 
@@ -126,13 +128,14 @@ def describe(argument):
 
 
 def compile_kernel(kernel, target, arguments):
-    function = globals()[kernel.name]
+    function = globals().get(kernel.name) or getattr(gluon_kernels, kernel.name)
+    source = GluonASTSource if function.is_gluon() else ASTSource
     described = [describe(argument) for argument in arguments]
     signature = {name: kind for name, (kind, _) in zip(function.arg_names, described, strict=False)}
     signature |= dict.fromkeys(kernel.constants, "constexpr")
     hints = {(i,): [["tt.divisibility", 16]] for i, (_, round) in enumerate(described) if round}
     compiled = triton.compile(
-        ASTSource(function, signature, kernel.constants, hints),
+        source(function, signature, kernel.constants, hints),
         GPUTarget("cuda", int(target[3:].rstrip("a")), 32),
         kernel.options,
     )
