@@ -26,8 +26,17 @@ std::optional<Scalar> emitSingle(Emitter& e, Operation* op, Scalar x) {
   };
   const bool isRough = allows(op, arith::FastMathFlags::afn);
   if (isa<math::Exp2Op>(op)) return approximate("ex2.approx.ftz", x);
-  if (isa<math::ExpOp>(op))
-    return isRough ? approximate("ex2.approx.ftz", x * std::numbers::log2e) : graph::emitExp(x);
+  if (isa<math::ExpOp>(op)) {
+    constexpr float kLog2e = std::numbers::log2e_v<float>;
+    const Scalar exponent = x * kLog2e;
+    const Scalar power = approximate("ex2.approx.ftz", exponent);
+    if (isRough) return power;
+    // Makes up for the rounding of the exponent. The bounds tame what an infinite one leaves.
+    Scalar lost = x.apply<math::FmaOp>(x.like(kLog2e), -exponent);
+    lost = x.apply<math::FmaOp>(x.like(std::numbers::log2e - kLog2e), lost);
+    lost = lost.apply<arith::MaxNumFOp>(x.like(-1)).apply<arith::MinNumFOp>(x.like(1));
+    return power * lost.apply<math::FmaOp>(x.like(std::numbers::ln2), x.like(1));
+  }
   if (isa<math::TanhOp>(op)) return isRough ? approximate("tanh.approx", x) : graph::emitTanh(x);
   if (isa<math::ErfOp>(op)) return graph::emitErf(x);
   if (!isa<math::LogOp>(op)) return std::nullopt;
@@ -134,10 +143,12 @@ Values emitScalarOp(Emitter& e, Operation* op, ArrayRef<Value> operands) {
   if (isa<arith::FPToSIOp, arith::FPToUIOp>(op)) {
     if (x[0].element().isF64() || !element.isInteger(32))
       return {graph::convertSaturating(op, x[0])};
-    // Between these types the instruction saturates, and turns NaN into 0.
-    return {
-        e.purePtx(isa<arith::FPToSIOp>(op) ? "cvt.rzi.s32.f32 $0, $1;" : "cvt.rzi.u32.f32 $0, $1;",
-                  element, x[0].to(e.getF32Type()).value())};
+    // Between these types the instruction saturates, turns NaN into 0, and can round as well.
+    auto rounded = x[0].value().getDefiningOp<math::RoundEvenOp>();
+    const Scalar real = rounded ? e.wrap(rounded.getOperand()) : x[0];
+    return {e.purePtx(fmt::format("cvt.{}.{}32.f32 $0, $1;", rounded ? "rni" : "rzi",
+                                  isa<arith::FPToSIOp>(op) ? 's' : 'u'),
+                      element, real.to(e.getF32Type()).value())};
   }
   if (const std::optional<Scalar> value = emitFunction(e, op, x)) return {*value};
   if (!hasInstruction(op)) e.fail() << "holds " << op->getName() << ", which has no code for GPUs";

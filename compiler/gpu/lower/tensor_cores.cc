@@ -106,10 +106,15 @@ struct Fragment {
 
 Fragment fragmentOf(Emitter& e, Values words, bool isF32) {
   if (!isF32) return {std::move(words)};
+  // Adding 0.35 to 0.7 of the last place, and truncating, is nearly as good as cvt.rna, which takes
+  // twice the instructions.
+  constexpr double kRounder = 1 + 0x1.6ap-12;
+  constexpr int32_t kTf32Bits = -0x2000;
   Fragment fragment;
   for (const Value word : words) {
     const Scalar whole = e.wrap(word).bitcast(e.getF32Type());
-    const Scalar large = e.purePtx("cvt.rna.tf32.f32 $0, $1;", e.getI32Type(), whole.value());
+    const Scalar raised = (whole * kRounder).bitcast(e.getI32Type());
+    const Scalar large = raised & kTf32Bits;
     fragment.large.push_back(large);
     fragment.small.push_back((whole - large.bitcast(e.getF32Type())).bitcast(e.getI32Type()));
   }
