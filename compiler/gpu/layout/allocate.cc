@@ -90,8 +90,7 @@ class MemoryPlan {
     for (const Piece& piece : llvm::concat<Piece>(shared_, tensor_))
       piece.owner->setAttr(kOffset, builder.getI32IntegerAttr(piece.offset));
     kernel_->setAttr(kSharedBytes, builder.getI32IntegerAttr(use_.sharedBytes));
-    if (!tensor_.empty())
-      kernel_->setAttr(kTensorColumns, builder.getI32IntegerAttr(use_.tensorColumns));
+    kernel_->setAttr(kTensorColumns, builder.getI32IntegerAttr(use_.tensorColumns));
   }
 
  private:

@@ -108,6 +108,8 @@ LogicalResult checkOperation(Operation* op, const GpuTarget& target) {
     if (!elements || (!elements.isSplat() && elements.size() > kMaxListedElements))
       return op->emitOpError() << "must list one element, or at most " << kMaxListedElements;
   }
+  if (auto narrowing = dyn_cast<arith::TruncFOp>(op); narrowing && narrowing.getRoundingmode())
+    return op->emitOpError("cannot choose how it rounds");
   if (isa<tile::Tcgen05WaitOp>(op) && !target.hasTensorMemory())
     return op->emitOpError() << "needs sm_100a, not " << target.name();
   if (isa<tile::WgmmaOp, tile::WgmmaWaitOp>(op) && !target.hasWgmma())

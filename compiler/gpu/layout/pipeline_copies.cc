@@ -60,7 +60,14 @@ class LoopPipeliner {
   void run() {
     if (!canPipeline()) return;
     SmallVector<tile::WriteOp> fills = findFills(loop_);
-    if (fills.empty() || chooseStages(fills) < 2) return;
+    if (fills.empty()) return;
+    const int64_t wanted = wantedStages();
+    stages_ = std::min(wanted, stagesThatFit(fills));
+    if (stages_ < wanted && (target_.tuning.stages || loop_->hasAttr(tile::kStages))) {
+      emitRemark(loop_.getLoc()) << "shared memory holds " << std::max<int64_t>(stages_, 1)
+                                 << " of the " << wanted << " stages that were asked for";
+    }
+    if (stages_ < 2) return;
     for (tile::WriteOp fill : fills) {
       Operation* load = fill.getValue().getDefiningOp();
       if (!isa<tile::LoadOp>(load)) expandDescriptorAccess(load);
@@ -68,7 +75,6 @@ class LoopPipeliner {
     const IndexAnalysis facts(loop_->getParentOfType<func::FuncOp>());
     llvm::erase_if(fills, [&](tile::WriteOp fill) { return !tryToAdd(fill, facts); });
     if (fills.empty()) return;
-    stages_ = chooseStages(fills);
     fills_ = fills;
     rewrite();
   }
@@ -94,11 +100,15 @@ class LoopPipeliner {
     return !result.wasInterrupted();
   }
 
-  int64_t chooseStages(ArrayRef<tile::WriteOp> fills) {
+  int64_t wantedStages() {
     int64_t stages = target_.tuning.stages.value_or(kDefaultStages);
     if (auto asked = loop_->getAttrOfType<IntegerAttr>(tile::kStages)) stages = asked.getInt();
     if (const std::optional<APInt> trips = loop_.getStaticTripCount())
       stages = std::min<int64_t>(stages, trips->getLimitedValue(stages));
+    return stages;
+  }
+
+  int64_t stagesThatFit(ArrayRef<tile::WriteOp> fills) {
     llvm::SetVector<Value> buffers;
     loop_.walk([&](Operation* op) {
       for (const Value operand : op->getOperands()) {
@@ -110,7 +120,7 @@ class LoopPipeliner {
     for (const Value buffer : buffers) room -= cast<tile::BufferType>(buffer.getType()).bytes();
     int64_t stageBytes = 0;
     for (tile::WriteOp fill : fills) stageBytes += fill.getBuffer().getType().bytes();
-    return std::min(stages, 1 + room / stageBytes);
+    return 1 + room / stageBytes;
   }
 
   bool isUnchanging(Operation* load) const {

@@ -2,7 +2,7 @@
 #include "compiler/gpu/layout/passes.h"
 #include "compiler/gpu/layout/products.h"
 #include "compiler/transforms/named_pass.h"
-#include "mlir/IR/Matchers.h"
+#include "mlir/IR/Iterators.h"
 
 namespace heddle::gpu {
 
@@ -173,6 +173,10 @@ struct SelectProductsPass : NamedPass<SelectProductsPass> {
     ProductSelector selector(getOperation(), target);
     // Last first, so that each still sees the dots that it depends on.
     for (const tile::DotOp dot : llvm::reverse(dots)) selector.select(dot);
+    // Views have replaced these, and a load with a second use could not become a copy.
+    getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation* op) {
+      if (isa<tile::TransposeOp, tile::ReshapeOp>(op) && op->use_empty()) op->erase();
+    });
   }
 
   GpuTarget target;

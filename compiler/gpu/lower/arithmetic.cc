@@ -139,6 +139,7 @@ Values emitScalarOp(Emitter& e, Operation* op, ArrayRef<Value> operands) {
   SmallVector<Scalar, 3> x;
   for (const Value operand : operands) x.push_back(e.wrap(operand));
   const Type element = tile::elementOf(op->getResult(0).getType());
+  if (isa<arith::SelectOp>(op)) return {select(x[0], x[1], x[2])};
   if (graph::isIntegerDivision(op)) return {graph::divideSafely(op, x[0], x[1])};
   if (isa<arith::FPToSIOp, arith::FPToUIOp>(op)) {
     if (x[0].element().isF64() || !element.isInteger(32))
