@@ -120,7 +120,13 @@ void elementwise(Decoder& d, size_t arity, const std::function<Slot(std::vector<
   bool flushes = d.take("ftz");
   Clamps clamps(d);
   std::vector<Slot> inputs;
-  for (size_t i = 1; i <= arity; ++i) inputs.push_back(d.read(i, type));
+  // In the mixed forms, such as add.f32.f16, all operands but the last are halves.
+  std::string_view half = type == kF32 && arity > 1 ? d.takeAny({"f16", "bf16"}) : "";
+  if (!half.empty()) d.require({100});
+  for (size_t i = 1; i <= arity; ++i) {
+    bool isHalf = !half.empty() && i < arity;
+    inputs.push_back(isHalf ? widen(d, d.read(i, kF16), *typeNamed(half)) : d.read(i, type));
+  }
   d.write(0, type, d.forEachElement(type, inputs, [&](std::vector<Slot> in) {
     for (Slot& x : in) {
       x = widen(d, flushes ? flush(d, x, element) : x, element);

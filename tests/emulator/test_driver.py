@@ -25,10 +25,11 @@ def kernel(body, target="sm_80", directives=""):
 INCREMENT = kernel("red.global.add.u32 [mine], 1;")
 
 
-def words_from(gpu, body, dtype="u4", **launch):
+def words_from(gpu, body, dtype="u4", target="sm_80", **launch):
     """What each lane leaves in x."""
     data = gpu.allocate(128)
-    gpu.launch(gpu.load(kernel(body + "st.global.b32 [mine], x;"), "test"), [data], **launch)
+    ptx = kernel(body + "st.global.b32 [mine], x;", target)
+    gpu.launch(gpu.load(ptx, "test"), [data], **launch)
     return gpu.download(data, 32, dtype)
 
 
@@ -179,6 +180,12 @@ def test_lanes_branch_through_a_table(gpu):
         brx.idx y, table;
         two: mov.b32 x, 30; bra end; one: mov.b32 x, 20; bra end; zero: mov.b32 x, 10; end:"""
     assert (words_from(gpu, body) == 10 + np.arange(32) % 3 * 10).all()
+
+
+def test_mixed_precision_widens_all_operands_but_the_last(gpu):
+    body = """.reg .b16 h, b; mov.b16 h, 0x4200; mov.b16 b, 0x40a0; mov.f32 y, 0.5;
+        fma.rn.f32.f16 y, h, h, y; sub.f32.bf16 x, b, y;"""
+    assert (words_from(gpu, body, "f4", "sm_100a") == 5 - (3 * 3 + 0.5)).all()
 
 
 def test_tensor_cores_truncate_their_inputs_and_their_sums(gpu):
