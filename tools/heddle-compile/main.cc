@@ -11,6 +11,7 @@
 #include "core/gpu_target.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ErrorHandling.h"
+#include "llvm/Support/ThreadPool.h"
 #include "llvm/Support/thread.h"
 #include "tools/heddle-compile/progress.h"
 
@@ -75,14 +76,12 @@ void turnFaultsIntoErrors() {
 }
 
 /// Delivers the reply before it takes the program apart, which is slow.
-Status answer(const CompileRequest& request, int source, Descriptor output,
-              llvm::function_ref<Status(const CompileReply&)> deliver) {
+Status answer(mlir::MLIRContext& context, const CompileRequest& request, int source,
+              Descriptor output, llvm::function_ref<Status(const CompileReply&)> deliver) {
   const Result<MappedFile> file = MappedFile::map(source);
   if (!file.ok()) return deliver({file.status().within(request.sourceName)});
-  mlir::MLIRContext context;
   Compilation compilation(request.options);
   compilation.setSourceFile(*file);
-  loadDialects(context);
   std::optional<Progress> progress;
   if (const char* wanted = std::getenv("HEDDLE_PROGRESS"); wanted && wanted == std::string("1")) {
     progress.emplace(request.sourceName);
@@ -98,13 +97,18 @@ Status answer(const CompileRequest& request, int source, Descriptor output,
 }
 
 Status serve(int socket) {
+  llvm::DefaultThreadPool threads;
   for (;;) {
+    // Made ready while no one waits for it.
+    mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+    context.setThreadPool(threads);
+    loadDialects(context);
     pollfd waiting = {.fd = socket, .events = POLLIN};
     if (::poll(&waiting, 1, kIdleMilliseconds) == 0) return {};
     HEDDLE_ASSIGN(std::optional<ReceivedRequest> received, receiveRequest(socket));
     if (!received) return {};
     const Status sent =
-        answer(received->request, received->source.get(), std::move(received->output),
+        answer(context, received->request, received->source.get(), std::move(received->output),
                [&](const CompileReply& reply) { return sendReply(socket, reply); });
     // A loader that has gone away needs no explanation.
     if (!sent.ok()) return {};
@@ -127,12 +131,16 @@ Status compileFile(const std::string& path) {
   }
   HEDDLE_ASSIGN(const Descriptor source, Descriptor::openForReading(path));
   const bool showTimes = timesFlag;  // Linking resets the flags.
-  return answer(request, source.get(), Descriptor(STDOUT_FILENO), [&](const CompileReply& reply) {
-    for (const auto& [name, start, end] : reply.phases) {
-      if (showTimes) llvm::errs() << fmt::format("{:8.1f} ms  {}\n", (end - start) / 1e6, name);
-    }
-    return reply.status;
-  });
+  mlir::MLIRContext context;
+  loadDialects(context);
+  return answer(context, request, source.get(), Descriptor(STDOUT_FILENO),
+                [&](const CompileReply& reply) {
+                  for (const auto& [name, start, end] : reply.phases) {
+                    if (showTimes)
+                      llvm::errs() << fmt::format("{:8.1f} ms  {}\n", (end - start) / 1e6, name);
+                  }
+                  return reply.status;
+                });
 }
 
 }  // namespace
