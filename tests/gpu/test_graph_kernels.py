@@ -215,7 +215,9 @@ def check(folder, build, wanted, target, tolerance=2e-6, **options):
     flags = [f"--{name}={value}" for name, value in options.items()]
     heddle("compile", source, "--emit", "tile", "-o", listing, *flags, env=emulated(target))
     for text in wanted:
-        assert bool(re.search(text.lstrip("!"), listing.read_text(), re.DOTALL)) != text.startswith("!"), text
+        assert bool(re.search(text.lstrip("!"), listing.read_text(), re.DOTALL)) != text.startswith(
+            "!"
+        ), text
 
     for position, array in enumerate(graph.inputs):
         np.save(folder / f"{position}.npy", array)
