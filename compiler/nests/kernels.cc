@@ -12,16 +12,7 @@ namespace {
 
 /// Compares fusions by their bodies, whatever their operands.
 struct SameBody : llvm::DenseMapInfo<Operation*> {
-  static unsigned getHashValue(Operation* fusion) {
-    llvm::hash_code hash = 0;
-    fusion->walk([&](Operation* op) {
-      hash = llvm::hash_combine(
-          hash, OperationEquivalence::computeHash(op, OperationEquivalence::ignoreHashValue,
-                                                  OperationEquivalence::ignoreHashValue,
-                                                  OperationEquivalence::IgnoreLocations));
-    });
-    return hash;
-  }
+  static unsigned getHashValue(Operation* fusion) { return structureHash(fusion); }
   static bool isEqual(Operation* a, Operation* b) {
     const auto isReal = [](Operation* op) {
       return op != getEmptyKey() && op != getTombstoneKey();

@@ -41,6 +41,17 @@ SmallVector<Block*> programBlocks(Operation* root) {
   return blocks;
 }
 
+llvm::hash_code structureHash(Operation* root) {
+  llvm::hash_code hash = 0;
+  root->walk([&](Operation* op) {
+    hash = llvm::hash_combine(
+        hash, OperationEquivalence::computeHash(op, OperationEquivalence::ignoreHashValue,
+                                                OperationEquivalence::ignoreHashValue,
+                                                OperationEquivalence::IgnoreLocations));
+  });
+  return hash;
+}
+
 void eraseDeadOps(Block& block) {
   // An epilogue's fusion stands above operands of its own, so one sweep may not reach them all.
   for (bool erased = true; erased;) {

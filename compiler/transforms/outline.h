@@ -14,6 +14,9 @@ FusionOp outline(llvm::ArrayRef<mlir::Operation*> ops, mlir::ValueRange results,
 /// first.
 llvm::SmallVector<mlir::Block*> programBlocks(mlir::Operation* root);
 
+/// Of an operation and all that it holds, whatever their operands and locations.
+llvm::hash_code structureHash(mlir::Operation* root);
+
 /// Erases the pure operations of `block` that nothing uses.
 void eraseDeadOps(mlir::Block& block);
 

@@ -3,6 +3,7 @@
 #include "compiler/constants/constants.h"
 #include "compiler/dialects/graph/builder.h"
 #include "compiler/transforms/named_pass.h"
+#include "compiler/transforms/outline.h"
 #include "compiler/transforms/passes.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/IRMapping.h"
@@ -276,7 +277,12 @@ struct SimplifyPass : NamedPass<SimplifyPass> {
     (void)applyPatternsGreedily(getOperation(), std::move(patterns), config);
 
     IRRewriter rewriter(&getContext());
+    // MLIR's hash leaves bodies out, so it would compare every two maps of one operand.
+    const StringAttr tag = rewriter.getStringAttr("graph.hash");
+    getOperation().walk(
+        [&](MapOp op) { op->setAttr(tag, rewriter.getI64IntegerAttr(structureHash(op))); });
     eliminateCommonSubExpressions(rewriter, getAnalysis<DominanceInfo>(), getOperation());
+    getOperation().walk([&](MapOp op) { op->removeAttr(tag); });
   }
 };
 
