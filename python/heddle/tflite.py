@@ -46,9 +46,9 @@ def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoR
     raise ValueError(f"Failed to load delegate from {library}: {_NO_DELEGATES}")
 
 
-def _option_text(value: object) -> str:
+def _option_text(name: str, value: object) -> str:
     if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
+        return (";" if name == "shard" else ",").join(map(str, value))
     return str(int(value) if isinstance(value, bool) else value)
 
 
@@ -93,7 +93,7 @@ class Interpreter:
             bool(model_path),
             num_threads or 1,
             bool(experimental_preserve_all_tensors),
-            [(name, _option_text(value)) for name, value in settings],
+            [(name, _option_text(name, value)) for name, value in settings],
         )
         self._tensors = Tensors(self._native)
         self._signatures = {

@@ -133,7 +133,7 @@ class HostEndpoint final : public Endpoint {
   }
 
   Status progress() override {
-    if (reachesOtherRanks_) HEDDLE_TRY(post_.pump().status());
+    if (reachesOtherRanks_) HEDDLE_TRY(post_.pump());
     if (active_.empty()) return {};
     inbox_.moveTo(arrived_);
     for (Run* run : active_) HEDDLE_TRY(advance(*run));

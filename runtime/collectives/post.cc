@@ -14,6 +14,9 @@ namespace {
 /// How long a rank that is failing or leaving tries to get its last words out.
 constexpr int64_t kFlushNanos = 500'000'000;
 
+/// Larger packets come from moving whole tensors, and would tie up memory for good.
+constexpr uint64_t kLargestKept = uint64_t{64} << 20;
+
 int sizeClassOf(size_t payloadBytes) {
   return std::countr_zero(std::bit_ceil(std::max<size_t>(payloadBytes, HEDDLE_MESSAGE_UNIT)));
 }
@@ -52,6 +55,7 @@ Result<PacketPointer> PacketPool::take(Address address, size_t bytes) {
 }
 
 void PacketPool::recycle(Packet* packet) {
+  if (packet->bytes > kLargestKept) return std::free(packet);
   const std::lock_guard lock(mutex_);
   free_[sizeClassOf(packet->bytes)].push_back(packet);
 }
@@ -290,29 +294,28 @@ Result<PacketPointer> Post::await(int32_t rank, const Address& address) {
   return packet;
 }
 
-Result<bool> Post::pump() {
+Status Post::pump() {
   if (isCancelled_.load(std::memory_order_relaxed)) return cancellation();
-  if (otherRanks_.empty()) return false;
+  if (otherRanks_.empty()) return {};
   // If another thread is at it, this one has better things to do.
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock) return false;
-  const uint64_t before = completions_;
+  if (!lock) return {};
   if (mayUseNetwork()) {
     HEDDLE_TRY(flushOutbox());
     const Status polled = fromNetwork(network_->poll(network_->data, &mailroom_));
     if (!polled.ok()) setBroken(true);
     HEDDLE_TRY(polled);
   }
-  if (!failure_.ok()) return cancellation();
-  return completions_ != before;
+  return failure_.ok() ? Status() : cancellation();
 }
 
 Status Post::waitUntil(FunctionRef<Result<bool>()> isReady) {
   for (Patience patience;;) {
-    HEDDLE_ASSIGN(const bool hasMoved, pump());
+    const uint64_t before = completions();
+    HEDDLE_TRY(pump());
     HEDDLE_ASSIGN(const bool isDone, isReady());
     if (isDone) return {};
-    if (hasMoved) {
+    if (completions() != before) {
       patience.reset();
     } else if (patience.wait() > timeoutNanos_) {
       return timeOut();

@@ -53,8 +53,10 @@ class Post {
   /// The same, but it waits.
   Result<PacketPointer> await(int32_t rank, const Address& address);
 
-  /// Moves packets along, and says whether any completed. Gives kCancelled once cancelled() is set.
-  Result<bool> pump();
+  /// Moves packets along. Gives kCancelled once cancelled() is set.
+  Status pump();
+  /// Counts the packets that have arrived or left: while it rises, the other ranks are alive.
+  uint64_t completions() const { return completions_.load(std::memory_order_relaxed); }
   /// The error for a wait that has lasted too long.
   Status timeOut();
 
@@ -103,13 +105,13 @@ class Post {
   PacketPool pool_;
   Mailroom mailroom_;
   std::atomic<bool> isCancelled_ = false;
+  alignas(128) std::atomic<uint64_t> completions_ = 0;
 
   std::mutex mutex_;
   std::vector<Peer> peers_;
   std::vector<std::pair<int32_t, PacketPointer>> outbox_;
   std::thread::id caller_;
   uint64_t fingerprint_ = 0;
-  uint64_t completions_ = 0;
   Status failure_;       ///< Another rank's, in this round.
   int32_t missed_ = -1;  ///< The rank whose packet was last looked for in vain.
   bool isBroken_ = false;

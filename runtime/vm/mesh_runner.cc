@@ -203,12 +203,13 @@ Status MeshRunner::run(size_t index) {
   if (!ran.ok()) {
     for (const std::unique_ptr<Transport>& transport : transports_) transport->abandon();
   }
-  entry.cost = 0;
+  int64_t cost = 0;
   for (const LocalDevice& device : devices_) {
     const Status ended = device.instance->end(ran);
     if (ran.ok() && !ended.ok()) fail(ended, &device);
-    entry.cost += device.instance->cost();
+    cost += device.instance->cost();
   }
+  if (failure_.ok()) entry.cost = cost;
   return std::exchange(failure_, {});
 }
 
@@ -232,6 +233,7 @@ void MeshRunner::runLane(size_t lane, bool takesAll) {
   const bool stays = lane == 0 && !partners_.empty();
   size_t left = claim(lane, takesAll);
   Patience patience;
+  uint64_t heard = post.completions();
   while (left != 0 || (stays && unfinished_.load() != 0)) {
     bool hasMoved = false;
     for (size_t i = 0; i < turns_.size() && !post.cancelled().load(std::memory_order_relaxed);
@@ -253,14 +255,13 @@ void MeshRunner::runLane(size_t lane, bool takesAll) {
       patience.reset();
       continue;
     }
-    const Result<bool> pumped = post.pump();
-    if (!pumped.ok()) {
-      fail(pumped.status());
+    if (const Status pumped = post.pump(); !pumped.ok()) {
+      fail(pumped);
       break;
     }
     const int64_t waited = patience.wait();
     if (waited > kTakeOverAfter) left += claim(lane, /*takesAll=*/true);
-    if (*pumped) patience.reset();
+    if (const uint64_t now = post.completions(); std::exchange(heard, now) != now) patience.reset();
     if (waited <= post.timeoutNanos()) continue;
     // This lane may be waiting for a device of its own process that is merely busy.
     const auto isBusy = [](const LocalDevice& device) { return device.instance->isComputing(); };

@@ -1,0 +1,128 @@
+"""What each rank of a test runs: `python -m tests.mesh.rank SCENARIO`. It prints "passed" last."""
+
+import contextlib
+import ctypes
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.mesh import programs
+from tests.mesh.programs import SHARDS, check_layers, features, interpreter, layers, plugin
+
+RANK = int(os.environ["OMPI_COMM_WORLD_RANK"])
+
+
+@contextlib.contextmanager
+def trouble(kind):
+    """It befalls the second rank."""
+    with pytest.MonkeyPatch.context() as patch:
+        if RANK == 1:
+            patch.setenv("TROUBLE", kind)
+        yield
+
+
+class Troubled:
+    """A model that works until it is given trouble."""
+
+    def __init__(self):
+        settings = {"mesh": "x=2", "shard": SHARDS, "plugins": plugin("troublemaker")}
+        # This fills the cache, so that no compiler runs under the short time-out.
+        interpreter(layers("Trouble"), **settings).allocate_tensors()
+        self.machine = interpreter(layers("Trouble"), timeout=2, **settings)
+        self.run = self.machine.get_signature_runner()
+        self.works()
+
+    def works(self):
+        check_layers(self.run(x=features())["y"], features(), lambda h: h)
+
+    def fails(self, pattern):
+        with pytest.raises(RuntimeError, match=pattern) as caught:
+            self.run(x=features())
+        print(caught.value, flush=True)
+
+
+def interfaces():
+    programs.check_resizing(mesh="x=3,y=2", threads=2)
+    programs.check_kitchen_sink(mesh="x=3")
+    # Fewer devices than ranks, and a rank that holds no stage's output.
+    programs.check_resizing(mesh="x=1")
+    run = interpreter(layers(batch=8), mesh="stage=2", micro_batches=4).get_signature_runner()
+    check_layers(run(x=features(8))["y"], features(8))
+
+
+def failures():
+    model = Troubled()
+    for _ in range(20):
+        with trouble("fail"):
+            model.fails(r"device \d \(x=\d\): .*asked to fail")
+        model.works()
+
+    with pytest.raises(RuntimeError, match="different input shapes"):
+        model.run(x=features(3 + RANK))
+    model.works()
+
+    with trouble("stall"):
+        model.fails("timed out after 2 s with no word from rank 1")
+    model.works()
+
+    if RANK == 0:
+        model.fails("rank 1.* has left")
+    del model
+
+    for what, make in {
+        "meshes": lambda: interpreter(layers(), mesh=f"x={2 + RANK}"),
+        "models": lambda: interpreter(layers(batch=2 + RANK), mesh="x=2"),
+        "options": lambda: interpreter(layers(), mesh="x=2", exact=RANK),
+    }.items():
+        with pytest.raises(ValueError, match=f"given different {what}"):
+            make()
+
+
+def own_mpi():
+    """The program starts and ends MPI itself, for one thread, and has a message under way."""
+    mpi = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
+    everyone, integer = (
+        ctypes.byref(ctypes.c_char.in_dll(mpi, f"ompi_mpi_{name}")) for name in ("comm_world", "int")
+    )
+    assert mpi.MPI_Init(None, None) == 0
+    mine, theirs = ctypes.c_int(10 + RANK), ctypes.c_int()
+    assert mpi.MPI_Send(ctypes.byref(mine), 1, integer, 1 - RANK, 0, everyone) == 0
+
+    programs.check_resizing(mesh="x=3,y=2", threads=2)
+    run = interpreter(layers(), mesh="x=2", shard=SHARDS).get_signature_runner()
+    check_layers(run(x=features())["y"], features())
+
+    assert mpi.MPI_Recv(ctypes.byref(theirs), 1, integer, 1 - RANK, 0, everyone, None) == 0
+    assert theirs.value == 11 - RANK
+    assert mpi.MPI_Finalize() == 0
+    with pytest.raises(RuntimeError, match="finalized MPI"):
+        run(x=features())
+
+
+def over_tcp():
+    programs.check_resizing(mesh="x=3,y=2", threads=2)
+    # Messages that are too long to be sent at once.
+    run = interpreter(layers(), mesh="x=3,y=2", shard=SHARDS).get_signature_runner()
+    x = np.tile(features(), (20000, 1))
+    check_layers(run(x=x)["y"], x)
+
+
+def killed():
+    model = Troubled()
+    with trouble("die"):
+        model.fails("rank 1|MPI failed")
+
+
+def cut_off():
+    model = Troubled()
+    if RANK == 1:
+        subprocess.run(["ip", "link", "set", "data", "down"], check=True)
+    model.fails(f"no word from rank {1 - RANK}")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
+    print("passed", flush=True)
