@@ -13,8 +13,9 @@ endforeach()
 
 # It holds its own copy of the runtime and exports nothing, so that it can share a process with
 # TensorFlow, LiteRT, or another user of nanobind.
-nanobind_add_module(heddle_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN heddle native.cc)
-target_link_libraries(heddle_python PRIVATE heddle_tflite)
+file(GLOB bindings CONFIGURE_DEPENDS *.cc)
+nanobind_add_module(heddle_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN heddle ${bindings})
+target_link_libraries(heddle_python PRIVATE heddle_tensor heddle_tflite)
 target_compile_definitions(heddle_python PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 target_link_options(heddle_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(heddle_python PROPERTIES

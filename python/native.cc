@@ -10,6 +10,7 @@
 #include "api/tflite/interpreter.h"
 #include "core/string_tensor.h"
 #include "core/tflite/sparse.h"
+#include "tensor_casters.h"
 
 namespace nb = nanobind;
 
@@ -300,6 +301,8 @@ NB_MODULE(_native, module) {
   using heddle::python::Interpreter;
   nb::set_leak_warnings(false);  // A program may well end while it holds an interpreter.
   module.attr("VERSION") = HEDDLE_VERSION;
+  heddle::python::bindTensors(module);
+  heddle::python::bindOperations(module);
   module.def("type_name",
              [](int type) { return TfLiteTypeGetName(static_cast<TfLiteType>(type)); });
   nb::class_<Interpreter>(module, "Interpreter")

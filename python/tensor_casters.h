@@ -17,6 +17,13 @@ namespace heddle::python {
 
 /// Sets the Python exception that stands for `failure`.
 void setError(const Status& failure);
+void throwIfFailed(const Status& status);
+
+template <typename T>
+T valueOrThrow(Result<T> result) {
+  throwIfFailed(result.status());
+  return *std::move(result);
+}
 
 /// The context of this interpreter, made at first use.
 tensor::Context& context();

@@ -122,14 +122,24 @@ Result<std::shared_ptr<Model>> Model::ofModule(MappedFile module, std::string na
   return model;
 }
 
+std::shared_ptr<Model> Model::ofPrimitives(Bytes encoded, std::string name,
+                                           std::shared_ptr<CompilerProcess> compiler) {
+  auto model = std::make_shared<Model>();
+  model->name_ = std::move(name);
+  model->bytes_ = encoded;
+  model->kind_ = SourceKind::kPrimitives;
+  model->compiler_ = std::move(compiler);
+  return model;
+}
+
 Result<MappedFile> Model::compileText(const std::string& path, const LoadRequest& request,
                                       EmitStage stage) {
   Model text;
   text.name_ = path;
+  text.kind_ = SourceKind::kMlir;
   HEDDLE_ASSIGN(text.descriptor_, Descriptor::openForReading(path));
   text.version_ = versionOf(text.descriptor_);
   HEDDLE_ASSIGN(Job job, text.plan(request, stage));
-  job.request.kind = SourceKind::kMlir;
   return text.compileInMemory(job);
 }
 
@@ -249,7 +259,7 @@ Result<Model::Job> Model::plan(const LoadRequest& request, EmitStage stage,
     return invalidArgument("the layout {} needs a mesh: set one with --mesh or HEDDLE_MESH",
                            options.shards.front());
   }
-  return Job{request, std::move(compiler), {SourceKind::kTflite, name_, options}};
+  return Job{request, std::move(compiler), {kind_, name_, options}};
 }
 
 Result<Digest> Model::contentHash(Trace* trace) {
@@ -315,7 +325,7 @@ Result<MappedFile> Model::compile(const Job& job, int output) {
     HEDDLE_ASSIGN(copy, Descriptor::inMemory("heddle-model", bytes_));
   }
   const int source = copy.valid() ? copy.get() : descriptor_.get();
-  CompileReply reply = compiler_.compile(job.compiler, job.request, source, output);
+  CompileReply reply = compiler_->compile(job.compiler, job.request, source, output);
   if (job.load.trace) {
     for (CompilePhase& phase : reply.phases) {
       job.load.trace->add(

@@ -43,6 +43,10 @@ class Model {
   /// `bytes` must outlive the model.
   static Result<std::shared_ptr<Model>> borrow(Bytes bytes, bool allowModule);
   static Result<std::shared_ptr<Model>> ofModule(MappedFile module, std::string name);
+  /// An encoded flat list of primitives, which must outlive the result. It can only be loaded, and
+  /// of those that share a `compiler`, only one at a time.
+  static std::shared_ptr<Model> ofPrimitives(Bytes encoded, std::string name,
+                                             std::shared_ptr<CompilerProcess> compiler);
 
   /// As `emit`, for a file of text in the graph dialect, which only the compiler can describe.
   static Result<MappedFile> compileText(const std::string& path, const LoadRequest& request,
@@ -112,6 +116,7 @@ class Model {
   std::array<int64_t, 3> version_{};  ///< Its size and time of change when it was opened.
   MappedFile file_;
   Bytes bytes_;
+  SourceKind kind_ = SourceKind::kTflite;
   bool isModule_ = false;
   Reflection reflection_;
   std::vector<Mesh> meshes_;
@@ -122,7 +127,7 @@ class Model {
   std::optional<Digest> contentHash_;
   std::map<std::string, std::weak_ptr<runtime::Device>> devices_;
   std::map<std::pair<Digest, runtime::Device*>, std::weak_ptr<const runtime::Module>> modules_;
-  CompilerProcess compiler_;
+  std::shared_ptr<CompilerProcess> compiler_ = std::make_shared<CompilerProcess>();
 };
 
 }  // namespace heddle::loader

@@ -54,7 +54,7 @@ struct Array {
   /// Whether the elements are row-major, with no gaps.
   bool isDense() const;
 
-  /// Copies the elements out of host memory, in row-major order. Fails unless they are of type T.
+  /// Copies the elements out, in row-major order. Fails unless they are of type T.
   template <typename T>
     requires(!std::is_same_v<T, bool>)
   Result<std::vector<T>> toVector() const {

@@ -47,7 +47,7 @@ struct Stats {
   int64_t misses = 0;  ///< Those that were traced, and compiled or read from the cache on disk.
   int64_t evictions = 0;
   int64_t entries = 0;  ///< In the cache now.
-  /// Collectives that have run, each counted once, and the bytes that one device gave to them.
+  /// Collectives that have run, each counted once, and the bytes that devices here received.
   int64_t collectives = 0;
   int64_t collectiveBytes = 0;
   /// Copies of a tensor from one mesh to another, and the bytes that devices here received.

@@ -15,8 +15,8 @@ namespace heddle::tensor {
 
 namespace internal {
 struct VariableState;
-struct FunctionState;
-class ModelState;
+class FunctionState;
+struct ModelState;
 }  // namespace internal
 
 /// A tensor that changes. Its type, shape and layout are those of its first value, to which later
@@ -51,13 +51,13 @@ using Body = FunctionRef<Result<Tensors>(const Tensors&)>;
 /// touches are read and assigned at each call; other tensors that it reaches are constants.
 class Function {
  public:
-  Function(Context& context, std::string name,
-           std::function<Result<Tensors>(const Tensors&)> body);
+  Function(Context& context, std::string name, std::function<Result<Tensors>(const Tensors&)> body);
 
   Result<Tensors> operator()(const Tensors& arguments) const;
 
  private:
   std::shared_ptr<internal::FunctionState> state_;
+  std::function<Result<Tensors>(const Tensors&)> body_;
 };
 
 // Inside a Function these three become control flow of the compiled code. All that they touch must

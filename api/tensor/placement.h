@@ -15,7 +15,7 @@ namespace heddle::tensor {
 
 namespace internal {
 struct Access;
-class MeshState;
+struct MeshState;
 struct LayoutState;
 struct ShapeHistory;
 }  // namespace internal

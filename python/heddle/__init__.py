@@ -1,5 +1,98 @@
-"""Heddle compiles machine-learning models to native code. See `heddle.tflite`."""
+"""Heddle compiles machine-learning models to native code.
+
+This namespace holds distributed tensors, named after the Python array API standard. `heddle.tflite`
+has the TFLite interpreter.
+"""
+
+# One name to a line would make this file five times as long.
+# ruff: noqa: I001, RUF022
+# fmt: off
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+import numpy as _np
 
 from heddle._native import VERSION
+from heddle._tensor import dtype_named as _dtype_named
+from heddle._native import (
+    Layout, Mesh, abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, barrier, bitwise_and,
+    bitwise_invert, bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, cancel, ceil,
+    clear_cache, copysign, cos, cosh, divide, equal, erf, exp, expm1, floor, floor_divide, greater,
+    greater_equal, hypot, isfinite, isinf, isnan, less, less_equal, log, log10, log1p, log2,
+    logaddexp, logical_and, logical_not, logical_or, logical_xor, matrix_transpose, maximum,
+    minimum, multiply, negative, nextafter, not_equal, positive, pow, process_count, process_index,
+    reciprocal, relayout, remainder, round, rsqrt, sign, signbit, sin, sinh, sqrt, square,
+    stop_gradient, subtract, tan, tanh, trunc, where,
+)
+from heddle._context import (
+    Stats, configure, default_layout, default_mesh, shape_policy, stats, wait,
+)
+from heddle._function import (
+    Function, Model, cond, for_loop, function, grad, load, value_and_grad, while_loop,
+)
+from heddle._operations import (
+    all, any, arange, argmax, argmin, argsort, astype, broadcast_arrays, broadcast_to, can_cast,
+    clip, concat, conj, count_nonzero, cumulative_prod, cumulative_sum, diff, empty, empty_like,
+    expand_dims, eye, finfo, flip, full, full_like, iinfo, imag, isdtype, linspace, max, mean,
+    meshgrid, min, moveaxis, nonzero, ones, ones_like, pad, permute_dims, prod, real, repeat,
+    reshape, result_type, roll, scatter, scatter_along_axis, searchsorted, sort, split, squeeze,
+    stack, std, sum, take, take_along_axis, tensordot, tile, top_k, tril, triu, unique_all,
+    unique_counts, unique_inverse, unique_values, unstack, var, vecdot, zeros, zeros_like,
+)
+from heddle._sparse import (
+    SparsePiece, SparseTensor, embedding, is_sparse, matmul, sparse_pack, unpack,
+)
+from heddle._tensor import (
+    Piece, Tensor, Variable, asarray, copy_to_mesh, distribute, from_dlpack, pack,
+)
+
+__all__ = [
+    "Function", "Layout", "Mesh", "Model", "Piece", "SparsePiece", "SparseTensor", "Stats",
+    "Tensor", "VERSION", "Variable", "abs", "acos", "acosh", "add", "all", "any", "arange",
+    "argmax", "argmin", "argsort", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh",
+    "barrier", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "can_cast",
+    "cancel", "ceil", "clear_cache", "clip", "concat", "cond", "configure", "conj", "copy_to_mesh",
+    "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum",
+    "default_layout", "default_mesh", "diff", "distribute", "divide", "e", "embedding", "empty",
+    "empty_like", "equal", "erf", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float16",
+    "float32", "float64", "floor", "floor_divide", "for_loop", "from_dlpack", "full", "full_like",
+    "function", "grad", "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int16",
+    "int32", "int64", "int8", "is_sparse", "isdtype", "isfinite", "isinf", "isnan", "less",
+    "less_equal", "linspace", "load", "log", "log10", "log1p", "log2", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "matmul", "matrix_transpose", "max", "maximum",
+    "mean", "meshgrid", "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis",
+    "nextafter", "nonzero", "not_equal", "ones", "ones_like", "pack", "pad", "permute_dims", "pi",
+    "positive", "pow", "process_count", "process_index", "prod", "real", "reciprocal", "relayout",
+    "remainder", "repeat", "reshape", "result_type", "roll", "round", "rsqrt", "scatter",
+    "scatter_along_axis", "searchsorted", "shape_policy", "sign", "signbit", "sin", "sinh", "sort",
+    "sparse_pack", "split", "sqrt", "square", "squeeze", "stack", "stats", "std", "stop_gradient",
+    "subtract", "sum", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k",
+    "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values", "unpack", "unstack", "value_and_grad", "var", "vecdot",
+    "wait", "where", "while_loop", "zeros", "zeros_like",
+]
+# fmt: on
 
 __version__ = VERSION
+
+newaxis = None
+bool = _np.dtype("bool")
+int8 = _np.dtype("int8")
+int16 = _np.dtype("int16")
+int32 = _np.dtype("int32")
+int64 = _np.dtype("int64")
+uint8 = _np.dtype("uint8")
+uint16 = _np.dtype("uint16")
+uint32 = _np.dtype("uint32")
+uint64 = _np.dtype("uint64")
+float16 = _np.dtype("float16")
+float32 = _np.dtype("float32")
+float64 = _np.dtype("float64")
+
+
+def __getattr__(name: str) -> _np.dtype[_Any]:
+    """`bfloat16` needs the package ml_dtypes, which is imported only then."""
+    if name == "bfloat16":
+        return _dtype_named(name)
+    raise AttributeError(f"module 'heddle' has no attribute {name!r}")

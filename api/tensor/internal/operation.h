@@ -73,7 +73,7 @@ flat::Value widened(flat::Value x);
 /// Moves one dimension, and keeps the others in order.
 flat::Value moved(flat::Value x, int64_t from, int64_t to);
 
-/// The value of a number, unless that is a Function's argument.
+/// The value of a number or a loose scalar, unless that is a Function's argument.
 std::optional<double> literalOf(const Tensor& x);
 /// The elements of an integer tensor, for operations whose shapes they decide. Waits for them.
 Result<std::vector<int64_t>> knownIntegers(const Tensor& x);

@@ -1,0 +1,482 @@
+#include "api/tensor/function.h"
+
+#include <algorithm>
+
+#include "api/loader/model.h"
+#include "api/tensor/internal/operation.h"
+#include "api/tensor/internal/plan.h"
+#include "api/tensor/operations.h"
+#include "runtime/calls/builtin_calls.h"
+#include "runtime/plugins/plugin_set.h"
+
+namespace heddle::tensor {
+namespace internal {
+
+struct ModelState {
+  ~ModelState() { engine->forget(prefix); }
+  const EntryPoint& ports() const { return source->reflection().entries[entry]; }
+
+  std::shared_ptr<Engine> engine;
+  std::string prefix = uniqueKeyPrefix();
+  std::shared_ptr<loader::Model> source;
+  size_t entry = 0;
+  std::vector<Model::Port> inputs;
+  std::vector<Model::Port> outputs;
+
+  /// A model with state has one executable, which holds that state.
+  std::mutex mutex;
+  std::shared_ptr<Executable> stateful;
+  std::string statefulKey;
+};
+
+Tensor settled(const Tensor& x) { return isNumber(x) ? positive(x) : x; }
+
+Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& mesh,
+                                               const Specs& inputs) {
+  const EntryPoint& ports = model.ports();
+  std::string shapesKey;
+  addToKey(shapesKey, stateOf(mesh).number);
+  std::string layoutsKey;
+  std::vector<Shape> shapes;
+  std::vector<ShapeOverride> overrides;
+  std::vector<std::string> shards;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& shape = shapes.emplace_back(inputs[i]->type.shape);
+    if (shape != ports.inputs[i].shape)
+      overrides.push_back({ports.subgraph, ports.inputs[i].index, shape});
+    const Layout layout = inputs[i]->layout.value_or(Layout::replicated(mesh, shape.size()));
+    shards.push_back(fmt::format("{}={}", ports.inputs[i].name, coreOf(layout).spec()));
+    shapesKey += formatShape(shape);
+    layoutsKey += Access::state(layout)->key;
+  }
+  if (const std::lock_guard lock(model.mutex); model.stateful) {
+    if (shapesKey == model.statefulKey) return model.stateful;
+    return invalidArgument("{} has state, so it keeps the mesh and the shapes of its first call",
+                           model.source->name());
+  }
+  Engine& engine = engineOf(mesh);
+  std::string key = model.prefix + shapesKey + layoutsKey;
+  if (const CallablePointer found = engine.find(key))
+    return std::static_pointer_cast<Executable>(found);
+
+  if (stateOf(mesh).isPrivate) shards.clear();
+  HEDDLE_ASSIGN(const auto module, engine.load(*model.source, mesh, overrides, shards));
+  std::shared_ptr<Executable> executable;
+  HEDDLE_TRY(engine.scheduler().exclusively([&]() -> Status {
+    HEDDLE_ASSIGN(auto instance, runtime::MeshInstance::create(
+                                     engine.world(), module,
+                                     runtime::builtinCalls(engine.world()->plugins()->resolver())));
+    HEDDLE_TRY(instance->resize(model.entry, shapes));
+    HEDDLE_ASSIGN(executable, Executable::adopt(model.source->name(), mesh, ports, model.entry,
+                                                inputs, std::move(instance)));
+    return {};
+  }));
+  engine.insert(std::move(key), executable);
+  if (!module->program().variables.empty()) {
+    const std::lock_guard lock(model.mutex);
+    model.stateful = executable;
+    model.statefulKey = shapesKey;
+  }
+  return executable;
+}
+
+}  // namespace internal
+
+namespace {
+
+using internal::Access;
+using internal::Trace;
+using Variables = std::vector<std::shared_ptr<internal::VariableState>>;
+
+Tensors allSettled(Tensors tensors) {
+  for (Tensor& x : tensors) x = internal::settled(x);
+  return tensors;
+}
+
+/// `value` with the type, shape and layout of `old`.
+Tensor conformed(Tensor value, const Tensor& old) {
+  HEDDLE_TRY(value.status());
+  const bool dropsFraction = flat::isFloat(value.type()) && !flat::isFloat(old.type());
+  if (dropsFraction || (value.shape() != old.shape() && !internal::isNumber(value))) {
+    return invalidArgument("assign: a variable of {} cannot take a value of {}",
+                           flat::toString(internal::specOf(old).type),
+                           flat::toString(internal::specOf(value).type));
+  }
+  if (internal::isNumber(value)) return fullLike(old, value);
+  if (value.type() != old.type()) value = astype(value, old.type());
+  return old.layout() ? relayout(value, *old.layout()) : value;
+}
+
+/// A first value, on a mesh.
+Tensor firstValue(const Tensor& value) {
+  if (value.mesh() || value.isSymbolic() || !value.ok()) return internal::settled(value);
+  HEDDLE_ASSIGN(const Layout layout, internal::defaultLayout(value.shape()));
+  return relayout(value, layout);
+}
+
+Result<bool> truthOf(const Tensor& condition) {
+  HEDDLE_ASSIGN(const double value, toDouble(condition));
+  return value != 0;
+}
+
+/// Traces a region. The variables that it assigns must be passed out of it as further results, and
+/// which those are shows only afterwards, so it may take another attempt.
+class RegionTracer {
+ public:
+  explicit RegionTracer(Trace& trace) : trace_(trace), start_(trace.mark()) {}
+  RegionTracer(const RegionTracer&) = delete;
+  /// After a failure, or an exception in a body, the trace is as it was.
+  ~RegionTracer() {
+    if (!isDone_) trace_.rewind(start_);
+  }
+
+  /// `attempt` traces the whole region, and gives the values that come out of it.
+  Result<Tensors> run(std::string_view name, FunctionRef<Result<flat::Values>()> attempt) {
+    while (true) {
+      const size_t known = variables_.size();
+      const Result<flat::Values> values = attempt();
+      if (variables_.size() == known) {
+        if (!values.ok()) return values.status().within(name);
+        HEDDLE_TRY(trace_.builder().takeStatus());
+        isDone_ = true;
+        return enter(*values);
+      }
+      trace_.rewind(start_);
+      touched_.clear();
+    }
+  }
+
+  /// The values of `tensors`, and then those of the variables.
+  Result<flat::Values> leave(std::string_view name, Tensors tensors) {
+    for (const auto& [variable, value] : trace_.assignments()) {
+      const auto before =
+          std::ranges::find(start_.assignments, variable, &Trace::Assignment::variable);
+      const bool isChanged = before == start_.assignments.end() ||
+                             &internal::stateOf(before->value) != &internal::stateOf(value);
+      if (isChanged && std::ranges::count(variables_, variable) == 0)
+        variables_.push_back(variable);
+    }
+    tensors = allSettled(std::move(tensors));
+    for (const auto& variable : variables_) tensors.push_back(trace_.read(variable));
+    touched_.insert(touched_.end(), tensors.begin(), tensors.end());
+    trace_.assignments() = start_.assignments;
+    trace_.builder().label(name);
+    return trace_.valuesOf(tensors);
+  }
+
+  /// The mirror of leave(). Values that were never on a mesh get that of the rest.
+  Tensors enter(const flat::Values& values) {
+    const std::optional<Mesh> mesh = internal::commonMesh(touched_);
+    const size_t count = values.size() - variables_.size();
+    Tensors tensors;
+    for (size_t i = 0; i < count; ++i) tensors.push_back(trace_.symbolic(values[i], mesh));
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      const Tensor old = trace_.read(variables_[i]);
+      trace_.assign(variables_[i], conformed(trace_.symbolic(values[count + i], old.mesh()), old));
+    }
+    return tensors;
+  }
+
+  Result<flat::Value> condition(std::string_view name, const Tensor& x) {
+    HEDDLE_ASSIGN(const flat::Value value, trace_.valueOf(x));
+    if (x.size() != 1)
+      return invalidArgument("the condition is {}, not one element", formatShape(x.shape()));
+    touched_.push_back(x);
+    trace_.builder().label(name);
+    return value.to(ElementType::kBool);
+  }
+
+ private:
+  Trace& trace_;
+  const Trace::Mark start_;
+  Variables variables_;
+  Tensors touched_;
+  bool isDone_ = false;
+};
+
+Result<Tensors> loop(std::string_view name, FunctionRef<Tensor(const Tensors&)> condition,
+                     Body body, const Tensors& initial, int64_t mostIterations) {
+  Trace& trace = *Trace::staging();
+  flat::Builder& b = trace.builder();
+  RegionTracer region(trace);
+  return region.run(name, [&]() -> Result<flat::Values> {
+    HEDDLE_ASSIGN(const flat::Values first, region.leave(name, initial));
+    const Tensors tested = region.enter(b.beginWhile(first, mostIterations));
+    const std::vector<Trace::Assignment> before = trace.assignments();
+    HEDDLE_ASSIGN(const flat::Value goesOn, region.condition(name, condition(tested)));
+    const auto stateIn = [](const Trace::Assignment& a) { return &internal::stateOf(a.value); };
+    if (!std::ranges::equal(before, trace.assignments(), {}, stateIn, stateIn)) {
+      return invalidArgument("the condition assigns to a variable");
+    }
+    HEDDLE_ASSIGN(Tensors next, body(region.enter(b.beginBody(goesOn))));
+    // A number takes the type of what it replaces.
+    for (size_t i = 0; i < std::min(next.size(), tested.size()); ++i) {
+      if (internal::isNumber(next[i])) next[i] = conformed(next[i], tested[i]);
+    }
+    HEDDLE_ASSIGN(const flat::Values last, region.leave(name, std::move(next)));
+    return b.endWhile(last);
+  });
+}
+
+/// `body` gets the parameters as values of their own.
+Result<Differentiated> differentiate(Trace& trace, Body body, const Tensors& parameters) {
+  Tensors watched;
+  for (const Tensor& given : parameters) {
+    const Tensor x = Trace::staging() != nullptr ? internal::settled(given) : firstValue(given);
+    HEDDLE_ASSIGN(const flat::Value value, trace.valueOf(x));
+    if (!flat::isFloat(x.type())) {
+      return invalidArgument("grad: parameter {} is {}, and only floats have gradients",
+                             watched.size(), nameOf(x.type()));
+    }
+    trace.builder().label("grad");
+    const flat::Value own = trace.builder().identity(value);
+    watched.push_back(Trace::staging() != nullptr ? trace.symbolic(own, x.mesh(), x.layout())
+                                                  : trace.linked(x, own));
+  }
+  Differentiated result;
+  HEDDLE_ASSIGN(result.values, body(watched));
+  if (result.values.empty()) return invalidArgument("grad: the function gives no result");
+  const Tensor output = result.values[0] = internal::settled(result.values[0]);
+  HEDDLE_TRY(output.status());
+  if (output.rank() != 0 || !flat::isFloat(output.type())) {
+    return invalidArgument("grad: the function gives {}, and not a float scalar",
+                           flat::toString(internal::specOf(output).type));
+  }
+  HEDDLE_ASSIGN(result.gradients, trace.gradients(output, watched));
+  return result;
+}
+
+Model::Port portOf(const TensorInfo& info) {
+  return {info.name, info.type, info.shapeSignature.empty() ? info.shape : info.shapeSignature};
+}
+
+}  // namespace
+
+Variable::Variable() : state_(std::make_shared<internal::VariableState>()) {}
+
+Result<Variable> Variable::create(const Tensor& initial, const std::optional<Layout>& layout) {
+  if (Trace::staging() != nullptr) {
+    return invalidArgument(
+        "a variable is made inside a function: make it outside, with no value if need be");
+  }
+  Variable variable;
+  HEDDLE_TRY(variable.assign(layout ? relayout(initial, *layout) : initial));
+  return variable;
+}
+
+bool Variable::hasValue() const {
+  Trace* trace = Trace::staging();
+  return trace != nullptr ? trace->read(state_).ok() : state_->get().has_value();
+}
+
+Tensor Variable::read() const {
+  if (Trace* trace = Trace::staging()) return trace->read(state_);
+  std::optional<Tensor> value = state_->get();
+  return value ? *std::move(value) : invalidArgument("a variable is read before it has a value");
+}
+
+Status Variable::assign(const Tensor& value) const {
+  Trace* trace = Trace::staging();
+  if (trace == nullptr && value.isSymbolic()) return value.wait();
+  const Tensor cut = internal::isNumber(value) ? value : stopGradient(value);
+  const Tensor next = hasValue() ? conformed(cut, read()) : firstValue(cut);
+  HEDDLE_TRY(next.status());
+  if (trace == nullptr) return internal::commit({state_}, std::span(&next, 1));
+  trace->assign(state_, next);
+  return {};
+}
+
+Function::Function(Context& context, std::string name,
+                   std::function<Result<Tensors>(const Tensors&)> body)
+    : state_(std::make_shared<internal::FunctionState>(Access::engine(context), std::move(name))),
+      body_(std::move(body)) {}
+
+Result<Tensors> Function::operator()(const Tensors& arguments) const {
+  if (Trace::staging() != nullptr) return body_(arguments);
+  HEDDLE_ASSIGN(const std::string signature, internal::FunctionState::signatureOf(arguments));
+  internal::CallablePointer plan = state_->find(signature);
+  if (!plan) {
+    HEDDLE_ASSIGN(plan, state_->trace(signature, arguments, body_));
+  }
+  return plan->call(arguments);
+}
+
+Result<Tensors> cond(const Tensor& condition, FunctionRef<Result<Tensors>()> ifTrue,
+                     FunctionRef<Result<Tensors>()> ifFalse) {
+  if (!condition.isSymbolic() && (Trace::staging() == nullptr || !condition.mesh())) {
+    const Result<bool> holds = truthOf(condition);
+    if (!holds.ok()) return holds.status().within("cond");
+    HEDDLE_ASSIGN(Tensors results, *holds ? ifTrue() : ifFalse());
+    return allSettled(std::move(results));
+  }
+  if (Trace::staging() == nullptr) return condition.wait();
+  flat::Builder& b = Trace::staging()->builder();
+  RegionTracer region(*Trace::staging());
+  return region.run("cond", [&]() -> Result<flat::Values> {
+    HEDDLE_ASSIGN(const flat::Value holds, region.condition("cond", condition));
+    b.beginIf(holds);
+    HEDDLE_ASSIGN(Tensors first, ifTrue());
+    HEDDLE_ASSIGN(const flat::Values firstValues, region.leave("cond", std::move(first)));
+    b.beginElse(firstValues);
+    HEDDLE_ASSIGN(Tensors second, ifFalse());
+    HEDDLE_ASSIGN(const flat::Values secondValues, region.leave("cond", std::move(second)));
+    return b.endIf(secondValues);
+  });
+}
+
+Result<Tensors> whileLoop(FunctionRef<Tensor(const Tensors&)> condition, Body body,
+                          const Tensors& initial) {
+  if (Trace::staging() != nullptr) return loop("while_loop", condition, body, initial, -1);
+  Tensors carried = allSettled(initial);
+  while (true) {
+    HEDDLE_ASSIGN(const bool goesOn, truthOf(condition(carried)));
+    if (!goesOn) return carried;
+    HEDDLE_ASSIGN(Tensors next, body(carried));
+    if (next.size() != carried.size()) {
+      return invalidArgument("while_loop: the body gives {} values for {}", next.size(),
+                             carried.size());
+    }
+    carried = allSettled(std::move(next));
+  }
+}
+
+Result<Tensors> forLoop(const Tensor& begin, const Tensor& end,
+                        FunctionRef<Result<Tensors>(const Tensor& index, const Tensors&)> body,
+                        const Tensors& initial) {
+  for (const Tensor& bound : {begin, end}) {
+    HEDDLE_TRY(bound.status());
+    if (bound.rank() == 0 && !flat::isFloat(bound.type())) continue;
+    return invalidArgument("for_loop: a bound is {}, and not an integer scalar",
+                           flat::toString(internal::specOf(bound).type));
+  }
+  if (Trace::staging() == nullptr) {
+    HEDDLE_ASSIGN(const Integers first, internal::knownIntegers(begin));
+    HEDDLE_ASSIGN(const Integers last, internal::knownIntegers(end));
+    Tensors carried = allSettled(initial);
+    for (int64_t index = first[0]; index < last[0]; ++index) {
+      HEDDLE_ASSIGN(Tensors next, body(Tensor::loose({ElementType::kInt64, {}, &index}), carried));
+      carried = allSettled(std::move(next));
+    }
+    return carried;
+  }
+  const std::optional<double> first = internal::literalOf(begin);
+  const std::optional<double> last = internal::literalOf(end);
+  const double count = first && last ? std::max(*last - *first, 0.0) : -1;
+  Tensors carried = initial;
+  carried.push_back(astype(begin, ElementType::kInt64));
+  HEDDLE_ASSIGN(carried, loop(
+                             "for_loop", [&](const Tensors& now) { return now.back() < end; },
+                             [&](Tensors now) -> Result<Tensors> {
+                               const Tensor index = now.back();
+                               now.pop_back();
+                               HEDDLE_ASSIGN(Tensors next, body(index, now));
+                               next.push_back(index + 1);
+                               return next;
+                             },
+                             carried, count <= INT32_MAX ? static_cast<int64_t>(count) : -1));
+  carried.pop_back();
+  return carried;
+}
+
+Result<Differentiated> valueAndGrad(Body body, const Tensors& parameters) {
+  if (Trace* trace = Trace::staging()) return differentiate(*trace, body, parameters);
+  // An inner gradient shares the outer one's tape, which then sees how it was computed.
+  std::optional<Trace> own;
+  Trace& tape = Trace::current() != nullptr ? *Trace::current() : own.emplace(Trace::Kind::kTape);
+  HEDDLE_ASSIGN(Differentiated result, differentiate(tape, body, parameters));
+  HEDDLE_ASSIGN(const flat::Values values, tape.valuesOf(result.gradients));
+  HEDDLE_ASSIGN(const auto plan,
+                internal::Plan::of(tape, "grad", result.gradients, /*sharesStages=*/true));
+  const Trace::Pause untraced;
+  HEDDLE_ASSIGN(result.gradients, plan->call({}));
+  for (size_t i = 0; i < values.size() && !own; ++i) {
+    result.gradients[i] = tape.linked(result.gradients[i], values[i]);
+  }
+  return result;
+}
+
+Result<Tensors> grad(Body body, const Tensors& parameters) {
+  HEDDLE_ASSIGN(Differentiated result, valueAndGrad(body, parameters));
+  return std::move(result.gradients);
+}
+
+Tensor stopGradient(const Tensor& x) {
+  Trace* trace = Trace::staging();
+  if (trace == nullptr || !x.isSymbolic()) {
+    if (x.isSymbolic() || internal::stateOf(x).link.trace == 0) return x;
+    if (trace == nullptr)
+      return internal::placed(internal::stateOf(x).spec, internal::stateOf(x).storage);
+  }
+  HEDDLE_ASSIGN(const flat::Value value, trace->valueOf(internal::settled(x)));
+  return trace->symbolic(trace->builder().stopGradient(value), x.mesh(), x.layout());
+}
+
+Result<Model> Model::load(Context& context, const std::string& path, const std::string& signature) {
+  auto state = std::make_shared<internal::ModelState>();
+  state->engine = Access::engine(context);
+  HEDDLE_ASSIGN(state->source, loader::Model::open(path, /*allowModule=*/true));
+  if (state->source->isModule()) {
+    return unsupported("{} is compiled already, and so cannot be for the layouts of tensors", path);
+  }
+  const std::vector<Signature>& signatures = state->source->reflection().signatures;
+  const auto named = signature.empty() ? std::ranges::find(signatures, 0U, &Signature::entry)
+                                       : std::ranges::find(signatures, signature, &Signature::key);
+  if (named == signatures.end() && !signature.empty()) {
+    std::string keys;
+    for (const Signature& other : signatures) keys += fmt::format(" '{}'", other.key);
+    return failure(StatusCode::kNotFound, "{} has no signature '{}', only:{}", path, signature,
+                   keys.empty() ? " its main function" : keys);
+  }
+  if (named != signatures.end()) state->entry = named->entry;
+  for (const TensorInfo& info : state->ports().inputs) state->inputs.push_back(portOf(info));
+  for (const TensorInfo& info : state->ports().outputs) state->outputs.push_back(portOf(info));
+  if (named != signatures.end()) {
+    for (const auto& [name, position] : named->inputs) state->inputs[position].name = name;
+    for (const auto& [name, position] : named->outputs) state->outputs[position].name = name;
+  }
+  for (const auto* ports : {&state->inputs, &state->outputs}) {
+    for (const Port& port : *ports) {
+      HEDDLE_TRY(internal::specOf({port.type, {}}, std::nullopt)
+                     .status()
+                     .within(fmt::format("{}: '{}'", path, port.name)));
+    }
+  }
+  return Model(std::move(state));
+}
+
+const std::vector<Model::Port>& Model::inputs() const { return state_->inputs; }
+const std::vector<Model::Port>& Model::outputs() const { return state_->outputs; }
+
+Result<Tensors> Model::operator()(const Tensors& arguments) const {
+  const std::string& name = state_->source->name();
+  if (arguments.size() != inputs().size()) {
+    return invalidArgument("{} takes {} arguments, not {}", name, inputs().size(),
+                           arguments.size());
+  }
+  for (const Tensor& x : arguments) HEDDLE_TRY(x.status());
+  const std::optional<Mesh> common = internal::commonMesh(arguments);
+  HEDDLE_ASSIGN(const Mesh mesh, common ? *common : internal::defaultMesh());
+  Trace* trace = Trace::staging();
+  Tensors operands;
+  internal::Specs specs;
+  for (const Port& port : inputs()) {
+    Tensor x = arguments[operands.size()];
+    if (trace == nullptr && x.isSymbolic()) return x.wait();
+    if (internal::isNumber(x)) x = full({}, x, {port.type, Layout::replicated(mesh, 0)});
+    if (x.mesh() != mesh && (!x.mesh() || internal::specOf(x).isSmall())) {
+      x = relayout(x, Layout::replicated(mesh, x.rank()));
+    }
+    HEDDLE_TRY(x.status());
+    if (x.type() != port.type || x.mesh() != mesh) {
+      return invalidArgument("{}: the input '{}' must be {} on {}, not {} on {}", name, port.name,
+                             nameOf(port.type), mesh.str(), nameOf(x.type()), x.mesh()->str());
+    }
+    specs.push_back(internal::stateOf(x).spec);
+    operands.push_back(std::move(x));
+  }
+  HEDDLE_ASSIGN(const auto executable, internal::specialize(*state_, mesh, specs));
+  if (trace == nullptr) return executable->call(operands);
+  return trace->cross({.mesh = mesh, .model = state_}, operands, executable->outputs());
+}
+
+}  // namespace heddle::tensor

@@ -1,0 +1,412 @@
+// The engine, its executables, and the Context in front of it.
+#include "api/tensor/internal/engine.h"
+
+#include <algorithm>
+
+#include "api/loader/model.h"
+#include "api/loader/world.h"
+#include "api/tensor/internal/operation.h"
+#include "api/tensor/internal/trace.h"
+#include "runtime/plugins/plugin_set.h"
+
+namespace heddle::tensor {
+namespace internal {
+namespace {
+
+constexpr std::string_view kPrivateMeshName = "local";
+
+/// Elements that one thread computes in about the time that it takes to wake another.
+constexpr double kBriefWork = 1 << 15;
+
+bool isBrief(const flat::Function& function) {
+  const auto sizeOf = [&](int32_t value) {
+    return static_cast<double>(*elementCount(function.types[value].shape));
+  };
+  constexpr double kMultiplyAddsPerElement = 16;
+  double work = 0;
+  for (const flat::Node& node : function.nodes) {
+    if (node.op == flat::Op::kWhile) return false;
+    if (node.valueCount == 0) continue;
+    work += sizeOf(node.firstValue);
+    if (node.op == flat::Op::kContract || node.op == flat::Op::kConv) {
+      // The last dimension of the weights is the result's too. The others are summed.
+      const Shape& weights = function.types[node.operands[1]].shape;
+      work += sizeOf(node.firstValue) * sizeOf(node.operands[1]) /
+              std::max<double>(weights.back(), 1) / kMultiplyAddsPerElement;
+    }
+  }
+  return work <= kBriefWork;
+}
+
+/// A private device is no mesh to the compiler.
+flat::Function withoutLayouts(flat::Function function) {
+  for (flat::Node& node : function.nodes) {
+    node.layout = -1;
+    if (node.op != flat::Op::kReshard) continue;
+    node.op = flat::Op::kIdentity;
+    node.lists = {{/*passes gradients*/ 1}};
+  }
+  for (auto* ports : {&function.arguments, &function.results}) {
+    for (flat::Port& port : *ports) port.layout = -1;
+  }
+  function.layouts.clear();
+  return function;
+}
+
+std::string driverOf(const loader::Options& options) { return options.wantsGpu() ? "cuda" : "cpu"; }
+
+}  // namespace
+
+Result<std::shared_ptr<Executable>> Executable::compile(std::string name, flat::Function function,
+                                                        const Mesh& mesh) {
+  const MeshState& state = stateOf(mesh);
+  auto self = std::make_shared<Executable>(std::move(name), mesh);
+  HEDDLE_ASSIGN(self->module_, state.engine->compile(self->name_, function, mesh));
+  for (const flat::Port& port : function.arguments) {
+    HEDDLE_ASSIGN(
+        self->inputs_.emplace_back(),
+        specOf(function.types[port.value], layoutOn(mesh, function.layouts[port.layout])));
+  }
+  const Program& program = self->module_->program();
+  const std::vector<heddle::Layout>& chosen = program.functions[0].variants[0].outputLayouts;
+  for (size_t i = 0; i < function.results.size(); ++i) {
+    const flat::Type& type = function.types[function.results[i].value];
+    HEDDLE_ASSIGN(self->outputs_.emplace_back(),
+                  specOf(type, chosen.empty() ? Layout::replicated(mesh, type.shape.size())
+                                              : layoutOn(mesh, chosen[i])));
+  }
+  self->isBrief_ = isBrief(function) && (state.isAllLocal() || program.collectives.empty());
+  self->function_ = std::move(function);
+  return self;
+}
+
+Result<std::shared_ptr<Executable>> Executable::adopt(
+    std::string name, const Mesh& mesh, const EntryPoint& ports, size_t entry, const Specs& inputs,
+    std::unique_ptr<runtime::MeshInstance> instance) {
+  auto self = std::make_shared<Executable>(std::move(name), mesh);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    HEDDLE_ASSIGN(self->inputs_.emplace_back(),
+                  specOf(inputs[i]->type, layoutOn(mesh, instance->inputLayout(entry, i))));
+  }
+  for (size_t i = 0; i < ports.outputs.size(); ++i) {
+    const ShapeView shape = instance->outputShape(entry, i);
+    if (std::ranges::count(shape, kDynamicDim) != 0) {
+      return unsupported(
+          "the shape of the output '{}' depends on data, which a tensor's cannot: run this model "
+          "through the TFLite interface",
+          ports.outputs[i].name);
+    }
+    HEDDLE_ASSIGN(self->outputs_.emplace_back(),
+                  specOf({ports.outputs[i].type, Shape(shape.begin(), shape.end())},
+                         layoutOn(mesh, instance->outputLayout(entry, i))));
+  }
+  self->entry_ = entry;
+  self->instance_ = std::move(instance);
+  return self;
+}
+
+Result<std::shared_ptr<Storage>> storageAs(const Tensor& x, const Spec& spec) {
+  const TensorState& state = stateOf(x);
+  if (state.storage && state.spec->layout == spec.layout) return state.storage;
+  if (state.elements && spec.layout->isReplicated()) return replicate(x, spec.layout->mesh());
+  const Trace::Pause untraced;
+  const Tensor moved = relayout(x, *spec.layout);
+  HEDDLE_TRY(moved.status());
+  return stateOf(moved).storage;
+}
+
+Result<Tensors> Executable::call(const Tensors& operands) {
+  Trace* tape = Trace::tapeOf(operands);
+  if (tape != nullptr && !function_) return noGradientThrough(name_);
+
+  Task task{.isBrief = isBrief_};
+  task.inputs.reserve(operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    HEDDLE_ASSIGN(task.inputs.emplace_back(), storageAs(operands[i], *inputs_[i]));
+  }
+  Tensors results;
+  results.reserve(outputs_.size());
+  task.outputs.reserve(outputs_.size());
+  for (const SpecPointer& spec : outputs_) {
+    results.push_back(placed(spec, task.outputs.emplace_back(std::make_shared<Storage>())));
+  }
+  task.work = [self = shared_from_this()](const Task& own) {
+    const Status status = self->run(own);
+    // The message of a failed check names its operation already.
+    return status.ok() || status.message().find(self->name_ + ": ") != std::string_view::npos
+               ? status
+               : status.within(self->name_);
+  };
+  HEDDLE_TRY(engineOf(mesh_).scheduler().submit(std::move(task)));
+  if (tape != nullptr) return tape->record(*function_, operands, results, mesh_);
+  return results;
+}
+
+Status Executable::run(const Task& task) {
+  const MeshState& mesh = stateOf(mesh_);
+  if (mesh.memories.empty()) return {};
+  if (!instance_) {
+    std::vector<Shape> shapes;
+    for (const SpecPointer& spec : inputs_) shapes.push_back(spec->type.shape);
+    HEDDLE_ASSIGN(auto instance, runtime::MeshInstance::create(mesh.engine->world(), module_));
+    HEDDLE_TRY(instance->resize(entry_, shapes));
+    instance_ = std::move(instance);
+  }
+  inputBlocks_.clear();
+  for (const auto& input : task.inputs) {
+    for (const runtime::Buffer& block : input->blocks) inputBlocks_.push_back(block.get());
+  }
+  outputBlocks_.clear();
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    std::vector<runtime::Buffer>& blocks = task.outputs[i]->blocks;
+    blocks.reserve(mesh.memories.size());
+    for (size_t local = 0; local < mesh.memories.size(); ++local) {
+      Result<runtime::Buffer> block = mesh.memories[local]->allocate(outputs_[i]->blockBytes);
+      if (!block.ok()) {
+        return block.status().within(mesh.core.describeDevice(mesh.core.localPositions()[local]));
+      }
+      outputBlocks_.push_back(blocks.emplace_back(*std::move(block)).get());
+    }
+  }
+  const Status status = instance_->invoke(entry_, inputBlocks_, outputBlocks_);
+  mesh.engine->countCollectives(instance_->traffic());
+  return status;
+}
+
+Engine::Engine(ContextOptions options, loader::Options loaderOptions,
+               std::shared_ptr<runtime::World> world)
+    : options_(std::move(options)),
+      loaderOptions_(std::move(loaderOptions)),
+      world_(std::move(world)),
+      processIndex_(world_->rank()),
+      processCount_(world_->rankCount()),
+      userOperators_(world_->plugins()->operatorNames()),
+      compiler_(std::make_shared<loader::CompilerProcess>()),
+      scheduler_(options_, [this] { world_->cancel(); }) {}
+
+Result<Mesh> Engine::place(const heddle::Mesh& mesh, bool isPrivate) {
+  if (!isPrivate && mesh.name() == kPrivateMeshName) {
+    return invalidArgument("the mesh name '{}' stands for each process's own device", mesh.name());
+  }
+  const auto known = [&]() -> std::optional<Mesh> {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(meshes_, [](const auto& earlier) { return earlier.expired(); });
+    for (const auto& earlier : meshes_) {
+      if (auto state = earlier.lock(); state && state->core == mesh)
+        return Access::wrap<Mesh>(state);
+    }
+    return std::nullopt;
+  };
+  std::optional<Mesh> result = known();
+  if (result) return *result;
+  HEDDLE_TRY(scheduler_.exclusively([&]() -> Status {
+    if ((result = known())) return {};  // NOLINT(bugprone-assignment-in-if-condition)
+    HEDDLE_ASSIGN(result, makeMesh(mesh, isPrivate));
+    return {};
+  }));
+  return *result;
+}
+
+Result<Mesh> Engine::makeMesh(const heddle::Mesh& mesh, bool isPrivate) {
+  auto state = std::make_shared<MeshState>(MeshState{shared_from_this(), mesh, isPrivate});
+  state->number = ++meshCount_;
+  if (!isPrivate) {
+    HEDDLE_ASSIGN(state->core, world_->place(mesh));
+  }
+  const std::string& name =
+      mesh.driver() == driverOf(loaderOptions_) ? loaderOptions_.device : mesh.driver();
+  for (const int32_t position : state->core.localPositions()) {
+    HEDDLE_ASSIGN(const std::shared_ptr<runtime::Device> device,
+                  isPrivate ? world_->plugins()->drivers().open(name)
+                            : world_->device(mesh.driver(), mesh.ids()[position]));
+    std::shared_ptr<Memory>& memory = memories_[device.get()];
+    if (!memory) memory = std::make_shared<Memory>(device);
+    state->memories.push_back(memory);
+  }
+  const std::lock_guard lock(mutex_);
+  meshes_.push_back(state);
+  return Access::wrap<Mesh>(state);
+}
+
+Result<Mesh> Engine::configuredMesh() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (configuredMesh_) return *configuredMesh_;
+  }
+  HEDDLE_ASSIGN(const heddle::Mesh own, heddle::Mesh::create({.name = std::string(kPrivateMeshName),
+                                                              .driver = driverOf(loaderOptions_)}));
+  HEDDLE_ASSIGN(const Mesh mesh, place(loaderOptions_.mesh.value_or(own), !loaderOptions_.mesh));
+  const std::lock_guard lock(mutex_);
+  return configuredMesh_.emplace(mesh);
+}
+
+Status Engine::barrier() {
+  // As a task, so that this thread's wait can be interrupted.
+  const auto done = std::make_shared<Storage>();
+  HEDDLE_TRY(scheduler_.submit({.outputs = {done},
+                                .work = [this](const Task&) { return world_->barrier(); },
+                                .isBrief = processCount_ == 1}));
+  return scheduler_.wait(*done);
+}
+
+CallablePointer Engine::find(std::string_view key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = index_.find(key);
+  if (found == index_.end() || found->second->callable->isStale()) return nullptr;
+  ++stats_.hits;
+  entries_.splice(entries_.begin(), entries_, found->second);
+  return found->second->callable;
+}
+
+void Engine::insert(std::string key, CallablePointer callable) {
+  // Destroyed after the lock is given up: an entry may hold tensors that borrow memory.
+  std::list<Entry> removed;
+  const std::lock_guard lock(mutex_);
+  const auto remove = [&](std::list<Entry>::iterator entry) {
+    index_.erase(entry->key);
+    removed.splice(removed.end(), entries_, entry);
+  };
+  ++stats_.misses;
+  if (const auto found = index_.find(key); found != index_.end()) remove(found->second);
+  entries_.push_front({std::move(key), std::move(callable)});
+  index_[entries_.front().key] = entries_.begin();
+  while (entries_.size() > options_.cacheEntries) {
+    remove(std::prev(entries_.end()));
+    ++stats_.evictions;
+  }
+}
+
+void Engine::forget(std::string_view prefix) {
+  std::list<Entry> removed;
+  const std::lock_guard lock(mutex_);
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    if (!entry->key.starts_with(prefix)) continue;
+    index_.erase(entry->key);
+    removed.splice(removed.end(), entries_, entry);
+  }
+}
+
+Result<std::shared_ptr<const runtime::Module>> Engine::compile(std::string_view name,
+                                                               const flat::Function& function,
+                                                               const Mesh& mesh) {
+  const std::string source =
+      stateOf(mesh).isPrivate ? flat::encode(withoutLayouts(function)) : flat::encode(function);
+  return load(*loader::Model::ofPrimitives(bytesOf(source), std::string(name), compiler_), mesh);
+}
+
+Result<std::shared_ptr<const runtime::Module>> Engine::load(loader::Model& model, const Mesh& mesh,
+                                                            std::vector<ShapeOverride> shapes,
+                                                            std::vector<std::string> shards) {
+  const MeshState& state = stateOf(mesh);
+  loader::Options options = loaderOptions_;
+  if (mesh.driver() != driverOf(options)) {
+    // These were meant for another kind of device.
+    options.device = mesh.driver();
+    options.target = "host";
+    options.precision = Precision::kF32;
+    options.tune.clear();
+  }
+  options.mesh.reset();
+  options.shards = std::move(shards);
+  loader::LoadRequest request{
+      .options = options, .shapes = std::move(shapes), .userOperators = userOperators_};
+  if (!state.isPrivate) request.placedMesh = state.core;
+
+  std::shared_ptr<runtime::Device> device;
+  if (!state.memories.empty()) device = state.memories.front()->device();
+  if (!device) {
+    HEDDLE_TRY(scheduler_.exclusively([&]() -> Status {
+      HEDDLE_ASSIGN(device, world_->deviceFor(state.core));
+      return {};
+    }));
+  }
+  Result<std::shared_ptr<const runtime::Module>> module = nullptr;
+  scheduler_.blocking([&] {
+    const std::lock_guard lock(compilerMutex_);
+    module = model.load(request, device);
+  });
+  if (module.ok() && (*module)->program().meshes.size() > 1) {
+    return unsupported(
+        "the mesh {} makes a pipeline, whose stages hold no tensors in common: work on its slices, "
+        "and copy between them",
+        mesh.str());
+  }
+  return module;
+}
+
+void Engine::countCollectives(runtime::MeshInstance::Traffic traffic) {
+  if (traffic.collectives == 0) return;
+  const std::lock_guard lock(mutex_);
+  stats_.collectives += traffic.collectives;
+  stats_.collectiveBytes += traffic.bytes;
+}
+
+void Engine::countTransfer(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  ++stats_.transfers;
+  stats_.transferBytes += bytes;
+}
+
+Stats Engine::stats() {
+  const std::lock_guard lock(mutex_);
+  stats_.entries = std::ssize(entries_);
+  return stats_;
+}
+
+void Engine::close() {
+  scheduler_.close();
+  forget({});
+  memories_.clear();
+  world_.reset();
+  const std::lock_guard lock(mutex_);
+  configuredMesh_.reset();
+}
+
+int processIndexOf(const Mesh& mesh) { return engineOf(mesh).processIndex(); }
+int processCountOf(const Mesh& mesh) { return engineOf(mesh).processCount(); }
+Status barrierOn(const Mesh& mesh) { return engineOf(mesh).barrier(); }
+
+}  // namespace internal
+
+Result<Context> Context::create(ContextOptions options) {
+  HEDDLE_ASSIGN(loader::Options resolved, loader::Options::resolve(options.settings));
+  HEDDLE_ASSIGN(auto world, loader::openWorld(resolved, /*threads=*/0));
+  return Context(std::make_shared<internal::Engine>(std::move(options), std::move(resolved),
+                                                    std::move(world)));
+}
+
+Context::~Context() {
+  if (engine_) engine_->close();
+}
+
+Result<Mesh> Context::mesh(const std::vector<Axis>& axes, const MeshOptions& options) {
+  heddle::Mesh::Description description{.name = options.name, .ids = options.devices};
+  for (const Axis& axis : axes) description.axes.push_back({axis.name, axis.size});
+  description.driver =
+      options.driver.empty() ? internal::driverOf(engine_->loaderOptions()) : options.driver;
+  HEDDLE_ASSIGN(const heddle::Mesh core, heddle::Mesh::create(std::move(description)));
+  return engine_->place(core);
+}
+
+Result<Mesh> Context::parseMesh(std::string_view text) {
+  HEDDLE_ASSIGN(const heddle::Mesh core, heddle::Mesh::parse(text));
+  const bool namesDriver = text.find_first_of("/|") != std::string_view::npos;
+  return engine_->place(
+      namesDriver ? core : core.withDriver(internal::driverOf(engine_->loaderOptions())));
+}
+
+Result<Mesh> Context::configuredMesh() { return engine_->configuredMesh(); }
+int Context::processIndex() const { return engine_->processIndex(); }
+int Context::processCount() const { return engine_->processCount(); }
+Status Context::barrier() { return engine_->barrier(); }
+Status Context::wait() { return engine_->scheduler().waitForAll(); }
+void Context::cancel() { engine_->scheduler().cancel(); }
+void Context::clearCache() { engine_->forget({}); }
+
+Result<Stats> Context::stats() {
+  HEDDLE_TRY(engine_->scheduler().exclusively([] { return Status(); }));
+  return engine_->stats();
+}
+
+}  // namespace heddle::tensor

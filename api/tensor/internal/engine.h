@@ -1,0 +1,146 @@
+// What a Context is: the world, the scheduler, the compiler, and the cache of compiled code.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "api/loader/compiler_process.h"
+#include "api/loader/options.h"
+#include "api/tensor/internal/state.h"
+#include "runtime/collectives/world.h"
+#include "runtime/vm/mesh_instance.h"
+
+namespace heddle::loader {
+class Model;
+}  // namespace heddle::loader
+
+namespace heddle::tensor::internal {
+
+/// Something compiled, as the cache holds it.
+class Callable {
+ public:
+  virtual ~Callable() = default;
+  /// `operands` are not symbolic, and have the specs that it was made for.
+  virtual Result<Tensors> call(const Tensors& operands) = 0;
+  /// The cache does not give out one that is.
+  virtual bool isStale() const { return false; }
+};
+
+using CallablePointer = std::shared_ptr<Callable>;
+
+/// One module on one mesh.
+class Executable final : public Callable, public std::enable_shared_from_this<Executable> {
+ public:
+  /// Every argument of `function` has a layout on `mesh`.
+  static Result<std::shared_ptr<Executable>> compile(std::string name, flat::Function function,
+                                                     const Mesh& mesh);
+  /// For an entry point of a model. `instance` has been resized to the shapes of `inputs`.
+  static Result<std::shared_ptr<Executable>> adopt(std::string name, const Mesh& mesh,
+                                                   const EntryPoint& ports, size_t entry,
+                                                   const Specs& inputs,
+                                                   std::unique_ptr<runtime::MeshInstance> instance);
+
+  Executable(std::string name, Mesh mesh) : name_(std::move(name)), mesh_(std::move(mesh)) {}
+
+  const Specs& outputs() const { return outputs_; }
+  /// Queues a run, and tapes it if an operand is on a tape. Operands in other layouts are moved.
+  Result<Tensors> call(const Tensors& operands) override;
+
+ private:
+  Status run(const Task& task);
+
+  std::string name_;
+  Mesh mesh_;
+  Specs inputs_;
+  Specs outputs_;
+  std::optional<flat::Function> function_;  ///< For tapes. A model has none.
+  bool isBrief_ = false;
+
+  // Only tasks touch these, and so one thread at a time.
+  std::shared_ptr<const runtime::Module> module_;
+  size_t entry_ = 0;
+  std::unique_ptr<runtime::MeshInstance> instance_;
+  std::vector<const std::byte*> inputBlocks_;
+  std::vector<std::byte*> outputBlocks_;
+};
+
+/// Meshes keep it alive, and it keeps meshes alive through its cache until it is closed.
+class Engine : public std::enable_shared_from_this<Engine> {
+ public:
+  Engine(ContextOptions options, loader::Options loaderOptions,
+         std::shared_ptr<runtime::World> world);
+
+  Scheduler& scheduler() { return scheduler_; }
+  /// Most of its methods are only for tasks, or inside Scheduler::exclusively.
+  const std::shared_ptr<runtime::World>& world() const { return world_; }
+  const loader::Options& loaderOptions() const { return loaderOptions_; }
+  int processIndex() const { return processIndex_; }
+  int processCount() const { return processCount_; }
+
+  Result<Mesh> place(const heddle::Mesh& mesh, bool isPrivate = false);
+  Result<Mesh> configuredMesh();
+  Status barrier();
+
+  /// Counts a hit if there is one.
+  CallablePointer find(std::string_view key);
+  /// Counts a miss.
+  void insert(std::string key, CallablePointer callable);
+  /// Forgets the entries whose keys start with `prefix`.
+  void forget(std::string_view prefix);
+
+  Result<std::shared_ptr<const runtime::Module>> compile(std::string_view name,
+                                                         const flat::Function& function,
+                                                         const Mesh& mesh);
+  /// `shards` are as in CompileOptions.
+  Result<std::shared_ptr<const runtime::Module>> load(loader::Model& model, const Mesh& mesh,
+                                                      std::vector<ShapeOverride> shapes = {},
+                                                      std::vector<std::string> shards = {});
+
+  void countCollectives(runtime::MeshInstance::Traffic traffic);
+  void countTransfer(int64_t bytes);
+  Stats stats();
+
+  void close();
+
+ private:
+  struct Entry {
+    std::string key;
+    CallablePointer callable;
+  };
+
+  Result<Mesh> makeMesh(const heddle::Mesh& mesh, bool isPrivate);
+
+  const ContextOptions options_;
+  const loader::Options loaderOptions_;
+  std::shared_ptr<runtime::World> world_;  ///< Until it is closed.
+  const int processIndex_;
+  const int processCount_;
+  std::vector<std::string> userOperators_;
+
+  std::mutex mutex_;          ///< For the cache, the meshes and the counts.
+  std::list<Entry> entries_;  ///< The most recently used first.
+  std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
+  std::vector<std::weak_ptr<MeshState>> meshes_;
+  std::optional<Mesh> configuredMesh_;
+  Stats stats_;
+
+  /// Only touched inside Scheduler::exclusively.
+  std::map<const runtime::Device*, std::shared_ptr<Memory>> memories_;
+  int64_t meshCount_ = 0;
+
+  std::mutex compilerMutex_;  ///< One compiler serves all functions.
+  const std::shared_ptr<loader::CompilerProcess> compiler_;
+
+  Scheduler scheduler_;
+};
+
+/// The storage of a loose or placed tensor as `spec`, which differs at most in its layout.
+Result<std::shared_ptr<Storage>> storageAs(const Tensor& x, const Spec& spec);
+
+}  // namespace heddle::tensor::internal

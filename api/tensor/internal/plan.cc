@@ -1,0 +1,374 @@
+#include "api/tensor/internal/plan.h"
+
+#include <algorithm>
+#include <atomic>
+#include <unordered_map>
+
+#include "core/hash.h"
+
+namespace heddle::tensor::internal {
+
+/// Takes the crossings in order. Before each, one stage computes its inputs, and those of the later
+/// crossings from that mesh that wait for nothing more. A last stage on each mesh gives the
+/// results. Stages share only what crosses: one that needs an earlier one's intermediate computes
+/// it again, as the compiler must to differentiate it.
+class Planner {
+ public:
+  Planner(Trace& trace, const std::string& name, bool sharesStages, Plan& plan)
+      : trace_(trace),
+        all_(trace.function()),
+        name_(name),
+        sharesStages_(sharesStages),
+        plan_(plan) {}
+
+  Status plan(const Tensors& wanted) {
+    HEDDLE_ASSIGN(const flat::Values values, trace_.valuesOf(wanted));
+    std::vector<int32_t> roots;
+    for (const flat::Value value : values) roots.push_back(value.id());
+    std::vector<size_t> checks;
+    for (size_t i = 0; i < all_.nodes.size(); ++i) {
+      if (all_.nodes[i].op == flat::Op::kCheck) checks.push_back(i);
+    }
+    HEDDLE_TRY(planCrossings(trace_.reach(roots, checks, Trace::kCrossings)));
+
+    if (roots.empty() && checks.empty()) return {};
+    if (trace_.meshes().empty()) {
+      HEDDLE_ASSIGN(const Mesh mesh, defaultMesh());
+      trace_.noteMesh(mesh);
+    }
+    const std::vector<Mesh>& meshes = trace_.meshes();
+    const auto shared =
+        std::ranges::find_if(meshes, [](const Mesh& m) { return !stateOf(m).isPrivate; });
+    const Mesh& home = shared != meshes.end() ? *shared : meshes.front();
+    std::vector<Mesh> checkMeshes;
+    for (const size_t check : checks) {
+      checkMeshes.push_back(meshes.size() == 1 ? home : meshOfCheck(check).value_or(home));
+    }
+    for (const Mesh& mesh : meshes) {
+      std::vector<int32_t> here;
+      for (size_t i = 0; i < wanted.size(); ++i) {
+        if (wanted[i].mesh().value_or(home) == mesh) here.push_back(roots[i]);
+      }
+      std::vector<size_t> checksHere;
+      for (size_t i = 0; i < checks.size(); ++i) {
+        if (checkMeshes[i] == mesh) checksHere.push_back(checks[i]);
+      }
+      HEDDLE_TRY(addStage(mesh, here, checksHere));
+    }
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      plan_.results_.push_back(registerOn(wanted[i].mesh().value_or(home), roots[i]));
+    }
+    return {};
+  }
+
+ private:
+  Status planCrossings(const Trace::Reach& needed) {
+    struct Pending {
+      const Trace::Crossing* crossing;
+      int32_t lastAwaited = -1;  ///< The last output of a crossing that its inputs depend on.
+    };
+    std::vector<Pending> pending;
+    for (const Trace::Crossing& crossing : trace_.crossings()) {
+      if (std::ranges::none_of(crossing.outputs, [&](int32_t v) { return needed.values[v]; }))
+        continue;
+      Pending& entry = pending.emplace_back(Pending{&crossing});
+      const Trace::Reach found = trace_.reach(crossing.inputs);
+      for (const auto& [value, source] : trace_.sources()) {
+        if (source.isCrossing && found.values[value])
+          entry.lastAwaited = std::max(entry.lastAwaited, value);
+      }
+    }
+    for (auto next = pending.begin(); next != pending.end(); ++next) {
+      const Trace::Crossing& crossing = *next->crossing;
+      std::vector<int32_t> ready;
+      for (auto later = next; later != pending.end(); ++later) {
+        if (later->crossing->mesh == crossing.mesh && later->lastAwaited < crossing.outputs[0]) {
+          ready.insert(ready.end(), later->crossing->inputs.begin(), later->crossing->inputs.end());
+        }
+      }
+      if (!std::ranges::all_of(crossing.inputs,
+                               [&](int32_t v) { return isAtHand(crossing.mesh, v); })) {
+        HEDDLE_TRY(addStage(crossing.mesh, ready, {}));
+      }
+      HEDDLE_TRY(addCrossing(crossing));
+    }
+    return {};
+  }
+
+  Status addCrossing(const Trace::Crossing& crossing) {
+    Plan::Step step{.destination = crossing.destination};
+    Specs inputs;
+    for (const int32_t value : crossing.inputs) {
+      inputs.push_back(specs_[step.inputs.emplace_back(registerOn(crossing.mesh, value))]);
+    }
+    Specs outputs = {stateOf(trace_.sources().at(crossing.outputs[0]).tensor).spec};
+    if (crossing.model) {
+      HEDDLE_ASSIGN(const auto executable, specialize(*crossing.model, crossing.mesh, inputs));
+      outputs = executable->outputs();
+      step.callable = executable;
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      step.outputs.push_back(sourceRegisters_[crossing.outputs[i]] = addRegister(outputs[i]));
+    }
+    plan_.steps_.push_back(std::move(step));
+    return {};
+  }
+
+  std::optional<Mesh> meshOfCheck(size_t check) const {
+    const Trace::Reach found = trace_.reach({}, {check});
+    for (size_t i = 0; i < all_.nodes.size(); ++i) {
+      if (!found.nodes[i] || all_.nodes[i].op != flat::Op::kReshard) continue;
+      for (const Mesh& mesh : trace_.meshes()) {
+        if (stateOf(mesh).core == all_.layouts[all_.nodes[i].layout].mesh) return mesh;
+      }
+    }
+    Tensors sources;
+    for (const flat::Port& port : all_.arguments) {
+      if (found.values[port.value]) sources.push_back(trace_.sources().at(port.value).tensor);
+    }
+    return commonMesh(sources);
+  }
+
+  size_t addRegister(SpecPointer spec) {
+    specs_.push_back(std::move(spec));
+    return plan_.registerCount_++;
+  }
+
+  size_t sourceRegister(int32_t value) {
+    if (const auto found = sourceRegisters_.find(value); found != sourceRegisters_.end()) {
+      return found->second;
+    }
+    const Trace::Source& source = trace_.sources().at(value);
+    plan_.loads_.push_back({addRegister(stateOf(source.tensor).spec), source});
+    return sourceRegisters_[value] = plan_.loads_.back().into;
+  }
+
+  /// Whether `value` needs no stage to be on `mesh`.
+  bool isAtHand(const Mesh& mesh, int32_t value) const {
+    const auto source = trace_.sources().find(value);
+    return computed_.contains({stateOf(mesh).number, value}) ||
+           (source != trace_.sources().end() && source->second.tensor.mesh() == mesh);
+  }
+
+  size_t registerOn(const Mesh& mesh, int32_t value) {
+    const auto found = computed_.find({stateOf(mesh).number, value});
+    return found != computed_.end() ? found->second : sourceRegister(value);
+  }
+
+  static Status twoMeshes(std::string_view one, std::string_view other) {
+    return unsupported(
+        "a branch or a loop works on the meshes {} and {}: copy between meshes outside it", one,
+        other);
+  }
+
+  /// Copies what the outputs and the checks need into `b`, and lists the registers that it reads.
+  Result<flat::Values> extract(flat::Builder& b, const Mesh& mesh, const Trace::Reach& needed,
+                               std::vector<size_t>& inputs) {
+    flat::Values copies(all_.types.size());
+    for (const flat::Port& port : all_.arguments) {
+      if (!needed.values[port.value]) continue;
+      if (trace_.sources().at(port.value).isCrossing && !sourceRegisters_.contains(port.value)) {
+        return twoMeshes(mesh.str(), "another");
+      }
+      const Spec& spec = *specs_[inputs.emplace_back(sourceRegister(port.value))];
+      const bool isHere = spec.layout && spec.layout->mesh() == mesh;
+      if (!isHere && !spec.isSmall()) return twoMeshes(mesh.str(), spec.layout->mesh().str());
+      copies[port.value] = b.argument(
+          spec.type,
+          coreOf(isHere ? *spec.layout : Layout::replicated(mesh, spec.type.shape.size())));
+    }
+    for (size_t i = 0; i < all_.nodes.size() && b.status().ok(); ++i) {
+      if (!needed.nodes[i] || all_.nodes[i].op == flat::Op::kArgument) continue;
+      flat::Node node = all_.nodes[i];
+      const heddle::Layout* layout = node.layout < 0 ? nullptr : &all_.layouts[node.layout];
+      if (layout != nullptr && layout->mesh != stateOf(mesh).core) {
+        return twoMeshes(mesh.str(), layout->mesh.str());
+      }
+      for (int32_t& operand : node.operands) operand = copies[operand].id();
+      b.label(node.label < 0 ? std::string_view() : all_.labels[node.label]);
+      const auto first = copies.begin() + node.firstValue;
+      std::ranges::copy(b.add(std::move(node), layout), first);
+    }
+    return copies;
+  }
+
+  Status addStage(const Mesh& mesh, const std::vector<int32_t>& wanted,
+                  const std::vector<size_t>& checks) {
+    std::vector<int32_t> outputs;
+    for (const int32_t value : wanted) {
+      if (!isAtHand(mesh, value) && std::ranges::count(outputs, value) == 0)
+        outputs.push_back(value);
+    }
+    if (outputs.empty() && checks.empty()) return {};
+
+    flat::Builder b;
+    Plan::Step step;
+    HEDDLE_ASSIGN(const flat::Values copies,
+                  extract(b, mesh, trace_.reach(outputs, checks), step.inputs));
+    std::unordered_map<int32_t, int32_t> givenLayouts;
+    for (const flat::Node& node : all_.nodes) {
+      if (node.op == flat::Op::kReshard) givenLayouts[node.firstValue] = node.layout;
+    }
+    HEDDLE_TRY(b.status());
+    for (const int32_t value : outputs) {
+      const auto given = givenLayouts.find(value);
+      b.result(copies[value], given == givenLayouts.end()
+                                  ? std::nullopt
+                                  : std::optional(all_.layouts[given->second]));
+      // Only a value from inside a region can be refused here.
+      if (!b.status().ok()) {
+        return invalidArgument(
+            "a value from inside a branch or a loop is returned, assigned, copied to another mesh "
+            "or given to a model");
+      }
+    }
+    HEDDLE_ASSIGN(flat::Function function, b.finish());
+    HEDDLE_ASSIGN(const auto executable, compile(std::move(function), mesh));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      step.outputs.push_back(computed_[{stateOf(mesh).number, outputs[i]}] =
+                                 addRegister(executable->outputs()[i]));
+    }
+    step.callable = executable;
+    plan_.steps_.push_back(std::move(step));
+    return {};
+  }
+
+  Result<std::shared_ptr<Executable>> compile(flat::Function function, const Mesh& mesh) const {
+    if (!sharesStages_) return Executable::compile(name_, std::move(function), mesh);
+    std::string key = "s" + hashOf(bytesOf(flat::encode(function))).hex();
+    addToKey(key, stateOf(mesh).number);
+    if (const CallablePointer found = engineOf(mesh).find(key)) {
+      return std::static_pointer_cast<Executable>(found);
+    }
+    HEDDLE_ASSIGN(auto executable, Executable::compile(name_, std::move(function), mesh));
+    engineOf(mesh).insert(std::move(key), executable);
+    return executable;
+  }
+
+  Trace& trace_;
+  const flat::Function& all_;
+  const std::string& name_;
+  const bool sharesStages_;
+  Plan& plan_;
+  Specs specs_;  ///< Of each register.
+  std::unordered_map<int32_t, size_t> sourceRegisters_;
+  std::map<std::pair<int64_t, int32_t>, size_t> computed_;  ///< By mesh and value.
+};
+
+Result<std::shared_ptr<Plan>> Plan::of(Trace& trace, const std::string& name,
+                                       const Tensors& results, bool sharesStages) {
+  auto plan = std::make_shared<Plan>();
+  Tensors wanted = results;
+  for (const auto& [variable, value] : trace.assignments()) {
+    wanted.push_back(value);
+    plan->assigned_.push_back(variable);
+    if (!variable->get()) plan->initialized_.push_back(variable);
+  }
+  HEDDLE_TRY(Planner(trace, name, sharesStages, *plan).plan(wanted).within(name));
+  return plan;
+}
+
+bool Plan::isStale() const {
+  return std::ranges::any_of(initialized_,
+                             [](const auto& variable) { return variable->get().has_value(); });
+}
+
+Result<Tensors> Plan::call(const Tensors& operands) {
+  Tensors registers(registerCount_);
+  for (const auto& [into, source] : loads_) {
+    registers[into] = source.argument >= 0 ? operands[source.argument]
+                      : source.variable    ? *source.variable->get()
+                                           : source.tensor;
+  }
+  for (const Step& step : steps_) {
+    Tensors inputs;
+    inputs.reserve(step.inputs.size());
+    for (const size_t input : step.inputs) inputs.push_back(registers[input]);
+    HEDDLE_ASSIGN(Tensors outputs, step.callable ? step.callable->call(inputs)
+                                                 : Tensors{relayout(inputs[0], *step.destination)});
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      HEDDLE_TRY(outputs[i].status());
+      registers[step.outputs[i]] = std::move(outputs[i]);
+    }
+  }
+  Tensors results;
+  results.reserve(results_.size());
+  for (const size_t result : results_) results.push_back(noted(registers[result]));
+  HEDDLE_TRY(commit(assigned_, std::span(results).last(assigned_.size())));
+  results.resize(results.size() - assigned_.size());
+  return results;
+}
+
+Status commit(const std::vector<std::shared_ptr<VariableState>>& variables,
+              std::span<const Tensor> values) {
+  // The task's inputs are pairs of a new value and an old one.
+  Task task{.isBrief = true, .seesFaults = true};
+  Tensors next;
+  next.reserve(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const TensorState& value = stateOf(values[i]);
+    const std::optional<Tensor> old = variables[i]->get();
+    std::shared_ptr<Storage> storage = value.storage;
+    if (old && (!storage->isReady || storage->fault)) {
+      task.inputs.insert(task.inputs.end(), {storage, stateOf(*old).storage});
+      storage = task.outputs.emplace_back(std::make_shared<Storage>());
+    }
+    next.push_back(placed(value.spec, std::move(storage)));
+  }
+  task.work = [](const Task& own) {
+    for (size_t i = 0; i < own.outputs.size(); ++i) {
+      const Storage& fresh = *own.inputs[2 * i];
+      const Storage& kept = fresh.fault ? *own.inputs[2 * i + 1] : fresh;
+      own.outputs[i]->blocks = kept.blocks;
+      own.outputs[i]->fault = kept.fault;
+      own.outputs[i]->missedUpdate = fresh.fault;
+    }
+    return Status();
+  };
+  if (!task.outputs.empty()) {
+    HEDDLE_TRY(engineOf(*values[0].mesh()).scheduler().submit(std::move(task)));
+  }
+  for (size_t i = 0; i < next.size(); ++i) variables[i]->set(std::move(next[i]));
+  return {};
+}
+
+std::string uniqueKeyPrefix() {
+  static std::atomic<int64_t> count = 0;
+  std::string prefix = "f";
+  addToKey(prefix, ++count);
+  return prefix;
+}
+
+FunctionState::FunctionState(std::shared_ptr<Engine> engine, std::string name)
+    : engine_(std::move(engine)), name_(std::move(name)), prefix_(uniqueKeyPrefix()) {}
+
+Result<std::string> FunctionState::signatureOf(const Tensors& arguments) {
+  std::string key;
+  addDefaultsToKey(key);
+  for (const Tensor& x : arguments) {
+    HEDDLE_TRY(x.status());
+    if (x.isSymbolic()) {
+      return invalidArgument("a symbolic tensor is used outside the trace that made it");
+    }
+    key += specOf(x).key;
+  }
+  return key;
+}
+
+CallablePointer FunctionState::find(std::string_view variant) const {
+  return engine_->find(prefix_ + std::string(variant));
+}
+
+Result<CallablePointer> FunctionState::trace(std::string_view variant, const Tensors& arguments,
+                                             Body body) const {
+  Trace trace(Trace::Kind::kFunction);
+  Tensors standIns;
+  for (const Tensor& x : arguments) standIns.push_back(trace.addArgument(x));
+  HEDDLE_ASSIGN(Tensors results, body(standIns));
+  for (Tensor& result : results) result = settled(result);
+  HEDDLE_ASSIGN(const CallablePointer plan, Plan::of(trace, name_, results));
+  engine_->insert(prefix_ + std::string(variant), plan);
+  return plan;
+}
+
+}  // namespace heddle::tensor::internal

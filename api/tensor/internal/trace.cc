@@ -1,0 +1,290 @@
+#include "api/tensor/internal/trace.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+
+namespace heddle::tensor::internal {
+namespace {
+
+using flat::Op;
+
+thread_local Trace* currentTrace = nullptr;
+std::atomic<uint64_t> traceCount = 0;
+
+/// The first node of the statement that ends at `last`: its region's opener, or `last` itself.
+size_t statementStart(const flat::Function& function, size_t last) {
+  int depth = 0;
+  for (size_t index = last;; --index) {
+    const Op op = function.nodes[index].op;
+    if (op == Op::kEnd) ++depth;
+    if (op == Op::kIf || op == Op::kWhile || op == Op::kComposite) --depth;
+    if (depth <= 0) return index;
+  }
+}
+
+bool stopsGradients(const flat::Node& node) {
+  return node.op == Op::kIdentity && node.lists[0][0] == 0;
+}
+
+}  // namespace
+
+Trace::Pause::Pause() : paused_(std::exchange(currentTrace, nullptr)) {}
+Trace::Pause::~Pause() { currentTrace = paused_; }
+
+Trace::Trace(Kind kind)
+    : kind_(kind), id_(++traceCount), outer_(std::exchange(currentTrace, this)) {}
+Trace::~Trace() { currentTrace = outer_; }
+
+Trace* Trace::current() { return currentTrace; }
+
+Trace* Trace::staging() {
+  return currentTrace != nullptr && currentTrace->kind_ == Kind::kFunction ? currentTrace : nullptr;
+}
+
+Trace* Trace::tapeOf(const Tensors& operands) {
+  Trace* tape = currentTrace;
+  if (tape == nullptr || tape->kind_ != Kind::kTape) return nullptr;
+  const auto isTaped = [&](const Tensor& x) { return stateOf(x).link.trace == tape->id_; };
+  return std::ranges::any_of(operands, isTaped) ? tape : nullptr;
+}
+
+void Trace::noteMesh(const Mesh& mesh) {
+  if (std::ranges::find(meshes_, mesh) == meshes_.end()) meshes_.push_back(mesh);
+}
+
+Tensor Trace::addInput(const Tensor& example, Source source) {
+  const TensorState& state = stateOf(example);
+  source.tensor = tensorOf({.spec = state.spec, .mesh = state.mesh, .link = {id_}});
+  if (state.mesh) noteMesh(*state.mesh);
+  return inputs_.emplace(&stateOf(source.tensor), Input{source}).first->second.source.tensor;
+}
+
+Tensor Trace::addArgument(const Tensor& example) {
+  return addInput(example, {.argument = argumentCount_++});
+}
+
+Result<flat::Value> Trace::argumentFor(Source source) {
+  const Spec& spec = specOf(source.tensor);
+  if (spec.layout) noteMesh(spec.layout->mesh());
+  const flat::Value value = builder_.argument(spec.type);
+  HEDDLE_TRY(builder_.takeStatus());
+  sources_[value.id()] = std::move(source);
+  return value;
+}
+
+bool Trace::isLive(const TraceLink& link) const {
+  return std::all_of(rewoundTo_.begin() + link.epoch, rewoundTo_.end(),
+                     [&](int32_t left) { return link.value < left; });
+}
+
+Result<flat::Value> Trace::valueOf(const Tensor& x) {
+  const TensorState& state = stateOf(x);
+  HEDDLE_TRY(state.status);
+  const bool isOwn = state.link.trace == id_ && isLive(state.link);
+  if (isOwn && state.link.value >= 0) return flat::Value(builder_, state.link.value);
+  if (!isOwn && state.isSymbolic()) {
+    return invalidArgument("a symbolic tensor is used outside the trace that made it");
+  }
+  // A tape takes even numbers as arguments, so that it compiles once for all their values.
+  if (state.elements && kind_ == Kind::kFunction) {
+    return builder_.constant(state.spec->type, bytesOf(*state.elements));
+  }
+  Input& input = inputs_.try_emplace(&state, Input{{x}}).first->second;
+  if (input.value < 0) {
+    HEDDLE_ASSIGN(const flat::Value value, argumentFor(input.source));
+    input.value = value.id();
+  }
+  return flat::Value(builder_, input.value);
+}
+
+Result<flat::Values> Trace::valuesOf(const Tensors& tensors) {
+  flat::Values values(tensors.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    HEDDLE_ASSIGN(values[i], valueOf(tensors[i]));
+  }
+  return values;
+}
+
+Tensor Trace::symbolic(flat::Value value, const std::optional<Mesh>& mesh,
+                       const std::optional<Layout>& layout) {
+  HEDDLE_ASSIGN(SpecPointer spec, specOf(value.type(), layout));
+  if (mesh) noteMesh(*mesh);
+  return linked(tensorOf({.spec = std::move(spec), .mesh = mesh}), value);
+}
+
+Tensor Trace::linked(const Tensor& x, flat::Value value) const {
+  TensorState state = stateOf(x);
+  state.link = {id_, value.id(), static_cast<int32_t>(rewoundTo_.size())};
+  return tensorOf(std::move(state));
+}
+
+Result<Tensors> Trace::record(const flat::Function& function, const Tensors& operands,
+                              const Tensors& results, const Mesh& mesh) {
+  noteMesh(mesh);
+  Tensors arrived = operands;
+  for (Tensor& x : arrived) {
+    if (x.mesh() && *x.mesh() != mesh) x = relayout(x, Layout::replicated(mesh, x.rank()));
+  }
+  HEDDLE_ASSIGN(const flat::Values arguments, valuesOf(arrived));
+  const flat::Values values = builder_.call(function, arguments);
+  HEDDLE_TRY(builder_.takeStatus());
+  Tensors taped = results;
+  for (size_t i = 0; i < taped.size(); ++i) {
+    if (flat::isFloat(taped[i].type())) taped[i] = linked(taped[i], values[i]);
+  }
+  return taped;
+}
+
+Result<Tensors> Trace::cross(Crossing crossing, const Tensors& inputs, const Specs& outputs) {
+  HEDDLE_ASSIGN(const flat::Values values, valuesOf(inputs));
+  for (const flat::Value value : values) crossing.inputs.push_back(value.id());
+  noteMesh(crossing.mesh);
+  Tensors results;
+  for (const SpecPointer& spec : outputs) {
+    const Tensor standIn = tensorOf({.spec = spec, .mesh = spec->layout->mesh()});
+    HEDDLE_ASSIGN(const flat::Value value, argumentFor({.tensor = standIn, .isCrossing = true}));
+    crossing.outputs.push_back(value.id());
+    // A model is compiled again for the layouts that its inputs turn out to have.
+    results.push_back(symbolic(value, standIn.mesh(), crossing.destination));
+  }
+  if (!outputs.empty()) crossings_.push_back(std::move(crossing));
+  return results;
+}
+
+Tensor Trace::read(const std::shared_ptr<VariableState>& variable) {
+  const auto assigned = std::ranges::find(assignments_, variable, &Assignment::variable);
+  if (assigned != assignments_.end()) return assigned->value;
+  if (const auto found = firstReads_.find(variable.get()); found != firstReads_.end()) {
+    return found->second;
+  }
+  const std::optional<Tensor> value = variable->get();
+  if (!value) return invalidArgument("a variable is read before it has a value");
+  return firstReads_[variable.get()] = addInput(*value, {.variable = variable});
+}
+
+void Trace::assign(const std::shared_ptr<VariableState>& variable, const Tensor& value) {
+  const auto assigned = std::ranges::find(assignments_, variable, &Assignment::variable);
+  (assigned == assignments_.end() ? assignments_.emplace_back() : *assigned) = {variable, value};
+}
+
+void Trace::rewind(const Mark& mark) {
+  (void)builder_.takeStatus();
+  builder_.rewind(mark.builder);
+  const auto left = static_cast<int32_t>(mark.builder.values);
+  rewoundTo_.push_back(left);
+  for (auto& [state, input] : inputs_) {
+    if (input.value >= left) input.value = -1;
+  }
+  std::erase_if(sources_, [&](const auto& entry) { return entry.first >= left; });
+  crossings_.erase(crossings_.begin() + mark.crossings, crossings_.end());
+  assignments_ = mark.assignments;
+}
+
+Trace::Reach Trace::reach(const std::vector<int32_t>& roots, const std::vector<size_t>& rootNodes,
+                          int through) const {
+  const flat::Function& all = function();
+  Reach found{std::vector<bool>(all.types.size()), std::vector<bool>(all.nodes.size())};
+  const bool differentiable = (through & kOnlyDifferentiable) != 0;
+  const auto mark = [&](const std::vector<int32_t>& values) {
+    for (const int32_t value : values) {
+      if (!differentiable || flat::isFloat(all.types[value].element)) found.values[value] = true;
+    }
+  };
+  const auto isMarked = [&](int32_t value) -> bool { return found.values[value]; };
+  mark(roots);
+  for (const size_t node : rootNodes) found.nodes[node] = true;
+
+  size_t crossing = (through & kCrossings) != 0 ? crossings_.size() : 0;
+  for (size_t end = all.nodes.size(); end > 0;) {
+    const size_t begin = statementStart(all, end - 1);
+    const flat::Node& last = all.nodes[end - 1];
+    bool isNeeded = false;
+    for (int32_t i = 0; i < last.valueCount; ++i) isNeeded |= isMarked(last.firstValue + i);
+    for (size_t i = begin; i < end; ++i) isNeeded |= found.nodes[i];
+    for (size_t i = begin; i < end && isNeeded; ++i) {
+      found.nodes[i] = true;
+      if (!differentiable || !stopsGradients(all.nodes[i])) mark(all.nodes[i].operands);
+    }
+    for (; crossing > 0 && crossings_[crossing - 1].outputs[0] >= all.nodes[begin].firstValue;
+         --crossing) {
+      const Crossing& step = crossings_[crossing - 1];
+      if (std::ranges::any_of(step.outputs, isMarked)) mark(step.inputs);
+    }
+    end = begin;
+  }
+  return found;
+}
+
+// The compiler differentiates within one mesh. Here the chain rule joins the parts: what reaches a
+// crossing's output is copied back, and starts another sweep from its input.
+Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs) {
+  builder_.label("grad");
+  HEDDLE_ASSIGN(const flat::Value loss, valueOf(output));
+  HEDDLE_ASSIGN(const flat::Values watched, valuesOf(inputs));
+  std::vector<int32_t> targets;
+  for (const flat::Value value : watched) targets.push_back(value.id());
+  const auto isWatched = [&](const Reach& found) {
+    return std::ranges::any_of(watched,
+                               [&](flat::Value value) { return found.values[value.id()]; });
+  };
+  // The crossings between the inputs and the output, the last first.
+  std::vector<Crossing> between;
+  for (const Crossing& crossing : crossings_) {
+    if (watched.empty() || crossing.outputs[0] < watched[0].id() ||
+        !isWatched(reach(crossing.inputs, {}, kCrossings | kOnlyDifferentiable))) {
+      continue;
+    }
+    between.insert(between.begin(), crossing);
+    targets.insert(targets.end(), crossing.outputs.begin(), crossing.outputs.end());
+  }
+
+  std::map<int32_t, flat::Value> sums;
+  const auto sweep = [&](flat::Value from, flat::Value cotangent) {
+    const Reach found = reach({from.id()}, {}, kOnlyDifferentiable);
+    flat::Values reached;
+    for (const int32_t target : targets) {
+      if (found.values[target]) reached.emplace_back(builder_, target);
+    }
+    if (reached.empty()) return;
+    const flat::Values terms = builder_.gradients(from, cotangent, reached);
+    for (size_t i = 0; i < terms.size(); ++i) {
+      const auto [sum, isFirst] = sums.try_emplace(reached[i].id(), terms[i]);
+      if (!isFirst) sum->second = sum->second + terms[i];
+    }
+  };
+  sweep(loss, loss.like(1));
+  for (const Crossing& crossing : between) {
+    if (std::ranges::none_of(crossing.outputs, [&](int32_t v) { return sums.contains(v); }))
+      continue;
+    if (crossing.model) return noGradientThrough("a loaded model");
+    HEDDLE_TRY(builder_.takeStatus());
+    const flat::Value arrived = sums[crossing.outputs[0]];
+    const Mesh& there = crossing.destination->mesh();
+    const Layout back = similarLayout(crossing.destination, crossing.mesh, arrived.rank());
+    HEDDLE_ASSIGN(const SpecPointer spec, specOf(arrived.type(), back));
+    HEDDLE_ASSIGN(const Tensors returned,
+                  cross({.mesh = there, .destination = back}, {symbolic(arrived, there)}, {spec}));
+    HEDDLE_ASSIGN(const flat::Value cotangent, valueOf(returned[0]));
+    sweep(flat::Value(builder_, crossing.inputs[0]), cotangent);
+  }
+
+  Tensors results;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto sum = sums.find(watched[i].id());
+    flat::Value gradient =
+        sum != sums.end() ? sum->second : builder_.broadcast(watched[i].like(0), inputs[i].shape());
+    const std::optional<Layout> layout = inputs[i].layout();
+    if (layout) gradient = builder_.reshard(gradient, coreOf(*layout));
+    HEDDLE_TRY(builder_.takeStatus());
+    results.push_back(
+        symbolic(gradient, inputs[i].mesh() ? inputs[i].mesh() : output.mesh(), layout));
+  }
+  return results;
+}
+
+Status noGradientThrough(std::string_view model) {
+  return unsupported("{} has no gradient: stop the gradient of its arguments", model);
+}
+
+}  // namespace heddle::tensor::internal

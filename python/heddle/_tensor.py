@@ -1,0 +1,530 @@
+"""Tensors and variables, and the ways between them and arrays."""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import operator
+import sys
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from heddle import _native
+from heddle._native import Layout, Mesh
+from heddle._numbers import TracedNumber
+
+Operand: TypeAlias = (
+    "Tensor | bool | int | float | np.generic | NDArray[Any] | Sequence[int] | Sequence[bool]"
+)
+Device: TypeAlias = Mesh | Layout
+
+DLPACK_CPU, DLPACK_CUDA = 1, 2
+
+
+def dtype_named(name: DTypeLike) -> np.dtype[Any]:
+    if isinstance(name, str) and name == "bfloat16":
+        importlib.import_module("ml_dtypes")  # Teaches NumPy this name.
+    return np.dtype(name)
+
+
+def host_array(data: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """As `np.asarray`, but Python's floats become float32."""
+    if dtype is not None:
+        return np.asarray(data, dtype_named(dtype))
+    array = np.asarray(data)
+    is_typed = hasattr(data, "dtype") or array.dtype != np.float64
+    return array if is_typed else array.astype(np.float32)
+
+
+def native_array(data: object, dtype: DTypeLike | None = None) -> _native.Array:
+    """A view of anything like an array, where that is possible, and otherwise a copy."""
+    if dtype is None and isinstance(data, Piece):
+        return data._array
+    if dtype is None and hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Tensor):
+        return _native.import_array(data, None)
+    array = host_array(data, dtype)
+    if array.dtype.name == "bfloat16":
+        return _native.import_array(array.view(np.uint16), array.dtype)
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        raise TypeError(f"tensors cannot hold {array.dtype}")
+    if not array.dtype.isnative or not array.flags.aligned:
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    return _native.import_array(array, None)
+
+
+def numpy_view(array: _native.Array) -> NDArray[Any]:
+    """Read-only. Copies only what is on a GPU."""
+    dtype = array.dtype
+    stored = np.dtype(np.uint16) if dtype.name == "bfloat16" else dtype
+    view = np.from_dlpack(array.on_host().export(stored)).view(dtype)
+    view.flags.writeable = False
+    return view
+
+
+def _to_operand(source: object) -> object:
+    """What the bindings take in place of something that is neither a tensor nor a number."""
+    if type(source) is TracedNumber:
+        return source.operand()
+    if isinstance(source, list | tuple) and not source:
+        source = np.zeros(0, np.int64)
+    if isinstance(source, np.ndarray | np.generic | list | tuple | range | Piece):
+        return native_array(source)
+    return None
+
+
+def _dlpack_device(cuda_device: int) -> tuple[int, int]:
+    return (DLPACK_CPU, 0) if cuda_device < 0 else (DLPACK_CUDA, cuda_device)
+
+
+def _export(
+    array: _native.Array,
+    max_version: tuple[int, int] | None,
+    dl_device: tuple[int, int] | None,
+    copy: bool | None,
+) -> Any:
+    """The data is complete by now, so a consumer's stream has nothing to wait for."""
+    if dl_device is not None and tuple(dl_device) != _dlpack_device(array.cuda_device):
+        if dl_device[0] != DLPACK_CPU or copy is False:
+            raise BufferError(f"the data cannot be shared with DLPack's device {dl_device}")
+        array = array.on_host()
+    elif copy:
+        if array.cuda_device >= 0:
+            raise BufferError("data on a GPU is exported without a copy, or to the host")
+        array = native_array(numpy_view(array).copy())
+    export = array.export_writable if copy else array.export
+    return export(array.dtype).__dlpack__(max_version=max_version)
+
+
+class Piece:
+    """What one device holds of a tensor: a read-only view of that device's memory."""
+
+    __slots__ = ("_array", "device_id", "offset")
+
+    def __init__(self, device_id: int, offset: tuple[int, ...], array: _native.Array) -> None:
+        self.device_id = device_id
+        self.offset = offset
+        self._array = array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._array.dtype
+
+    def numpy(self) -> NDArray[Any]:
+        return numpy_view(self._array)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.numpy(), dtype, copy=True) if copy else np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return _export(self._array, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack_device(self._array.cuda_device)
+
+    def __repr__(self) -> str:
+        return f"Piece(device {self.device_id} at {self.offset}, {self.numpy()!r})"
+
+
+class Tensor(_native.TensorBase):
+    """An immutable array whose pieces live on a mesh. Its shape is always the global one."""
+
+    __slots__ = ()
+    __array_priority__ = 100  # NumPy's operators leave the work to ours.
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self) -> None:
+        raise TypeError("tensors come from distribute(), asarray(), pack() and operations")
+
+    def wait(self) -> Self:
+        """Blocks until it is computed, and raises RuntimeError if that failed."""
+        _native.wait(self)
+        return self
+
+    def numpy(self) -> NDArray[Any]:
+        """The whole tensor, read-only. Every process of the mesh must call it."""
+        return numpy_view(_native.to_host(self))
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return _native.astype(self, dtype)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        extents: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        return _native.reshape(self, extents)
+
+    @property
+    def device(self) -> Mesh | None:
+        return self.mesh
+
+    def to_device(self, device: Device, /, *, stream: None = None) -> Tensor:
+        return copy_to_mesh(self, device)
+
+    @property
+    def T(self) -> Tensor:
+        return _native.permute_dims(self, range(self.ndim - 1, -1, -1))
+
+    @property
+    def mT(self) -> Tensor:
+        return _native.matrix_transpose(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        return sys.modules["heddle"]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.numpy(), dtype, copy=True) if copy else np.asarray(self.numpy(), dtype)
+
+    def _whole_piece(self) -> _native.Array | None:
+        """A local device's memory, if every device holds all of the tensor."""
+        layout = self.layout
+        pieces = _native.unpack(self) if layout is not None and layout.is_replicated else []
+        return pieces[0][2] if pieces else None
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        array = self._whole_piece()
+        if array is None and copy is False:
+            raise BufferError("no device holds the whole tensor: export the pieces from unpack()")
+        return _export(array or _native.to_host(self), max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        array = self._whole_piece()
+        return _dlpack_device(-1 if array is None else array.cuda_device)
+
+    def __repr__(self) -> str:
+        try:
+            return _native.to_string(self)
+        except (ValueError, RuntimeError) as error:
+            return f"Tensor(failed: {error})"
+
+    def _repr_html_(self) -> str | None:
+        try:
+            return _native.to_html(self)
+        except (ValueError, RuntimeError):
+            return None
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim != 0:
+            raise TypeError("only a tensor of rank 0 stands for an integer")
+        return operator.index(self.item())
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, key: object) -> Tensor:
+        try:
+            return _native.index(self, key if isinstance(key, tuple) else (key,))
+        except ValueError as error:
+            raise IndexError(*error.args) from None
+
+    def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        try:
+            return _native.equal(self, other)
+        except TypeError:
+            return NotImplemented
+
+    def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        try:
+            return _native.not_equal(self, other)
+        except TypeError:
+            return NotImplemented
+
+    def __neg__(self) -> Tensor:
+        return _native.negative(self)
+
+    def __pos__(self) -> Tensor:
+        return _native.positive(self)
+
+    def __abs__(self) -> Tensor:
+        return _native.abs(self)
+
+    def __invert__(self) -> Tensor:
+        return _native.bitwise_invert(self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return _native.less(self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return _native.less_equal(self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return _native.greater(self, other)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return _native.greater_equal(self, other)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return _native.add(self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return _native.add(other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return _native.subtract(self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return _native.subtract(other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return _native.multiply(self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return _native.multiply(other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return _native.divide(self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return _native.divide(other, self)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return _native.floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return _native.floor_divide(other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return _native.remainder(self, other)
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return _native.remainder(other, self)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return _native.pow(self, other)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return _native.pow(other, self)
+
+    def __matmul__(self, other: Operand) -> Tensor:
+        return _native.matmul(self, other)
+
+    def __rmatmul__(self, other: Operand) -> Tensor:
+        return _native.matmul(other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return _native.bitwise_and(self, other)
+
+    def __rand__(self, other: Operand) -> Tensor:
+        return _native.bitwise_and(other, self)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return _native.bitwise_or(self, other)
+
+    def __ror__(self, other: Operand) -> Tensor:
+        return _native.bitwise_or(other, self)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return _native.bitwise_xor(self, other)
+
+    def __rxor__(self, other: Operand) -> Tensor:
+        return _native.bitwise_xor(other, self)
+
+    def __lshift__(self, other: Operand) -> Tensor:
+        return _native.bitwise_left_shift(self, other)
+
+    def __rlshift__(self, other: Operand) -> Tensor:
+        return _native.bitwise_left_shift(other, self)
+
+    def __rshift__(self, other: Operand) -> Tensor:
+        return _native.bitwise_right_shift(self, other)
+
+    def __rrshift__(self, other: Operand) -> Tensor:
+        return _native.bitwise_right_shift(other, self)
+
+
+class Variable(Tensor):
+    """A tensor that changes. It keeps the type, shape and layout of its first value.
+
+    Operations read its present value, and a tensor that was read from it never changes.
+    """
+
+    __slots__ = ("_first_layout",)
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        value: Operand | ArrayLike | None = None,
+        layout: Layout | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        if _native.is_tracing():
+            raise ValueError(
+                "a variable is made inside a function: make it outside, with no value if need be"
+            )
+        _native.TensorBase.__init__(self)
+        self._first_layout = layout
+        if value is not None:
+            self.assign(asarray(value, dtype=dtype, layout=layout))
+        elif dtype is not None:
+            raise ValueError("a variable with no value gets its type from the first assignment")
+
+    def read(self) -> Tensor:
+        return _native.snapshot(self)
+
+    def assign(self, value: Operand | ArrayLike) -> Self:
+        """Takes a tensor in any layout, a number, or a host array of any size."""
+        operand: Any = value
+        if not self._has_value():
+            if self._first_layout is not None or not isinstance(value, Tensor):
+                operand = asarray(value, layout=self._first_layout)
+        elif not isinstance(value, Tensor | int | float):
+            operand = asarray(value, layout=self.layout)
+        self._assign(operand)
+        return self
+
+    def assign_add(self, value: Operand) -> Self:
+        return self.assign(self + value)
+
+    def assign_sub(self, value: Operand) -> Self:
+        return self.assign(self - value)
+
+    def __iadd__(self, value: Operand) -> Self:
+        return self.assign(self + value)
+
+    def __isub__(self, value: Operand) -> Self:
+        return self.assign(self - value)
+
+    def __imul__(self, value: Operand) -> Self:
+        return self.assign(self * value)
+
+    def __itruediv__(self, value: Operand) -> Self:
+        return self.assign(self / value)
+
+    def __repr__(self) -> str:
+        if not self._has_value():
+            return "Variable()"
+        return "Variable" + super().__repr__().removeprefix("Tensor")
+
+
+def layout_for(rank: int, layout: Layout | None, device: Device | None) -> Layout | None:
+    """The layout that the two keywords of a creation function ask for."""
+    if layout is not None and device is not None:
+        raise ValueError("give a layout or a device, and not both")
+    return Layout.replicated(device, rank) if isinstance(device, Mesh) else layout or device
+
+
+def distribute(array: ArrayLike | Tensor, layout: Layout) -> Tensor:
+    """Copies each local device's part out of an array that every process has in full."""
+    if isinstance(array, Tensor):
+        return _native.relayout(array, layout)
+    return _native.distribute(native_array(array), layout)
+
+
+def asarray(
+    obj: Operand | ArrayLike,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    copy: bool | None = None,
+) -> Tensor:
+    """A tensor of `obj`. Without a layout or a device, the defaults choose where it goes."""
+    source: Any = obj
+    if isinstance(source, Tensor):
+        x = _native.snapshot(source) if dtype is None else source.astype(dtype)
+    elif _native.is_tracing() and isinstance(source, int | float):
+        x = _native.full((), source, dtype, None)
+    elif copy is False:
+        if dtype is not None and dtype_named(dtype) != getattr(source, "dtype", None):
+            raise ValueError("a change of type needs a copy")
+        return from_dlpack(source, layout=layout, device=device, copy=False)
+    else:
+        array = native_array(source, dtype)
+        return _native.distribute(array, layout_for(len(array.shape), layout, device))
+    wanted = layout_for(x.ndim, layout, device)
+    return x if wanted is None else _native.relayout(x, wanted)
+
+
+def from_dlpack(
+    x: object,
+    /,
+    *,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    copy: bool | None = None,
+) -> Tensor:
+    """Shares the memory of `x` where each piece is one stretch of it on the right device.
+
+    It must not change while the tensor lives. Otherwise this copies, unless `copy` is False.
+    """
+    array = native_array(x)
+    wanted = layout_for(len(array.shape), layout, device) or _native.default_layout(array.shape)
+    if not copy:
+        try:
+            return _native.borrow(array, wanted)
+        except NotImplementedError as error:
+            if copy is False:
+                raise BufferError(*error.args) from None
+    return _native.distribute(array, wanted)
+
+
+def pack(
+    pieces: Sequence[ArrayLike | Piece | Tensor],
+    layout: Layout,
+    *,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    check_replicas: bool = False,
+) -> Tensor:
+    """Copies one piece for each of `layout.mesh.local_devices`.
+
+    `shape` spares the processes from telling each other their pieces' shapes, and `dtype` is needed
+    only by one that has no piece. `check_replicas` refuses replicas that differ in any bit.
+    """
+    arrays = [native_array(piece) for piece in pieces]
+    return _native.pack(arrays, layout, shape, dtype, check_replicas)
+
+
+def copy_to_mesh(x: Operand, target: Device) -> Tensor:
+    """Copies to a layout, or to a mesh, where it keeps the splits whose axes that has too."""
+    if isinstance(target, Layout):
+        return _native.relayout(x, target)
+    return _native.copy_to_mesh(x, target)
+
+
+_native.install(Tensor, _to_operand, dtype_named)
+atexit.register(_native.close)
