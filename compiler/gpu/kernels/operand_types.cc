@@ -51,6 +51,15 @@ std::optional<Bytes8> originalBytes(Value tensor) {
   return Bytes8{tensor, offset};
 }
 
+/// The floats from which a map makes `tensor` by widening alone, if one does.
+Value widenedFrom(Value tensor) {
+  auto map = tensor.getDefiningOp<MapOp>();
+  if (!map || map.getNumOperands() != 1) return {};
+  auto widening =
+      map.getBody().front().getTerminator()->getOperand(0).getDefiningOp<arith::ExtFOp>();
+  return widening && isa<BlockArgument>(widening.getIn()) ? map.getOperand(0) : Value();
+}
+
 /// Prefers the offset that needs no conversion, and then the one that needs no correction.
 int64_t chooseOffset(Value tensor) {
   const Interval range = rangeOf(tensor);
@@ -70,11 +79,13 @@ Value narrowFloats(Builder& builder, Value tensor, Precision precision) {
   if (!elementOf(tensor).isF32() || (precision != Precision::kF16 && precision != Precision::kBf16))
     return tensor;
   const Type narrow = precision == Precision::kF16 ? builder.getF16Type() : builder.getBF16Type();
-  return convertUnderViews(
-      builder, tensor, [&](Value wide) { return builder.convert(wide, narrow); },
-      [&](TypedAttr fill) -> TypedAttr {
-        return builder.getFloatAttr(narrow, cast<FloatAttr>(fill).getValueAsDouble());
-      });
+  const auto convert = [&](Value wide) {
+    const Value original = widenedFrom(wide);
+    return original && elementOf(original) == narrow ? original : builder.convert(wide, narrow);
+  };
+  return convertUnderViews(builder, tensor, convert, [&](TypedAttr fill) -> TypedAttr {
+    return builder.getFloatAttr(narrow, cast<FloatAttr>(fill).getValueAsDouble());
+  });
 }
 
 bool fitsBytes(Value tensor) {
