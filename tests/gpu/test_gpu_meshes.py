@@ -1,0 +1,56 @@
+"""Meshes of emulated GPUs, with the stand-in for NCCL."""
+
+import os
+
+import numpy as np
+import pytest
+
+from tests.differential.harness import Harness
+from tests.gpu.harness import ROOT, HeddleError, emulated, heddle
+from tests.sharding.programs import CASES, RandomCases, relayout, run
+
+ROUNDS = range(int(os.environ.get("HEDDLE_TEST_ROUNDS", "1")))
+DIGITS = [
+    "run",
+    ROOT / "examples/digits/digits.tflite",
+    "--input",
+    ROOT / "examples/digits/seven.png",
+]
+
+
+def check(heddle_cli, mesh, seed, kinds, folder, monkeypatch):
+    cases = RandomCases([f"{mesh}/cuda"], seed)
+    for kind in kinds:
+        cases.add(kind)
+    for name, value in emulated(seed=seed, CUDA_EMULATOR_DEVICES=6).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("HEDDLE_SHARD_AT_RANDOM", str(seed))
+    graph = cases.graph
+    outputs = run([heddle_cli], graph.text(), graph.inputs, folder, "--mesh", mesh)
+    for name, got, want in zip(cases.names, outputs, graph.outputs, strict=True):
+        np.testing.assert_array_equal(got, want.value, name)
+
+
+@pytest.mark.parametrize("seed", ROUNDS)
+@pytest.mark.parametrize("mesh", ["x=2", "x=2,y=3"])
+def test_every_layout_converts_to_every_other(heddle_cli, mesh, seed, tmp_path, monkeypatch):
+    check(heddle_cli, mesh, seed, [relayout] * 24, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", ROUNDS)
+def test_every_primitive_on_two_gpus(heddle_cli, seed, tmp_path, monkeypatch):
+    check(heddle_cli, "x=2", seed, CASES, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("key", ["CONV_2D", "WHILE"])
+def test_operators_match_litert(emulated_nccl, tflite_library, key, monkeypatch):
+    monkeypatch.setenv("HEDDLE_SHARD_AT_RANDOM", "1")
+    with Harness(tflite_library, device="cuda", mesh="x=2") as harness:
+        tally = harness.run(key, [0, 1])
+    assert not tally.failed, "\n".join(tally.failed)
+    assert tally.passed > 0
+
+
+def test_a_mesh_needs_enough_gpus():
+    with pytest.raises(HeddleError, match="there is no GPU 2: the NVIDIA driver finds only 2"):
+        heddle(*DIGITS, "--mesh", "x=3", env=emulated(CUDA_EMULATOR_DEVICES=2))
