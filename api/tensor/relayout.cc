@@ -43,13 +43,13 @@ class Transfer {
 
   Status run(Storage& result) {
     planMoves();
-    HEDDLE_ASSIGN(const Status theirs, exchangeFailures());
+    HEDDLE_TRY(exchangeFailures());
     HEDDLE_TRY(exchangeBoxes());
     if (source_.fault) {
       result.fault = source_.fault;
       return {};
     }
-    HEDDLE_TRY(theirs);
+    HEDDLE_TRY(senderFailure_);
     int64_t bytes = 0;
     const auto assemble = [&](size_t local, const Region& region, std::byte* block) -> Status {
       for (const Move& move : moves_[{self_, groupOf(toMesh_.core.localPositions()[local])}]) {
@@ -116,9 +116,9 @@ class Transfer {
     }
   }
 
-  /// A sender whose tensor has failed says so instead. Gives the first such failure.
-  Result<Status> exchangeFailures() {
-    if (senders_.empty() && receivers_.empty()) return Status();
+  /// A sender whose tensor has failed says so instead.
+  Status exchangeFailures() {
+    if (senders_.empty() && receivers_.empty()) return {};
     constexpr size_t kNoteBytes = 1024;
     std::string own(1, '\0');
     if (source_.fault) {
@@ -135,15 +135,14 @@ class Transfer {
       receives.push_back({rank, std::as_writable_bytes(std::span(notes[rank]))});
     }
     HEDDLE_TRY(engine_.world()->exchange(sends, receives));
-    Status first;
     for (const auto& [rank, note] : notes) {
       if (note[0] == 0) continue;
       senders_.erase(rank);
-      if (first.ok())
-        first = {static_cast<StatusCode>(note[0]), note.substr(1, note.find('\0') - 1)};
+      if (senderFailure_.ok())
+        senderFailure_ = {static_cast<StatusCode>(note[0]), note.substr(1, note.find('\0') - 1)};
     }
     if (source_.fault) receivers_.clear();
-    return first;
+    return {};
   }
 
   Status exchangeBoxes() {
@@ -191,6 +190,7 @@ class Transfer {
   std::map<std::pair<int32_t, int32_t>, std::vector<Move>> moves_;
   std::set<int32_t> senders_;
   std::set<int32_t> receivers_;
+  Status senderFailure_;
   std::map<int32_t, runtime::Buffer> hostBlocks_;
 };
 
