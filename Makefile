@@ -8,7 +8,7 @@ INPUT ?= examples/digits/seven.png
 LABELS ?= examples/digits/labels.txt
 endif
 
-.PHONY: build run test test-runtime-only test-aarch64 test-asan test-tsan bench lint format configure clean help
+.PHONY: build run test test-runtime-only test-aarch64 test-asan test-tsan fuzz debs wheel bench lint format configure clean help
 .NOTPARALLEL:
 
 build: configure ## Build everything into build/
@@ -36,10 +36,24 @@ test-aarch64: build ## Run models on emulated Arm CPUs: make test-aarch64 [MODEL
 	.venv/bin/python tests/cross/aarch64.py $(or $(MODELS),$(MODEL))
 
 test-asan test-tsan: test-%: ## Run the C++ and lit tests under a sanitizer
-	@scripts/install-packages build sanitize
+	@scripts/install-packages build
 	cmake --preset $* --log-level=WARNING
 	cmake --build --preset $* -j $(JOBS)
 	ctest --preset $* -j $(JOBS)
+
+fuzz: build ## Fuzz each reader under sanitizers: make fuzz [FUZZ_SECONDS=900]
+	cmake --preset fuzz --log-level=WARNING
+	cmake --build --preset fuzz -j $(JOBS) --target fuzz_readers fuzz_compiler
+	FUZZ_BUILD_DIR=build-fuzz FUZZ_SECONDS=$(or $(FUZZ_SECONDS),900) \
+	  .venv/bin/pytest --numprocesses $(JOBS) tests/fuzz
+
+debs: build ## Write Debian packages to build/package/
+	cpack --config build/CPackConfig.cmake
+
+wheel: .venv/requirements.txt ## Write a wheel to build-wheel/, and try it in a new environment
+	rm -rf build-wheel
+	.venv/bin/pip wheel --no-deps --wheel-dir build-wheel .
+	PIP_SOURCE=$$(realpath build-wheel/*.whl) .venv/bin/pytest tests/install -k pip
 
 bench: build ## Time Heddle, LiteRT and OpenVINO: make bench [MODELS=folder] [PAGE=file.md]
 	.venv/bin/pip install --quiet --disable-pip-version-check --requirement bench/requirements.txt

@@ -71,10 +71,9 @@ def main() -> None:
         small, large = (
             measure(arguments.compiler, block, arguments.operators * n) for n in (1, 10)
         )
-        print(
-            f"{block.__name__:14} {small[0]:6.2f} s -> {large[0]:6.2f} s ({large[0] / small[0]:4.1f}x)"
-            f"  {small[1] >> 20:5} MiB -> {large[1] >> 20:5} MiB ({large[1] / small[1]:4.1f}x)"
-        )
+        times = f"{small[0]:6.2f} s -> {large[0]:6.2f} s ({large[0] / small[0]:4.1f}x)"
+        peaks = f"{small[1] >> 20:5} MiB -> {large[1] >> 20:5} MiB ({large[1] / small[1]:4.1f}x)"
+        print(f"{block.__name__:14} {times}  {peaks}")
 
 
 if __name__ == "__main__":

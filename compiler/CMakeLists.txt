@@ -3,6 +3,19 @@ find_package(LLD CONFIG REQUIRED HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 find_program(HEDDLE_MLIR_TBLGEN mlir-tblgen REQUIRED HINTS ${LLVM_TOOLS_BINARY_DIR})
 set(HEDDLE_MLIR_INCLUDE_DIRS ${MLIR_INCLUDE_DIRS} CACHE INTERNAL "")
 
+if(HEDDLE_STATIC_LLVM)
+  # Debian's archives all depend on the shared libraries, so a linker script stands in for those.
+  file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a ${LLVM_LIBRARY_DIR}/libPolly*.a)
+  list(JOIN archives " " archives)
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/llvm_archives.so)
+  file(CONFIGURE OUTPUT ${script} CONTENT "GROUP(${archives} -lz -lzstd)\n")
+  foreach(library IN ITEMS MLIR LLVM)
+    get_target_property(configuration ${library} IMPORTED_CONFIGURATIONS)
+    set_target_properties(${library} PROPERTIES IMPORTED_LOCATION_${configuration} ${script})
+  endforeach()
+  target_link_options(LLVM INTERFACE -fuse-ld=lld-22 LINKER:--gc-sections)
+endif()
+
 heddle_layer(compiler)
 
 # Owns the precompiled header, which cuts a file's compile time from 12 seconds to 2.

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <mutex>
 
+#include "api/loader/deployment.h"
 #include "api/loader/module_cache.h"
 #include "api/loader/programs.h"
 #include "api/loader/world.h"
@@ -221,7 +222,19 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
 
   std::optional<Job> job;
   Digest key;
-  if (!isModule_) {
+  MappedFile precompiled = file_;
+  const Status compiler = isModule_ ? Status() : findCompiler(request.options).status();
+  if (!compiler.ok() && request.options.compiler.empty()) {
+    HEDDLE_ASSIGN(const Digest content, hashOnce(request.trace));
+    key = deploymentKey(content, request);
+    Result<MappedFile> deployed = findDeployed(key, request.options);
+    if (!deployed.ok()) {
+      return failure(compiler.code(),
+                     "{}. Nor is there a module from --to-cache for these options: {}",
+                     compiler.message(), deployed.status().message());
+    }
+    precompiled = *std::move(deployed);
+  } else if (!isModule_) {
     if (!request.options.wantsGpu()) {
       HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
       HEDDLE_TRY(checkHostRuns(target));
@@ -232,8 +245,8 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
   std::weak_ptr<const runtime::Module>& loaded = modules_[{key, device.get()}];
   ModulePointer module = loaded.lock();
   if (!module) {
-    HEDDLE_ASSIGN(module,
-                  job ? loadThroughCache(*job, key, device) : runtime::Module::load(device, file_));
+    HEDDLE_ASSIGN(module, job ? loadThroughCache(*job, key, device)
+                              : runtime::Module::load(device, precompiled));
     loaded = module;
   }
   return module;

@@ -7,7 +7,7 @@ function(heddle_cluster_plugin name source library)
   heddle_plugin(${name} plugins/${source})
   target_link_libraries(${name} PRIVATE ${library} Threads::Threads)
   add_dependencies(heddle_cluster_plugins ${name})
-  install(TARGETS ${name} LIBRARY DESTINATION lib COMPONENT runtime)
+  install(TARGETS ${name} LIBRARY DESTINATION lib COMPONENT cluster)
 endfunction()
 
 find_package(PkgConfig QUIET)

@@ -1,0 +1,84 @@
+"""What `cmake --install`, CPack and pip give, as a program outside the tree meets it."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import models
+
+CONSUMER = Path(__file__).parent / "consumer"
+FIRST_SCORE = pytest.approx(np.tanh(models.WEIGHTS[0].sum()), abs=1e-5)
+
+
+def output_of(*command, cwd=None, **variables):
+    environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    environment = {name: value for name, value in environment.items() if value}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def dense(tmp_path, monkeypatch):
+    monkeypatch.delenv("HEDDLE_COMPILER", raising=False)
+    return models.save(models.dense(), tmp_path / "m.tflite")
+
+
+def test_programs_build_against_an_installation(build_dir, dense, tmp_path):
+    output_of("cmake", "--install", build_dir, "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    built = tmp_path / "built"
+    output_of("cmake", "-GNinja", "-S", CONSUMER, "-B", built, f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", built)
+    assert float(output_of(built / "classify", dense)) == FIRST_SCORE
+    assert float(output_of(built / "total", HEDDLE_COMPILER=prefix / "bin/heddle-compile")) == 7
+
+    def flags_of(package):
+        flags = output_of(
+            "pkg-config", "--cflags", "--libs", package, PKG_CONFIG_PATH=prefix / "lib/pkgconfig"
+        )
+        return shlex.split(flags)
+
+    output_of("cc", CONSUMER / "classify.c", "-o", built / "plain", *flags_of("heddle"))
+    assert float(output_of(built / "plain", dense, LD_LIBRARY_PATH=prefix / "lib")) == FIRST_SCORE
+    (compiled,) = built.rglob("total.cc.o")
+    output_of("c++", compiled, "-o", built / "plain", *flags_of("heddle-tensor"))
+
+
+def test_debian_packages(build_dir, dense, tmp_path):
+    output_of("cpack", "--config", build_dir / "CPackConfig.cmake", "-B", tmp_path)
+    runtime, compiler = (next(tmp_path.glob(f"heddle-{n}_*.deb")) for n in ("runtime", "compiler"))
+    assert int(output_of("dpkg-deb", "--field", runtime, "Installed-Size")) * 1024 < 3e6
+    assert "llvm" not in output_of("dpkg-deb", "--field", runtime, "Depends")
+    assert "libmlir" in output_of("dpkg-deb", "--field", compiler, "Depends")
+    for package in (runtime, compiler):
+        output_of("dpkg-deb", "--extract", package, tmp_path / "root")
+    assert "scores" in output_of(
+        tmp_path / "root/usr/bin/heddle", "run", dense, "--signature=serve"
+    )
+
+
+@pytest.mark.skipif("PIP_SOURCE" not in os.environ, reason="`make wheel` runs it")
+def test_pip_installs_all_that_a_model_needs(dense, tmp_path):
+    """PIP_SOURCE names a wheel or a git URL."""
+    output_of(sys.executable, "-m", "venv", tmp_path / "venv")
+    programs = tmp_path / "venv" / "bin"
+    output_of(programs / "pip", "install", os.environ["PIP_SOURCE"], PYTHONPATH="")
+    (compiler,) = (tmp_path / "venv").glob("lib/*/site-packages/heddle/heddle-compile")
+    assert "LLVM" not in output_of("ldd", compiler)
+    script = (
+        "import sys, numpy as np, heddle as hd, heddle.tflite\n"
+        "serve = heddle.tflite.Interpreter(sys.argv[1]).get_signature_runner()\n"
+        "print(serve(features=np.ones((1, 4), 'float32'))['scores'][0, 0])\n"
+        "print(hd.sum(hd.distribute(np.arange(5), hd.Layout(hd.Mesh({'x': 2}), ['x']))).numpy())"
+    )
+    printed = output_of(programs / "python", "-c", script, dense, cwd=tmp_path, PYTHONPATH="")
+    assert list(map(float, printed.split())) == [FIRST_SCORE, 10]
+    assert "scores" in output_of(
+        programs / "heddle", "run", dense, "--signature=serve", cwd=tmp_path, PYTHONPATH=""
+    )
