@@ -8,7 +8,7 @@ INPUT ?= examples/digits/seven.png
 LABELS ?= examples/digits/labels.txt
 endif
 
-.PHONY: build run test test-runtime-only test-aarch64 test-asan test-tsan fuzz debs wheel bench lint format configure clean help
+.PHONY: build run test test-runtime-only test-aarch64 test-asan test-tsan fuzz debs wheel bench gpu-bundle lint format configure clean help
 .NOTPARALLEL:
 
 build: configure ## Build everything into build/
@@ -58,6 +58,10 @@ wheel: .venv/requirements.txt ## Write a wheel to build-wheel/, and try it in a 
 bench: build ## Time Heddle, LiteRT and OpenVINO: make bench [MODELS=folder] [PAGE=file.md]
 	.venv/bin/pip install --quiet --disable-pip-version-check --requirement bench/requirements.txt
 	.venv/bin/python -m bench.compare $(or $(MODELS),examples) $(if $(PAGE),--page "$(PAGE)")
+
+gpu-bundle: build ## Pack checks and benchmarks for a GPU host: make gpu-bundle [MODELS=folder]
+	.venv/bin/python -m tests.bundle.pack examples $(MODELS) \
+	  --tests tests/gpu/test_tile_*.py tests/gpu/test_specialization.py
 
 lint: build ## Check formatting, clang-tidy, ruff and mypy: make lint [FILES=...]
 	@scripts/install-packages lint
