@@ -51,12 +51,20 @@ def test_programs_build_against_an_installation(build_dir, dense, tmp_path):
 
 
 def test_debian_packages(build_dir, dense, tmp_path):
-    output_of("cpack", "--config", build_dir / "CPackConfig.cmake", "-B", tmp_path)
+    output_of(
+        "cpack",
+        "--config",
+        build_dir / "CPackConfig.cmake",
+        "-B",
+        tmp_path,
+        "-D",
+        "CPACK_DEBIAN_COMPRESSION_TYPE=zstd",
+    )
     runtime, compiler = (next(tmp_path.glob(f"heddle-{n}_*.deb")) for n in ("runtime", "compiler"))
     assert int(output_of("dpkg-deb", "--field", runtime, "Installed-Size")) * 1024 < 3e6
     assert "llvm" not in output_of("dpkg-deb", "--field", runtime, "Depends")
     assert "libmlir" in output_of("dpkg-deb", "--field", compiler, "Depends")
-    for package in (runtime, compiler):
+    for package in tmp_path.glob("*.deb"):
         output_of("dpkg-deb", "--extract", package, tmp_path / "root")
     assert "scores" in output_of(
         tmp_path / "root/usr/bin/heddle", "run", dense, "--signature=serve"

@@ -14,4 +14,4 @@ set_source_files_properties(main.cc PROPERTIES
 # The roofline measures the machine, not the build type.
 set_source_files_properties(roofline.cc PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
-install(TARGETS heddle COMPONENT runtime)
+install(TARGETS heddle COMPONENT cli)
