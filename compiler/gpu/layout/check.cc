@@ -110,6 +110,8 @@ LogicalResult checkOperation(Operation* op, const GpuTarget& target) {
   }
   if (auto narrowing = dyn_cast<arith::TruncFOp>(op); narrowing && narrowing.getRoundingmode())
     return op->emitOpError("cannot choose how it rounds");
+  if (isa<arith::MulSIExtendedOp>(op) && tile::elementOf(op->getResult(0).getType()).isInteger(1))
+    return op->emitOpError("has no code for i1");
   if (isa<tile::Tcgen05WaitOp>(op) && !target.hasTensorMemory())
     return op->emitOpError() << "needs sm_100a, not " << target.name();
   if (isa<tile::WgmmaOp, tile::WgmmaWaitOp>(op) && !target.hasWgmma())
