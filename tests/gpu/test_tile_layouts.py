@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from harness import Kernels
+from harness import ROOT, Kernels
 from tile_text import NUMPY_TYPES, kernel, load, random_array, random_layout, store, tensor
 
 SEEDS = range(int(os.environ.get("HEDDLE_TILE_SEEDS", "1")))
@@ -197,7 +197,9 @@ def test_addresses_are_vectorized_only_where_that_is_right(seed):
             if operation in ("addi", "subi") and rng.random() < 0.3:
                 scaled = apply("muli", expression(depth - 1), constant([2, 4, 16]))
                 return apply(operation, expression(depth - 1), scaled)
-            return apply(operation, expression(depth - 1), constant([1, 2, 4, 7, 8, 12, 15, 32, 48]))
+            return apply(
+                operation, expression(depth - 1), constant([1, 2, 4, 7, 8, 12, 15, 32, 48])
+            )
 
         at = expression(rng.integers(4))
         at = apply("remui", at, constant([size])) if np.abs(at[1]).max() >= size else at
@@ -206,11 +208,14 @@ def test_addresses_are_vectorized_only_where_that_is_right(seed):
         chosen = define(f"arith.cmpi {predicate}, {left[0]}, {right[0]}", None)
         inside = define(f"arith.cmpi sge, {at[0]}, {constant([0])[0]}", None)
         element = rng.choice(["i8", "i16", "i32"])
-        body = "\n".join(lines) + f"""
+        body = (
+            "\n".join(lines)
+            + f"""
   %mask = arith.andi {chosen[0]}, {inside[0]} : {tensor(shape, "i1")}
   %other = arith.constant dense<-7> : {tensor(shape, element)}
   %y = tile.load %in0[{at[0]}] if %mask else %other : {kind} -> {tensor(shape, element)}
   {store("y", "out0", shape, element)}"""
+        )
         x = random_array(rng, [size], element)
         wanted = np.where(comparisons[predicate](left[1], right[1]) & (at[1] >= 0), x[at[1]], -7)
         return kernel(name, [([size], element)], [(shape, element)], body, 1), [x], [wanted]
@@ -273,3 +278,78 @@ def test_control_flow_carries_tiles_and_scalars():
     assert counts.tolist() == [steps(n) for n in x]
     assert rounds.tolist() == [counts.max()]
     assert kernels.run("collatz", np.ones(256, np.int32))[0].tolist() == list(range(257, 1, -1))
+
+
+def test_the_example_in_the_docs():
+    text = (ROOT / "docs" / "tile.md").read_text().split("```mlir")[1].split("```")[0]
+    kernels = Kernels(text, "sm_100a")
+    x = np.random.default_rng(0).random((8, 1000), np.float32)
+    np.testing.assert_allclose(kernels.run("normalize", x)[0], x / x.sum(1, keepdims=True), 1e-6)
+    assert "ld.global.nc.v4" in kernels.ptx
+    assert "st.global.v4" in kernels.ptx
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_descriptors_of_any_rank_and_alignment(target):
+    """A box that hangs over both ends of an array with odd, unordered strides."""
+    box, kind = [1, 4, 8], "!tile.descriptor<1x4x8xi16>"
+    body = (
+        "".join(f"  %l{n} = arith.constant {n} : i64\n" for n in (1, 3, 5, 15))
+        + f"""
+  %block = tile.block_id
+  %row = arith.constant -1 : i32
+  %column = arith.constant -2 : i32
+  %from = tile.descriptor %in0, [%l3, %l3, %l5], [%l5, %l15, %l1] : {kind}
+  %x = tile.descriptor_load %from[%block, %row, %column] : {kind} -> {tensor(box[1:], "i16")}
+  %l4 = arith.constant 4 : i64
+  %l7 = arith.constant 7 : i64
+  %l28 = arith.constant 28 : i64
+  %c0 = arith.constant 0 : i32
+  %to = tile.descriptor %out0, [%l4, %l4, %l7], [%l28, %l1, %l4] : {kind}
+  tile.descriptor_store %x, %to[%block, %c0, %c0] : {tensor(box[1:], "i16")}, {kind}"""
+    )
+    text = kernel("box", [([3, 3, 5], "i16")], [([4, 7, 4], "i16")], body, blocks=4)
+    x = np.arange(1, 46, dtype=np.int16).reshape(3, 3, 5)
+    wanted = np.pad(x.transpose(1, 0, 2), [(0, 1), (1, 0), (2, 0)]).transpose(0, 2, 1)
+    np.testing.assert_array_equal(Kernels(text, target).run("box", x)[0], wanted)
+
+
+@pytest.mark.parametrize(("element", "warps"), [("f32", 4), ("f16", 16), ("i8", 8)])
+def test_tensor_memory_and_its_slices(element, warps):
+    size = np.dtype(NUMPY_TYPES[element]).itemsize
+    steps = [size << bit for bit in range(3)] + [1 << bit for bit in range(18, 25)] + [32 * size]
+    ring = f"!tile.buffer<tensor, 256x32x{element}, slots 2>"
+    slot, part = (
+        ring.replace(", slots 2", ""),
+        f"!tile.buffer<tensor, 256x8x{element}, steps {steps}>",
+    )
+    body = f"""{load("x", "in0", [256, 32], element)}
+  %ring = tile.alloc : {ring}
+  %c1 = arith.constant 1 : i32
+  %slot = tile.slot %ring[%c1] : {ring}
+  tile.write %x, %slot : {tensor([256, 32], element)}, {slot}
+  %part = tile.slice %slot [0, 24] : {slot} to {part}
+  %y = tile.read %part : {part} -> {tensor([256, 8], element)}{store("y", "out0", [256, 8], element)}"""
+    text = kernel("slices", [([256, 32], element)], [([256, 8], element)], body, warps)
+    x = random_array(np.random.default_rng(0), (256, 32), element)
+    np.testing.assert_array_equal(Kernels(text, "sm_100a").run("slices", x)[0], x[:, 24:])
+
+
+@pytest.mark.parametrize("shift", [0, 1, 2])
+def test_copies_of_any_alignment(shift):
+    at, buffer = tensor([512], "i32"), "!tile.buffer<shared, 512xf16>"
+    body = f"""
+  %shift = arith.constant {shift} : i32
+  %start = tile.advance %in0, %shift : !tile.ptr<f16>, i32
+  %at = tile.range : {at}
+  %end = arith.constant dense<504> : {at}
+  %inside = arith.cmpi ult, %at, %end : {at}
+  %buffer = tile.alloc : {buffer}
+  tile.copy %start[%at] if %inside to %buffer : {at} -> {buffer}
+  tile.copy_commit
+  tile.copy_wait 0
+  %y = tile.read %buffer : {buffer} -> {tensor([512], "f16")}{store("y", "out0", [512], "f16")}"""
+    kernels = Kernels(kernel("shifted", [([506], "f16")], [([512], "f16")], body), "sm_80")
+    x = np.arange(1, 507, dtype=np.float16)
+    np.testing.assert_array_equal(kernels.run("shifted", x)[0], np.pad(x[shift:][:504], (0, 8)))
+    assert ("cp.async.c" in kernels.ptx) == (shift != 1)

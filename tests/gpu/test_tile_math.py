@@ -108,7 +108,9 @@ def test_integer_division_never_faults(element):
     lowest = np.iinfo(NUMPY_TYPES[element]).min
     values = np.array([lowest, -7, -1, 0, 1, 2, 7, 100], NUMPY_TYPES[element])
     x, y = np.resize(np.repeat(values, 8), COUNT), np.resize(values, COUNT)
-    lines = [f"arith.{name} %x, %y : {tensor([COUNT], element)}" for name in ("floordivsi", "remsi")]
+    lines = [
+        f"arith.{name} %x, %y : {tensor([COUNT], element)}" for name in ("floordivsi", "remsi")
+    ]
     quotient, remainder = run_all(lines, [x, y], element, element)
     divisor = np.where((y == 0) | ((y == -1) & (x == lowest)), 1, y)
     np.testing.assert_array_equal(quotient, x // divisor)

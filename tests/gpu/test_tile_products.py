@@ -119,7 +119,15 @@ def assemble(kernels):
         pytest.skip("the numbers are right; ptxas is not installed")
     path = kernels.folder / "assembled.ptx"
     path.write_text(kernels.ptx)
-    command = ["ptxas", "-v", "--warn-on-spills", f"-arch={kernels.target}", path, "-o", "/dev/null"]
+    command = [
+        "ptxas",
+        "-v",
+        "--warn-on-spills",
+        f"-arch={kernels.target}",
+        path,
+        "-o",
+        "/dev/null",
+    ]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "warning" not in report and "serialized" not in report, report
 

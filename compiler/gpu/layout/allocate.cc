@@ -72,8 +72,9 @@ class MemoryPlan {
         if (auto barriers = dyn_cast<tile::BarriersType>(type))
           return shared_.push_back({op, 8 * barriers.getCount(), 8, always});
       }
+      // Reusing so little as a line would not be worth the barrier that it takes.
       if (const int64_t bytes = scratchBytesOf(op))
-        shared_.push_back({op, bytes, kLineBytes, spans_[op]});
+        shared_.push_back({op, bytes, kLineBytes, bytes <= kLineBytes ? always : spans_[op]});
     });
     if (!tensor_.empty()) {
       use_.tensorColumns = std::max<int64_t>(kMinColumns, llvm::PowerOf2Ceil(place(tensor_)));

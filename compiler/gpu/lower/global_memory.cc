@@ -61,11 +61,27 @@ class GlobalAccess {
   SmallVector<Vector, 0> vectors;
 };
 
-Values loadVector(Emitter& e, const GlobalAccess::Vector& vector, Type element, Value other) {
+bool isOnlyRead(Value pointer) {
+  return llvm::all_of(pointer.getUsers(), [](Operation* user) {
+    return isa<tile::AdvanceOp>(user) ? isOnlyRead(user->getResult(0))
+                                      : isa<tile::LoadOp, tile::CopyOp>(user);
+  });
+}
+
+/// What the kernel never writes can be loaded early, even before a store or a barrier.
+const char* loadName(Value pointer) {
+  while (auto advance = pointer.getDefiningOp<tile::AdvanceOp>()) pointer = advance.getBase();
+  const bool isArgument =
+      isa<BlockArgument>(pointer) && isa<func::FuncOp>(pointer.getParentBlock()->getParentOp());
+  return isArgument && isOnlyRead(pointer) ? "ld.global.nc" : "ld.global";
+}
+
+Values loadVector(Emitter& e, const GlobalAccess::Vector& vector, Value base, Value other) {
+  const Type element = tile::elementOf(base.getType());
   const size_t count = vector.registers.size();
   const SmallVector<Type> types = wordTypes(element, count);
   const std::string text =
-      fmt::format("ld.global{} {{{}}}, [${}+{}];", accessSuffix(element, count),
+      fmt::format("{}{} {{{}}}, [${}+{}];", loadName(base), accessSuffix(element, count),
                   placeholders(0, types.size()), types.size(), vector.displacement);
   if (!vector.mask) return unpack(e, e.ptx(text, types, vector.address), element, count);
   Values defaults;
@@ -83,7 +99,7 @@ void lowerLoad(Emitter& e, tile::LoadOp op) {
                             repeated);
   Values registers(layout.registerCount());
   for (const GlobalAccess::Vector& vector : access.vectors) {
-    const Values loaded = loadVector(e, vector, tile::elementOf(op.getType()), op.getOther());
+    const Values loaded = loadVector(e, vector, op.getBase(), op.getOther());
     for (const auto [reg, value] : llvm::zip(vector.registers, loaded)) registers[reg] = value;
   }
   const uint32_t copies = layout.registerOf(repeated);
@@ -120,7 +136,7 @@ void lowerCopy(Emitter& e, tile::CopyOp op) {
     // cp.async moves nothing so small, and a copy may always finish early.
     Values registers(layout.registerCount());
     for (const GlobalAccess::Vector& vector : access.vectors) {
-      const Values loaded = loadVector(e, vector, buffer.getElementType(), {});
+      const Values loaded = loadVector(e, vector, op.getBase(), {});
       for (const auto [reg, value] : llvm::zip(vector.registers, loaded)) registers[reg] = value;
     }
     return storeShared(e, tile, layout, [&](uint32_t reg) { return registers[reg]; });
