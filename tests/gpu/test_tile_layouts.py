@@ -62,7 +62,9 @@ def test_buffers_and_their_views(target, seed):
         ring = f"!tile.buffer<shared, {rows}x{columns}x{element}, swizzle {swizzle}, slots 3>"
         slot = ring.replace(", slots 3", "")
         part = rows >> rng.integers(3), columns >> rng.integers(3)
-        corner = [int(n * rng.integers(all // n)) for n, all in zip(part, (rows, columns))]
+        corner = [
+            int(n * rng.integers(all // n)) for n, all in zip(part, (rows, columns), strict=True)
+        ]
         across = [size << bit for bit in range(int(math.log2(part[1])))]
         down = [(swizzle or columns * size) << bit for bit in range(int(math.log2(part[0])))]
         across = [step * rows if swizzle and step >= swizzle else step for step in across]
@@ -329,7 +331,8 @@ def test_tensor_memory_and_its_slices(element, warps):
   %slot = tile.slot %ring[%c1] : {ring}
   tile.write %x, %slot : {tensor([256, 32], element)}, {slot}
   %part = tile.slice %slot [0, 24] : {slot} to {part}
-  %y = tile.read %part : {part} -> {tensor([256, 8], element)}{store("y", "out0", [256, 8], element)}"""
+  %y = tile.read %part : {part} -> {tensor([256, 8], element)}
+  {store("y", "out0", [256, 8], element)}"""
     text = kernel("slices", [([256, 32], element)], [([256, 8], element)], body, warps)
     x = random_array(np.random.default_rng(0), (256, 32), element)
     np.testing.assert_array_equal(Kernels(text, "sm_100a").run("slices", x)[0], x[:, 24:])
@@ -352,4 +355,4 @@ def test_copies_of_any_alignment(shift):
     kernels = Kernels(kernel("shifted", [([506], "f16")], [([512], "f16")], body), "sm_80")
     x = np.arange(1, 507, dtype=np.float16)
     np.testing.assert_array_equal(kernels.run("shifted", x)[0], np.pad(x[shift:][:504], (0, 8)))
-    assert ("cp.async.c" in kernels.ptx) == (shift != 1)
+    assert (".shared.global" in kernels.ptx) == (shift != 1)

@@ -71,7 +71,9 @@ def test_elementary_functions(element):
         wanted = {f"math.{name} %x": function(a) for name, function in UNARY.items()}
         wanted |= {f"{name} %x, %y": function(a, b) for name, function in BINARY.items()}
         lines = [f"{line} : {tensor([COUNT], element)}" for line in wanted]
-        for got, (line, exact) in zip(run_all(lines, [x, y], element, element), wanted.items()):
+        for got, (line, exact) in zip(
+            run_all(lines, [x, y], element, element), wanted.items(), strict=True
+        ):
             # The f32 functions flush subnormal numbers, as on the CPU.
             kept = ~(np.abs(x) < limits.tiny) | (x == 0) | (element != "f32")
             np.testing.assert_allclose(
@@ -97,8 +99,8 @@ def test_conversions_to_integers_saturate(element, result):
     x = np.resize(values, COUNT).astype(NUMPY_TYPES[element])
     types = f"{tensor([COUNT], element)} to {tensor([COUNT], result)}"
     lines = [f"arith.fptosi %x : {types}", f"arith.fptoui %x : {types}"]
-    for got, kind in zip(run_all(lines, [x, x], element, result), ("int", "uint")):
-        got = got.view(kind + result[1:])  # noqa: PLW2901
+    for got, kind in zip(run_all(lines, [x, x], element, result), ("int", "uint"), strict=True):
+        got = got.view(kind + result[1:])
         low, high = np.iinfo(got.dtype).min, np.iinfo(got.dtype).max
         assert got.tolist() == [0 if v != v else int(min(max(v, low), high)) for v in x.tolist()]
 

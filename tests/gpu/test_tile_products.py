@@ -50,9 +50,10 @@ class Matmul:
             text, kind = describe(side, f"in{position}", shape, box, self.element)
             turns = side in self.transposed
             loaded = tensor(box, self.element)
+            corner = "%c0, %k" if (side == "a") != turns else "%k, %c0"
             before += text
             inside += f"""
-    %{side}_box = tile.descriptor_load %{side}_all[{"%c0, %k" if (side == "a") != turns else "%k, %c0"}]
+    %{side}_box = tile.descriptor_load %{side}_all[{corner}]
         : {kind} -> {loaded}
     %{side} = tile.transpose %{side}_box {[1, 0] if turns else [0, 1]}
         : {loaded} to {tensor(wanted, self.element)}"""
@@ -64,7 +65,8 @@ class Matmul:
   %depth = tile.load %in2[%c0] : i32 -> i32
   %step = arith.constant {self.tile[2]} : i32
   %zeros = arith.constant dense<{"0" if result == "i32" else "0.0"}> : {sums}{before}{text}
-  %sum = scf.for %k = %c0 to %depth step %step iter_args(%partial = %zeros) -> {sums} : i32 {{{inside}
+  %sum = scf.for %k = %c0 to %depth step %step iter_args(%partial = %zeros) -> {sums} : i32 {{
+    {inside}
     %next = tile.dot %a, %b, %partial {{{self.flags}}} : {operands} -> {sums}
     scf.yield %next : {sums}
   }} {{tile.stages = {self.stages}}}
