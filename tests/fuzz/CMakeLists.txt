@@ -10,7 +10,10 @@ function(heddle_fuzzer name)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
-heddle_fuzzer(fuzz_readers heddle_files heddle_tensor heddle_vm)
+find_package(nlohmann_json REQUIRED)
+heddle_fuzzer(fuzz_readers heddle_files heddle_layer_api heddle_vm nlohmann_json::nlohmann_json)
+# All of the tensor library would take minutes to build with sanitizers.
+target_sources(fuzz_readers PRIVATE ${PROJECT_SOURCE_DIR}/api/tensor/internal/safetensors.cc)
 if(HEDDLE_COMPILER)
   heddle_fuzzer(fuzz_compiler heddle_driver heddle_mlir heddle_vm)
   target_compile_options(fuzz_compiler PRIVATE -O1)
