@@ -1,1 +1,4 @@
 heddle_plugin(example_plugin plugin/example_plugin.c)
+
+add_executable(train_transformer transformer/train.cc)
+target_link_libraries(train_transformer PRIVATE heddle_tensor)

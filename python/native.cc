@@ -303,6 +303,7 @@ NB_MODULE(_native, module) {
   module.attr("VERSION") = HEDDLE_VERSION;
   heddle::python::bindTensors(module);
   heddle::python::bindOperations(module);
+  heddle::python::bindNn(module);
   module.def("type_name",
              [](int type) { return TfLiteTypeGetName(static_cast<TfLiteType>(type)); });
   nb::class_<Interpreter>(module, "Interpreter")

@@ -36,6 +36,7 @@ nanobind::handle typeToPython(ElementType type) noexcept;
 /// Each file of bindings adds its names to heddle._native.
 void bindTensors(nanobind::module_& module);
 void bindOperations(nanobind::module_& module);
+void bindNn(nanobind::module_& module);
 
 }  // namespace heddle::python
 

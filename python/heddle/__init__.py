@@ -45,6 +45,8 @@ from heddle._sparse import (
 from heddle._tensor import (
     Piece, Tensor, Variable, asarray, copy_to_mesh, distribute, from_dlpack, pack,
 )
+from heddle import checkpoint, nn, random
+from heddle.nn import einsum
 
 __all__ = [
     "Function", "Layout", "Mesh", "Model", "Piece", "SparsePiece", "SparseTensor", "Stats",
@@ -71,6 +73,7 @@ __all__ = [
     "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
     "unique_inverse", "unique_values", "unpack", "unstack", "value_and_grad", "var", "vecdot",
     "wait", "where", "while_loop", "zeros", "zeros_like",
+    "checkpoint", "einsum", "nn", "random",
 ]
 # fmt: on
 

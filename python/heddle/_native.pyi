@@ -336,3 +336,45 @@ def nonzero(x: Operand, count: int | None, /) -> list[Tensor]: ...
 def searchsorted(x1: Operand, x2: Operand, after_equals: bool, /) -> Tensor: ...
 def top_k(x: Operand, count: int, axis: int, /) -> list[Tensor]: ...
 def tensordot(x1: Operand, x2: Operand, axes1: _Ints, axes2: _Ints, /) -> Tensor: ...
+
+_Maybe: TypeAlias = Operand | None
+_Pads: TypeAlias = Sequence[tuple[int, int]] | None
+_Norm: TypeAlias = Callable[[Operand, _Ints, _Maybe, _Maybe, float], Tensor]
+_Pool: TypeAlias = Callable[[Operand, _Ints, _Ints, _Ints, _Pads], Tensor]
+_Draw: TypeAlias = Callable[[Operand, _Ints, Operand, Operand, _Type, Layout | None], Tensor]
+
+class _Layers:
+    """The submodule behind heddle.nn, heddle.random and heddle.checkpoint."""
+
+    einsum: Callable[[str, Sequence[Operand]], Tensor]
+    relu: Callable[[Operand], Tensor]
+    sigmoid: Callable[[Operand], Tensor]
+    silu: Callable[[Operand], Tensor]
+    gelu: Callable[[Operand, bool], Tensor]
+    softmax: Callable[[Operand, int], Tensor]
+    log_softmax: Callable[[Operand, int], Tensor]
+    cross_entropy: Callable[[Operand, Operand], Tensor]
+    layer_norm: _Norm
+    rms_norm: _Norm
+    group_norm: Callable[[Operand, int, _Maybe, _Maybe, float], Tensor]
+    attention: Callable[[Operand, Operand, Operand, _Maybe, bool, float | None], Tensor]
+    conv: Callable[[Operand, Operand, _Ints, _Ints, _Pads, int], Tensor]
+    max_pool: _Pool
+    average_pool: _Pool
+    fold: Callable[[Operand, Operand], Tensor]
+    dropout: Callable[[Operand, Operand, Operand], Tensor]
+    uniform: _Draw
+    normal: _Draw
+    integers: _Draw
+    bernoulli: Callable[[Operand, _Ints, Operand, _Type, Layout | None], Tensor]
+    permutation: Callable[[Operand, int, _Type, Layout | None], Tensor]
+    save: Callable[[bytes, dict[str, Operand], dict[str, str]], None]
+
+    class Checkpoint:
+        @staticmethod
+        def open(path: bytes, /) -> _Layers.Checkpoint: ...
+        def metadata(self) -> dict[str, str]: ...
+        def entries(self) -> dict[str, tuple[str, list[int]]]: ...
+        def load(self, name: str, layout: Layout | None, /) -> Tensor: ...
+
+layers: _Layers
