@@ -1,6 +1,7 @@
 #include "runtime/devices/cpu_device.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -15,6 +16,13 @@
 namespace heddle::runtime {
 namespace {
 
+/// A kernel that overcommits would grant more, and then kill the program when it is used.
+uint64_t machineMemory() {
+  struct sysinfo machine = {};
+  if (::sysinfo(&machine) != 0) return PTRDIFF_MAX;
+  return (uint64_t{machine.totalram} + machine.totalswap) * machine.mem_unit;
+}
+
 Result<Buffer> allocateHost(size_t bytes) {
   constexpr size_t kMapFrom = size_t{128} << 10;
   constexpr size_t kHugePage = size_t{2} << 20;
@@ -23,7 +31,7 @@ Result<Buffer> allocateHost(size_t bytes) {
     if (void* memory = std::aligned_alloc(HEDDLE_KERNEL_ALIGNMENT, size)) {
       return Buffer(static_cast<std::byte*>(std::memset(memory, 0, size)), std::free);
     }
-  } else if (bytes <= PTRDIFF_MAX) {
+  } else if (bytes <= machineMemory()) {
     // Huge pages save TLB misses and page faults, and keep cache sets evenly used. They back the
     // end of the buffer only if it fills half of one.
     const size_t hugeBytes = (bytes + kHugePage / 2) / kHugePage * kHugePage;
