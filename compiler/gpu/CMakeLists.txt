@@ -1,3 +1,4 @@
 add_subdirectory(layout)
+add_subdirectory(specialize)
 add_subdirectory(lower)
 add_subdirectory(kernels)

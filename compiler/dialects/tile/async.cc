@@ -28,9 +28,10 @@ struct ConstantsStayInPartitions : DialectFoldInterface {
 };
 
 template <typename Op>
-LogicalResult verifyBarrier(Op op, bool isAcrossCluster = false) {
+LogicalResult verifyBarrier(Op op, bool isAcrossCluster = false, bool mayBeSkipped = false) {
   const int64_t count = op.getBarriers().getType().getCount();
-  if (APInt index; matchPattern(op.getIndex(), m_ConstantInt(&index)) && index.uge(count))
+  if (APInt index;
+      matchPattern(op.getIndex(), m_ConstantInt(&index)) && index.uge(count) && !mayBeSkipped)
     return op.emitOpError() << "takes barrier " << index.getSExtValue() << " of " << count;
   auto source = op.getBarriers().template getDefiningOp<MbarriersOp>();
   if (!source) return op.emitOpError("needs barriers straight from tile.mbarriers");
@@ -164,7 +165,9 @@ LogicalResult MbarriersOp::verify() {
 }
 
 LogicalResult WaitOp::verify() { return verifyBarrier(*this); }
-LogicalResult ArriveOp::verify() { return verifyBarrier(*this, getCluster()); }
+LogicalResult ArriveOp::verify() {
+  return verifyBarrier(*this, getCluster(), getCondition() != nullptr);
+}
 LogicalResult ExpectOp::verify() { return verifyBarrier(*this); }
 LogicalResult CommitOp::verify() { return verifyBarrier(*this, getCluster()); }
 LogicalResult TensorMapOp::verify() { return verifyMap(*this); }

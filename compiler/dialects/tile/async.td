@@ -98,7 +98,9 @@ def Tile_BuildTensorMapOp : Tile_MapOp<"build_tensor_map", [],
     (ins I32:$slot, ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<64>]>:$slots),
     "`in` $slot `of` $slots"> {
   let summary = "Writes a tensor map into a ring in global memory, for these warps alone to use";
-  let description = [{ Sizes are positive, and no copy in flight still uses the slot. }];
+  let description = [{ 
+    Sizes are positive, and no copy in flight still uses the slot. It needs 128 `tile.scratch_bytes`.
+  }];
 }
 
 def Tile_TmaLoadOp : Tile_Op<"tma_load"> {
@@ -145,12 +147,7 @@ def Tile_TmaStoreOp : Tile_Op<"tma_store"> {
 
 def Tile_TmaStoreWaitOp : Tile_Op<"tma_store_wait"> {
   let summary = "Waits until all but `pending` stores have read their buffers, or are `complete`";
-  let description = [{
-    Only the thread that started them waits. `buffers` stay allocated up to here.
-  }];
-  let arguments = (ins Variadic<Tile_Buffer>:$buffers,
-                       ConfinedAttr<I64Attr, [IntNonNegative]>:$pending, UnitAttr:$complete);
-  let assemblyFormat = [{
-    $pending (`complete` $complete^)? (`,` $buffers^ `:` type($buffers))? attr-dict
-  }];
+  let description = [{ Only the thread that started them waits. }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$pending, UnitAttr:$complete);
+  let assemblyFormat = "$pending (`complete` $complete^)? attr-dict";
 }

@@ -1,1 +1,1 @@
-heddle_mlir_library(heddle_gpu_lower DEPS heddle_gpu_layout heddle_nests)
+heddle_mlir_library(heddle_gpu_lower DEPS heddle_gpu_specialize heddle_nests)

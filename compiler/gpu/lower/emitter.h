@@ -201,5 +201,6 @@ void addGlobalMemoryRules(Rules& rules);
 void addBufferRules(Rules& rules);
 void addExchangeRules(Rules& rules);
 void addProductRules(Rules& rules);
+void addAsyncRules(Rules& rules);
 
 }  // namespace heddle::gpu

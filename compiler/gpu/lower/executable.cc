@@ -3,6 +3,7 @@
 #include "compiler/gpu/layout/passes.h"
 #include "compiler/gpu/lower/emitter.h"
 #include "compiler/gpu/lower/ptx_writer.h"
+#include "compiler/gpu/specialize/passes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Threading.h"
 #include "mlir/IR/Verifier.h"
@@ -20,9 +21,24 @@ namespace {
 Rules allRules() {
   Rules rules;
   for (const auto add : {addArithmeticRules, addControlFlowRules, addGlobalMemoryRules,
-                         addBufferRules, addExchangeRules, addProductRules})
+                         addBufferRules, addExchangeRules, addProductRules, addAsyncRules})
     add(rules);
   return rules;
+}
+
+void addCleanUp(OpPassManager& passes) {
+  passes.addPass(createCanonicalizerPass());
+  passes.addPass(createCSEPass());
+}
+
+/// After these, it is known what memory a kernel needs.
+void addLayoutPasses(OpPassManager& passes, const GpuTarget& target) {
+  passes.addPass(createSelectProductsPass(target));
+  passes.addPass(createPipelineCopiesPass(target));
+  passes.addPass(createSelectTmaPass(target));
+  passes.addPass(createExpandDescriptorsPass());
+  addCleanUp(passes);
+  passes.addPass(createAssignLayoutsPass());
 }
 
 Result<std::string> compileKernel(func::FuncOp kernel, const GpuTarget& target, const Rules& rules,
@@ -52,24 +68,20 @@ void registerPasses(const GpuTarget& target) {
     registerPass([=] { return create(target); });
   for (const auto create : {createExpandDescriptorsPass, createAssignLayoutsPass})
     registerPass(create);
+  registerSpecializePasses(target, addLayoutPasses);
   PassPipelineRegistration<>("tile-pipeline", "Every pass before the lowering of tile kernels",
                              [=](OpPassManager& passes) { buildKernelPipeline(passes, target); });
 }
 
 void buildKernelPipeline(OpPassManager& module, const GpuTarget& target) {
   OpPassManager& passes = module.nest<func::FuncOp>();
-  const auto cleanUp = [&] {
-    passes.addPass(createCanonicalizerPass());
-    passes.addPass(createCSEPass());
-  };
   passes.addPass(createCheckPass(target));
-  cleanUp();
-  passes.addPass(createSelectProductsPass(target));
-  passes.addPass(createPipelineCopiesPass(target));
-  passes.addPass(createExpandDescriptorsPass());
-  cleanUp();
-  passes.addPass(createAssignLayoutsPass());
+  passes.addPass(createKeepMarkedLoopsPass());
+  addCleanUp(passes);
+  passes.addPass(createSpecializePass(target, addLayoutPasses));
+  addLayoutPasses(passes, target);
   passes.addPass(createAllocatePass(target));
+  passes.addPass(createTakeTurnsPass());
 }
 
 Result<GpuExecutable> buildExecutable(ModuleOp source, const GpuTarget& target) {

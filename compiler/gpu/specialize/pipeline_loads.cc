@@ -1,0 +1,79 @@
+// Step 2: finds how each loaded tile is used, and passes it through a ring.
+
+#include "compiler/gpu/specialize/ring.h"
+#include "compiler/gpu/specialize/steps.h"
+#include "compiler/gpu/specialize/tma.h"
+
+namespace heddle::gpu {
+
+using namespace mlir;
+using namespace tile;
+
+namespace {
+
+bool isAsynchronousOperand(OpOperand& use) {
+  return isa<DotOp>(use.getOwner()) && partitionOf(use.getOwner()) == Partition::kMma &&
+         use.getOperandNumber() < 2;
+}
+
+/// Records the products that can read `view` in place. Returns whether anything else uses it.
+bool findUses(Transfer& transfer, Value view) {
+  bool isInRegisters = false;
+  for (OpOperand& use : view.getUses()) {
+    Operation* user = use.getOwner();
+    if (partitionOf(user) == Partition::kLoad) continue;
+    if (isAsynchronousOperand(use)) {
+      if (const ViewPath path = *ViewPath::fromLoad(view); path.isReadable(transfer.storage, use)) {
+        transfer.inPlace.emplace_back(&use, path);
+        continue;
+      }
+    }
+    if (isa<TransposeOp, ReshapeOp>(user)) {
+      if (!findUses(transfer, user->getResult(0))) continue;
+      assign(user, Partition::kUser);
+    }
+    if (view == transfer.value) transfer.inRegisters.push_back(&use);
+    isInRegisters = true;
+  }
+  return isInRegisters;
+}
+
+BufferType writtenStorageOf(Value tile) {
+  for (OpOperand& use : tile.getUses()) {
+    if (!isAsynchronousOperand(use)) continue;
+    if (const std::optional<BufferType> storage = storageFor(use)) return *storage;
+  }
+  return BufferType::shared(shapeOf(tile.getType()), elementOf(tile.getType()));
+}
+
+}  // namespace
+
+int stagesWanted(scf::ForOp loop, const GpuTarget& target) {
+  if (target.tuning.stages) return *target.tuning.stages;
+  if (const auto stages = loop->getAttrOfType<IntegerAttr>(kStages))
+    return static_cast<int>(stages.getInt());
+  const std::optional<int64_t> trips = tripsOf(loop);
+  if (!trips || loop->getParentOfType<scf::ForOp>()) return Depth::kDefaultStages;
+  // One more, for an iteration that may have been peeled.
+  return static_cast<int>(std::min<int64_t>(*trips, Depth::kDefaultStages - 1) + 1);
+}
+
+Status pipelineLoads(func::FuncOp kernel, const GpuTarget& target, const Depth& depth) {
+  const TmaAnalysis tma(kernel, target);
+  SmallVector<Transfer, 0> transfers;
+  forEachOp(kernel.front(), [&](Operation* op) {
+    if (partitionOf(op) != Partition::kLoad || op->getNumResults() != 1) return;
+    Transfer& transfer = transfers.emplace_back();
+    transfer.value = op->getResult(0);
+    transfer.isCopied = tma.obstacle(op).empty();
+    transfer.storage = transfer.isCopied ? tmaBufferOf(op) : writtenStorageOf(transfer.value);
+    if (scf::ForOp loop = markedLoopAround(op))
+      transfer.stages = std::min(depth.stages, stagesWanted(loop, target));
+    findUses(transfer, transfer.value);
+  });
+  if (transfers.empty()) return unsupported("nothing is assigned to the load partition");
+  passThroughRings(kernel, Partition::kLoad, transfers, target);
+  return {};
+}
+
+}  // namespace heddle::gpu

@@ -1,0 +1,35 @@
+// Runs the scalar control of one partition, and lists what it does to barriers and shared buffers.
+#pragma once
+
+#include "compiler/dialects/tile/async.h"
+#include "core/status.h"
+
+namespace heddle::gpu {
+
+/// One slot of a buffer, or one barrier of an array.
+using Place = std::pair<mlir::Value, int64_t>;
+
+struct Event {
+  mlir::Operation* op = nullptr;
+  Place barrier;
+  int64_t parity = 0;
+  llvm::SmallVector<Place, 3> reads;
+  Place written;
+};
+
+/// Settles what only a launch would know: how often loops run, and which way branches go. Equal
+/// questions get equal answers, in whichever partition they are asked.
+struct Scenario {
+  /// For every loop whose bounds are unknown or far apart. If empty, each gets its own count.
+  std::optional<int64_t> trips;
+  /// Enough to go around the deepest ring.
+  int64_t manyTrips = 0;
+  uint64_t seed = 0;
+};
+
+Result<std::vector<Event>> traceOf(mlir::Region& partition, const Scenario& scenario);
+
+/// Such as "tile.wait on line 12".
+std::string describe(mlir::Operation* op);
+
+}  // namespace heddle::gpu
