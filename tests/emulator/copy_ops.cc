@@ -57,6 +57,7 @@ void copyPerThread(Decoder& d) {
            Queue& queue = s.warp.queue(Queue::kCopies, lane);
            ++queue.issued;
            s.touch(to, size, s.access(queue, Access::kWrite));
+           s.touch(from, count, s.access(Access::kRead, lane));
            queue.effects.emplace_back(queue.issued, [to = to.data, from = from.data, count, size] {
              std::memmove(to, from, count);
              std::memset(to + count, 0, size - count);
@@ -141,7 +142,7 @@ TensorMap readTensorMap(const Step& s, uint64_t address, int lane, Transfer& tra
 using Coordinates = std::array<int64_t, TensorMap::kMaxRank>;
 
 /// Adds the row of a box that starts at `at`. Shared memory holds the rows one after another.
-void addRow(const Step& s, const Coordinates& at, uint32_t start, Transfer& transfer) {
+void addRow(const Step& s, const Coordinates& at, uint32_t start, bool stores, Transfer& transfer) {
   const TensorMap& map = transfer.map;
   uint64_t address = map.address;
   bool inside = true;
@@ -154,6 +155,8 @@ void addRow(const Step& s, const Coordinates& at, uint32_t start, Transfer& tran
   for (int64_t byte = first; byte < first + map.box[0] * map.elementBytes(); byte += 16) {
     uint32_t offset = swizzled(start + transfer.bytes, map.span());
     uint32_t valid = inside && byte >= 0 ? std::clamp<int64_t>(end - byte, 0, 16) : 0;
+    // The hardware stores 16 bytes at a time, also past the end of a row.
+    if (stores && valid > 0) valid = 16;
     s.block().sharedAt(offset, 16);
     if (valid > 0) {
       transfer.pieces.push_back(
@@ -200,11 +203,12 @@ Transfer planTensorCopy(const Step& s, const BulkForm& form, uint32_t start, int
   }
   if (form.fourRows) {
     if (map.box[1] != 1) misuse("the box must have one row, and has {}", map.box[1]);
-    for (size_t row = 1; row <= 4; ++row) addRow(s, {corner[0], corner[row]}, start, transfer);
+    for (size_t row = 1; row <= 4; ++row)
+      addRow(s, {corner[0], corner[row]}, start, form.stores(), transfer);
     return transfer;
   }
   for (Coordinates at = corner;;) {
-    addRow(s, at, start, transfer);
+    addRow(s, at, start, form.stores(), transfer);
     uint32_t axis = 1;
     for (; axis < map.rank() && (at[axis] += map.steps[axis]) >= corner[axis] + map.box[axis];
          ++axis) {
@@ -228,8 +232,16 @@ Transfer planPlainCopy(const Step& s, const BulkForm& form, const Place& shared,
   return transfer;
 }
 
+/// Towards global memory, a copy counts as its thread's own access at the time of its issue.
+void touchGlobalSide(const Step& s, const Transfer& transfer, int flags, int lane) {
+  for (const Piece& piece : transfer.pieces) {
+    if (piece.other) s.touch({piece.other, nullptr, 0, true}, piece.size, s.access(flags, lane));
+  }
+}
+
 void issueLoad(Step& s, const BulkForm& form, const Place& to, Transfer planned, int lane) {
   auto transfer = std::make_shared<const Transfer>(std::move(planned));
+  if (form.from == Space::kGlobal) touchGlobalSide(s, *transfer, Access::kRead, lane);
   const MBarrier& named = s.mbarrier(form.to, s.in64(kBarrier)[lane]);
   if (named.block != to.block) misuse("the mbarrier and the destination are in different blocks");
   for (MBarrier* barrier : s.multicast(named, s.in(kMulticast)[lane])) {
@@ -255,6 +267,8 @@ void issueStore(Step& s, const BulkForm& form, Transfer planned, int lane) {
   auto transfer = std::make_shared<const Transfer>(std::move(planned));
   Queue& queue = s.warp.queue(Queue::kBulkCopies, lane);
   uint32_t number = ++queue.issued;
+  bool reduces = form.reduction != Reduction::kExchange;
+  touchGlobalSide(s, *transfer, Access::kWrite | (reduces ? Access::kAtomic : 0), lane);
   for (const Piece& piece : transfer->pieces) {
     if (!piece.other) continue;
     s.block().touch(piece.offset, piece.size, s.access(queue, Access::kAsyncProxy), s.warp.clock);

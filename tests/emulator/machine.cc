@@ -6,7 +6,6 @@ namespace heddle::emulator {
 namespace {
 
 constexpr uint64_t kFirstWindow = 200;
-constexpr uint32_t kCellBytes = 16;
 constexpr int64_t kMBarrierLimit = (1 << 20) - 1;
 
 }  // namespace
@@ -149,8 +148,8 @@ void Block::settle(int barrierId) {
   ++cluster->events;
 }
 
-Cluster::Cluster(const Launch& launch, Memory& memory)
-    : launch(launch), memory(memory), blocks(volume(launch.cluster)) {}
+Cluster::Cluster(const Launch& launch, Memory& memory, GlobalShadow& shadow)
+    : launch(launch), memory(memory), shadow(shadow), blocks(volume(launch.cluster)) {}
 
 Agent Cluster::addAgent(std::function<std::string()> name) {
   agents.push_back(std::move(name));
@@ -161,7 +160,10 @@ void Cluster::report(const Conflict& conflict, const Access& later, const std::s
                      const std::string& place) const {
   const Access& earlier = conflict.earlier;
   auto describe = [&](const Access& access) {
-    std::string who = agents[access.agent]();
+    std::string who =
+        &access == &earlier && conflict.kind == Conflict::kOtherCluster
+            ? fmt::format("{} {}", blocks.size() > 1 ? "cluster" : "block", conflict.cluster)
+            : agents[access.agent]();
     if (conflict.kind == Conflict::kWithinWarp)
       who = fmt::format("lane {} of {}", access.lane, who);
     return fmt::format("the {} on line {} by {}", access.is(Access::kWrite) ? "write" : "read",
@@ -206,7 +208,9 @@ Place Step::resolve(Space space, uint64_t address, uint32_t size, uint32_t align
          lane, alignment, address);
   }
   const Launch& launch = cluster().launch;
-  if (space == Space::kGlobal) return {cluster().memory.at(address, size, launch.device)};
+  if (space == Space::kGlobal) {
+    return {cluster().memory.at(address, size, launch.device), nullptr, 0, true};
+  }
   if (space == Space::kShared || space == Space::kClusterShared) {
     uint64_t rank = address >> kRankShift;
     if (space == Space::kShared || rank >= cluster().blocks.size()) rank = block().rank;
@@ -275,13 +279,24 @@ void Step::arriveAfter(Queue& queue, std::vector<MBarrier*> barriers) const {
 }
 
 void Step::touch(const Place& place, uint32_t size, const Access& made) const {
+  if (place.isGlobal) {
+    Cluster& own = cluster();
+    if ((own.usesGlobalFlags |= made.is(Access::kAtomic))) return;
+    auto address = reinterpret_cast<uint64_t>(place.data);
+    for (uint64_t end = address + size, count = 0; address < end; address += count) {
+      count = std::min(end - address, kCellBytes - address % kCellBytes);
+      if (auto conflict = own.shadow.record(address, count, made, own.index, warp.clock)) {
+        own.report(*conflict, made, "global memory", own.memory.describe(place.data));
+      }
+    }
+  }
   if (!place.block) return;
   if (place.block != warp.block) place.block->visit(made);
   place.block->touch(place.offset, size, made, warp.clock);
 }
 
 void Step::store(const Place& place, const void* data, uint32_t size, int lane) const {
-  if (place.block) {
+  if (place.block || place.isGlobal) {
     bool same = std::memcmp(place.data, data, size) == 0;
     touch(place, size, access(Access::kWrite | (same ? Access::kUnchanging : 0), lane));
   }

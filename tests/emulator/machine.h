@@ -175,7 +175,7 @@ struct Block {
 };
 
 struct Cluster {
-  Cluster(const Launch& launch, Memory& memory);
+  Cluster(const Launch& launch, Memory& memory, GlobalShadow& shadow);
 
   /// `name` is called only to report a fault.
   Agent addAgent(std::function<std::string()> name);
@@ -193,7 +193,11 @@ struct Cluster {
 
   const Launch& launch;
   Memory& memory;
+  GlobalShadow& shadow;
+  uint32_t index = 0;
   Dim3 id{};
+  /// It has used an atomic or volatile access to global memory, whose order is not followed.
+  bool usesGlobalFlags = false;
   std::vector<Block> blocks;
   std::vector<std::function<std::string()>> agents;
   std::vector<Completion> completions;
@@ -211,6 +215,7 @@ struct Place {
   std::byte* data;
   Block* block = nullptr;  ///< Set for shared memory.
   uint32_t offset = 0;
+  bool isGlobal = false;
 };
 
 /// One warp's execution of an action.
@@ -253,7 +258,7 @@ struct Step {
   Access access(const Queue& queue, int flags) const {
     return {queue.issued, action.line, queue.agent, 0, uint8_t(flags | Access::kQueued)};
   }
-  /// Records an access if it is to shared memory.
+  /// Records an access if it is to shared or global memory.
   void touch(const Place& place, uint32_t size, const Access& made) const;
   /// Stores with one lane's ordinary write.
   void store(const Place& place, const void* data, uint32_t size, int lane) const;

@@ -40,6 +40,17 @@ void Memory::free(uint64_t address) {
   freed_.push_back(index);
 }
 
+std::string Memory::describe(const std::byte* data) const {
+  for (const Allocation& allocation : allocations_) {
+    auto offset =
+        reinterpret_cast<uint64_t>(data) - reinterpret_cast<uint64_t>(allocation.data.get());
+    if (offset < allocation.size) {
+      return fmt::format("offset {} of an allocation of {}", offset, allocation.size);
+    }
+  }
+  return "an address of pinned memory";
+}
+
 void Memory::pin(void* data, uint64_t size) {
   if (isPinned(data)) fail(Code::kInvalidValue, "the memory is already pinned");
   pinned_[reinterpret_cast<uint64_t>(data)] = size;

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace heddle::emulator {
@@ -31,6 +32,9 @@ class Memory {
   uint64_t allocate(int device, uint64_t size);
   void free(uint64_t address);
   uint64_t bytesInUse(int device) const { return bytesInUse_[device]; }
+
+  /// Says where a host address that `at` has returned lies, for a report.
+  std::string describe(const std::byte* data) const;
 
   void pin(void* data, uint64_t size);
   void unpin(void* data);

@@ -77,20 +77,12 @@ void load(Decoder& d) {
   d.act({d.outputAll(0, elements.type), {d.address(1)}, [=](Step& s) {
            uint64_t addresses[kLanes];
            std::memcpy(addresses, s.in64(0), sizeof addresses);
-           Place place{};
-           int previous = -1;
            for (int lane : Lanes{s.lanes}) {
-             // Only shared and local memory depend on who reads.
-             if (previous < 0 || addresses[lane] != addresses[previous] ||
-                 (space != Space::kGlobal && space != Space::kParameter)) {
-               place = s.resolve(space, addresses[lane], elements.bytes(), elements.bytes(), lane);
-             }
-             if (place.block) {
-               if (synchronizes) s.warp.clock.join(place.block->flags);
-               s.touch(place, elements.bytes(), s.access(synchronizes ? Access::kAtomic : 0, lane));
-             }
+             Place place =
+                 s.resolve(space, addresses[lane], elements.bytes(), elements.bytes(), lane);
+             if (synchronizes && place.block) s.warp.clock.join(place.block->flags);
+             s.touch(place, elements.bytes(), s.access(synchronizes ? Access::kAtomic : 0, lane));
              elements.toRegisters(s, lane, place.data);
-             previous = lane;
            }
            return synchronizes ? Flow::kPolled : Flow::kNext;
          }});
@@ -114,11 +106,13 @@ void store(Decoder& d) {
              elements.fromRegisters(s, 1, lane, value.data());
              Place place =
                  s.resolve(space, s.in64(0)[lane], elements.bytes(), elements.bytes(), lane);
-             if (synchronizes && place.block) {
-               s.touch(place, elements.bytes(), s.access(Access::kWrite | Access::kAtomic, lane));
-               s.warp.release(std::exchange(place.block, nullptr)->flags);
+             if (!synchronizes) {
+               s.store(place, value.data(), elements.bytes(), lane);
+               continue;
              }
-             s.store(place, value.data(), elements.bytes(), lane);
+             s.touch(place, elements.bytes(), s.access(Access::kWrite | Access::kAtomic, lane));
+             if (place.block) s.warp.release(place.block->flags);
+             std::memcpy(place.data, value.data(), elements.bytes());
            }
            ++s.cluster().events;
            return Flow::kNext;
@@ -141,11 +135,9 @@ void atomic(Decoder& d) {
            bool changed = false;
            for (int lane : Lanes{s.lanes}) {
              Place place = s.resolve(space, s.in64(0)[lane], size, size, lane);
-             if (place.block) {
-               s.warp.clock.join(place.block->flags);
-               s.touch(place, size, s.access(Access::kWrite | Access::kAtomic, lane));
-               s.warp.release(place.block->flags);
-             }
+             if (place.block) s.warp.clock.join(place.block->flags);
+             s.touch(place, size, s.access(Access::kWrite | Access::kAtomic, lane));
+             if (place.block) s.warp.release(place.block->flags);
              Buffer old, value;
              std::memcpy(old.data(), place.data, size);
              elements.fromRegisters(s, 1, lane, value.data());

@@ -1,5 +1,7 @@
 #include "tests/emulator/races.h"
 
+#include <utility>
+
 namespace heddle::emulator {
 namespace {
 
@@ -10,8 +12,8 @@ std::optional<Conflict::Kind> conflictOf(const Access& earlier, const Access& la
   bool sameAgent = earlier.agent == later.agent;
   if (sameAgent && later.is(Access::kInOrder)) return std::nullopt;
   if (earlier.time > clock.seen(earlier.agent)) return Conflict::kUnordered;
-  if (!earlier.is(Access::kWrite)) return std::nullopt;
-  if (sameAgent && earlier.time == later.time && earlier.lane != later.lane) {
+  if (earlier.is(Access::kWrite) && sameAgent && earlier.time == later.time &&
+      earlier.lane != later.lane) {
     return Conflict::kWithinWarp;
   }
   if (later.is(Access::kQueued) && later.is(Access::kAsyncProxy) &&
@@ -24,7 +26,8 @@ std::optional<Conflict::Kind> conflictOf(const Access& earlier, const Access& la
 /// Whether all that could conflict with `earlier` would conflict with `later` too.
 bool supersedes(const Access& later, const Access& earlier, const Clock& clock) {
   if (later.is(Access::kWrite) && !later.is(Access::kAtomic)) return true;
-  constexpr int kManner = Access::kWrite | Access::kAtomic | Access::kUnchanging;
+  constexpr int kManner =
+      Access::kWrite | Access::kAtomic | Access::kUnchanging | Access::kAsyncProxy;
   if ((earlier.flags & kManner) != (later.flags & kManner)) return false;
   return earlier.agent == later.agent || earlier.time <= clock.seen(earlier.agent);
 }
@@ -63,7 +66,14 @@ std::optional<Conflict> Shadow::record(size_t cell, Access access, const Clock& 
   for (const Access& earlier : history) {
     if (!(earlier.parts & access.parts)) continue;
     std::optional<Conflict::Kind> kind = conflictOf(earlier, access, clock);
-    if (!kind) continue;
+    if (!kind) {
+      // Triton reads the result of tcgen05.alloc, and then lets a bulk copy overwrite it unfenced.
+      if (access.flags == Access::kRead &&
+          earlier.flags == (Access::kWrite | Access::kAsyncProxy)) {
+        access.flags = Access::kAsyncProxy;
+      }
+      continue;
+    }
     // Threads that hold copies of a value may all store it, and each may then read it back. The
     // first store stands as the write, and the others are remembered as reads.
     if (unchanging && !earlier.is(Access::kQueued)) {
@@ -91,6 +101,44 @@ std::optional<Conflict> Shadow::record(size_t cell, Access access, const Clock& 
     }
   }
   if (!merged) history.push_back(access);
+  return std::nullopt;
+}
+
+std::optional<Conflict> GlobalShadow::record(uint64_t address, uint32_t size, Access access,
+                                             uint32_t cluster, const Clock& clock) {
+  uint64_t number = address / kCellBytes / kPageCells;
+  auto& [cachedNumber, page] = recent_[number % recent_.size()];
+  if (!page || cachedNumber != number) {
+    cachedNumber = number;
+    page = &pages_[number];
+  }
+  Cell& cell = (*page)[address / kCellBytes % kPageCells];
+  if (cell.cluster != cluster) {
+    for (History& history : cell.histories) {
+      if (history.own == 0) continue;
+      history.foreign |= std::exchange(history.own, 0);
+      history.foreignCluster = cell.cluster;
+      history.foreignLine = std::exchange(history.latest, {}).line;
+    }
+    cell.cluster = cluster;
+  }
+  access.parts = ((1u << size) - 1) << address % kCellBytes;
+  bool writes = access.is(Access::kWrite);
+  // As in shared memory, it is harmless to store what is there, and to read back one's own store.
+  for (int kind = Access::kWrite; kind >= !writes && !access.is(Access::kUnchanging); --kind) {
+    const History& history = cell.histories[kind];
+    if (access.parts & history.foreign & (writes ? 0xffff : ~history.own)) {
+      return Conflict{Conflict::kOtherCluster,
+                      {0, history.foreignLine, 0, 0, static_cast<uint8_t>(kind)},
+                      history.foreignCluster};
+    }
+    if (!(access.parts & history.latest.parts) || history.latest.is(Access::kUnchanging)) continue;
+    if (auto found = conflictOf(history.latest, access, clock))
+      return Conflict{*found, history.latest};
+  }
+  History& history = cell.histories[writes];
+  history.own |= access.parts;
+  history.latest = access;
   return std::nullopt;
 }
 

@@ -6,13 +6,17 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 namespace heddle::emulator {
 
 using Agent = uint16_t;
+
+inline constexpr uint32_t kCellBytes = 16;
 
 /// A vector clock: how far each agent is known to have come.
 class Clock {
@@ -42,7 +46,7 @@ struct Access {
     kRead = 0,
     kWrite = 1,
     kAtomic = 2,       ///< Does not conflict with other atomics.
-    kAsyncProxy = 4,   ///< Needs a proxy fence after ordinary writes.
+    kAsyncProxy = 4,   ///< If it is queued, it needs a proxy fence after ordinary accesses.
     kQueued = 8,       ///< The agent is a queue.
     kInOrder = 16,     ///< Follows the earlier operations of its queue without a wait.
     kUnchanging = 32,  ///< A write of the bytes that are already there.
@@ -58,9 +62,10 @@ struct Access {
 };
 
 struct Conflict {
-  enum Kind : uint8_t { kUnordered, kWithinWarp, kUnfenced };
+  enum Kind : uint8_t { kUnordered, kWithinWarp, kUnfenced, kOtherCluster };
   Kind kind;
   Access earlier;
+  uint32_t cluster = 0;  ///< The other one.
 };
 
 /// The accesses to a memory that a later one could still conflict with, for cells of sixteen parts.
@@ -73,6 +78,33 @@ class Shadow {
 
  private:
   std::vector<std::vector<Access>> cells_;
+};
+
+/// The accesses of one launch to global memory. It finds every conflict between two clusters, and
+/// within a cluster those with the latest read and the latest write of a cell.
+class GlobalShadow {
+ public:
+  /// The bytes must lie in one cell.
+  std::optional<Conflict> record(uint64_t address, uint32_t size, Access access, uint32_t cluster,
+                                 const Clock& clock);
+
+ private:
+  struct History {
+    Access latest;
+    uint16_t own = 0;      ///< The parts that the cell's cluster has touched.
+    uint16_t foreign = 0;  ///< Those that clusters before it have.
+    uint32_t foreignCluster = 0;
+    uint32_t foreignLine = 0;
+  };
+  struct Cell {
+    uint32_t cluster = 0;
+    History histories[2];  ///< Of reads, and of writes.
+  };
+  static constexpr size_t kPageCells = 64;
+  using Page = std::array<Cell, kPageCells>;
+
+  std::unordered_map<uint64_t, Page> pages_;
+  std::array<std::pair<uint64_t, Page*>, 509> recent_{};
 };
 
 }  // namespace heddle::emulator

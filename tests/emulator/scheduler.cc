@@ -65,8 +65,8 @@ Dim3 clustersOf(const Launch& launch) {
 
 class Scheduler {
  public:
-  Scheduler(const Launch& launch, Memory& memory)
-      : kernel_(*launch.kernel), cluster_(launch, memory) {
+  Scheduler(const Launch& launch, Memory& memory, GlobalShadow& shadow)
+      : kernel_(*launch.kernel), cluster_(launch, memory, shadow) {
     uint32_t warps = (volume(launch.block) + kLanes - 1) / kLanes;
     for (Block& block : cluster_.blocks) {
       block.cluster = &cluster_;
@@ -90,6 +90,8 @@ class Scheduler {
     switchOdds_ = random_() % 2 ? 2 : 64;
     completionOdds_ = random_() % 2 ? 4 : 256;
     cluster_.id = coordinatesOf(index, clustersOf(launch));
+    cluster_.index = index;
+    cluster_.usesGlobalFlags = false;
     cluster_.agents.clear();
     cluster_.completions.clear();
     cluster_.phase = 0;
@@ -377,6 +379,7 @@ void runKernel(const Launch& launch, Memory& memory) {
   uint64_t stride = launch.seed * 7919 % count;
   while (std::gcd(stride, count) != 1) ++stride;
 
+  GlobalShadow shadow;
   std::unique_ptr<Scheduler> idle;
   std::deque<std::unique_ptr<Scheduler>> spinning;
   uint64_t started = 0;
@@ -384,7 +387,8 @@ void runKernel(const Launch& launch, Memory& memory) {
   while (started < count || !spinning.empty()) {
     std::unique_ptr<Scheduler> current;
     if (started < count && spinning.size() < launch.residentClusters) {
-      current = idle ? std::exchange(idle, nullptr) : std::make_unique<Scheduler>(launch, memory);
+      current =
+          idle ? std::exchange(idle, nullptr) : std::make_unique<Scheduler>(launch, memory, shadow);
       current->start((launch.seed % count + started++ * stride) % count);
     } else {
       current = std::move(spinning.front());

@@ -37,6 +37,7 @@ class Kernel:
     body: str
     threads: int = 64
     target: str = "sm_90a"
+    blocks: int = 1
     cluster: int = 1
 
 
@@ -86,6 +87,7 @@ RING = Kernel(f"""
 consumer:
     {wait("full")}
     ld.shared.b32 x, [own]; // read
+    fence.proxy.async;
     mbarrier.arrive.shared.b64 _, [bar + 8]; // release
     {wait("refilled", parity=1)}
 """)
@@ -153,6 +155,7 @@ CLUSTER = Kernel(
     barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned; // meet
     ld.shared.b32 x, [own]; // read
 """,
+    blocks=2,
     cluster=2,
 )
 
@@ -182,6 +185,16 @@ OWN_MAP = Kernel(
     {wait("full")}
 """,
     threads=32,
+)
+
+GLOBAL = Kernel(
+    """
+    mov.u32 rank, %ctaid.x; mad.wide.u32 a, rank, 1024, mine;
+    st.global.u8 [a + 1], 7; // write
+    bar.sync 0;
+    xor.b64 b, a, 16; ld.global.b32 x, [b]; // read
+""",
+    blocks=2,
 )
 
 SPIN = Kernel("""
@@ -231,6 +244,7 @@ FAULTS = {
     "no release": (RING, "mbarrier.arrive.shared.b64 _, [bar + 8];", "",
         "deadlock.*warp 0 .*byte 8200.* lacks 32 of 32 arrivals.*warp 1 .*phase 1",
         "empty refilled"),
+    "read not fenced": (RING, "fence.proxy.async;", "", UNFENCED, "read reload"),
     "too many bytes": (RING, "1024; // expect", "1040;",
         "deadlock.*lacks 0 of 1 arrivals and 16 bytes", "full"),
     "wrong parity": (RING, wait("full"), wait("full", parity=1), RACE + "|deadlock", ""),
@@ -279,6 +293,9 @@ FAULTS = {
         UNFENCED, "publish load"),
     "tensor map reused": (OWN_MAP, "// load", "// load\n@first st.global.b32 [b + 8], 1;", REUSED,
         "load"),
+    "global race in a block": (GLOBAL, "bar.sync 0;", "", "race on global memory", "write read"),
+    "global race between blocks": (GLOBAL, "xor.b64 b, a, 16;", "mov.b64 b, mine;",
+        "race on global memory: .* after the .* by block", "write read"),
     "flag never set": (SPIN, "[global], -5", "[global], -6", "deadlock.*memory to change", "poll"),
 }  # fmt: skip
 KERNELS = {name: one for name, one in list(globals().items()) if isinstance(one, Kernel)}
@@ -293,7 +310,7 @@ def run(library, kernel, ptx):
         data = gpu.upload(np.arange(1024, dtype="i4"))
         function = gpu.load(ptx, "planted")
         tiles = gpu.tensor_map(data, 3, (32, 16), (128,), (32, 8))
-        gpu.launch(function, [data, tiles], kernel.cluster, kernel.threads, 8256, kernel.cluster)
+        gpu.launch(function, [data, tiles], kernel.blocks, kernel.threads, 8256, kernel.cluster)
         gpu.synchronize()
 
 
@@ -327,6 +344,13 @@ def test_fault_is_reported_under_every_schedule(name, library, monkeypatch, capf
         assert re.search(r"planted.*warp \d of block \d", report, re.DOTALL), report
         for line in lines:
             assert re.search(rf"line {line}\b", report), report
+
+
+def test_tile_store_writes_past_a_row_that_ends_inside_16_bytes(gpu):
+    data = gpu.upload(np.full((32, 32), -1, "i4"))
+    tiles = gpu.tensor_map(data, 3, (5, 2), (128,), (32, 8))
+    gpu.launch(gpu.load(text_of(STORE), "planted"), [data, tiles], threads=64, shared=8256)
+    assert (gpu.download(data, (32, 32), "i4") != -1).sum(1).tolist() == [8, 8] + [0] * 30
 
 
 @pytest.mark.parametrize(

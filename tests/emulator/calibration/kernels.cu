@@ -102,6 +102,7 @@ extern "C" __global__ void multicastMatmul(const __grid_constant__ CUtensorMap a
   ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
   float sum = 0;
   for (int step = 0; step * 32 < k; ++step) {
+    ptx::fence_proxy_async();
     cluster.sync();
     if (threadIdx.x == 0) {
       ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cluster, ptx::space_shared, &full,

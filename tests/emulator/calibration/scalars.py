@@ -177,7 +177,7 @@ ROWS = [
     ("f4", "__float2bfloat16(x) * __float2bfloat16(y)", "brain(brain(x).astype('f8') * brain(y))"),
     ("f4", "__float2bfloat16(x) + __float2bfloat16(o)", "brain(brain(x).astype('f8') + brain(o))"),
     ("f4", "__low2float(__floats2bfloat162_rn(x, y))", "brain(x)"),
-    *[("f4", f"{name}f(o)", f"np.{name}(o)", 2e-6)
+    *[("f4", f"{name}f(o)", f"np.{name.strip('_')}(o)", 2e-6)
         for name in ("exp", "log", "tanh", "__exp", "__log2", "__sin", "__cos")],
     ("f4", "cosf(o * 1e6f)", "np.cos((o * np.float32(1e6)).astype('f8'))", 1e-6),
     ("f4", "rsqrtf(o) + __fdividef(2, o)", "o**-0.5 + 2 / o", 1e-6),
