@@ -17,9 +17,6 @@ from heddle import _native
 from heddle._native import Layout, Mesh
 from heddle._numbers import TracedNumber
 
-Operand: TypeAlias = (
-    "Tensor | bool | int | float | np.generic | NDArray[Any] | Sequence[int] | Sequence[bool]"
-)
 Device: TypeAlias = Mesh | Layout
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
@@ -372,6 +369,11 @@ class Tensor(_native.TensorBase):
 
     def __rrshift__(self, other: Operand) -> Tensor:
         return _native.bitwise_right_shift(other, self)
+
+
+Operand: TypeAlias = (
+    Tensor | bool | int | float | np.generic | NDArray[Any] | Sequence[int] | Sequence[bool]
+)
 
 
 class Variable(Tensor):

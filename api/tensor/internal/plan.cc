@@ -167,9 +167,6 @@ class Planner {
     flat::Values copies(all_.types.size());
     for (const flat::Port& port : all_.arguments) {
       if (!needed.values[port.value]) continue;
-      if (trace_.sources().at(port.value).isCrossing && !sourceRegisters_.contains(port.value)) {
-        return twoMeshes(mesh.str(), "another");
-      }
       const Spec& spec = *specs_[inputs.emplace_back(sourceRegister(port.value))];
       const bool isHere = spec.layout && spec.layout->mesh() == mesh;
       if (!isHere && !spec.isSmall()) return twoMeshes(mesh.str(), spec.layout->mesh().str());
@@ -217,9 +214,9 @@ class Planner {
                                   : std::optional(all_.layouts[given->second]));
       // Only a value from inside a region can be refused here.
       if (!b.status().ok()) {
-        return invalidArgument(
-            "a value from inside a branch or a loop is returned, assigned, copied to another mesh "
-            "or given to a model");
+        return unsupported(
+            "a value leaves a branch or a loop other than as its result: copy between meshes, and "
+            "call models, outside it");
       }
     }
     HEDDLE_ASSIGN(flat::Function function, b.finish());
