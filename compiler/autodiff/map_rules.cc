@@ -155,8 +155,8 @@ class Cluster {
 /// Leaves a gradient with only the operands that it reads, so that it keeps no others alive.
 void dropUnused(MapOp map) {
   Block& body = map.getBody().front();
-  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(body.without_terminator()))) {
-    if (op.use_empty()) op.erase();
+  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(body))) {
+    if (isOpTriviallyDead(&op)) op.erase();
   }
   // The last is the cotangent, which stays to give the map its shape.
   for (size_t i = body.getNumArguments() - 1; i-- > 0;) {

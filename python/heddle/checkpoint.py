@@ -1,5 +1,7 @@
 """Checkpoints: named tensors in one safetensors file, which says nothing of the mesh."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias

@@ -1,5 +1,7 @@
 """The operations of neural networks. Channels come last, and 16-bit floats are summed in float32."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 

@@ -4,6 +4,8 @@ An element follows from the seed and its row-major position alone, so no mesh or
 A seed is an integer, or a tensor of one. Another seed does not compile anything again.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
