@@ -68,11 +68,15 @@ class PacketPool {
   Pointer adopt(void* packet) { return Pointer(static_cast<Packet*>(packet), {this}); }
 
  private:
+  void* carve(size_t bytes);
   void recycle(Packet* packet);
 
   std::mutex mutex_;
   /// By the logarithm of their capacity.
   std::array<std::vector<Packet*>, 64> free_;
+  size_t outstanding_ = 0;
+  std::vector<void*> allocations_;
+  std::span<std::byte> slab_;  ///< What is left of the last huge pages.
 };
 
 using PacketPointer = PacketPool::Pointer;

@@ -1,9 +1,6 @@
 #include "runtime/collectives/post.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstdlib>
-#include <cstring>
 
 #include "runtime/collectives/patience.h"
 #include "runtime/plugins/adapters.h"
@@ -14,51 +11,11 @@ namespace {
 /// How long a rank that is failing or leaving tries to get its last words out.
 constexpr int64_t kFlushNanos = 500'000'000;
 
-/// Larger packets come from moving whole tensors, and would tie up memory for good.
-constexpr uint64_t kLargestKept = uint64_t{64} << 20;
-
-int sizeClassOf(size_t payloadBytes) {
-  return std::countr_zero(std::bit_ceil(std::max<size_t>(payloadBytes, HEDDLE_MESSAGE_UNIT)));
-}
-
 Status cancellation() { return {StatusCode::kCancelled, "the invocation was cancelled"}; }
 
 Status fromNetwork(HeddleError error) { return fromPluginError(error, StatusCode::kUnavailable); }
 
 }  // namespace
-
-PacketPool::~PacketPool() {
-  for (const std::vector<Packet*>& packets : free_) {
-    for (Packet* packet : packets) std::free(packet);
-  }
-}
-
-Result<PacketPointer> PacketPool::take(Address address, size_t bytes) {
-  void* memory = nullptr;
-  if (bytes <= PTRDIFF_MAX / 2) {
-    const int sizeClass = sizeClassOf(bytes);
-    const std::lock_guard lock(mutex_);
-    if (std::vector<Packet*>& packets = free_[sizeClass]; !packets.empty()) {
-      memory = packets.back();
-      packets.pop_back();
-    } else {
-      memory = std::aligned_alloc(alignof(Packet), sizeof(Packet) + (size_t{1} << sizeClass));
-    }
-  }
-  if (memory == nullptr) {
-    return failure(StatusCode::kUnavailable, "out of memory for a message of {} bytes", bytes);
-  }
-  Packet* packet = new (memory) Packet{.address = address, .bytes = bytes};
-  // The padding travels too, and must not show what the memory held before.
-  std::memset(packet->data() + bytes, 0, packet->wireBytes() - sizeof(Packet) - bytes);
-  return adopt(packet);
-}
-
-void PacketPool::recycle(Packet* packet) {
-  if (packet->bytes > kLargestKept) return std::free(packet);
-  const std::lock_guard lock(mutex_);
-  free_[sizeClassOf(packet->bytes)].push_back(packet);
-}
 
 Post::Post(const HeddleNetwork* network, double timeoutSeconds)
     : network_(network), timeoutNanos_(static_cast<int64_t>(timeoutSeconds * 1e9)), peers_(1) {

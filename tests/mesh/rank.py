@@ -1,10 +1,12 @@
-"""What each rank of a test runs: `python -m tests.mesh.rank SCENARIO`. It prints "passed" last."""
+"""What each rank of a test runs: `python -m tests.mesh.rank SCENARIO [FOLDER]`."""
 
 import contextlib
 import ctypes
+import gc
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,11 +29,13 @@ def trouble(kind):
 class Troubled:
     """A model that works until it is given trouble."""
 
-    def __init__(self):
+    def __init__(self, timeout=None):
         settings = {"mesh": "x=2", "shard": SHARDS, "plugins": plugin("troublemaker")}
-        # This fills the cache, so that no compiler runs under the short time-out.
-        interpreter(layers("Trouble"), **settings).allocate_tensors()
-        self.machine = interpreter(layers("Trouble"), timeout=2, **settings)
+        self.machine = interpreter(layers("Trouble"), **settings)
+        if timeout:
+            # This fills the cache, so that no compiler runs under the short time-out.
+            self.machine.allocate_tensors()
+            self.machine = interpreter(layers("Trouble"), timeout=timeout, **settings)
         self.run = self.machine.get_signature_runner()
         self.works()
 
@@ -64,13 +68,16 @@ def failures():
         model.run(x=features(3 + RANK))
     model.works()
 
-    with trouble("stall"):
-        model.fails("timed out after 2 s with no word from rank 1")
-    model.works()
-
     if RANK == 0:
         model.fails("rank 1.* has left")
     del model
+    gc.collect()
+
+    model, release = Troubled(timeout=2), Path(sys.argv[2]) / "release"
+    with trouble(str(release)):
+        model.fails("timed out after 2 s with no word from rank 1")
+    release.touch()
+    model.works()
 
     for what, make in {
         "meshes": lambda: interpreter(layers(), mesh=f"x={2 + RANK}"),
@@ -111,13 +118,13 @@ def over_tcp():
 
 
 def killed():
-    model = Troubled()
+    model = Troubled(timeout=2)
     with trouble("die"):
         model.fails("rank 1|MPI failed")
 
 
 def cut_off():
-    model = Troubled()
+    model = Troubled(timeout=2)
     if RANK == 1:
         subprocess.run(["ip", "link", "set", "data", "down"], check=True)
     model.fails(f"no word from rank {1 - RANK}")

@@ -30,8 +30,8 @@ def launch(*command):
 
 
 @pytest.mark.parametrize("scenario", ["interfaces", "failures", "own_mpi"])
-def test_on_one_host(scenario):
-    result = launch(*ONE_HOST, "-n", 2, *RANK, scenario)
+def test_on_one_host(scenario, tmp_path):
+    result = launch(*ONE_HOST, "-n", 2, *RANK, scenario, tmp_path)
     assert (result.returncode, result.stdout.count("passed")) == (0, 2), result.stderr
 
 

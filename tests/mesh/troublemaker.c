@@ -1,5 +1,6 @@
 /* The operator "Trouble" copies its input. If the variable TROUBLE is set in its process, it first
- * does what that says: "fail", "die", or "stall" for three seconds. */
+ * does what that says: "fail", "die", or, given a path, stall until that exists. */
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +21,7 @@ static HeddleError invoke(void* state, HeddleCall* call) {
   const char* trouble = getenv("TROUBLE");
   if (trouble != NULL && strcmp(trouble, "fail") == 0) return "it was asked to fail";
   if (trouble != NULL && strcmp(trouble, "die") == 0) raise(SIGKILL);
-  if (trouble != NULL && strcmp(trouble, "stall") == 0) sleep(3);
+  while (trouble != NULL && access(trouble, F_OK) != 0) poll(NULL, 0, 10);
   HeddleTensor output;
   HeddleError error = allocateLikeInput(call, &output);
   if (error == NULL) memcpy(output.data, call->inputs[0].data, output.bytes);
