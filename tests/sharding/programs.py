@@ -8,13 +8,11 @@ import numpy as np
 
 from tests.graph_text import COMBINERS, Graph, integers
 
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader", "-n"]
+
 
 def axes_of(mesh):
     return [axis.partition("=")[0] for axis in mesh.split("@")[0].split(":")[-1].split(",")]
-
-
-def layout(spec, mesh):
-    return f'#spmd.layout<"{spec} on {mesh}">'
 
 
 class ShardedGraph(Graph):

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 from tests.differential.harness import Harness
-from tests.sharding.programs import CASES, RandomCases, run
+from tests.sharding.programs import CASES, MPIRUN, RandomCases, run
 
 # Read now: the fixtures clear every variable of Heddle's.
 ROUNDS = range(int(os.environ.get("HEDDLE_TEST_ROUNDS", "1")))
 FIRST_SEED = int(os.environ.get("HEDDLE_TEST_SEED", "0"))
 
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader", "-n"]
 MESHES = {
     "uneven": ["x=3"],
     "two axes": ["x=2,y=3"],
