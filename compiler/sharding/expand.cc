@@ -31,9 +31,9 @@ struct Expansion {
   }
 };
 
-/// Most operations are expanded where they stand. Constants, pads and reshards with one reader wait
-/// until that reader says which window it wants. A device so reads just its part of the weights,
-/// and gets a tensor's layout, padding and halo from one collective.
+/// Most operations are expanded where they stand. Constants, pads, slices and reshards with one
+/// reader wait until a reader says which window it wants. A device so reads just its part of the
+/// weights, and one collective brings a tensor's layout, padding and halo, and nothing else.
 class Expander {
  public:
   Expander(func::FuncOp whole, const Mesh& mesh, Expansion& expansion)
@@ -109,10 +109,19 @@ class Expander {
                         Piece{block, effective(orWhole(layoutOf(value), value)), shapeOf(value)});
   }
 
+  /// Whether a window of the result is a window of the operand.
+  static bool isShift(Operation* op) {
+    auto slice = dyn_cast<SliceOp>(op);
+    if (!slice) return isa<PadOp>(op);
+    return llvm::all_of(slice.getStrides(), [](int64_t stride) { return stride == 1; }) &&
+           toSizes(slice.getStarts().getValues()) && slice.getInput().getType().hasStaticShape() &&
+           slice.getType().hasStaticShape() && layoutOf(slice)->sumAxes.empty();
+  }
+
   static bool waitsForReaders(Operation* op) {
     if (isa<ConstantOp, SizesOp, Primitive>(op) && !op->hasAttr(kSplitAttr)) return true;
     auto reshard = dyn_cast<ReshardOp>(op);
-    return (isa<PadOp>(op) || (reshard && reshard.getInserted() && op->hasOneUse())) &&
+    return (isShift(op) || (reshard && reshard.getInserted() && op->hasOneUse())) &&
            llvm::all_of(op->getUsers(),
                         [&](auto* user) { return user->getBlock() == op->getBlock(); });
   }
@@ -282,14 +291,29 @@ class Expander {
     const Location reader = b_.getLoc();
     // A pad's halo is there for the sake of its reader.
     if (!isa<PadOp>(op)) b_.setLoc(op->getLoc());
-    const Value block = isa<ReshardOp>(op)        ? get(op->getOperand(0), window)
-                        : op->hasAttr(kSplitAttr) ? makePadded(cast<PadOp>(op), window)
-                                                  : makeConstant(op, window);
+    Value block;
+    if (isa<ReshardOp>(op)) {
+      block = get(op->getOperand(0), window);
+    } else if (!op->hasAttr(kSplitAttr)) {
+      block = makeConstant(op, window);
+    } else if (auto pad = dyn_cast<PadOp>(op)) {
+      block = makePadded(pad, window);
+    } else {
+      block = makeSliced(cast<SliceOp>(op), window);
+    }
     b_.setLoc(reader);
     return block;
   }
 
-  /// The window of a pad is a window of its operand.
+  Value makeSliced(SliceOp slice, const Window& window) {
+    Window inner = window;
+    for (auto [dim, start] : llvm::enumerate(slice.getStarts().getValues())) {
+      inner.stretches[dim].offset += start;
+      inner.filled[dim] = false;
+    }
+    return blocks_.mask(get(slice.getInput(), inner), window, shapeOf(slice.getType()));
+  }
+
   Value makePadded(PadOp pad, const Window& window) {
     Window inner = window;
     inner.fill = pad.getFill();

@@ -104,17 +104,32 @@ Expr CollectiveOp::getMovedElements() {
   const Layout& to = getTo().getValue();
   const Layout::Axes reduced = getReducedAxes();
   const int64_t addends = from.mesh.groupSize(reduced);
-  // For a device away from the edges, which has a neighbour on each side.
   Expr wanted = 1;
   Expr owned = 1;
   int64_t sharers = addends;
   for (size_t dim = 0; dim < from.rank(); ++dim) {
-    const Expr length = min(getLengths().getValues()[dim], getSizes().getValues()[dim]);
+    const Expr& size = getSizes().getValues()[dim];
     const Expr& block = getBlocks().getValues()[dim];
+    Expr length = min(getLengths().getValues()[dim], size);
+    Expr kept = min(length, block);
+    if (!to.dims[dim].empty() && from.dims[dim] == to.dims[dim]) {
+      // A halo is widest at one end, or else for a device with a neighbour on each side.
+      Expr most = -1;
+      for (const int32_t index : {0, 1, to.blockCount(dim) - 1}) {
+        const Expr first = getSteps().getValues()[dim] * index + getOffsets().getValues()[dim];
+        const Expr end = min(first + getLengths().getValues()[dim], size);
+        const Expr inside = max(end - max(first, 0), 0);
+        const Expr own = max(min(end, block * (index + 1)) - max(first, block * index), 0);
+        if (provablyAtMost(inside - own, most)) continue;
+        most = inside - own;
+        length = inside;
+        kept = own;
+      }
+    }
     const auto [held, asked] = std::ranges::mismatch(from.dims[dim], to.dims[dim]);
     const bool overlaps = held == from.dims[dim].end() || asked == to.dims[dim].end();
     wanted *= length;
-    owned *= overlaps ? min(length, block) : 0;
+    owned *= overlaps ? kept : 0;
     for (const int axis : to.dims[dim]) {
       if (!getStep() && llvm::is_contained(reduced, axis)) sharers /= from.mesh.axes()[axis].size;
     }

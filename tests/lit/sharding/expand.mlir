@@ -56,6 +56,17 @@ func.func @lookup_moves_rows(%table: tensor<1000x16xf32> {spmd.layout = #spmd.la
 
 // -----
 
+// CHECK-LABEL: @one_row_moves_alone
+// CHECK: spmd.collective "all_gather"(%arg0) {{.*}} (tensor<32x16xf32>) -> tensor<1x16xf32>
+func.func @one_row_moves_alone(%a: tensor<64x16xf32> {spmd.layout = #spmd.layout<"[x,-] on x=2">})
+    -> tensor<1x16xf32> {
+  %0 = graph.slice %a {starts = #graph.dims<[40, 0]>, strides = array<i64: 1, 1>}
+      : (tensor<64x16xf32>) -> tensor<1x16xf32>
+  return %0 : tensor<1x16xf32>
+}
+
+// -----
+
 // CHECK-LABEL: @sums_before_requantizing
 // CHECK: %[[PART:.*]] = graph.contract {{.*}} (tensor<2x512xi8>, tensor<512x2xi8>) -> tensor<2x2xi32>
 // CHECK: %[[SUM:.*]] = spmd.collective "all_reduce"(%[[PART]])
