@@ -3,6 +3,7 @@
 #include "compiler/cpu/executable.h"
 #include "compiler/dialects/graph/dialect.h"
 #include "compiler/driver/gpu_compilation.h"
+#include "compiler/driver/host_functions.h"
 #include "compiler/emit/emit.h"
 #include "compiler/flat/importer.h"
 #include "compiler/pipeline.h"
@@ -93,27 +94,31 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   HEDDLE_ASSIGN(const std::optional<GpuTarget> gpu, gpuTargetOf(options_));
   HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(gpu ? "host" : options_.target));
   const PipelineOptions pipeline = {.target = target, .gpu = gpu, .optimize = options_.optimize};
-  if (gpu && hasKernels(program)) return generate(program, pipeline, output);
+  if (gpu && hasKernels(program)) return generate(program, pipeline, {}, output);
 
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
   endPhase("simplify");
   if (options_.emit == EmitStage::kGraph) return writeText(program, output);
 
-  if (sharding::needsSharding(program, options_)) {
+  const bool isSharded = sharding::needsSharding(program, options_);
+  if (isSharded) {
     HEDDLE_TRY(sharding::shardProgram(program, options_, kind_, model_.details, model_.reflection));
     HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
     endPhase("shard");
   }
   if (options_.emit == EmitStage::kSharded) return writeText(program, output);
+  HEDDLE_ASSIGN(HostFunctions host,
+                isSharded ? HostFunctions::take(program, pipeline) : HostFunctions());
 
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kGraph, Phase::kFused));
   endPhase("fuse");
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kFused, Phase::kKernels));
   endPhase("write kernels");
-  return generate(program, pipeline, output);
+  return generate(program, pipeline, std::move(host), output);
 }
 
-Status Compilation::generate(mlir::ModuleOp program, const PipelineOptions& pipeline, int output) {
+Status Compilation::generate(mlir::ModuleOp program, const PipelineOptions& pipeline,
+                             HostFunctions host, int output) {
   const EmitStage stage = options_.emit;
   if (stage != EmitStage::kModule && stage != EmitStage::kLlvm && stage != EmitStage::kAsm &&
       stage != EmitStage::kPtx) {
@@ -134,10 +139,11 @@ Status Compilation::generate(mlir::ModuleOp program, const PipelineOptions& pipe
   std::vector<ExecutableImage> executables;
   // A module with no kernels runs anywhere.
   const auto stop = [](graph::DispatchOp) { return mlir::WalkResult::interrupt(); };
-  if (program.walk(stop).wasInterrupted()) {
+  if (!host.empty() || program.walk(stop).wasInterrupted()) {
     executables.push_back(
         {options_.device, pipeline.gpu ? options_.target : pipeline.target.name(), bytesOf(code)});
   }
+  if (!host.empty()) executables.push_back(host.restore(program));
   HEDDLE_TRY(emit::emitModule(program, model_.reflection, std::move(model_.details), executables,
                               output, sourceFile_));
   endPhase("write module");

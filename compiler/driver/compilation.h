@@ -10,6 +10,7 @@
 
 namespace heddle {
 
+class HostFunctions;
 struct PipelineOptions;
 
 /// Loads every dialect that a compilation needs.
@@ -39,7 +40,8 @@ class Compilation {
  private:
   Status lower(mlir::ModuleOp program, int output);
   /// From kernels in MLIR to the end.
-  Status generate(mlir::ModuleOp program, const PipelineOptions& pipeline, int output);
+  Status generate(mlir::ModuleOp program, const PipelineOptions& pipeline, HostFunctions host,
+                  int output);
   /// Notes that a phase, which began when the previous one ended, is over.
   void endPhase(std::string name);
 

@@ -33,8 +33,8 @@ Result<HostFunctions> HostFunctions::take(ModuleOp program, const PipelineOption
   PipelineOptions forCpu = pipeline;
   forCpu.gpu.reset();
   HEDDLE_TRY(runPipeline(*host.module_, forCpu, Phase::kGraph, Phase::kKernels));
-  HEDDLE_ASSIGN(host.code_,
-                cpu::buildExecutable(*host.module_, pipeline.target, cpu::CodeFormat::kSharedObject));
+  HEDDLE_ASSIGN(host.code_, cpu::buildExecutable(*host.module_, pipeline.target,
+                                                 cpu::CodeFormat::kSharedObject));
   host.target_ = pipeline.target.name();
   return host;
 }
