@@ -7,6 +7,7 @@ import pytest
 
 from tests.differential.harness import Harness
 from tests.gpu.harness import ROOT, HeddleError, emulated, heddle
+from tests.sharding.models import write_transformer
 from tests.sharding.programs import CASES, RandomCases, relayout, run
 
 ROUNDS = range(int(os.environ.get("HEDDLE_TEST_ROUNDS", "1")))
@@ -49,6 +50,20 @@ def test_operators_match_litert(emulated_nccl, tflite_library, key, monkeypatch)
         tally = harness.run(key, [0, 1])
     assert not tally.failed, "\n".join(tally.failed)
     assert tally.passed > 0
+
+
+def test_a_table_on_cpus_feeds_gpus(tmp_path):
+    model = write_transformer(tmp_path / "model.tflite", 1, 64, tokens=4, batch=2, vocabulary=99)
+    np.save(tmp_path / "ids.npy", np.arange(8, dtype="int32").reshape(2, 4) * 14)
+
+    def features(*flags, env):
+        arguments = ["--input", tmp_path / "ids.npy", "--output-dir", tmp_path]
+        heddle("run", model, *arguments, *flags, env=env)
+        return np.load(tmp_path / "features.npy")
+
+    layouts = "table=[x,-] on host:x=2;embedded=y,-,-"
+    got = features("--mesh", "y=2", "--shard", layouts, env=emulated(CUDA_EMULATOR_DEVICES=2))
+    np.testing.assert_allclose(got, features(env=os.environ), atol=1e-4)
 
 
 def test_a_mesh_needs_enough_gpus():
