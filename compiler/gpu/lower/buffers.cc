@@ -38,8 +38,9 @@ bool isRun(const LinearMap& addresses, ArrayRef<uint32_t> bits, uint32_t bytes) 
 
 /// Each matrix has eight rows of 16 bytes, whose addresses eight lanes give. A lane holds a word of
 /// one row or, transposed, an element from each of two.
-std::optional<Transfer> planMatrices(const LinearMap& addresses, const RegisterLayout& layout,
+std::optional<Transfer> planMatrices(const SharedTile& tile, const RegisterLayout& layout,
                                      const LinearMap& vector, uint32_t registers, uint32_t bytes) {
+  const LinearMap& addresses = tile.addresses;
   const ArrayRef<uint32_t> lanes = layout.threads.bases().take_front(kLaneBits);
   if (llvm::is_contained(lanes, 0U)) return std::nullopt;
   SmallVector<uint32_t> row(vector.bases());
@@ -51,10 +52,11 @@ std::optional<Transfer> planMatrices(const LinearMap& addresses, const RegisterL
     const uint32_t pair = (lanes[0] / 2 & registers) != 0 ? lanes[0] / 2 : registers & -registers;
     transfer = {LinearMap(pair), LinearMap({pair, lanes[0], lanes[1]}), true, true};
   }
-  for (int doubling = 0; doubling < 2; ++doubling) {
+  for (const uint32_t wanted : tile.matrixOrder) {
     registers &= ~transfer.inside.mask();
-    transfer.threads.push_back(registers & -registers);
-    if (registers != 0) transfer.inside.push_back(registers & -registers);
+    const uint32_t bit = (wanted & registers) != 0 ? wanted : registers & -registers;
+    transfer.threads.push_back(bit);
+    if (bit != 0) transfer.inside.push_back(bit);
   }
   if (!transfer.transposes && transfer.inside == vector) return std::nullopt;
   for (const uint32_t bit : layout.threads.bases().drop_front(kLaneBits))
@@ -74,7 +76,7 @@ Transfer planTransfer(const SharedTile& tile, const RegisterLayout& layout, uint
     break;
   }
   if (hasMatrices && (tile.windowMask & layout.lanes().mask()) == 0) {
-    if (auto matrices = planMatrices(tile.addresses, layout, LinearMap(vector), registers, bytes))
+    if (auto matrices = planMatrices(tile, layout, LinearMap(vector), registers, bytes))
       return *matrices;
   }
   return {LinearMap(vector), layout.threads};

@@ -17,6 +17,9 @@ struct SharedTile {
   /// Only the elements whose index has `window` in the bits of `windowMask` take part.
   uint32_t windowMask = 0;
   uint32_t window = 0;
+  /// The index bits that should count the matrices of one instruction, so that its registers are in
+  /// the order in which they will be used.
+  std::array<uint32_t, 2> matrixOrder = {};
 };
 
 /// The addresses that a thread uses, as few registers and many constant offsets.

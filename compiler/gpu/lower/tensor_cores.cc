@@ -68,6 +68,8 @@ class Fragments {
     const ArrayRef<int64_t> shape = shapeOf(operand_.getType());
     shared_->windowMask = indexOf(0, shape[side_ == Side::kA ? 1 : 0] - depth);
     shared_->window = indexOf(0, k);
+    const uint32_t half = indexOf(0, depthOf(operand_) / 2);
+    shared_->matrixOrder = {side_ == Side::kA ? indexOf(8, 0) : half, half};
     loadShared(e_, *shared_, layout_, elementOf(operand_.getType()), registers_);
   }
 
