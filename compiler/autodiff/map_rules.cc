@@ -177,7 +177,10 @@ void pullBack(MapOp op, Pullback& pullback) {
         if (pullback.session.status.ok()) pullback.session.status = element.status();
         return element.ok() ? *element : elements[wanted];
       });
-      if (!llvm::is_contained(operands, gradient)) dropUnused(gradient.getDefiningOp<MapOp>());
+      // The builder gives an operand back, or another view of it, if the body only passes that on.
+      if (auto map = gradient.getDefiningOp<MapOp>();
+          map && map.use_empty() && gradient != operands.back())
+        dropUnused(map);
       return gradient;
     });
   }

@@ -23,8 +23,6 @@ constexpr int64_t kMaxTilesWorthPrefetching = 48;
 // An image with this many rows repays fetching all the panels again.
 constexpr int64_t kMinRowsForOwnPass = 160;
 
-constexpr int64_t kLineBytes = 64;
-
 class GemmNest {
  public:
   GemmNest(StageEmitter& stage, const Box& box)

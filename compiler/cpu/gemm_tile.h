@@ -6,6 +6,8 @@
 
 namespace heddle::cpu {
 
+inline constexpr int64_t kLineBytes = 64;
+
 /// A tile holds `rows` x `vectors` accumulators. A step along K loads that many vectors of the
 /// right side, broadcasts one element for each row, and multiplies them all.
 class GemmTiling {

@@ -26,6 +26,9 @@ constexpr int64_t kRowsWorthWideWeights = 256;
 constexpr int64_t kRowsWorthWideFloats = 16;
 // Packing at run time, as of a KV cache, costs about as much as multiplying this many rows.
 constexpr int64_t kRowsWorthPacking = 8;
+// From these sizes on, copying a transposed left side costs less than its cache misses.
+constexpr int64_t kDepthWorthRowPanels = 128;
+constexpr int64_t kColumnsWorthRowPanels = 64;
 // A single column is better summed along K once a vector fills.
 constexpr int64_t kMinDepthForDot = 8;
 
@@ -36,6 +39,24 @@ bool holdsHalves(Value tensor) {
   if (!map || map.getNumOperands() != 1 || !elementOf(map.getOperand(0)).isF16()) return false;
   Block& body = map.getBody().front();
   return body.getOperations().size() == 2 && isa<arith::ExtFOp>(body.front());
+}
+
+/// Whether the left side is a transposed matrix, as for the gradient of a weight, whose steps along
+/// K lie so far apart that they evict each other from the caches.
+bool needsRowPanels(Value input, int64_t batchRank, int64_t columns) {
+  const Extents shape = shapeOf(input);
+  const int64_t bytes = bytesOf(elementOf(input));
+  if (std::ssize(shape) != batchRank + 2 || columns < kColumnsWorthRowPanels ||
+      likelySize(shape.back()) < kDepthWorthRowPanels ||
+      mod(shape[batchRank] * bytes, kLineBytes) != 0) {
+    return false;
+  }
+  Coordinates position = indexVariables(shape);
+  for (; auto view = input.getDefiningOp<View>(); input = view->getOperand(0))
+    position = view.getIndexing().positionIn(0, position);
+  const Expr offset = linearize(position, shapeOf(input));
+  const std::optional<Expr> step = offset.slope(batchRank + 1);
+  return offset.slope(batchRank) == Expr(1) && step && likelySize(*step) * bytes > kLineBytes;
 }
 
 class Packer {
@@ -119,8 +140,28 @@ class Packer {
     if (inPairs && rows >= kRowsWorthWideWeights)
       panels = builder_.convert(panels, builder_.getI16Type());
     if (asHalves) panels = builder_.convert(panels, builder_.getF16Type());
+    if (strides.empty() && !inPairs && needsRowPanels(input, batchRank, likelySize(columns)))
+      return gemmOnRowPanels(input, panels, shape);
     return GemmOp::create(builder_, tensorType(shape, accumulator_), input, panels, strides,
                           dilations);
+  }
+
+  /// Copies a transposed left side into panels whose every step along K is the next cache line.
+  Value gemmOnRowPanels(Value input, Value panels, ArrayRef<Expr> shape) {
+    const int64_t height = kLineBytes / bytesOf(elementOf(input));
+    const auto split = [&](Extents extents) {
+      extents.insert(extents.end() - 1, height);
+      extents.end()[-3] = floorDiv(extents.end()[-3], height);
+      return extents;
+    };
+    auto order = llvm::to_vector(llvm::seq(rankOf(input) + 1));
+    std::swap(order.back(), order.end()[-2]);
+    const Value rows = builder_.transpose(builder_.reshape(input, split(shapeOf(input))), order);
+    const ArrayRef<int64_t> noWindow;
+    return builder_.reshape(
+        GemmOp::create(builder_, tensorType(split(Extents(shape)), accumulator_), rows, panels,
+                       noWindow, noWindow, /*channels_first=*/true),
+        shape);
   }
 
   const Target& target_;

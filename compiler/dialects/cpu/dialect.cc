@@ -26,7 +26,7 @@ int64_t GemmOp::getWidth() { return getPanels().getType().getShape().drop_back()
 
 int64_t GemmOp::getGroup() { return getPanels().getType().getShape().back(); }
 
-bool GemmOp::needsStored(size_t operand) { return operand == 1; }
+bool GemmOp::needsStored(size_t operand) { return operand == 1 || getChannelsFirst(); }
 
 Indexing GemmOp::getIndexing() {
   const Extents shape = shapeOf(getType());
@@ -47,6 +47,7 @@ Indexing GemmOp::getIndexing() {
   packed.push_back(indexing.addFactor(panels[packed.size()], FactorKind::kReduced));
   const Expr member = indexing.addFactor(getGroup(), FactorKind::kReduced);
   input.back() = packed.back() * getGroup() + member;
+  if (getChannelsFirst()) std::swap(input.back(), input[input.size() - 2]);
   packed.append({mod(column, getWidth()), member});
   indexing.operands = {input, packed};
   return indexing;
@@ -56,13 +57,14 @@ LogicalResult GemmOp::verify() {
   const int64_t rank = rankOf(getResult());
   if (getStrides().size() != getDilations().size() || getBatchRank() < 0 ||
       rankOf(getInput()) != rank || getBatchRank() + std::ssize(getStrides()) >= rank ||
-      getWidth() < 1 || getGroup() < 1) {
+      (getChannelsFirst() && rank < 2) || getWidth() < 1 || getGroup() < 1) {
     return emitOpError(
         "needs [batch..., rows..., C] and [batch..., panels, taps..., C / group, width, group]");
   }
   const Extents panels = shapeOf(getPanels());
   if (provablyDifferent(panels[getBatchRank()], ceilDiv(shapeOf(getType()).back(), getWidth())) ||
-      provablyDifferent(panels[panels.size() - 3] * getGroup(), shapeOf(getInput()).back())) {
+      provablyDifferent(panels[panels.size() - 3] * getGroup(),
+                        shapeOf(getInput())[rank - (getChannelsFirst() ? 2 : 1)])) {
     return emitOpError("needs panels that cover its columns and its input's channels");
   }
   return success();

@@ -14,10 +14,11 @@ def Cpu_GemmOp : Op<Cpu_Dialect, "gemm",
     `input` is [batch..., rows..., C] and the result [batch..., rows..., N]. A window slides along the
     last row dimensions, one for each stride. `panels` is [batch..., ceil(N / width), taps...,
     C / group, width, group]: the kernel walks one panel front to back, and one instruction multiplies
-    `group` neighbouring channels.
+    `group` neighbouring channels. With `channels_first`, `input` is stored with its last two
+    dimensions swapped.
   }];
   let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$panels, DenseI64ArrayAttr:$strides,
-                       DenseI64ArrayAttr:$dilations);
+                       DenseI64ArrayAttr:$dilations, UnitAttr:$channels_first);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
