@@ -7,6 +7,7 @@ import argparse
 from pathlib import Path
 
 import heddle as hd
+
 from examples.transformer import setup
 from examples.transformer.setup import BETAS, EPSILON, Config
 

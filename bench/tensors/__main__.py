@@ -1,0 +1,84 @@
+"""Times Heddle's tensors beside JAX and the DTensors of PyTorch and TensorFlow, on two CPU devices.
+
+python -m bench.tensors [--jax PYTHON] [--torch PYTHON] [--tensorflow PYTHON]
+
+Each peer runs in the interpreter that is named for it. All train the same transformer from the same
+weights, and no time is reported unless their losses agree.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from typing import Any
+
+import numpy as np
+
+from bench.tensors.worker import MARK
+
+PEERS = ("jax", "torch", "tensorflow")
+TWO_PROCESSES = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+LOSS_TOLERANCE = 1e-3
+
+Figures = dict[str, Any]
+
+
+def measure(python: str, module: str, options: list[str]) -> Figures:
+    launcher = TWO_PROCESSES if module == "peer_torch" else []
+    command = [python, *launcher, "-m", "bench.tensors.worker", module, *options]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    for line in run.stdout.splitlines():
+        if line.startswith(MARK):
+            figures: Figures = json.loads(line.removeprefix(MARK))
+            return figures
+    sys.exit(f"{' '.join(command)} failed:\n{run.stderr[-4000:]}")
+
+
+def report(own: Figures, peers: list[Figures]) -> str:
+    """Tables in Markdown. Raises ValueError if some run followed another loss curve."""
+    wanted = own["steps"]["data"]["function"]["losses"]
+    lines = [
+        "| | Add of 8x8 | Step, data-parallel | Step, tensor-parallel |",
+        "|---|---:|---:|---:|",
+    ]
+    for engine in [own, *peers]:
+        for mode in engine["steps"]["data"]:
+            runs = [modes[mode] for modes in engine["steps"].values()]
+            if not all(np.allclose(run["losses"], wanted, rtol=LOSS_TOLERANCE) for run in runs):
+                raise ValueError(f"{engine['name']} ({mode}) has other losses")
+            cells = [f"{engine['name']}, {mode}", f"{engine['add'] * 1e6:.1f} µs"]
+            cells += [f"{run['seconds'] * 1e3:.1f} ms" for run in runs]
+            lines.append(f"| {' | '.join(cells)} |")
+    if peers:
+        ratios = [min(peer["add"] for peer in peers) / own["add"]]
+        for axis, modes in own["steps"].items():
+            best = min(run["seconds"] for peer in peers for run in peer["steps"][axis].values())
+            ratios.append(best / modes["function"]["seconds"])
+        lines.append(f"| Heddle over the fastest | {' | '.join(f'{r:.2f}x' for r in ratios)} |")
+    lines += ["", "| New operation | Compiled and run in |", "|---|---:|"]
+    lines += [f"| {name} | {time * 1e3:.0f} ms |" for name, time in own["compile"].items()]
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="The example's sizes, such as --width 256, are passed on.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    for peer in PEERS:
+        parser.add_argument(f"--{peer}", metavar="PYTHON")
+    parser.add_argument("--steps", default="30", help="how many to take the median of")
+    arguments, sizes = parser.parse_known_args()
+    options = ["--steps", arguments.steps, *sizes]
+    own = measure(sys.executable, "own", options)
+    peers = [
+        measure(python, f"peer_{peer}", options)
+        for peer in PEERS
+        if (python := getattr(arguments, peer))
+    ]
+    print(report(own, peers))
+
+
+if __name__ == "__main__":
+    main()

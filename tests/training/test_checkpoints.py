@@ -1,0 +1,171 @@
+"""Checkpoints: other meshes, other programs' files, damaged files, and saves that fail."""
+
+import fcntl
+import json
+import resource
+import struct
+
+import heddle as hd
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+from heddle.checkpoint import Checkpoint, save
+
+from tests.training.support import mesh_for, on_one, spread
+
+RANDOM = np.random.default_rng(0)
+ARRAYS = {
+    "cube": RANDOM.normal(size=(5, 3, 7)).astype(np.float32),
+    'naïve/"halves"': RANDOM.normal(size=(3, 5)).astype(ml_dtypes.bfloat16),
+    "flags": RANDOM.normal(size=7) > 0,
+    "count": np.asarray(2**40),
+    "bytes": np.arange(6, dtype=np.uint8).reshape(1, 6),
+    "empty": np.zeros((0, 3), np.float64),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "my run é.safetensors"
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_loads_onto_another_mesh_and_in_the_reference_reader(path, seed):
+    random = np.random.default_rng(seed)
+    save(path, {n: spread(x, mesh_for(seed), random) for n, x in ARRAYS.items()}, {"step": "3"})
+    assert list(path.parent.iterdir()) == [path]
+    theirs = safetensors.numpy.load_file(path)
+    checkpoint = Checkpoint(path)
+    assert checkpoint.metadata == {"step": "3"}
+    assert checkpoint.entries == {n: (x.dtype.name, x.shape) for n, x in ARRAYS.items()}
+    for name, array in ARRAYS.items():
+        layout = spread(array, mesh_for(seed + 1), random).layout
+        loaded = checkpoint.load(name, layout)
+        assert loaded.layout == layout
+        for got in (loaded.numpy(), theirs[name]):
+            assert (got.dtype, got.shape, got.tobytes()) == (
+                array.dtype,
+                array.shape,
+                array.tobytes(),
+            )
+
+
+def test_reads_the_reference_writer(path):
+    safetensors.numpy.save_file(ARRAYS, path)
+    with hd.default_mesh(mesh_for(1)):
+        for name, array in ARRAYS.items():
+            assert Checkpoint(path).load(name).numpy().tobytes() == array.tobytes()
+
+
+def test_saves_pending_sums_and_numbers(path):
+    terms = hd.pack(
+        [np.float32([1, 2]), np.float32([3, 4])], hd.Layout(mesh_for(3), [None], sum="x")
+    )
+    save(path, {"sum": terms, "step": 7})
+    stored = safetensors.numpy.load_file(path)
+    assert (stored["sum"].tolist(), stored["step"].tolist()) == ([4, 6], 7)
+
+
+def test_restore_changes_all_variables_or_none(path):
+    save(path, {"a": on_one(np.float32([1, 2])), "b": on_one(np.int32([3]))})
+    a = hd.Variable(hd.zeros(2, layout=hd.Layout(mesh_for(1), ["x"])))
+    with pytest.raises(ValueError, match=r"'b' is int32\[1\], but its variable is float32\[1\]"):
+        Checkpoint(path).restore({"a": a, "b": hd.Variable(on_one(np.float32([0])))})
+    with pytest.raises(Exception, match="no tensor named 'c'"):
+        Checkpoint(path).restore({"a": a, "c": a})
+    assert a.numpy().tolist() == [0, 0]
+    Checkpoint(path).restore({"a": a})
+    assert (a.numpy().tolist(), a.layout.dims) == ([1, 2], ("x",))
+
+
+def file_of(header, data=bytes(8)):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def entry(dtype="F32", shape=(2,), offsets=(0, 8)):
+    return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+
+
+ENTRY = json.dumps(entry()).encode()
+DAMAGED = {
+    "empty": (b"", "does not start with"),
+    "long header": (struct.pack("<Q", 2**63) + b"{}", "does not start with"),
+    "no JSON": (file_of(b'{"a":'), "not JSON"),
+    "no UTF-8": (file_of(b'{"\xff":' + ENTRY + b"}"), "not JSON"),
+    "list": (file_of(b"[" * 100_000), "a list out of place"),
+    "nested": (file_of(b'{"a":' * 100_000), "an object out of place"),
+    "repeated": (file_of(b'{"a":' + ENTRY + b',"a":' + ENTRY + b"}"), "repeats"),
+    "field missing": (file_of({"a": {"dtype": "F32"}}), "needs a dtype, a shape"),
+    "type": (file_of({"a": entry("F7")}), "unknown type"),
+    "negative": (file_of({"a": entry(shape=[-2])}), "negative"),
+    "overflow": (file_of({"a": entry(shape=[2**62, 2**62, 2])}), "does not fill"),
+    "backwards": (file_of({"a": entry(offsets=[8, 0])}), "does not fill"),
+    "overlap": (file_of({"a": entry(), "b": entry()}), "overlaps"),
+    "gap": (file_of({"a": entry(offsets=[2**63 - 9, 2**63 - 1])}), "follows a gap"),
+    "cut": (file_of({"a": entry()}, bytes(7)), 'ends within "a"'),
+    "extra": (file_of({"a": entry()}, bytes(9)), "1 bytes follow"),
+    "metadata": (file_of({"__metadata__": {"a": 1}, "a": entry()}), "a number out of place"),
+    "version": (file_of({"__metadata__": {"heddle.version": "2"}, "a": entry()}), "of version 1"),
+    "bool": (file_of({"a": entry("BOOL", [8])}, b"\2" * 8), "neither 0 nor 1"),
+    "complex": (file_of({"a": entry("C64", [1])}), "complex64"),
+    "huge and empty": (file_of({"a": entry(shape=[0, 2**40], offsets=[0, 0])}, b""), "'a'"),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGED)
+def test_refuses_damaged_files(path, name):
+    contents, message = DAMAGED[name]
+    path.write_bytes(contents)
+    with hd.default_mesh(mesh_for(1)), pytest.raises(Exception, match=message):
+        Checkpoint(path).load("a")
+
+
+def test_changed_headers_give_an_error_or_tensors_within_the_file(path):
+    safetensors.numpy.save_file(ARRAYS, path)
+    original = path.read_bytes()
+    random = np.random.default_rng(0)
+    refused = 0
+    for _ in range(400):
+        changed = bytearray(original)
+        changed[random.integers(8 + original[0] + 256 * original[1])] = random.choice(
+            list(b'0189-e.,:"[]{} \xff')
+        )
+        path.write_bytes(changed)
+        try:
+            checkpoint = Checkpoint(path)
+        except (ValueError, RuntimeError, NotImplementedError):
+            refused += 1
+            continue
+        with hd.default_mesh(mesh_for(0)):
+            sizes = [checkpoint.load(name).numpy().nbytes for name in checkpoint.entries]
+        assert sum(sizes) == sum(array.nbytes for array in ARRAYS.values())
+    assert refused > 200
+
+
+def test_a_failed_save_leaves_the_previous_checkpoint(path):
+    x = on_one(np.arange(5000, dtype=np.float32))
+    save(path, {"x": x[:2]})
+    before = path.read_bytes()
+
+    with pytest.raises(Exception, match=r"bad: .*take"):
+        save(path, {"x": x, "bad": hd.take(x, on_one(np.array([5000])))})
+    with pytest.raises(ValueError, match="cannot be named"):
+        save(path, {"__metadata__": x})
+    with pytest.raises(ValueError, match="reserved"):
+        save(path, {"x": x}, {"heddle.version": "9"})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        with pytest.raises(Exception, match="x: cannot write"):
+            save(path, {"x": x})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(path.parent.iterdir()) == [path]
+
+    with open(f"{path}.partial", "wb") as other:
+        fcntl.lockf(other, fcntl.LOCK_EX, 1)
+        with pytest.raises(Exception, match="another save to it is under way"):
+            save(path, {"x": x})
+    assert path.read_bytes() == before
