@@ -35,10 +35,7 @@ struct Product {
     Factor factor(type, extent, depth);
     for (uint32_t k = 0; k < depth; k += 128 / type.bits) {
       for (uint32_t index = 0; index < extent; index += 8) {
-        const uint32_t* words = s.in(first++);
-        for (int lane = 0; lane < kLanes; ++lane) {
-          factor.setAlongDepth(index + lane / 4, k + lane % 4 * (32 / type.bits), words[lane]);
-        }
+        factor.setWords<4>(index, k, s.in(first++), kLanes);
       }
     }
     return factor;

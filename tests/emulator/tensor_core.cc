@@ -9,19 +9,17 @@
 namespace heddle::emulator {
 namespace {
 
-/// Converts `count` packed elements, and leaves them `step` floats apart.
-void convert(Type type, const void* from, uint32_t count, float* to, size_t step) {
-  auto each = [&]<typename T>(T, auto decode) {
-    for (uint32_t i = 0; i < count; ++i) to[i * step] = decode(static_cast<const T*>(from)[i]);
-  };
-  if (type == kF16) return each(uint16_t{}, fromF16);
-  if (type == kBF16) return each(uint16_t{}, fromBF16);
-  if (type == kTF32) return each(uint32_t{}, fromTF32);
+/// Calls `f` with a zero of the host type that stores `type`, and a function from that to float.
+template <typename F>
+void byElement(Type type, F f) {
+  if (type == kF16) return f(uint16_t{}, [](uint16_t bits) { return fromF16(bits); });
+  if (type == kBF16) return f(uint16_t{}, [](uint16_t bits) { return fromBF16(bits); });
+  if (type == kTF32) return f(uint32_t{}, [](uint32_t bits) { return fromTF32(bits); });
   auto same = [](auto value) -> float { return value; };
-  type.isSigned() ? each(int8_t{}, same) : each(uint8_t{}, same);
+  type.isSigned() ? f(int8_t{}, same) : f(uint8_t{}, same);
 }
 
-/// Calls visit(offset, index, k, count) for each run of elements that lie together.
+/// Calls visit(offset, index, k) for each 16 bytes of the operand.
 template <typename Visit>
 void forEachRun(const SharedMatrix& matrix, Type type, uint32_t first, uint32_t extent,
                 Visit visit) {
@@ -30,7 +28,7 @@ void forEachRun(const SharedMatrix& matrix, Type type, uint32_t first, uint32_t 
     for (uint32_t k = 0; k < depth; k += matrix.transposed ? 1 : perChunk) {
       visit(matrix.transposed ? matrix.chunkAt(k, (first + index) / perChunk)
                               : matrix.chunkAt(first + index, k / perChunk),
-            index, k, perChunk);
+            index, k);
     }
   }
 }
@@ -65,9 +63,23 @@ void addGroup(const float (&products)[kGroup], const Accumulation& how, uint32_t
 
 }  // namespace
 
-void Factor::setAlongDepth(uint32_t index, uint32_t k, uint32_t word) {
-  convert(type, &word, 32 / type.bits, &values[k * extent + index], extent);
+template <uint32_t kWordsPerIndex>
+void Factor::setWords(uint32_t index, uint32_t k, const uint32_t* words, uint32_t count) {
+  float* corner = &values[k * extent + index];
+  const size_t pitch = extent;
+  byElement(type, [&]<typename T>(T, auto decode) {
+    constexpr uint32_t kPerIndex = kWordsPerIndex * 4 / sizeof(T);
+    for (uint32_t along = 0; along < kPerIndex; ++along) {
+      for (uint32_t i = 0; i < count / kWordsPerIndex; ++i) {
+        corner[along * pitch + i] =
+            decode(reinterpret_cast<const T*>(words)[i * kPerIndex + along]);
+      }
+    }
+  });
 }
+
+template void Factor::setWords<1>(uint32_t, uint32_t, const uint32_t*, uint32_t);
+template void Factor::setWords<4>(uint32_t, uint32_t, const uint32_t*, uint32_t);
 
 void Factor::negate() {
   for (float& value : values) value = -value;
@@ -92,7 +104,7 @@ uint32_t SharedMatrix::chunkAt(uint32_t row, uint32_t chunk) const {
 
 void SharedMatrix::touch(const Step& step, Type type, uint32_t first, uint32_t extent,
                          const Access& access) const {
-  forEachRun(*this, type, first, extent, [&](uint32_t offset, uint32_t, uint32_t, uint32_t) {
+  forEachRun(*this, type, first, extent, [&](uint32_t offset, uint32_t, uint32_t) {
     step.block().sharedAt(offset, 16);
     step.block().touch(offset, 16, access, step.warp.clock);
   });
@@ -100,11 +112,13 @@ void SharedMatrix::touch(const Step& step, Type type, uint32_t first, uint32_t e
 
 Factor SharedMatrix::read(Block& block, Type type, uint32_t first, uint32_t extent) const {
   Factor factor(type, extent, kDepthBytes * 8 / type.bits);
-  forEachRun(*this, type, first, extent,
-             [&](uint32_t offset, uint32_t index, uint32_t k, uint32_t count) {
-               convert(type, &block.shared[offset], count, &factor.values[k * extent + index],
-                       transposed ? 1 : extent);
-             });
+  byElement(type, [&]<typename T>(T, auto decode) {
+    forEachRun(*this, type, first, extent, [&](uint32_t offset, uint32_t index, uint32_t k) {
+      const auto* from = reinterpret_cast<const T*>(&block.shared[offset]);
+      float* to = &factor.values[k * extent + index];
+      for (size_t i = 0; i < 16 / sizeof(T); ++i) to[transposed ? i : i * extent] = decode(from[i]);
+    });
+  });
   return factor;
 }
 

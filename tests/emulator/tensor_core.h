@@ -15,8 +15,10 @@ struct Factor {
   Factor(Type type, uint32_t extent, uint32_t depth)
       : type(type), extent(extent), depth(depth), values(size_t{extent} * depth) {}
 
-  /// Sets the elements in `word` from `k` on, at position `index` along M or N.
-  void setAlongDepth(uint32_t index, uint32_t k, uint32_t word);
+  /// Sets a corner that starts at position `index` along M or N, and at `k`, from `count` words.
+  /// `kWordsPerIndex` consecutive words lie along K.
+  template <uint32_t kWordsPerIndex>
+  void setWords(uint32_t index, uint32_t k, const uint32_t* words, uint32_t count);
   void negate();
 
   Type type;

@@ -234,9 +234,9 @@ struct Product {
   Factor readLeft(Block& block, Cell base) const {
     Factor factor(left, rows, kDepthBytes * 8 / left.bits);
     for (uint32_t word = 0; word < kDepthBytes / 4; ++word) {
-      for (uint32_t m = 0; m < rows; ++m) {
-        factor.setAlongDepth(m, word * 32 / left.bits,
-                             *cellAt(block, base.row + rowOf(m), base.column + word));
+      for (uint32_t m = 0; m < rows; m += kGroupRows) {
+        factor.setWords<1>(m, word * 32 / left.bits,
+                           cellAt(block, base.row + rowOf(m), base.column + word), kGroupRows);
       }
     }
     return factor;

@@ -182,6 +182,41 @@ def test_lanes_branch_through_a_table(gpu):
     assert (words_from(gpu, body) == 10 + np.arange(32) % 3 * 10).all()
 
 
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("prmt.b32 x, 0x83020100, 0x07060504, 0xb740;", 0xFF070400),
+        ("prmt.b32.f4e x, 0x03020100, 0x07060504, 3;", 0x06050403),
+        ("prmt.b32.b4e x, 0x03020100, 0x07060504, 1;", 0x06070001),
+        ("prmt.b32.ecl x, 0x03020100, 0x07060504, 2;", 0x03020202),
+        ("lop3.b32 x, 0xf0f0, 0xcccc, 0xaa00, 0xe2;", 0xE2C0),
+        ("bmsk.clamp.b32 x, 28, 40;", 0xF0000000),
+        ("bmsk.wrap.b32 x, 33, 2;", 6),
+        ("szext.wrap.s32 x, 0x1f8, 4;", 0xFFFFFFF8),
+        ("bfe.s32 x, 0x80000000, 40, 4;", 0xFFFFFFFF),
+        ("bfe.u32 x, 0xabcd0000, 28, 8;", 0xA),
+        ("bfi.b32 x, 0xff, 0, 30, 8;", 0xC0000000),
+        ("bfind.s32 x, -6;", 2),
+        ("shr.s32 x, -8, 70;", 0xFFFFFFFF),
+        ("shl.b32 x, 1, 32;", 0),
+        ("add.sat.s32 x, 0x7ffffff0, 99;", 0x7FFFFFFF),
+        ("cvt.sat.u8.s32 x, 300;", 255),
+        ("cvt.pack.sat.s8.s32.b32 x, -300, 5, 0xabcd;", 0xABCD8005),
+        ("cvt.rzi.s8.f32 x, -1000.0;", 0xFFFFFF80),
+        ("cvt.rna.tf32.f32 x, 0f3f801000;", 0x3F802000),
+        ("cvt.rn.tf32.f32 x, 0f3f801000;", 0x3F800000),
+        ("cvt.rn.relu.satfinite.f16x2.f32 x, 100000.0, -2.0;", 0x7BFF0000),
+        ("mul.ftz.f32 x, 0f80800000, 0.5;", 0x80000000),
+        ("div.approx.f32 x, 0f7f000000, 0f7f000000;", 0),
+        ("max.NaN.f32 y, 1.0, 0f7fc00000; testp.notanumber.f32 p, y; selp.b32 x, 1, 0, p;", 1),
+        ("set.lt.f16x2.f16x2 x, 0x3c004000, 0x40004000;", 0x3C000000),
+        ("mov.b64 all, {1, 0f40400000}; mul.f32x2 all, all, all; mov.b64 {y, x}, all;", 0x41100000),
+    ],
+)
+def test_instruction_that_no_calibration_reaches(gpu, text, wanted):
+    assert (words_from(gpu, text, target="sm_100a") == wanted).all()
+
+
 def test_mixed_precision_widens_all_operands_but_the_last(gpu):
     body = """.reg .b16 h, b; mov.b16 h, 0x4200; mov.b16 b, 0x40a0; mov.f32 y, 0.5;
         fma.rn.f32.f16 y, h, h, y; sub.f32.bf16 x, b, y;"""
