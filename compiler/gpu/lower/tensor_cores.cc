@@ -118,7 +118,9 @@ Fragment fragmentOf(Emitter& e, Values words, bool isF32) {
     const Scalar raised = (whole * kRounder).bitcast(e.getI32Type());
     const Scalar large = raised & kTf32Bits;
     fragment.large.push_back(large);
-    fragment.small.push_back((whole - large.bitcast(e.getF32Type())).bitcast(e.getI32Type()));
+    // The tensor core does the truncating for this part.
+    const Scalar small = (whole - large.bitcast(e.getF32Type())) * kRounder;
+    fragment.small.push_back(small.bitcast(e.getI32Type()));
   }
   return fragment;
 }
