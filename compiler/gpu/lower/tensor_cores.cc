@@ -139,12 +139,16 @@ void lowerDot(Emitter& e, tile::DotOp op) {
     return e.ptx(text, ValueRange(sum).getTypes(),
                  llvm::to_vector(llvm::concat<const Value>(a, b, sum)));
   };
-  // Three tf32 products make one of f32. Tensor cores round their sums toward zero, so they sum
+  // Four tf32 products make one of f32. Tensor cores round their sums toward zero, so they sum
   // only a few terms, smallest first, and an ordinary addition does the rest.
   const auto addAccurately = [&](ArrayRef<Fragment> a, ArrayRef<Fragment> b, Values& sum) {
     Values part(4, e.constant(e.getF32FloatAttr(0)));
-    for (const auto [x, y] : llvm::zip(a, b))
+    for (const auto [x, y] : llvm::zip(a, b)) {
+      // The usual three leave the first out, which shows where a sum cancels, as in a Fourier
+      // transform.
+      part = multiplyAdd(x.small, y.small, part);
       part = multiplyAdd(x.large, y.small, multiplyAdd(x.small, y.large, part));
+    }
     // An infinite operand makes NaN of these terms. The large ones then decide alone.
     const Scalar lowest = e.constant(e.getF32FloatAttr(std::numeric_limits<float>::lowest()));
     for (Value& value : part) value = e.wrap(value).apply<arith::MaxNumFOp>(lowest);
