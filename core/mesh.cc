@@ -141,6 +141,9 @@ Result<Mesh> Mesh::create(Description description) {
                            name);
   }
   if (driver.empty()) return invalidArgument("a mesh needs a driver");
+  if (driver.find_first_of(":|@/=; ") != std::string::npos) {
+    return invalidArgument("'{}' cannot name a driver: it holds a space or one of :|@/=;", driver);
+  }
   HEDDLE_ASSIGN(const int32_t count, countDevices(axes));
   std::vector<int32_t> positions(count);
   std::iota(positions.begin(), positions.end(), 0);

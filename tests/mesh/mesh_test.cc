@@ -54,6 +54,7 @@ TEST(Mesh, RefusesWhatIsNoMesh) {
                                      {"x=2@1,1", "twice"},
                                      {"x=2@", "no device ids"},
                                      {"x=2/", "driver"},
+                                     {":/x:/", "cannot name a driver"},
                                      {"a|x=2|0,1", "expected NAME"},
                                      {"a|x=2|0,1|2|CPU:0", "not in the mesh"},
                                      {"a|x=2|0,1|0,1|CPU:0", "2 local ids but 1"},
