@@ -5,6 +5,7 @@ python -m examples.transformer.train --mesh data=2,model=2 --checkpoint run.safe
 
 import argparse
 from pathlib import Path
+from typing import cast
 
 import heddle as hd
 
@@ -51,7 +52,6 @@ class Trainer:
     def _step(self, tokens: hd.Tensor, targets: hd.Tensor, rate: float) -> hd.Tensor:
         state = self.state
         weights = {name: state[name].read() for name in self.names}
-        loss: hd.Tensor
         loss, gradients = hd.value_and_grad(loss_of)(weights, self.config, tokens, targets)
         for name, g in gradients.items():
             mean = BETAS[0] * state[f"{name}/mean"] + (1 - BETAS[0]) * g
@@ -59,7 +59,7 @@ class Trainer:
             state[f"{name}/mean"].assign(mean)
             state[f"{name}/square"].assign(square)
             state[name].assign(weights[name] - rate * mean / (hd.sqrt(square) + EPSILON))
-        return loss
+        return cast(hd.Tensor, loss)
 
 
 def main() -> None:

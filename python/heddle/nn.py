@@ -1,4 +1,4 @@
-"""The operations of neural networks. Channels come last, and 16-bit floats are summed in float32."""
+"""The operations of neural networks. Channels come last."""
 
 from __future__ import annotations
 
