@@ -169,6 +169,7 @@ LogicalResult ArriveOp::verify() {
   return verifyBarrier(*this, getCluster(), getCondition() != nullptr);
 }
 LogicalResult ExpectOp::verify() { return verifyBarrier(*this); }
+LogicalResult ExpectCopiesOp::verify() { return verifyBarrier(*this); }
 LogicalResult CommitOp::verify() { return verifyBarrier(*this, getCluster()); }
 LogicalResult TensorMapOp::verify() { return verifyMap(*this); }
 LogicalResult BuildTensorMapOp::verify() { return verifyMap(*this); }

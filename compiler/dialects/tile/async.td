@@ -57,6 +57,11 @@ def Tile_ExpectOp : Tile_MbarrierOp<"expect",
   let summary = "Each warp arrives once, and the phase also waits for this many bytes to be copied";
 }
 
+def Tile_ExpectCopiesOp : Tile_MbarrierOp<"expect_copies", (ins), ""> {
+  let summary = "The phase also waits for every `tile.copy` that these warps have started";
+  let description = [{ It is not an arrival, so it comes before their own. }];
+}
+
 def Tile_CommitOp : Tile_MbarrierOp<"commit", (ins UnitAttr:$cluster), "(`cluster` $cluster^)?"> {
   let summary = "One arrival, once every `tile.tcgen05_mma` that these warps have started is complete";
 }

@@ -72,6 +72,7 @@ class AttentionEmitter {
     const bool isNarrow = bytesOf(element_) == 2;
     const bool isRoomy = isNarrow && target_.hasTma() && op_.getExtras().empty();
     const bool fills =
+        target_.hasTensorMemory() ||
         likelySize(product(batches_) * ceilDiv(queryCount_, 128)) >= target_.multiprocessors() / 2;
     const int64_t keys = coveringSize(keyCount_, isRoomy ? 128 : isNarrow ? 64 : 32);
     return {

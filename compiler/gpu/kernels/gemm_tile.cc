@@ -57,8 +57,9 @@ GemmTile chooseTile(const GpuTarget& target, const GemmSizes& sizes, Type elemen
   const int64_t mostElements = keepsFloats(target, element) ? 128 * 64
                                : target.hasTma()            ? 128 * 256
                                                             : 128 * 128;
-  GemmTile best = {64, 16};
-  for (const int64_t rows : {64, 128}) {
+  // tcgen05 takes 128 rows.
+  GemmTile best = {target.hasTensorMemory() && !keepsFloats(target, element) ? 128 : 64, 16};
+  for (int64_t rows = best.rows; rows <= 128; rows *= 2) {
     for (int64_t columns = 16; columns <= 256 && rows * columns <= mostElements; columns *= 2) {
       const GemmTile tile = {rows, columns};
       if (cyclesOf(target, sizes, element, tile) < cyclesOf(target, sizes, element, best))

@@ -142,8 +142,10 @@ Scalar Matrices::load(const Expr& batch, const Expr& row, const Expr& column, bo
 void Matrices::store(const Expr& batch, const Expr& row, const Expr& column, Scalar tile) {
   TileBuilder& code = stage_->code();
   const Scalar whole = code.spread(tile, tile_);
-  tile::DescriptorStoreOp::create(code, whole.value(), descriptor_,
-                                  coordinatesOf(batch, row, column));
+  TileBuilder::Values coordinates = coordinatesOf(batch, row, column);
+  // TMA stores only where it can be proved that they are not negative.
+  for (Value& at : coordinates) at = code.wrap(at).apply<arith::MaxSIOp>(code.wrap(at).like(0));
+  tile::DescriptorStoreOp::create(code, whole.value(), descriptor_, coordinates);
 }
 
 }  // namespace heddle::gpu

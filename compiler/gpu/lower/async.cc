@@ -144,7 +144,7 @@ void emitMbarriers(Emitter& emitter, MbarriersOp op) {
   issue(emitter, "fence.proxy.async.shared::cta;");
   if (llvm::none_of(all, [](MbarriersOp barriers) { return barriers.getCluster(); }))
     return issue(emitter, "bar.sync 0;");
-  issue(emitter, "barrier.cluster.arrive.aligned;");
+  issue(emitter, "barrier.cluster.arrive.relaxed.aligned;");
   issue(emitter, "barrier.cluster.wait.aligned;");
 }
 
@@ -186,6 +186,10 @@ void emitExpect(Emitter& emitter, ExpectOp op) {
   if (emitter.group().warps > 1)
     issue(emitter, "mbarrier.arrive.shared::cta.b64 _, [$0];", address.value(),
           lane & ~isFirstWarp);
+}
+
+void emitExpectCopies(Emitter& emitter, ExpectCopiesOp op) {
+  issue(emitter, "cp.async.mbarrier.arrive.shared::cta.b64 [$0];", mbarrierOf(emitter, op).value());
 }
 
 void emitCommit(Emitter& emitter, CommitOp op) {
@@ -389,6 +393,7 @@ void addAsyncRules(Rules& rules) {
   rules.add(emitWait);
   rules.add(emitArrive);
   rules.add(emitExpect);
+  rules.add(emitExpectCopies);
   rules.add(emitCommit);
   rules.add(emitProxyFence);
   rules.add(emitTensorMap);

@@ -11,6 +11,8 @@ using namespace tile;
 
 namespace {
 
+constexpr int64_t kLeastCopyBytes = 4;
+
 bool isAsynchronousOperand(OpOperand& use) {
   return isa<DotOp>(use.getOwner()) && partitionOf(use.getOwner()) == Partition::kMma &&
          use.getOperandNumber() < 2;
@@ -46,6 +48,20 @@ BufferType writtenStorageOf(Value tile) {
   return BufferType::shared(shapeOf(tile.getType()), elementOf(tile.getType()));
 }
 
+/// The load that `tile` comes from, if cp.async can take it to `storage` past the registers.
+LoadOp fetchOf(Value tile, BufferType storage, const IndexAnalysis& facts) {
+  if (auto transpose = tile.getDefiningOp<TransposeOp>();
+      transpose && transpose.getPermutation() == ArrayRef<int64_t>{1, 0}) {
+    tile = transpose.getInput();
+    storage = storage.transposed({1, 0});
+  }
+  auto load = tile.getDefiningOp<LoadOp>();
+  if (!load || (load.getOther() && !isZeroTile(load.getOther()))) return {};
+  const size_t bits =
+      facts.copyBits(load.getBase(), load.getOffsets(), load.getMask(), storage).size();
+  return elementBytes(storage) << bits >= kLeastCopyBytes ? load : LoadOp();
+}
+
 }  // namespace
 
 int stagesWanted(scf::ForOp loop, const GpuTarget& target) {
@@ -67,6 +83,7 @@ Status pipelineLoads(func::FuncOp kernel, const GpuTarget& target, const Depth& 
     transfer.value = op->getResult(0);
     transfer.isCopied = tma.obstacle(op).empty();
     transfer.storage = transfer.isCopied ? tmaBufferOf(op) : writtenStorageOf(transfer.value);
+    transfer.fetch = fetchOf(transfer.value, transfer.storage, tma.facts());
     if (scf::ForOp loop = markedLoopAround(op))
       transfer.stages = std::min(depth.stages, stagesWanted(loop, target));
     findUses(transfer, transfer.value);

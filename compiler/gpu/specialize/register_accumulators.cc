@@ -26,6 +26,7 @@ class WgmmaScheduler {
         }
         continue;
       }
+      if (auto wait = dyn_cast<WaitOp>(op)) waits_.push_back(wait);
       const bool isMma = partitionOf(&op) == Partition::kMma;
       if (isMma && isa<DotOp>(op) && bufferBehind(op.getOperand(1))) {
         start(cast<DotOp>(op));
@@ -37,6 +38,7 @@ class WgmmaScheduler {
       }
     }
     if (canStayInFlight()) return carryAcrossIterations();
+    if (!isStraight_ && !inFlight_.empty()) return completeAfterOtherWork();
     complete(inFlight_.size(), block_.getTerminator());
   }
 
@@ -89,6 +91,28 @@ class WgmmaScheduler {
       for (ArriveOp release : product.releases) release->moveBefore(position);
     }
     inFlight_.erase(inFlight_.begin(), inFlight_.begin() + count);
+  }
+
+  /// Waits at the end of the block, for products that are meant to run during the work before it.
+  void completeAfterOtherWork() {
+    Operation* end = block_.getTerminator();
+    // The assembler hoists a wait for products far up its basic block. Waiting again for a slot
+    // that is still held costs next to nothing, and starts a new block.
+    for (WaitOp wait : waits_) {
+      const auto isHeld = [&](ArriveOp release) { return release.getIndex() == wait.getIndex(); };
+      if (llvm::none_of(inFlight_.back().releases, isHeld)) continue;
+      OpBuilder(end).clone(*wait);
+      break;
+    }
+    // The next left operand is rounded after the wait, into the registers of the one in flight.
+    SmallVector<Operation*> roundings;
+    for (const Value next : end->getOperands()) {
+      auto rounding = next.getDefiningOp<arith::TruncFOp>();
+      if (rounding && next.hasOneUse() && rounding->getBlock() == &block_)
+        roundings.push_back(rounding);
+    }
+    complete(inFlight_.size(), end);
+    for (Operation* rounding : roundings) rounding->moveBefore(end);
   }
 
   static void awaitResults(PartitionBuilder& builder, ValueRange results, int64_t pending) {
@@ -151,6 +175,7 @@ class WgmmaScheduler {
   Block& block_;
   Variables& variables_;
   SmallVector<Product> inFlight_;
+  SmallVector<WaitOp> waits_;
   /// No control flow and no wait so far.
   bool isStraight_ = true;
 };

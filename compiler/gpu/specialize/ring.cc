@@ -108,6 +108,10 @@ struct Batch {
 
   Block& block() const { return blockOf(*transfers.front()); }
 
+  bool isFetched() const {
+    return llvm::any_of(transfers, [](const Transfer* transfer) { return transfer->fetch; });
+  }
+
   bool startsLike(const Batch& other) const {
     return &block() == &other.block() &&
            llvm::equal(consumers, other.consumers, [](const auto& a, const auto& b) {
@@ -215,12 +219,24 @@ class RingBuilder {
     bool hasWritten = false;
     for (const auto [i, transfer] : llvm::enumerate(batch.transfers)) {
       if (transfer->isCopied) continue;
-      builder.in<WriteOp>(producer_, transfer->value, ring.slot(builder, i, cursor));
+      write(builder, *transfer, ring.slot(builder, i, cursor));
       hasWritten = true;
     }
+    if (batch.isFetched()) builder.in<ExpectCopiesOp>(producer_, ring.ready(), cursor.index);
     if (hasWritten) builder.in<ArriveOp>(producer_, ring.ready(), cursor.index, Value(), false);
     ring.advance(builder, cursor);
     return cursor;
+  }
+
+  void write(PartitionBuilder& builder, const Transfer& transfer, Value buffer) const {
+    LoadOp load = transfer.fetch;
+    if (!load) {
+      builder.in<WriteOp>(producer_, transfer.value, buffer);
+      return;
+    }
+    if (transfer.value != load)
+      buffer = TransposeOp::create(builder, buffer, ArrayRef<int64_t>{1, 0});
+    builder.in<CopyOp>(producer_, load.getBase(), load.getOffsets(), buffer, load.getMask());
   }
 
   void consume(const Batch& batch, const Ring::Cursor& cursor) const {
@@ -228,12 +244,16 @@ class RingBuilder {
     for (const auto& [consumer, range] : batch.consumers) {
       PartitionBuilder builder(range.first);
       ring.await(builder, consumer, cursor);
+      // The producer has gone on by the time that its copies land, so it cannot fence them.
+      if (batch.isFetched() && range.isInPlace) builder.in<ProxyFenceOp>(consumer);
     }
     for (const auto [i, transfer] : llvm::enumerate(batch.transfers)) {
       if (Operation* reader = readerOf(*transfer)) {
         PartitionBuilder builder(reader);
         const Value tile = builder.in<ReadOp>(Partition::kUser, ring.slot(builder, i, cursor));
         for (OpOperand* use : transfer->inRegisters) use->set(tile);
+        // Or the next copy into the slot could overtake the read.
+        if (transfer->isCopied) builder.in<ProxyFenceOp>(Partition::kUser);
       }
       for (const auto& [use, path] : transfer->inPlace) {
         PartitionBuilder builder(use->getOwner());

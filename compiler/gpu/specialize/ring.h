@@ -53,6 +53,8 @@ struct Transfer {
   tile::BufferType storage;
   /// Whether TMA fills the buffer, in place of the op that defines `value`.
   bool isCopied = false;
+  /// If set, threads fill it with `tile.copy`: `value` is this load's result, or its transpose.
+  tile::LoadOp fetch;
   int stages = 1;
   /// Operands of products, which read the buffer itself until they complete.
   llvm::SmallVector<std::pair<mlir::OpOperand*, ViewPath>> inPlace;

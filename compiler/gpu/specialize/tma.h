@@ -16,6 +16,7 @@ class TmaAnalysis {
 
   /// Why TMA cannot do `access`, which may be any op; empty if it can.
   llvm::StringRef obstacle(mlir::Operation* access) const;
+  const IndexAnalysis& facts() const { return facts_; }
   /// Whether `op` loads from an argument that the kernel may also store to.
   bool readsWrittenMemory(mlir::Operation* op) const;
 

@@ -195,7 +195,8 @@ class Tracer {
       }
       const Place place = placeOf(op, use.get());
       if (!place.first) continue;
-      if (isa<WriteOp, TmaLoadOp>(op) || (isa<TmaGatherOp>(op) && use.getOperandNumber() == 3) ||
+      if (isa<WriteOp, CopyOp, TmaLoadOp>(op) ||
+          (isa<TmaGatherOp>(op) && use.getOperandNumber() == 3) ||
           (isa<Tcgen05MmaOp>(op) && use.getOperandNumber() == 2)) {
         event.written = place;
       } else {
@@ -217,7 +218,7 @@ class Tracer {
         run(side.front());
         bind(op.getResults(), side.front().back().getOperands());
       } else if (isa<WaitOp, ArriveOp, ExpectOp, CommitOp, TmaLoadOp, TmaGatherOp, ReadOp, WriteOp,
-                     WgmmaOp, WgmmaWaitOp, Tcgen05MmaOp, Tcgen05WaitOp>(op)) {
+                     CopyOp, WgmmaOp, WgmmaWaitOp, Tcgen05MmaOp, Tcgen05WaitOp>(op)) {
         record(&op);
       } else if (isa<scf::WhileOp>(op) && op.walk([](Operation* part) {
                                               return isa<WaitOp, ArriveOp, ExpectOp, CommitOp>(part)
