@@ -5,6 +5,7 @@ integers, so that products are exact in every type and order, and only attention
 """
 
 import functools
+import itertools
 
 import numpy as np
 from harness import bf16_bits
@@ -298,7 +299,7 @@ def groups(k, random):
     k.loop((0, len(lengths), 1), group)
     (x, y), inputs = draw(random, a, b)
     edges = np.cumsum([0, *lengths])
-    wanted = [x[i:j].T @ y[i:j] for i, j in zip(edges, edges[1:], strict=False)]
+    wanted = [x[i:j].T @ y[i:j] for i, j in itertools.pairwise(edges)]
     return [([encode(edges, "i32"), *inputs], [np.concatenate(wanted)])]
 
 

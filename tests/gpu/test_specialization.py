@@ -1,6 +1,6 @@
 """Specialized kernels against unspecialized ones and NumPy, in the emulator.
 
-SPECIALIZATION_SWEEP=1 runs every case at 1 to 5 stages under 20 seeds, and 100 random loops.
+SPECIALIZATION_SEEDS=N runs every case at 1 to 5 stages under N schedules, and 5 N random loops.
 """
 
 import os
@@ -12,11 +12,11 @@ import zlib
 import numpy as np
 import pytest
 from harness import ROOT, HeddleError, Kernels, bf16_bits, build_folder, emulated, round_to_bf16
+from kernel_builder import Kernel
 from marked_loops import CASES, COLUMNS, DEPTH, ROWS, draw
 from random_loops import random_loop
-from kernel_builder import Kernel
 
-SWEEP = os.environ.get("SPECIALIZATION_SWEEP") == "1"
+SWEEP = int(os.environ.get("SPECIALIZATION_SEEDS", "0"))
 PRODUCTS = {"sm_90a": "wgmma.mma_async", "sm_100a": "tcgen05.mma"}
 
 pytestmark = pytest.mark.parametrize("target", PRODUCTS)
@@ -69,14 +69,14 @@ def test_case(name, target):
         assert_specialized(kernels)
         assert f"!tile.barriers<{stages}>" in specialize(text, target)
         assert name == "no_product" or PRODUCTS[target] in kernels.ptx
-        check(kernels, runs, range(20) if SWEEP else [spread % 20], tolerance)
+        check(kernels, runs, range(SWEEP) if SWEEP else [spread % 20], tolerance)
     if SWEEP or spread % 4 == 0:
         plain = Kernels(text, target, tune="specialize=0")
         assert "setmaxnreg" not in plain.ptx
         check(plain, runs, [0], tolerance)
 
 
-@pytest.mark.parametrize("seed", range(100 if SWEEP else 4))
+@pytest.mark.parametrize("seed", range(5 * SWEEP or 4))
 def test_random_loop(seed, target):
     text, runs = build(random_loop, 1 + seed % 3, seed)
     kernels = Kernels(text, target)

@@ -26,7 +26,8 @@ class WgmmaScheduler {
         }
         continue;
       }
-      if (auto wait = dyn_cast<WaitOp>(op)) waits_.push_back(wait);
+      if (isa<WaitOp>(op) && partitionOf(&op) == Partition::kUser)
+        waits_.push_back(cast<WaitOp>(op));
       const bool isMma = partitionOf(&op) == Partition::kMma;
       if (isMma && isa<DotOp>(op) && bufferBehind(op.getOperand(1))) {
         start(cast<DotOp>(op));
@@ -38,7 +39,8 @@ class WgmmaScheduler {
       }
     }
     if (canStayInFlight()) return carryAcrossIterations();
-    if (!isStraight_ && !inFlight_.empty()) return completeAfterOtherWork();
+    if (!isStraight_ && !inFlight_.empty() && isa<scf::ForOp>(block_.getParentOp()))
+      return completeAfterOtherWork();
     complete(inFlight_.size(), block_.getTerminator());
   }
 
