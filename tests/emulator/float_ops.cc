@@ -141,7 +141,7 @@ void elementwise(Decoder& d, size_t arity, const std::function<Slot(std::vector<
 
 template <typename T>
 T extreme(T a, T b, bool largest, bool propagatesNan) {
-  if (a != a || b != b) return propagatesNan ? a + b : a != a ? b : a;
+  if (std::isunordered(a, b)) return propagatesNan ? a + b : std::isnan(a) ? b : a;
   if (a == b) return std::signbit(a) == largest ? b : a;
   return (a > b) == largest ? a : b;
 }
@@ -195,14 +195,17 @@ void testProperty(Decoder& d) {
   Slot x = d.read(1, d.takeType());
   for (auto [name, classes] : kProperties) {
     if (!d.take(name)) continue;
-    return d.write(
-        0, kPred, byPrecision(d, x, [&]<typename T>(T) {
-          auto test = [](T a, Immediate wanted) -> bool {
-            int found = a == 0 ? 1 : a != a ? 16 : std::isinf(a) ? 8 : std::isnormal(a) ? 4 : 2;
-            return wanted.value & found;
-          };
-          return d.map({x}, test, classes);
-        }));
+    return d.write(0, kPred, byPrecision(d, x, [&]<typename T>(T) {
+                     auto test = [](T a, Immediate wanted) -> bool {
+                       int found = a == 0             ? 1
+                                   : std::isnan(a)    ? 16
+                                   : std::isinf(a)    ? 8
+                                   : std::isnormal(a) ? 4
+                                                      : 2;
+                       return wanted.value & found;
+                     };
+                     return d.map({x}, test, classes);
+                   }));
   }
   d.reject("it names no property");
 }

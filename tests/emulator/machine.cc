@@ -281,7 +281,8 @@ void Step::arriveAfter(Queue& queue, std::vector<MBarrier*> barriers) const {
 void Step::touch(const Place& place, uint32_t size, const Access& made) const {
   if (place.isGlobal) {
     Cluster& own = cluster();
-    if ((own.usesGlobalFlags |= made.is(Access::kAtomic))) return;
+    own.usesGlobalFlags |= made.is(Access::kAtomic);
+    if (own.usesGlobalFlags) return;
     auto address = reinterpret_cast<uint64_t>(place.data);
     for (uint64_t end = address + size, count = 0; address < end; address += count) {
       count = std::min(end - address, kCellBytes - address % kCellBytes);

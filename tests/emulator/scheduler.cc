@@ -278,8 +278,9 @@ class Scheduler {
       warp.paths[index].lanes &= ~lanes;
       if (action.kind == Action::kBranch) {
         warp.paths.push_back({action.target, lanes});
-      } else if ((warp.live &= ~lanes) == 0) {
-        locating(warp, action.line, [&] { retire(warp); });
+      } else {
+        warp.live &= ~lanes;
+        if (warp.live == 0) locating(warp, action.line, [&] { retire(warp); });
       }
       break;
     }

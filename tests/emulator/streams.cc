@@ -49,7 +49,7 @@ Stream& uncaptured(Stream& stream) {
   fail(Code::kCaptureUnsupported, "the host waits for a stream that is being captured");
 }
 
-const Event& uncaptured(const Event& event) {
+Event& uncaptured(Event& event) {
   if (event.capture) fail(Code::kCapturedEvent, "the host waits for an event of a capture");
   return event;
 }
