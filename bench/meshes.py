@@ -44,7 +44,7 @@ def compare(model: Path, mesh: str, rounds: int) -> None:
 def planning(model: Path, rounds: int) -> None:
     for mesh in ["x=4", "x=1024", "x=2,y=2", "x=32,y=32"]:
         command: Command = [PROGRAMS / "heddle-compile", model, "--mesh", mesh, "--emit", "sharded"]
-        times = []
+        times: list[float] = []
         for _ in range(rounds):
             done = subprocess.run([*command, "--times"], capture_output=True, text=True, check=True)
             times += map(float, re.findall(r"([\d.]+) ms  shard", done.stderr))
