@@ -7,9 +7,12 @@ weights, and no time is reported unless their losses agree.
 """
 
 import argparse
+import contextlib
 import json
+import os
 import subprocess
 import sys
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -17,16 +20,19 @@ import numpy as np
 from bench.tensors.worker import MARK
 
 PEERS = ("jax", "torch", "tensorflow")
-TWO_PROCESSES = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 LOSS_TOLERANCE = 1e-3
 
 Figures = dict[str, Any]
 
 
 def measure(python: str, module: str, options: list[str]) -> Figures:
-    launcher = TWO_PROCESSES if module == "peer_torch" else []
-    command = [python, *launcher, "-m", "bench.tensors.worker", module, *options]
-    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [python, "-m", "bench.tensors.worker", module, *options]
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        environment = os.environ | {"MEETING_FILE": f"{folder}/meeting", "RANK": "0"}
+        if module == "peer_torch":
+            second = stack.enter_context(subprocess.Popen(command, env=environment | {"RANK": "1"}))
+            stack.callback(second.kill)
+        run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     for line in run.stdout.splitlines():
         if line.startswith(MARK):
             figures: Figures = json.loads(line.removeprefix(MARK))

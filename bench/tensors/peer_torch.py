@@ -1,4 +1,4 @@
-"""PyTorch's DTensor, which needs a process for each device. Run under torchrun."""
+"""PyTorch's DTensor, which needs a process for each device."""
 
 import functools
 import os
@@ -16,6 +16,9 @@ from examples.transformer.setup import BETAS, EPSILON, Array, Config, Spec
 NAME = f"PyTorch {torch.__version__.split('+')[0]} DTensor"
 torch.set_num_threads(1)
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+torch.distributed.init_process_group(
+    "gloo", f"file://{os.environ['MEETING_FILE']}", world_size=2, rank=int(os.environ["RANK"])
+)
 MESH = init_device_mesh("cpu", (2,))
 
 
