@@ -19,8 +19,8 @@ constexpr double kByteProductsPerCycle = 8192;
 constexpr double kLoadedBytesPerCycle = 32;
 constexpr double kFinishedElementsPerCycle = 16;
 constexpr double kCyclesToFirstTile = 1500;
-// A product that keeps f32 accuracy takes three of tf32.
-constexpr double kAccurateFloatPasses = 3;
+// A product that keeps f32 accuracy takes four of tf32.
+constexpr double kAccurateFloatPasses = 4;
 
 // Fewer steps than these do not repay the kernel that adds slices up.
 constexpr int64_t kStepsWorthSlicing = 32;

@@ -18,8 +18,12 @@ Value combineAlong(TileBuilder& code, Scalar input, TileAxis axis, Combiner comb
   const OpBuilder::InsertionGuard guard(code);
   Block& body = op.getBody().front();
   code.setInsertionPointToEnd(&body);
-  const Scalar result =
-      graph::combine(combiner, code.wrap(body.getArgument(0)), code.wrap(body.getArgument(1)));
+  const Scalar a = code.wrap(body.getArgument(0));
+  const Scalar b = code.wrap(body.getArgument(1));
+  // These take one instruction, and pass over a NaN whichever side it is on.
+  const Scalar result = a.isFloat() && combiner == Combiner::Max   ? a.apply<arith::MaxNumFOp>(b)
+                        : a.isFloat() && combiner == Combiner::Min ? a.apply<arith::MinNumFOp>(b)
+                                                                   : graph::combine(combiner, a, b);
   tile::YieldOp::create(code, ValueRange(result.value()));
   return op.getResult(0);
 }
