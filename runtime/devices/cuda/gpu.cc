@@ -66,11 +66,10 @@ Status Gpu::initialize() {
   if (ordinal_ >= count) {
     return noGpu("there is no GPU {}: the NVIDIA driver finds only {}", ordinal_, count);
   }
-  int version = 0;
-  HEDDLE_TRY(HEDDLE_CUDA(*this, cuDriverGetVersion, &version));
-  if (version < kOldestDriver) {
-    return noGpu("the NVIDIA driver is for CUDA {}, and Heddle needs {} or later", version / 1000,
-                 kOldestDriver / 1000);
+  HEDDLE_TRY(HEDDLE_CUDA(*this, cuDriverGetVersion, &driverVersion_));
+  if (driverVersion_ < kOldestDriver) {
+    return noGpu("the NVIDIA driver is for CUDA {}, and Heddle needs {} or later",
+                 driverVersion_ / 1000, kOldestDriver / 1000);
   }
   HEDDLE_TRY(HEDDLE_CUDA(*this, cuDeviceGet, &device_, ordinal_));
   std::array<char, 256> name = {};

@@ -41,6 +41,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   const std::string& name() const { return name_; }
   int capabilityMajor() const { return major_; }
   int capabilityMinor() const { return minor_; }
+  /// Such as 12040 for CUDA 12.4.
+  int driverVersion() const { return driverVersion_; }
   int multiprocessors() const { return multiprocessors_; }
 
   Status check(const char* function, abi::Code code) const;
@@ -82,6 +84,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   abi::Context context_ = nullptr;
   abi::Stream setupStream_ = nullptr;  ///< Fills new memory.
   std::string name_;
+  int driverVersion_ = 0;
   int major_ = 0;
   int minor_ = 0;
   int multiprocessors_ = 0;

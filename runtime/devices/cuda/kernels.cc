@@ -75,12 +75,23 @@ Status encode(const Gpu& gpu, abi::Stream stream, const TensorMapRecord& record,
         kAlignment, offset, formatShape(ShapeView(strides).first(rank - 1)));
   }
   constexpr std::array<uint32_t, kMaxRank> kEveryElement = {1, 1, 1, 1, 1};
-  return HEDDLE_CUDA(gpu, cuTensorMapEncodeTiled, &map, dataTypeOf(record.type), rank,
-                     abi::pointerTo(base), reinterpret_cast<const uint64_t*>(dims.data()),
-                     reinterpret_cast<const uint64_t*>(strides.data()), record.box.data(),
-                     kEveryElement.data(), abi::kTensorMapInterleaveNone,
-                     swizzleOf(record.swizzleBytes), abi::kTensorMapL2PromotionL2128B,
-                     abi::kTensorMapFloatOobFillNone);
+  HEDDLE_TRY(HEDDLE_CUDA(gpu, cuTensorMapEncodeTiled, &map, dataTypeOf(record.type), rank,
+                         abi::pointerTo(base), reinterpret_cast<const uint64_t*>(dims.data()),
+                         reinterpret_cast<const uint64_t*>(strides.data()), record.box.data(),
+                         kEveryElement.data(), abi::kTensorMapInterleaveNone,
+                         swizzleOf(record.swizzleBytes), abi::kTensorMapL2PromotionL2128B,
+                         abi::kTensorMapFloatOobFillNone));
+
+  // Drivers up to this one set a bit that must be clear for a small tensor. CUTLASS clears it too.
+  constexpr int kLastFaultyDriver = 13010;
+  constexpr int64_t kSmallBytes = 128 << 10;
+  constexpr uint64_t kFaultyBit = uint64_t{1} << 21;
+  int64_t lastByte = (dims[0] - 1) * bitsOf(record.type) / 8;
+  for (size_t i = 1; i < rank; ++i) lastByte += (dims[i] - 1) * strides[i - 1];
+  if (gpu.driverVersion() <= kLastFaultyDriver && lastByte + 1 < kSmallBytes) {
+    map.opaque[1] &= ~kFaultyBit;
+  }
+  return {};
 }
 
 /// A launch's shape, with the attribute that it points to.
