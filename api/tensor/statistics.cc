@@ -74,7 +74,7 @@ Value asTerms(Value x, std::optional<ElementType> type) {
   return x.to(flat::isUnsigned(x.element()) ? ElementType::kUInt64 : ElementType::kInt64);
 }
 
-Value truthOf(Value x) { return x.to(ElementType::kBool); }
+Value asBools(Value x) { return x.to(ElementType::kBool); }
 
 Tensor total(std::string_view name, const Tensor& x, const Along& along,
              std::optional<ElementType> type, Combiner combiner) {
@@ -191,17 +191,17 @@ Tensor standardDeviation(const Tensor& x, const Along& along, double correction)
 
 Tensor all(const Tensor& x, const Along& along) {
   return reduce("all", Types::kAsGiven, x, along, 0,
-                [](const Reduction& r) { return r.of(truthOf(r.x), Combiner::kMin); });
+                [](const Reduction& r) { return r.of(asBools(r.x), Combiner::kMin); });
 }
 
 Tensor any(const Tensor& x, const Along& along) {
   return reduce("any", Types::kAsGiven, x, along, 0,
-                [](const Reduction& r) { return r.of(truthOf(r.x), Combiner::kMax); });
+                [](const Reduction& r) { return r.of(asBools(r.x), Combiner::kMax); });
 }
 
 Tensor countNonzero(const Tensor& x, const Along& along) {
   return reduce("count_nonzero", Types::kAsGiven, x, along, 0, [](const Reduction& r) {
-    return r.of(truthOf(r.x).to(kPosition), Combiner::kAdd);
+    return r.of(asBools(r.x).to(kPosition), Combiner::kAdd);
   });
 }
 
@@ -250,7 +250,7 @@ Result<Tensors> nonzero(const Tensor& x, std::optional<int64_t> count) {
       {.name = "nonzero", .operands = {x}, .attributes = {*count}},
       [&](Builder& b, const Values& in) -> Result<Values> {
         if (x.rank() == 0) return invalidArgument("the operand is a scalar");
-        const Value found = b.reshape(truthOf(in[0]), {x.size()});
+        const Value found = b.reshape(asBools(in[0]), {x.size()});
         const Value earlier = b.scan(found.to(ElementType::kInt32), Combiner::kAdd, 0) - 1;
         Value offsets = b.scatter(b.broadcast(earlier.like(0), {*count}), b.iota({x.size()}, 0),
                                   {select(found, earlier, earlier.like(-1))}, {0}, Combiner::kAdd);
