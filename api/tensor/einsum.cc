@@ -102,7 +102,7 @@ class Contraction {
     if (arrow != std::string_view::npos) {
       HEDDLE_ASSIGN(output, Term::parse(subscripts.substr(arrow + 2)));
     } else {
-      for (const auto [letter, count] : uses) {
+      for (const auto& [letter, count] : uses) {
         if (count == 1) output.letters.push_back(letter);
       }
     }
