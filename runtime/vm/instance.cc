@@ -239,7 +239,7 @@ class VmInstance final : public DeviceInstance {
   const Program& program() const { return module_->program(); }
   Device& device() const { return module_->device(); }
   std::span<std::byte> constants() const {
-    return {module_->constants(), module_->file().constants.size()};
+    return {module_->constants(), module_->constantBytes()};
   }
 
   bool isOnOwnMesh(const Layout& layout) const {

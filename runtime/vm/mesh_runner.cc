@@ -116,8 +116,8 @@ Status MeshRunner::connect(const CallResolver& resolver) {
       HEDDLE_ASSIGN(const std::shared_ptr<Device> hardware,
                     world_->device(mesh.driver(), mesh.ids()[device.position]));
       std::shared_ptr<const Module>& loaded = modules[hardware.get()];
-      if (!loaded) {
-        HEDDLE_ASSIGN(loaded, module_->loadOn(hardware));
+      if (!loaded || !loaded->suitsEveryPosition()) {
+        HEDDLE_ASSIGN(loaded, module_->loadFor(hardware, device.mesh, device.position));
       }
       module = loaded;
     }

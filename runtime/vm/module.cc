@@ -1,5 +1,6 @@
 #include "runtime/vm/module.h"
 
+#include "runtime/vm/own_constants.h"
 #include "runtime/vm/verifier.h"
 
 namespace heddle::runtime {
@@ -24,11 +25,32 @@ Result<std::unique_ptr<Executable>> loadFirstThatRuns(Device& device, const Modu
 Result<std::shared_ptr<const Module>> Module::load(std::shared_ptr<Device> device,
                                                    MappedFile file) {
   HEDDLE_ASSIGN(ModuleFile contents, ModuleFile::read(std::move(file)));
-  return loadFrom(std::move(device), std::move(contents));
+  HEDDLE_ASSIGN(std::shared_ptr<Module> module, loadFrom(std::move(device), std::move(contents)));
+  return module;
 }
 
-Result<std::shared_ptr<const Module>> Module::loadFrom(std::shared_ptr<Device> device,
-                                                       ModuleFile file) {
+Result<std::shared_ptr<const Module>> Module::loadFor(std::shared_ptr<Device> device, uint32_t mesh,
+                                                      int32_t position) const {
+  HEDDLE_ASSIGN(std::shared_ptr<Module> module, loadFrom(std::move(device), file_));
+  if (module->suitsEveryPosition_) return module;
+  module->ownConstants_ = keepOwnConstants(module->file_, module->executable(), mesh, position);
+  module->file_.constants = module->ownConstants_;
+  HEDDLE_TRY(module->importConstants());
+  // Only calls read constants on the host.
+  if (program().calls.empty()) {
+    module->file_.constants = {};
+    module->ownConstants_ = std::vector<std::byte>();
+  }
+  return module;
+}
+
+Status Module::importConstants() {
+  constantBytes_ = file_.constants.size();
+  HEDDLE_ASSIGN(constants_, device_->import(file_.constants));
+  return {};
+}
+
+Result<std::shared_ptr<Module>> Module::loadFrom(std::shared_ptr<Device> device, ModuleFile file) {
   auto module = std::make_shared<Module>();
   module->device_ = std::move(device);
   module->file_ = std::move(file);
@@ -41,7 +63,9 @@ Result<std::shared_ptr<const Module>> Module::loadFrom(std::shared_ptr<Device> d
       !status.ok()) {
     return failure(StatusCode::kDataLoss, "the module's program is invalid: {}", status.message());
   }
-  HEDDLE_ASSIGN(module->constants_, module->device_->import(module->file_.constants));
+  module->suitsEveryPosition_ =
+      module->device_->sharesHostMemory() || !hasConstantsOfSeveralDevices(module->program());
+  if (module->suitsEveryPosition_) HEDDLE_TRY(module->importConstants());
   if (!module->device_->sharesHostMemory()) module->file_.file.evict(module->file_.constants);
   return module;
 }

@@ -17,10 +17,12 @@ class Module {
   static Result<std::shared_ptr<const Module>> load(std::shared_ptr<Device> device,
                                                     MappedFile file);
 
-  /// The same module on one more device.
-  Result<std::shared_ptr<const Module>> loadOn(std::shared_ptr<Device> device) const {
-    return loadFrom(std::move(device), file_);
-  }
+  /// The same module for one device of one of its meshes.
+  Result<std::shared_ptr<const Module>> loadFor(std::shared_ptr<Device> device, uint32_t mesh,
+                                                int32_t position) const;
+  /// Whether it can run as any device of its meshes. If not, the device has memory of its own, and
+  /// only loadFor puts constants there: those of the one device.
+  bool suitsEveryPosition() const { return suitsEveryPosition_; }
 
   const ModuleFile& file() const { return file_; }
   const Reflection& reflection() const { return file_.reflection; }
@@ -31,14 +33,18 @@ class Module {
   const Executable* executable() const { return executable_.get(); }
   /// In the device's memory. The host reads them from file().
   std::byte* constants() const { return constants_.get(); }
+  size_t constantBytes() const { return constantBytes_; }
 
  private:
-  static Result<std::shared_ptr<const Module>> loadFrom(std::shared_ptr<Device> device,
-                                                        ModuleFile file);
+  static Result<std::shared_ptr<Module>> loadFrom(std::shared_ptr<Device> device, ModuleFile file);
+  Status importConstants();
 
   std::shared_ptr<Device> device_;
   ModuleFile file_;
+  bool suitsEveryPosition_ = true;
+  std::vector<std::byte> ownConstants_;  ///< What file_.constants views, if it was cut down.
   Buffer constants_;
+  size_t constantBytes_ = 0;
   std::unique_ptr<Executable> executable_;
 };
 

@@ -52,6 +52,8 @@ class VariantVerifier {
     return {};
   }
 
+  std::vector<const uint32_t*> constantOffsetWords;
+
  private:
   Status verifyCode(std::span<const uint32_t> code, bool isMain) {
     std::vector<bool> starts(code.size());
@@ -206,7 +208,11 @@ class VariantVerifier {
     const uint32_t offsetRegister = source();
     if (fault_ != nullptr) return;
     holdsOffset_[offsetRegister] = true;
-    if (which != SlotLayout::kConstants) offsetsOtherSlot_[offsetRegister] = true;
+    if (which == SlotLayout::kConstants) {
+      constantOffsetWords.push_back(operands_.data() - 1);
+    } else {
+      offsetsOtherSlot_[offsetRegister] = true;
+    }
     const bool isInput = which >= slots_.input(0) && !slots_.isGrowable(which);
     expect(!isWritten || (which != SlotLayout::kConstants && !isInput), "a read-only slot");
     expect(static_cast<uint64_t>(variant_.registers[offsetRegister]) <= largestOffset(which),
@@ -324,6 +330,14 @@ Status verifyPlacement(const ModuleFile& module, const Variant& variant) {
 }
 
 }  // namespace
+
+std::vector<const uint32_t*> constantOffsetWords(const ModuleFile& module,
+                                                 const Executable* executable,
+                                                 const Variant& variant) {
+  VariantVerifier verifier(module, executable, variant);
+  (void)verifier.verify();
+  return std::move(verifier.constantOffsetWords);
+}
 
 Status verifyProgram(const ModuleFile& module, const Executable* executable,
                      std::string_view driver) {

@@ -12,4 +12,10 @@ namespace heddle::runtime {
 Status verifyProgram(const ModuleFile& module, const Executable* executable,
                      std::string_view driver);
 
+/// Of a variant that has been verified: the words of its code that name the registers which hold
+/// offsets among the constants.
+std::vector<const uint32_t*> constantOffsetWords(const ModuleFile& module,
+                                                 const Executable* executable,
+                                                 const Variant& variant);
+
 }  // namespace heddle::runtime

@@ -6,15 +6,18 @@ import gc
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.differential.engines import Library, invoke
 from tests.mesh import programs
 from tests.mesh.programs import SHARDS, check_layers, features, interpreter, layers, plugin
 
 RANK = int(os.environ["OMPI_COMM_WORLD_RANK"])
+TFLITE_CANCELLED = 8
 
 
 @contextlib.contextmanager
@@ -88,11 +91,33 @@ def failures():
             make()
 
 
+def cancelled():
+    """The first rank's caller cancels while the second rank is held up."""
+    api, release = Library(plugin("tensorflowlite_c")), Path(sys.argv[2]) / "release"
+    options, model = api.pointer("InterpreterOptionsCreate"), bytes(layers("Trouble").serialize())
+    api.call("InterpreterOptionsEnableCancellation", options, True)
+    os.environ.update(
+        HEDDLE_MESH="x=2", HEDDLE_SHARD=";".join(SHARDS), HEDDLE_PLUGINS=plugin("troublemaker")
+    )
+    model_handle = api.pointer("ModelCreate", model, ctypes.c_size_t(len(model)))
+    machine = api.pointer("InterpreterCreate", model_handle, options)
+    api.check("InterpreterAllocateTensors", machine)
+    with trouble(str(release)), ThreadPoolExecutor() as pool:
+        call = pool.submit(api.call, "InterpreterInvoke", machine)
+        while RANK == 0 and wait([call], timeout=0.01).not_done:
+            api.check("InterpreterCancel", machine)
+        if RANK == 0:
+            release.touch()
+        assert call.result() == TFLITE_CANCELLED
+    check_layers(invoke(api, machine, [features()])[0], features(), lambda h: h)
+
+
 def own_mpi():
     """The program starts and ends MPI itself, for one thread, and has a message under way."""
     mpi = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
     everyone, integer = (
-        ctypes.byref(ctypes.c_char.in_dll(mpi, f"ompi_mpi_{name}")) for name in ("comm_world", "int")
+        ctypes.byref(ctypes.c_char.in_dll(mpi, f"ompi_mpi_{name}"))
+        for name in ("comm_world", "int")
     )
     assert mpi.MPI_Init(None, None) == 0
     mine, theirs = ctypes.c_int(10 + RANK), ctypes.c_int()

@@ -29,7 +29,7 @@ def launch(*command):
     )
 
 
-@pytest.mark.parametrize("scenario", ["interfaces", "failures", "own_mpi"])
+@pytest.mark.parametrize("scenario", ["interfaces", "failures", "cancelled", "own_mpi"])
 def test_on_one_host(scenario, tmp_path):
     result = launch(*ONE_HOST, "-n", 2, *RANK, scenario, tmp_path)
     assert (result.returncode, result.stdout.count("passed")) == (0, 2), result.stderr
@@ -40,7 +40,9 @@ def test_one_rank_speaks_for_the_command_line(heddle_cli, tmp_path):
     np.save(tmp_path / "x.npy", features())
     command = [*ONE_HOST, "-n", 3, heddle_cli]
     flags = [model, "--mesh", "x=2,y=2", "--shard", ";".join(SHARDS)]
-    result = launch(*command, "run", *flags, "--input", tmp_path / "x.npy", "--output-dir", tmp_path)
+    result = launch(
+        *command, "run", *flags, "--input", tmp_path / "x.npy", "--output-dir", tmp_path
+    )
     assert result.returncode == 0, result.stderr
     assert (result.stdout.count("y: float32"), result.stderr.count("wrote")) == (1, 1)
     check_layers(np.load(tmp_path / "y.npy"), features())

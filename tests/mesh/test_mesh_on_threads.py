@@ -98,7 +98,10 @@ def test_a_module_keeps_its_mesh(heddle, tmp_path):
     heddle("compile", "model.tflite", *FLAGS, "-o", "two.heddle")
     heddle("run", "two.heddle", "--input", "x.npy", "--output-dir", ".")
     check_layers(np.load(tmp_path / "y.npy"), features())
-    assert "for the mesh x=2, not for x=3" in heddle("run", "two.heddle", "--mesh=x=3", status=1).stderr
+    assert (
+        "for the mesh x=2, not for x=3"
+        in heddle("run", "two.heddle", "--mesh=x=3", status=1).stderr
+    )
     heddle("compile", "model.tflite", "-o", "one.heddle")
     assert "for one device" in heddle("run", "one.heddle", "--mesh=x=2", status=1).stderr
 

@@ -46,7 +46,9 @@ def main():
         }
         environment = os.environ | {f"OMPI_MCA_{k}": str(v) for k, v in settings.items()}
         hosts = ",".join(f"{LINKS['control']}.{number}" for number in (1, 2))
-        return subprocess.run(["mpirun", "--host", hosts, *sys.argv[1:]], env=environment).returncode
+        return subprocess.run(
+            ["mpirun", "--host", hosts, *sys.argv[1:]], env=environment
+        ).returncode
 
 
 if __name__ == "__main__":
