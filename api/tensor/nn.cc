@@ -16,7 +16,7 @@ using flat::Combiner;
 using flat::Scalar;
 using flat::Value;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 /// An operation on one tensor, which `body` sees in at least 32 bits.
 Tensor onFloats(std::string_view name, const Tensor& x, Integers attributes,
@@ -330,7 +330,7 @@ Tensor maxPool(const Tensor& x, const Integers& size, const Window& window) {
                [&](flat::Builder&, const flat::Values& in) -> Composed {
                  HEDDLE_ASSIGN(const Sliding sliding, Sliding::of(in[0], size, window, true));
                  return sliding.pool(in[0], Combiner::kMax,
-                                     in[0].element() == ElementType::kBool ? 0 : -kInfinity);
+                                     in[0].element() == ElementType::kBool ? 0 : -kUnbounded);
                });
 }
 

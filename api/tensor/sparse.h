@@ -63,8 +63,8 @@ enum class Pooling : uint8_t {
   kSqrtN,  ///< The sum, over the root of the sum of the weights' squares.
 };
 
-/// For each row of the sparse matrix `ids`, pools the rows of `table` that its values name. An empty
-/// row gives zeros. `weights` has the same entries as `ids`, in the same order.
+/// For each row of the sparse matrix `ids`, pools the rows of `table` that its values name. An
+/// empty row gives zeros. `weights` has the same entries as `ids`, in the same order.
 Tensor sparseEmbedding(const Tensor& table, const SparseTensor& ids,
                        Pooling pooling = Pooling::kSum,
                        const std::optional<SparseTensor>& weights = std::nullopt);

@@ -10,7 +10,7 @@ from heddle import _native
 
 def main() -> NoReturn:
     program = Path(str(_native.__file__)).with_name("heddle")
-    os.execv(program, [program, *sys.argv[1:]])
+    os.execv(program, [str(program), *sys.argv[1:]])
 
 
 if __name__ == "__main__":

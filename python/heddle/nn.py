@@ -25,7 +25,7 @@ def _pairs(padding: Padding) -> list[tuple[int, int]] | None:
         if padding not in ("valid", "same"):
             raise ValueError(f"padding is 'valid', 'same' or numbers, not {padding!r}")
         return None if padding == "same" else []
-    sides = padding if isinstance(padding, Sequence) else [padding]
+    sides: Sequence[int | tuple[int, int]] = padding if isinstance(padding, Sequence) else [padding]
     return [side if isinstance(side, Sequence) else (side, side) for side in sides]
 
 

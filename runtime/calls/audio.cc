@@ -55,10 +55,11 @@ class MelWeights final : public ExternalCall {
   std::vector<float> weights_;
 };
 
-constexpr CallRow kRows[] = {{calls::kMelWeights, 1, 1, makeCall<MelWeights, calls::MelOptions>}};
+constexpr CallRow kAudioRows[] = {
+    {calls::kMelWeights, 1, 1, makeCall<MelWeights, calls::MelOptions>}};
 
 }  // namespace
 
-std::span<const CallRow> audioCalls() { return kRows; }
+std::span<const CallRow> audioCalls() { return kAudioRows; }
 
 }  // namespace heddle::runtime

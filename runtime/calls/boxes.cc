@@ -214,13 +214,13 @@ class DetectObjects final : public ExternalCall {
   std::vector<Detection> kept_;
 };
 
-constexpr CallRow kRows[] = {
+constexpr CallRow kBoxesRows[] = {
     {calls::kSuppressBoxes, 5, 3, makeCall<SuppressBoxes>},
     {calls::kDetectObjects, 4, 4, makeCall<DetectObjects, calls::DetectionOptions>},
 };
 
 }  // namespace
 
-std::span<const CallRow> boxCalls() { return kRows; }
+std::span<const CallRow> boxCalls() { return kBoxesRows; }
 
 }  // namespace heddle::runtime

@@ -135,7 +135,7 @@ class HashSigns final : public ExternalCall {
   std::vector<std::byte> key_;
 };
 
-constexpr CallRow kRows[] = {
+constexpr CallRow kLookupRows[] = {
     {calls::kBinarySearch, 2, 1, makeCall<BinarySearch>},
     {calls::kUnique, 1, 2, makeCall<Unique>},
     {calls::kEmbeddingBags, 4, 1, makeCall<EmbeddingBags, calls::EmbeddingBagsOptions>},
@@ -144,6 +144,6 @@ constexpr CallRow kRows[] = {
 
 }  // namespace
 
-std::span<const CallRow> lookupCalls() { return kRows; }
+std::span<const CallRow> lookupCalls() { return kLookupRows; }
 
 }  // namespace heddle::runtime

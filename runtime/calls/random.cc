@@ -174,7 +174,7 @@ class Multinomial final : public SeededCall {
   std::vector<double> totals_;
 };
 
-constexpr CallRow kRows[] = {
+constexpr CallRow kRandomRows[] = {
     {calls::kRandomUniform, 0, 1, makeCall<RandomFloats<uniformPair>, calls::RandomOptions>},
     {calls::kRandomNormal, 0, 1, makeCall<RandomFloats<normalPair>, calls::RandomOptions>},
     {calls::kMultinomial, 1, 1, makeCall<Multinomial, calls::RandomOptions>},
@@ -184,6 +184,6 @@ constexpr CallRow kRows[] = {
 
 }  // namespace
 
-std::span<const CallRow> randomCalls() { return kRows; }
+std::span<const CallRow> randomCalls() { return kRandomRows; }
 
 }  // namespace heddle::runtime

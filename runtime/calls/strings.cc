@@ -173,7 +173,7 @@ class TableSize final : public TableCall {
   }
 };
 
-constexpr CallRow kRows[] = {
+constexpr CallRow kStringsRows[] = {
     {calls::kStringConstant, 0, 1, makeCall<StringConstant>},
     {calls::kSkipGram, 1, 1, makeCall<SkipGram, calls::SkipGramOptions>},
     {calls::kTableImport, 3, 0, makeCall<TableImport>},
@@ -183,6 +183,6 @@ constexpr CallRow kRows[] = {
 
 }  // namespace
 
-std::span<const CallRow> stringCalls() { return kRows; }
+std::span<const CallRow> stringCalls() { return kStringsRows; }
 
 }  // namespace heddle::runtime

@@ -111,7 +111,7 @@ struct Parcel {
 };
 
 /// One local GPU of one mesh.
-struct Member {
+struct GpuMember {
   uint32_t mesh = 0;
   int32_t position = 0;
   cuda::CudaQueue* queue = nullptr;
@@ -139,7 +139,7 @@ struct Member {
   }
 };
 
-using Members = std::span<Member* const>;
+using Members = std::span<GpuMember* const>;
 
 class NcclTransport final : public Transport {
  public:
@@ -171,7 +171,7 @@ class NcclTransport final : public Transport {
 
   Result<std::unique_ptr<Endpoint>> connect(uint32_t mesh, int32_t position, Device&,
                                             Queue& queue) override {
-    auto member = std::make_unique<Member>();
+    auto member = std::make_unique<GpuMember>();
     member->mesh = mesh;
     member->position = position;
     member->queue = dynamic_cast<cuda::CudaQueue*>(&queue);
@@ -203,13 +203,13 @@ class NcclTransport final : public Transport {
  private:
   class End final : public Endpoint {
    public:
-    End(NcclTransport& transport, Member& member) : transport_(transport), member_(member) {}
+    End(NcclTransport& transport, GpuMember& member) : transport_(transport), member_(member) {}
     Status start(const Exchange& exchange) override { return transport_.start(member_, exchange); }
     Result<bool> poll(uint32_t site) override { return transport_.poll(member_, site); }
 
    private:
     NcclTransport& transport_;
-    Member& member_;
+    GpuMember& member_;
   };
 
   Status check(const char* function, nccl::Code code) {
@@ -219,13 +219,13 @@ class NcclTransport final : public Transport {
                    api_.ncclGetErrorString(code));
   }
 
-  static Status forEach(Members members, FunctionRef<Status(Member&)> work) {
-    for (Member* member : members)
+  static Status forEach(Members members, FunctionRef<Status(GpuMember&)> work) {
+    for (GpuMember* member : members)
       HEDDLE_TRY(member->gpu->inContext([&] { return work(*member); }));
     return {};
   }
 
-  Status inGroup(Members members, FunctionRef<Status(Member&)> work) {
+  Status inGroup(Members members, FunctionRef<Status(GpuMember&)> work) {
     // With no context current, NCCL would make one on the first GPU of the machine.
     return members.front()->gpu->inContext([&]() -> Status {
       HEDDLE_TRY(HEDDLE_NCCL(ncclGroupStart));
@@ -256,7 +256,7 @@ class NcclTransport final : public Transport {
       }
     }
     if (!sends.empty() || !receives.empty()) HEDDLE_TRY(world_.exchange(sends, receives));
-    return inGroup(members, [&](Member& member) {
+    return inGroup(members, [&](GpuMember& member) {
       return HEDDLE_NCCL(ncclCommInitRank, &member.comms[axes], mesh.groupSize(axes),
                          ids[mesh.peerOf(member.position, axes, 0)],
                          mesh.memberOf(member.position, axes));
@@ -287,7 +287,7 @@ class NcclTransport final : public Transport {
     }
   }
 
-  Status start(Member& member, const Exchange& exchange) {
+  Status start(GpuMember& member, const Exchange& exchange) {
     Round& round = member.rounds.at(exchange.site);
     HEDDLE_ASSIGN(const abi::Stream kernels, member.queue->stream());
     HEDDLE_TRY(member.gpu->inContext(
@@ -295,13 +295,13 @@ class NcclTransport final : public Transport {
     round.exchange = exchange;
     round.stage = Round::Stage::kStarted;
     const Members members = byMesh_[member.mesh];
-    const auto hasStarted = [&](const Member* other) {
+    const auto hasStarted = [&](const GpuMember* other) {
       return other->rounds.at(exchange.site).stage == Round::Stage::kStarted;
     };
     return std::ranges::all_of(members, hasStarted) ? issue(members, exchange.site) : Status();
   }
 
-  Result<bool> poll(Member& member, uint32_t site) {
+  Result<bool> poll(GpuMember& member, uint32_t site) {
     Round& round = member.rounds.at(site);
     if (round.stage != Round::Stage::kIssued) return round.stage == Round::Stage::kIdle;
     const cuda::Gpu& gpu = *member.gpu;
@@ -331,7 +331,7 @@ class NcclTransport final : public Transport {
     const CollectiveSite& site = sites_[index];
     const Mesh& mesh = meshes_[site.fromMesh];
     HEDDLE_TRY(forEach(
-        members, [&](Member& member) { return begin(member, site, member.rounds.at(index)); }));
+        members, [&](GpuMember& member) { return begin(member, site, member.rounds.at(index)); }));
     const bool reduces = mesh.groupSize(site.reducedAxes) > 1;
     if (reduces && isReduceScatter(site, members.front()->plan->dims)) {
       HEDDLE_TRY(reduceScatter(members, site));
@@ -340,12 +340,12 @@ class NcclTransport final : public Transport {
       HEDDLE_TRY(moveBoxes(members, site));
     }
     return forEach(members,
-                   [&](Member& member) { return end(member, site, member.rounds.at(index)); });
+                   [&](GpuMember& member) { return end(member, site, member.rounds.at(index)); });
   }
 
   static size_t elementBytes(const CollectiveSite& site) { return bitsOf(site.type) / 8; }
 
-  static Status begin(Member& member, const CollectiveSite& site, const Round& round) {
+  static Status begin(GpuMember& member, const CollectiveSite& site, const Round& round) {
     const ExchangePlan& plan = *round.exchange.plan;
     // The most that any of the paths below takes.
     size_t bytes =
@@ -369,7 +369,7 @@ class NcclTransport final : public Transport {
     return HEDDLE_CUDA(*member.gpu, cuStreamWaitEvent, member.stream.get(), round.ready.get(), 0);
   }
 
-  static Status end(Member& member, const CollectiveSite& site, Round& round) {
+  static Status end(GpuMember& member, const CollectiveSite& site, Round& round) {
     if (!member.plan->fills.empty() && !round.fill) {
       const std::array<uint64_t, 2> element = {site.fill};
       HEDDLE_ASSIGN(round.fill, member.gpu->allocate(sizeof(element), element.data()));
@@ -389,7 +389,7 @@ class NcclTransport final : public Transport {
     const int64_t count = members.front()->plan->toBytes / static_cast<int64_t>(width);
     if (count == 0) return {};
     HEDDLE_TRY(join(members, site.reducedAxes));
-    HEDDLE_TRY(forEach(members, [&](Member& member) -> Status {
+    HEDDLE_TRY(forEach(members, [&](GpuMember& member) -> Status {
       const ExchangePlan& plan = *member.plan;
       const auto placeOf = [&](const Transfer& send) {
         return count * mesh.memberOf(send.peer, site.reducedAxes);
@@ -411,7 +411,7 @@ class NcclTransport final : public Transport {
       member.from = shares;
       return {};
     }));
-    return inGroup(members, [&](Member& member) {
+    return inGroup(members, [&](GpuMember& member) {
       return HEDDLE_NCCL(ncclReduceScatter, member.from, member.to, count,
                          ncclTypeOf(site.type).value_or(-1), ncclOperationOf(site),
                          member.comms[site.reducedAxes], member.stream.get());
@@ -422,7 +422,7 @@ class NcclTransport final : public Transport {
     const int64_t bytes = members.front()->plan->fromBytes;
     if (bytes == 0) return {};
     HEDDLE_TRY(join(members, site.reducedAxes));
-    return inGroup(members, [&](Member& member) {
+    return inGroup(members, [&](GpuMember& member) {
       std::byte* total = keepsBlocks(site, member.plan->dims) ? member.to : member.take(bytes);
       return HEDDLE_NCCL(ncclAllReduce, std::exchange(member.from, total), total,
                          bytes / elementBytes(site), ncclTypeOf(site.type).value_or(-1),
@@ -432,7 +432,7 @@ class NcclTransport final : public Transport {
   }
 
   /// Copies what stays on the GPU, and packs the boxes that are not one stretch.
-  Status pack(Member& member, const CollectiveSite& site) const {
+  Status pack(GpuMember& member, const CollectiveSite& site) const {
     const Mesh& mesh = meshes_[site.fromMesh];
     const ExchangePlan& plan = *member.plan;
     const size_t width = elementBytes(site);
@@ -476,8 +476,8 @@ class NcclTransport final : public Transport {
     std::iota(all.begin(), all.end(), 0);
     const size_t width = elementBytes(site);
     HEDDLE_TRY(join(members, all));
-    HEDDLE_TRY(forEach(members, [&](Member& member) { return pack(member, site); }));
-    HEDDLE_TRY(inGroup(members, [&](Member& member) -> Status {
+    HEDDLE_TRY(forEach(members, [&](GpuMember& member) { return pack(member, site); }));
+    HEDDLE_TRY(inGroup(members, [&](GpuMember& member) -> Status {
       for (const auto& [transfer, data, isPacked] : member.sends) {
         HEDDLE_TRY(HEDDLE_NCCL(ncclSend, data, transfer->elements * width, nccl::kUint8,
                                transfer->peer, member.comms[all], member.stream.get()));
@@ -488,7 +488,7 @@ class NcclTransport final : public Transport {
       }
       return {};
     }));
-    return forEach(members, [&](Member& member) -> Status {
+    return forEach(members, [&](GpuMember& member) -> Status {
       for (const auto& [transfer, data, isPacked] : member.receives) {
         if (!isPacked) continue;
         HEDDLE_TRY(member.copier->copy(member.stream.get(), transfer->extents, width, member.to,
@@ -504,8 +504,8 @@ class NcclTransport final : public Transport {
   std::vector<CollectiveSite> sites_;
   std::shared_ptr<void> library_;
   nccl::Functions api_;
-  std::vector<std::unique_ptr<Member>> members_;
-  std::vector<std::vector<Member*>> byMesh_;
+  std::vector<std::unique_ptr<GpuMember>> members_;
+  std::vector<std::vector<GpuMember*>> byMesh_;
   bool hasFailed_ = false;
 };
 

@@ -6,14 +6,14 @@ namespace heddle::emulator {
 namespace {
 
 /// Every ordering counts as acquire and release, in every scope.
-void takeOrdering(Decoder& d) {
+void takeBarrierOrdering(Decoder& d) {
   d.ignore(
       {"sc", "acq_rel", "acquire", "release", "relaxed", "cta", "cluster", "gpu", "gl", "sys"});
 }
 
 void clusterBarrier(Decoder& d) {
   d.require({90});
-  takeOrdering(d);
+  takeBarrierOrdering(d);
   d.ignore({"aligned"});
   auto arrive = [](Step& s) {
     if (s.warp.clusterArrivals++ != s.warp.clusterWaits) misuse("it arrives twice without a wait");
@@ -203,7 +203,7 @@ void wait(Decoder& d, Space space) {
 void mbarrier(Decoder& d) {
   std::string_view form = d.takeOne({"init", "inval", "arrive", "arrive_drop", "expect_tx",
                                      "complete_tx", "test_wait", "try_wait"});
-  takeOrdering(d);
+  takeBarrierOrdering(d);
   Space space = d.takeSpace();
   d.takeOne({"b64"});
   if (form == "try_wait") d.require({90});
@@ -216,7 +216,7 @@ void mbarrier(Decoder& d) {
 
 void tensorMapFence(Decoder& d) {
   bool acquires = d.has("acquire");
-  takeOrdering(d);
+  takeBarrierOrdering(d);
   if (!acquires) {
     return d.act({{}, {}, [](Step& s) {
                     for (auto& [address, write] : s.cluster().unfencedMaps) write.second = true;
@@ -239,7 +239,7 @@ void fence(Decoder& d) {
     if (d.take("tensormap::generic")) return tensorMapFence(d);
     d.takeOne({"async", "async::generic"});
     d.takePrefixed("sync_restrict::");
-    takeOrdering(d);
+    takeBarrierOrdering(d);
     if (d.takeSpace() == Space::kGlobal) return;
     return d.act({{}, {}, [](Step& s) {
                     s.warp.clock.fence();
@@ -250,7 +250,7 @@ void fence(Decoder& d) {
   // Memory is sequentially consistent here, so the others have nothing to do.
   d.ignore({"mbarrier_init"});
   d.takePrefixed("sync_restrict::");
-  takeOrdering(d);
+  takeBarrierOrdering(d);
 }
 
 }  // namespace

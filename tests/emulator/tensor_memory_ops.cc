@@ -181,8 +181,8 @@ void loadOrStore(Decoder& d, bool loads) {
 }
 
 /// An instruction descriptor.
-struct Product {
-  Product(uint32_t bits, std::string_view kind)
+struct TensorProduct {
+  TensorProduct(uint32_t bits, std::string_view kind)
       : rows((bits >> 24 & 31) << 4),
         columns((bits >> 17 & 63) << 3),
         negates((bits >> 13 ^ bits >> 14) & 1),
@@ -280,7 +280,7 @@ void issueProduct(const Step& s, int lane, std::string_view kind, bool leftIsSha
   for (size_t i = kDisabledLanes; i < s.action.inputs.size(); ++i) {
     if (s.in(i)[lane]) misuse("disabled output lanes are not emulated");
   }
-  Product product(s.in(kDescriptor)[lane], kind);
+  TensorProduct product(s.in(kDescriptor)[lane], kind);
   product.how.adds = s.holds(kAdds, lane);
   Queue& queue = s.warp.queue(Queue::kTensorCore, lane);
   ++queue.issued;
@@ -307,7 +307,7 @@ void issueProduct(const Step& s, int lane, std::string_view kind, bool leftIsSha
   });
 }
 
-void multiply(Decoder& d) {
+void multiplyTiles(Decoder& d) {
   std::string kind(d.takeOne({"kind::f16", "kind::tf32", "kind::i8"}).substr(6));
   d.takePrefixed("collector::a::");
   bool leftIsShared = d.operand(1).kind != Operand::kAddress;
@@ -342,7 +342,7 @@ void tcgen05(Decoder& d) {
                  "mma", "commit", "fence::before_thread_sync", "fence::after_thread_sync"});
   d.ignore({"cta_group::1"});
   if (form.starts_with("fence")) return;
-  if (form == "mma") return multiply(d);
+  if (form == "mma") return multiplyTiles(d);
   if (form == "commit") return commit(d);
   for (auto required : {"sync", "aligned"}) d.takeOne({required});
   if (form == "ld" || form == "st") return loadOrStore(d, form == "ld");

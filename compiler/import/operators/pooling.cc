@@ -173,12 +173,12 @@ Status maxUnpooling(Node& node) {
       {coordinateOf(b, window, positions, 1), coordinateOf(b, window, positions, 2)}, {1, 2}));
 }
 
-constexpr TypeSet kTypes = {kFloat32, kFloat16, kQuantized};
+constexpr TypeSet kPooledTypes = {kFloat32, kFloat16, kQuantized};
 
 constexpr OperatorRow kPoolingRows[] = {
-    {"AVERAGE_POOL_2D", averagePool, 1, kTypes},
+    {"AVERAGE_POOL_2D", averagePool, 1, kPooledTypes},
     {"L2_POOL_2D", l2Pool, 1, kFloat32},
-    {"MAX_POOL_2D", maxPool, 1, kTypes},
+    {"MAX_POOL_2D", maxPool, 1, kPooledTypes},
     {"MaxPoolingWithArgmax2D", maxPoolingWithArgmax, 1, kFloat32, 2},
     {"MaxUnpooling2D", maxUnpooling, 2, kFloat32, 1, 0, "The strides must equal the window."},
 };

@@ -188,18 +188,18 @@ Status reduceProd(Node& node) {
   return quantized ? quantizedProduct(node) : reduce<Combiner::Mul>(node);
 }
 
-constexpr TypeSet kReals = {kFloats, kSigned, kUInt8};
+constexpr TypeSet kReducedReals = {kFloats, kSigned, kUInt8};
 constexpr std::string_view kDistinctAxes = "Axes that are not constant must not repeat.";
 
 constexpr OperatorRow kReductionRows[] = {
-    {"MEAN", mean, 2, kReals, 1, 0, kDistinctAxes},
+    {"MEAN", mean, 2, kReducedReals, 1, 0, kDistinctAxes},
     {"REDUCE_ALL", reduce<Combiner::Mul>, 2, kBool, 1, 0, kDistinctAxes},
     {"REDUCE_ANY", reduce<Combiner::Add>, 2, kBool, 1, 0, kDistinctAxes},
-    {"REDUCE_MAX", reduce<Combiner::Max>, 2, {kReals, kBool}, 1, 0, kDistinctAxes},
-    {"REDUCE_MIN", reduce<Combiner::Min>, 2, {kReals, kBool}, 1, 0, kDistinctAxes},
-    {"REDUCE_PROD", reduceProd, 2, kReals, 1, 0,
+    {"REDUCE_MAX", reduce<Combiner::Max>, 2, {kReducedReals, kBool}, 1, 0, kDistinctAxes},
+    {"REDUCE_MIN", reduce<Combiner::Min>, 2, {kReducedReals, kBool}, 1, 0, kDistinctAxes},
+    {"REDUCE_PROD", reduceProd, 2, kReducedReals, 1, 0,
      "A quantized product has constant axes and at most 256 factors."},
-    {"SUM", sum, 2, kReals, 1, 0, kDistinctAxes},
+    {"SUM", sum, 2, kReducedReals, 1, 0, kDistinctAxes},
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ using llvm::ArrayRef;
 namespace {
 
 using Code = schema::BuiltinOperator;
-using Function = schema::ReduceWindowFunction;
+using HloFunction = schema::ReduceWindowFunction;
 
 /// Runs `body` on values for which a primitive's signed `combiner` means the right thing.
 Value combining(Builder& b, ElementType type, Combiner combiner, Value x, Value y,
@@ -90,7 +90,7 @@ Result<Value> spread(Node& node, Value fill, ArrayRef<int64_t> factors, ArrayRef
   return b.slice(padWith(b, dilated, fill, before, after), starts, shape);
 }
 
-Status importPad(Node& node) {
+Status importHloPad(Node& node) {
   const auto& options = node.options<schema::StablehloPadOptions>();
   const int64_t rank = node.input(0).rank();
   HEDDLE_ASSIGN(const auto low,
@@ -105,48 +105,48 @@ Status importPad(Node& node) {
 }
 
 /// What a subgraph of one operator does. One with none is `UNSUPPORTED`.
-Result<Function> functionOf(const Node& node, int64_t subgraph) {
+Result<HloFunction> functionOf(const Node& node, int64_t subgraph) {
   const auto& subgraphs = node.model().subgraphs;
   if (subgraph < 0 || subgraph >= std::ssize(subgraphs)) {
     return invalidArgument("there is no subgraph {}", subgraph);
   }
   const auto& body = subgraphs[subgraph].operators;
-  if (body.empty()) return Function::UNSUPPORTED;
+  if (body.empty()) return HloFunction::UNSUPPORTED;
   switch (body.size() == 1 ? body[0].builtin() : Code::CUSTOM) {
     case Code::ADD:
     case Code::STABLEHLO_ADD:
-      return Function::ADD;
+      return HloFunction::ADD;
     case Code::MUL:
     case Code::STABLEHLO_MULTIPLY:
-      return Function::MUL;
+      return HloFunction::MUL;
     case Code::MAXIMUM:
     case Code::STABLEHLO_MAXIMUM:
-      return Function::MAXIMUM;
+      return HloFunction::MAXIMUM;
     case Code::MINIMUM:
     case Code::STABLEHLO_MINIMUM:
-      return Function::MINIMUM;
+      return HloFunction::MINIMUM;
     case Code::LOGICAL_AND:
     case Code::STABLEHLO_AND:
-      return Function::ALL;
+      return HloFunction::ALL;
     case Code::LOGICAL_OR:
     case Code::STABLEHLO_OR:
-      return Function::ANY;
+      return HloFunction::ANY;
     default:
       return unsupported("its body must be one sum, product, minimum, maximum, and, or or");
   }
 }
 
-std::optional<Combiner> combinerOf(Function function) {
+std::optional<Combiner> combinerOf(HloFunction function) {
   switch (function) {
-    case Function::ADD:
+    case HloFunction::ADD:
       return Combiner::Add;
-    case Function::MUL:
+    case HloFunction::MUL:
       return Combiner::Mul;
-    case Function::MAXIMUM:
-    case Function::ANY:
+    case HloFunction::MAXIMUM:
+    case HloFunction::ANY:
       return Combiner::Max;
-    case Function::MINIMUM:
-    case Function::ALL:
+    case HloFunction::MINIMUM:
+    case HloFunction::ALL:
       return Combiner::Min;
     default:
       return std::nullopt;
@@ -154,12 +154,12 @@ std::optional<Combiner> combinerOf(Function function) {
 }
 
 /// `window` holds the sizes, the strides and the dilations.
-Status reduceWindows(Node& node, Function function, Value input, Value initial,
+Status reduceWindows(Node& node, HloFunction function, Value input, Value initial,
                      ArrayRef<Integers> window) {
   const std::optional<Combiner> combiner = combinerOf(function);
   if (!combiner) return invalidArgument("it has no function to reduce with");
   Builder& b = node.b;
-  const bool isLogical = function == Function::ALL || function == Function::ANY;
+  const bool isLogical = function == HloFunction::ALL || function == HloFunction::ANY;
   const auto prepare = [&](Value value) {
     return isLogical ? b.map(value, [](Scalar x) { return x != 0; }) : value;
   };
@@ -205,7 +205,7 @@ Status importStablehloReduceWindow(Node& node) {
     for (int64_t i = 0; i < rank; ++i)
       std::tie(low[i], high[i]) = std::pair(pairs[2 * i], pairs[2 * i + 1]);
   }
-  HEDDLE_ASSIGN(const Function function, functionOf(node, options.body_subgraph_index()));
+  HEDDLE_ASSIGN(const HloFunction function, functionOf(node, options.body_subgraph_index()));
   HEDDLE_ASSIGN(const Value initial, scalarOf(node, 1, 0));
   HEDDLE_ASSIGN(const Value input, spread(node, initial, window[3], low, high));
   return reduceWindows(node, function, input, initial, window);
@@ -256,7 +256,7 @@ struct Windows {
   Values starts;    ///< For each of the operand's axes.
 };
 
-Status importGather(Node& node) {
+Status importHloGather(Node& node) {
   const auto& options = node.options<schema::StablehloGatherOptions>();
   const Tensor& operand = node.input(0);
   const int64_t rank = operand.rank();
@@ -293,9 +293,9 @@ Status importScatter(Node& node) {
   const auto& options = node.options<schema::StablehloScatterOptions>();
   const Tensor& operand = node.input(0);
   const int64_t rank = operand.rank();
-  HEDDLE_ASSIGN(const Function function,
+  HEDDLE_ASSIGN(const HloFunction function,
                 functionOf(node, options.update_computation_subgraph_index()));
-  if (function == Function::ALL || function == Function::ANY) {
+  if (function == HloFunction::ALL || function == HloFunction::ANY) {
     return unsupported("its body cannot be a logical operator");
   }
   HEDDLE_ASSIGN(
@@ -337,11 +337,11 @@ constexpr OperatorRow kStablehloRows[] = {
     {"REDUCE_WINDOW", importReduceWindow, 5, kWindowTypes},
     {"STABLEHLO_ADD", importCombine<Combiner::Add>, 2, kCombinable},
     {"STABLEHLO_AND", importAnd, 2, {kBool, kIntegers}},
-    {"STABLEHLO_GATHER", importGather, 2, kPlain},
+    {"STABLEHLO_GATHER", importHloGather, 2, kPlain},
     {"STABLEHLO_MAXIMUM", importCombine<Combiner::Max>, 2, kCombinable},
     {"STABLEHLO_MINIMUM", importCombine<Combiner::Min>, 2, kCombinable},
     {"STABLEHLO_MULTIPLY", importCombine<Combiner::Mul>, 2, kCombinable},
-    {"STABLEHLO_PAD", importPad, 2, kPlain},
+    {"STABLEHLO_PAD", importHloPad, 2, kPlain},
     {"STABLEHLO_REDUCE_WINDOW", importStablehloReduceWindow, 2, kWindowTypes},
     {"STABLEHLO_SCATTER", importScatter, 3, kCombinable},
     {"STABLEHLO_SHIFT_LEFT", importShiftLeft, 2, {kInt8, kInt16, kInt32}},

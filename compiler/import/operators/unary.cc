@@ -12,19 +12,19 @@ using namespace mlir;
 
 namespace {
 
-using Function = function_ref<Scalar(Scalar)>;
+using UnaryFunction = function_ref<Scalar(Scalar)>;
 /// A reference kernel, from one quantized tensor to another.
-using Kernel = function_ref<Value(Value input, const Affine& from, const Affine& to)>;
+using UnaryKernel = function_ref<Value(Value input, const Affine& from, const Affine& to)>;
 
 /// Applies `function` to the stored values, with narrow floats widened.
-Status plain(Node& node, Function function) {
+Status plain(Node& node, UnaryFunction function) {
   return node.setOutput(
       node.b.map(node.input(0), [&](Scalar x) { return function(widenFloat(x)).to(x.element()); }));
 }
 
 /// Applies `function` to the real values, or `kernel` to the quantized ones. The second is for
 /// exact mode and for int16, whose kernels are many steps from the true function.
-Status real(Node& node, Function function, Kernel kernel) {
+Status real(Node& node, UnaryFunction function, UnaryKernel kernel) {
   if (!kQuantized.contains(node.input(0).type())) return plain(node, function);
   HEDDLE_TRY(node.expectOutputType(node.input(0).type()));
   HEDDLE_ASSIGN(const Affine from, Affine::of(node.input(0)));
@@ -35,7 +35,7 @@ Status real(Node& node, Function function, Kernel kernel) {
 }
 
 /// For a kernel that works on each element less its zero point.
-Status centered(Node& node, Function function,
+Status centered(Node& node, UnaryFunction function,
                 function_ref<Scalar(Scalar, const Affine&, const Affine&)> kernel,
                 Limits limits = {}) {
   return real(node, function, [&](Value input, const Affine& from, const Affine& to) {
@@ -46,7 +46,7 @@ Status centered(Node& node, Function function,
 }
 
 /// For a kernel that fills a table from `entry`.
-Status tabulated(Node& node, Function function, function_ref<float(float)> entry) {
+Status tabulated(Node& node, UnaryFunction function, function_ref<float(float)> entry) {
   return real(node, function, [&](Value input, const Affine& from, const Affine& to) {
     return tabulate(node.b, input, from, to, entry);
   });
@@ -136,7 +136,7 @@ Status gelu(Node& node) {
       [&](float x) { return 0.5F * x * std::erfc(x * -kSqrtHalf); });
 }
 
-Status sigmoid(Node& node, Function function, float (*entry)(float),
+Status sigmoid(Node& node, UnaryFunction function, float (*entry)(float),
                Value (*kernel16)(Builder&, Value, float)) {
   return real(node, function, [&](Value input, const Affine& from, const Affine& to) {
     if (from.type == kInt16) return kernel16(node.b, input, from.scale);
@@ -222,7 +222,7 @@ Status sign(Node& node) {
   });
 }
 
-constexpr TypeSet kReals = {kFloats, kQuantized};
+constexpr TypeSet kUnaryReals = {kFloats, kQuantized};
 constexpr TypeSet kSignedReals = {kFloats, kInt8, kInt16};
 
 constexpr OperatorRow kUnaryRows[] = {
@@ -232,23 +232,23 @@ constexpr OperatorRow kUnaryRows[] = {
     {"ELU", elu, 1, {kFloats, kInt8}},
     {"EXP", expOf, 1, kSignedReals},
     {"FLOOR", floatOnly<math::FloorOp>, 1, kFloats},
-    {"GELU", gelu, 1, kReals},
+    {"GELU", gelu, 1, kUnaryReals},
     {"HARD_SWISH", hardSwish, 1, {kFloats, kInt8, kUInt8}},
-    {"LEAKY_RELU", leakyRelu, 1, kReals},
+    {"LEAKY_RELU", leakyRelu, 1, kUnaryReals},
     {"LOG", logOf, 1, kSignedReals},
-    {"LOGISTIC", logisticOf, 1, kReals},
+    {"LOGISTIC", logisticOf, 1, kUnaryReals},
     {"NEG", negate, 1, {kFloats, kIndices}},
-    {"RELU", relu, 1, kReals},
-    {"RELU6", relu6, 1, kReals},
-    {"RELU_0_TO_1", relu0To1, 1, kReals},
-    {"RELU_N1_TO_1", reluN1To1, 1, kReals},
+    {"RELU", relu, 1, kUnaryReals},
+    {"RELU6", relu6, 1, kUnaryReals},
+    {"RELU_0_TO_1", relu0To1, 1, kUnaryReals},
+    {"RELU_N1_TO_1", reluN1To1, 1, kUnaryReals},
     {"ROUND", floatOnly<math::RoundEvenOp>, 1, kFloats},
     {"RSQRT", rsqrtOf, 1, kSignedReals},
     {"SIGN", sign, 1, {kFloats, kIndices}},
     {"SIN", floatOnly<math::SinOp>, 1, kFloats},
     {"SQRT", sqrtOf, 1, kSignedReals},
     {"SQUARE", square, 1, {kFloats, kIndices}},
-    {"TANH", tanhOf, 1, kReals},
+    {"TANH", tanhOf, 1, kUnaryReals},
 };
 
 }  // namespace
