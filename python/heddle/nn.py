@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from heddle._native import layers
 from heddle._tensor import Operand, Tensor
@@ -25,7 +25,7 @@ def _pairs(padding: Padding) -> list[tuple[int, int]] | None:
         if padding not in ("valid", "same"):
             raise ValueError(f"padding is 'valid', 'same' or numbers, not {padding!r}")
         return None if padding == "same" else []
-    sides: Sequence[int | tuple[int, int]] = padding if isinstance(padding, Sequence) else [padding]
+    sides: Sequence[Any] = padding if isinstance(padding, Sequence) else [padding]
     return [side if isinstance(side, Sequence) else (side, side) for side in sides]
 
 
