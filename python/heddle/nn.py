@@ -26,7 +26,8 @@ def _pairs(padding: Padding) -> list[tuple[int, int]] | None:
             raise ValueError(f"padding is 'valid', 'same' or numbers, not {padding!r}")
         return None if padding == "same" else []
     sides: Sequence[Any] = padding if isinstance(padding, Sequence) else [padding]
-    return [side if isinstance(side, Sequence) else (side, side) for side in sides]
+    pairs: list[Any] = [side if isinstance(side, Sequence) else (side, side) for side in sides]
+    return pairs
 
 
 def einsum(subscripts: str, *operands: Operand) -> Tensor:
