@@ -31,11 +31,15 @@ def compare(model: Path, mesh: str, rounds: int) -> None:
         "2 ranks": [*on_ranks(2), *bench, "--mesh", mesh, "--threads", "1"],
         "2 threads": [*bench, "--mesh", mesh, "--threads", "2"],
     }
-    best = dict.fromkeys(contenders, float("inf"))
+    best = dict.fromkeys([*contenders, "ceiling"], float("inf"))
     for _ in range(rounds):
         for name, command in contenders.items():
             report = json.loads(subprocess.check_output(command))
             best[name] = min(best[name], report["median_ms"])
+        # Two cores need not be twice one: this is half the slower of two unsharded runs at once.
+        pair = [subprocess.Popen(contenders["one device"], stdout=subprocess.PIPE) for _ in "ab"]
+        slower = max(json.loads(process.communicate()[0])["median_ms"] for process in pair)
+        best["ceiling"] = min(best["ceiling"], slower / 2)
     for name, milliseconds in best.items():
         gain = best["one device"] / milliseconds
         print(f"{model.stem:24} {mesh:8} {name:11} {milliseconds:8.2f} ms {gain:5.2f}x")

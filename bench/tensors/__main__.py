@@ -8,6 +8,7 @@ weights, and no time is reported unless their losses agree.
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -38,6 +39,13 @@ def measure(python: str, module: str, options: list[str]) -> Figures:
             figures: Figures = json.loads(line.removeprefix(MARK))
             return figures
     sys.exit(f"{' '.join(command)} failed:\n{run.stderr[-4000:]}")
+
+
+def fastest(a: Any, b: Any) -> Any:
+    """The lesser of each time in two runs' figures, since a busy machine only ever adds."""
+    if isinstance(a, dict):
+        return {key: fastest(a[key], b[key]) for key in a}
+    return min(a, b) if isinstance(a, float) else a
 
 
 def report(own: Figures, peers: list[Figures]) -> str:
@@ -75,14 +83,16 @@ def main() -> None:
     for peer in PEERS:
         parser.add_argument(f"--{peer}", metavar="PYTHON")
     parser.add_argument("--steps", default="30", help="how many to take the median of")
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each engine takes")
     arguments, sizes = parser.parse_known_args()
     options = ["--steps", arguments.steps, *sizes]
-    own = measure(sys.executable, "own", options)
-    peers = [
-        measure(python, f"peer_{peer}", options)
-        for peer in PEERS
-        if (python := getattr(arguments, peer))
+    engines = {"own": sys.executable}
+    engines |= {f"peer_{peer}": python for peer in PEERS if (python := getattr(arguments, peer))}
+    rounds = [
+        [measure(python, module, options) for module, python in engines.items()]
+        for _ in range(arguments.rounds)
     ]
+    own, *peers = (functools.reduce(fastest, runs) for runs in zip(*rounds, strict=True))
     print(report(own, peers))
 
 
