@@ -84,7 +84,7 @@ TEST(PluginSet, LivesAsLongAsADeviceThatItMade) {
   Buffer buffer;
   const std::string before = eventsOf([&] {
     ASSERT_ASSIGN(auto plugins, load({"deferred_driver", "probe_second"}));
-    EXPECT_THAT(plugins->drivers().names(), ElementsAre("cpu", "deferred"));
+    EXPECT_THAT(plugins->drivers().names(), ElementsAre("cpu", "cuda", "deferred"));
     ASSERT_ASSIGN(auto device, plugins->drivers().open("deferred"));
     ASSERT_ASSIGN(buffer, device->allocate(8));
   });
