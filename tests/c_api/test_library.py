@@ -33,6 +33,7 @@ def test_it_exports_what_the_headers_declare_and_nothing_else(tflite_library, he
 @pytest.mark.parametrize("language", [["-xc", "-std=c99", "-pedantic"], ["-xc++", "-std=c++11"]])
 def test_each_header_compiles_alone(headers, language):
     paths = sorted(str(header.relative_to(headers)) for header in headers.rglob("*.h"))
+    paths = [path for path in paths if not path.startswith("heddle/cxx/")]  # Tensors need C++20.
     assert {"tensorflow/lite/c/c_api.h", "tflite/core/c/common.h"} <= set(paths)
     for path in paths:
         program = f'#include "{path}"\nint main(void) {{ return 0; }}\n'
