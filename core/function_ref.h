@@ -16,7 +16,8 @@ class FunctionRef<R(Args...)> {
   template <typename F>
     requires(!std::is_same_v<F, FunctionRef> && std::is_invocable_r_v<R, const F&, Args...>)
   FunctionRef(const F& callable)
-      : callable_(&callable), call_([](const void* erased, Args... args) -> R {
+      : callable_(static_cast<const void*>(&callable)),
+        call_([](const void* erased, Args... args) -> R {
           return (*static_cast<const F*>(erased))(std::forward<Args>(args)...);
         }) {}
 

@@ -51,7 +51,6 @@ Layout withoutSum(const Layout& layout) {
 namespace {
 
 using internal::coreOf;
-using internal::Spec;
 using internal::SpecPointer;
 using internal::stateOf;
 

@@ -109,6 +109,7 @@ Result<std::shared_ptr<Storage>> replicate(const Tensor& loose, const Mesh& mesh
   return storageOf(std::move(blocks));
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): callers copy the result at once.
 const Tensor& noted(const Tensor& x) {
   ShapeHistory* history = Access::history();
   if (history == nullptr || !specOf(x).layout) return x;
@@ -116,6 +117,7 @@ const Tensor& noted(const Tensor& x) {
   if (!isNew && entry->second != specOf(x).layout) entry->second.reset();
   return x;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 std::optional<Layout> preferredLayout(const Shape& shape) {
   if (auto layout = Defaults::layout(); layout && layout->rank() == shape.size()) return layout;

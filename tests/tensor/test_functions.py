@@ -116,6 +116,7 @@ def test_nests_constants_and_methods(x):
 def test_a_function_takes_its_entries_with_it(x):
     function = hd.function(lambda x: x + 1)
     assert [misses(function, x), misses(function, x)] == [1, 0]
+    gc.collect()  # Earlier tests' functions go first.
     before = hd.stats().entries
     del function
     gc.collect()
