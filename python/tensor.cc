@@ -292,7 +292,7 @@ void bindContext(nb::module_& m) {
 
 const Tensor& checked(const Tensor& x) {
   throwIfFailed(x.status());
-  return x;
+  return x;  // NOLINT(bugprone-return-const-ref-from-parameter): callers use it at once.
 }
 
 Status waitFor(const Tensor& x) {
