@@ -1,8 +1,4 @@
 cmake_minimum_required(VERSION 3.25)
-# pip names no compiler, and Clang builds Heddle more than twice as fast.
-if(SKBUILD AND NOT DEFINED ENV{CXX})
-  find_program(CMAKE_CXX_COMPILER NAMES clang++-22 c++)
-endif()
 project(heddle VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HEDDLE_COMPILER "Build the compiler, which needs LLVM and MLIR 22" ON)
