@@ -24,6 +24,8 @@ target_include_directories(heddle_mlir SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LLVM
 target_link_libraries(heddle_mlir PUBLIC heddle_core heddle_layer_compiler MLIR LLVM)
 target_precompile_headers(heddle_mlir PRIVATE precompiled.h)
 target_compile_options(heddle_mlir PUBLIC -O1)
+# An upgrade gives system headers dates that Ninja takes for old, and that Clang would refuse.
+target_compile_options(heddle_mlir PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
 # heddle_use_mlir(<target>): links MLIR and shares the precompiled header.
 function(heddle_use_mlir target)
