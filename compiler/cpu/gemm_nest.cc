@@ -266,7 +266,7 @@ class GemmNest {
   void multiply(ArrayRef<Coordinates> rows, ArrayRef<Expr> depth, const Expr& panelOffset,
                 CodeBuilder::Values& totals) {
     const int64_t group = op_.getGroup();
-    const Type operand = group == 1 ? elementOf(op_) : code().getI16Type();
+    const Type operand = group == 1 ? elementOf(op_) : code().getIntegerType(32 / group);
     const size_t vectors = totals.size() / rows.size();
     CodeBuilder::Values left(rows.size());
     CodeBuilder::Values right(vectors);
@@ -284,10 +284,7 @@ class GemmNest {
             stage_->read(op_.getInput(), inputPosition(rows[row], depth, laneOf(group)), group)
                 .to(operand));
       Value& total = totals[row * vectors + vector];
-      total =
-          group == 1
-              ? multiplyAdd(code().wrap(left[row]), code().wrap(right[vector]), code().wrap(total))
-              : code().wrap(total) + multiplyPairs(left[row], right[vector], total.getType());
+      total = accumulate(code().wrap(left[row]), code().wrap(right[vector]), code().wrap(total));
     };
     // The inner loop's operands stay in registers, so it takes the shorter side.
     for (size_t i = 0; i < totals.size(); ++i) {
@@ -297,20 +294,32 @@ class GemmNest {
   }
 
   Value broadcastGroup(Scalar elements) {
-    if (op_.getGroup() == 1) return code().spread(elements, lanes());
+    const int64_t group = op_.getGroup();
+    if (group == 1) return code().spread(elements, lanes());
     const Value word = vector::BitCastOp::create(code(), VectorType::get({1}, code().getI32Type()),
-                                                 code().spread(elements, 2));
+                                                 code().spread(elements, group));
     const Scalar words = code().shuffle(word, word, SmallVector<int64_t>(lanes(), 0));
-    return vector::BitCastOp::create(code(), VectorType::get({2 * lanes()}, elements.element()),
+    return vector::BitCastOp::create(code(), VectorType::get({group * lanes()}, elements.element()),
                                      words);
   }
 
-  /// pmaddwd. Where the target has VNNI, LLVM merges the addition after it into vpdpwssd.
-  Scalar multiplyPairs(Value a, Value b, Type result) {
+  /// Adds the products of each lane's group to its total.
+  Scalar accumulate(Scalar left, Scalar right, Scalar total) {
+    if (op_.getGroup() == 1) return multiplyAdd(left, right, total);
+    const Target& target = code().target();
+    const Type sums = total.value().getType();
+    if (target.multipliesBytes()) {
+      const std::string name =
+          !target.isX86()
+              ? "llvm.aarch64.neon.sdot"
+              : fmt::format("llvm.x86.avx512.{}.{}",
+                            op_.getUnsignedInput() ? "vpdpbusd" : "vpdpwssd", 32 * lanes());
+      return code().intrinsic(name, sums, {total, left, right});
+    }
     const StringRef name = lanes() == 16  ? "llvm.x86.avx512.pmaddw.d.512"
                            : lanes() == 8 ? "llvm.x86.avx2.pmadd.wd"
                                           : "llvm.x86.sse2.pmadd.wd";
-    return code().intrinsic(name, result, {a, b});
+    return total + code().intrinsic(name, sums, {left, right});
   }
 
   void finishRow(const Coordinates& row, ArrayRef<Chunk> chunks, ArrayRef<Value> sums) {

@@ -1,6 +1,8 @@
 #include "compiler/cpu/gemm_tile.h"
 
 #include "compiler/dialects/graph/dialect.h"
+#include "compiler/nests/byte_products.h"
+#include "compiler/nests/index_builder.h"
 
 namespace heddle::cpu {
 
@@ -16,13 +18,34 @@ constexpr int64_t kMaxVectors = 8;
 // Wide, flat tiles pull more of the panel from the outer caches for each multiplication.
 constexpr double kPanelLoadCycles = 0.12;
 
+// Weights with a zero point need each row of the input summed, which fewer than this do not repay.
+constexpr int64_t kWeightsWorthRowSums = 64 * 64;
+
 }  // namespace
+
+int64_t productGroup(const Target& target, mlir::Value input, mlir::Value weights,
+                     mlir::Type accumulator) {
+  using namespace graph;
+  if (!accumulator.isInteger(32)) return 1;
+  const bool inPairs =
+      target.isX86() && bytesOf(elementOf(input)) <= 2 && bytesOf(elementOf(weights)) <= 2;
+  const int64_t wide = inPairs ? 2 : 1;
+  const Extents filter = shapeOf(weights);
+  if (!target.multipliesBytes() || likelySize(filter.end()[-2]) <= wide || !fitsBytes(input) ||
+      !fitsBytes(weights))
+    return wide;
+  return fitsSignedBytes(weights) ||
+                 (toSizes(filter) && product(filter).constant() >= kWeightsWorthRowSums)
+             ? kBytesInWord
+             : wide;
+}
 
 GemmTiling::GemmTiling(const Target& target, mlir::Type accumulator)
     : lanes_(target.vectorBytes() / graph::bytesOf(accumulator)),
-      latency_(accumulator.isFloat() ? kMultiplyAddLatency : 1) {
+      latency_(accumulator.isFloat() || target.multipliesBytes() ? kMultiplyAddLatency : 1) {
   // Without a fused instruction, the product needs a register.
-  const bool isFused = accumulator.isFloat() ? target.hasFma() : !target.isX86();
+  const bool isFused =
+      accumulator.isFloat() ? target.hasFma() : !target.isX86() || target.multipliesBytes();
   registers_ = target.vectorRegisters() - (isFused ? 0 : 1);
 }
 

@@ -2,11 +2,18 @@
 #pragma once
 
 #include "compiler/cpu/target.h"
-#include "mlir/IR/Types.h"
+#include "mlir/IR/Value.h"
 
 namespace heddle::cpu {
 
 inline constexpr int64_t kLineBytes = 64;
+
+inline constexpr int64_t kBytesInWord = 4;
+
+/// How many neighbouring channels one instruction should multiply for each sum: four bytes, two
+/// 16-bit integers, or one of anything. `weights` is [..., C, N].
+int64_t productGroup(const Target& target, mlir::Value input, mlir::Value weights,
+                     mlir::Type accumulator);
 
 /// A tile holds `rows` x `vectors` accumulators. A step along K loads that many vectors of the
 /// right side, broadcasts one element for each row, and multiplies them all.

@@ -94,8 +94,11 @@ Result<LlvmCodegen> LlvmCodegen::create(const Target& target) {
   LlvmCodegen codegen;
   codegen.context_ = std::make_unique<llvm::LLVMContext>();
   codegen.context_->setDiscardValueNames(true);
+  std::vector<std::string> features = target.features();
+  // Otherwise LLVM splits vpdpwssd in two, for a latency that a tile's many sums hide anyway.
+  if (target.isX86()) features.emplace_back("fast-dpwssd");
   codegen.machine_.reset(backend->createTargetMachine(
-      triple, target.isX86() ? "x86-64" : "generic", "+" + llvm::join(target.features(), ",+"), {},
+      triple, target.isX86() ? "x86-64" : "generic", "+" + llvm::join(features, ",+"), {},
       llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Default));
   return codegen;
 }

@@ -96,6 +96,7 @@ std::optional<Scalar> MapEmitter::emitOnRounded(Operation* op, ArrayRef<Scalar> 
     rounded.offset += isa<arith::AddIOp>(op) ? amount.getSExtValue() : -amount.getSExtValue();
     return toInteger(rounded, element);
   }
+  if (isa<arith::TruncIOp>(op) && element.isInteger(8)) return toInteger(rounded, element);
   const bool isUnsigned = isa<arith::ExtUIOp, arith::UIToFPOp>(op);
   if (!fits(rounded.low + rounded.offset, rounded.high + rounded.offset, x[0].element(),
             isUnsigned))
@@ -134,7 +135,8 @@ Scalar MapEmitter::roundToInt32(Scalar real) {
   const int64_t lanes = laneCount(real);
   if (!code_.target().isX86() || lanes == 1)
     return real.apply<math::RoundEvenOp>().to(code_.getI32Type());
-  const int64_t width = code_.target().lanes() >= 8 && lanes > 4 ? 8 : 4;
+  const int64_t width =
+      std::clamp<int64_t>(std::bit_ceil<uint64_t>(lanes), 4, code_.target().lanes());
   if (lanes < width) {
     SmallVector<int64_t> widened(width, 0);
     std::iota(widened.begin(), widened.begin() + lanes, 0);
@@ -149,6 +151,13 @@ Scalar MapEmitter::roundToInt32(Scalar real) {
     auto order = llvm::to_vector(llvm::seq(first));
     llvm::append_range(order, llvm::seq(2 * first + rest - lanes, first + rest));
     return code_.shuffle(low, high, order);
+  }
+  if (width == 16) {
+    constexpr int kCurrentRounding = 4;
+    const Scalar unused = code_.constant(code_.getI32IntegerAttr(0), width);
+    return code_.intrinsic("llvm.x86.avx512.mask.cvtps2dq.512", unused.value().getType(),
+                           {real, unused, code_.constant(code_.getI16IntegerAttr(-1)),
+                            code_.constant(code_.getI32IntegerAttr(kCurrentRounding))});
   }
   return code_.intrinsic(width == 8 ? "llvm.x86.avx.cvt.ps2dq.256" : "llvm.x86.sse2.cvtps2dq",
                          withLanesOf(real, code_.getI32Type()), real.value());

@@ -10,6 +10,7 @@
 #include "compiler/cpu/winograd.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
+#include "compiler/nests/byte_products.h"
 #include "compiler/nests/products.h"
 #include "compiler/nests/value_range.h"
 #include "compiler/transforms/named_pass.h"
@@ -104,13 +105,11 @@ class Packer {
   /// `weights` is [batch..., taps..., C, N].
   Value gemm(Value input, Value weights, ArrayRef<Expr> shape, ArrayRef<int64_t> strides,
              ArrayRef<int64_t> dilations) {
-    Extents packed = shapeOf(weights);
-    const auto rank = std::ssize(packed);
-    const int64_t batchRank = rank - 2 - std::ssize(strides);
-    const Expr columns = packed.pop_back_val();
+    const Extents filter = shapeOf(weights);
+    const int64_t batchRank = std::ssize(filter) - 2 - std::ssize(strides);
     const bool isDot =
-        columns == 1 &&
-        likelySize(product(ArrayRef(packed).drop_front(batchRank))) >= kMinDepthForDot;
+        filter.back() == 1 &&
+        likelySize(product(ArrayRef(filter).drop_front(batchRank))) >= kMinDepthForDot;
     if (isDot || sizeOf(weights) == 0 ||
         !(accumulator_.isF32() || accumulator_.isF64() || accumulator_.isInteger(32) ||
           accumulator_.isInteger(64)))
@@ -118,17 +117,32 @@ class Packer {
 
     const int64_t rows = likelySize(product(shape.drop_front(batchRank).drop_back()));
     if (rows < kRowsWorthPacking && !constants_.isFolded(weights)) return {};
+    const Layout layout{shape,     strides, dilations,
+                        batchRank, rows,    productGroup(target_, input, weights, accumulator_)};
+    if (layout.group != kBytesInWord) return onPanels(input, weights, layout);
+    return ByteProduct{input, weights, shape, strides, dilations, target_.isX86()}.build(
+        builder_, [&](Value a, Value b) { return onPanels(a, b, layout); });
+  }
+
+  struct Layout {
+    ArrayRef<Expr> shape;
+    ArrayRef<int64_t> strides, dilations;
+    int64_t batchRank, rows, group;
+  };
+
+  Value onPanels(Value input, Value weights, const Layout& layout) {
+    const auto& [shape, strides, dilations, batchRank, rows, group] = layout;
+    Extents packed = shapeOf(weights);
+    const auto rank = std::ssize(packed);
+    const Expr columns = packed.pop_back_val();
     const int64_t width = GemmTiling(target_, accumulator_).chooseWidth(rows, likelySize(columns));
-    const bool inPairs = target_.isX86() && accumulator_.isInteger(32) &&
-                         bytesOf(elementOf(input)) <= 2 && bytesOf(elementOf(weights)) <= 2;
-    const int64_t group = inPairs ? 2 : 1;
+    const bool inPairs = group == 2;
     const bool asHalves = rows < kRowsWorthWideFloats && target_.convertsHalves() &&
                           accumulator_.isF32() && holdsHalves(weights);
     const Expr channels = packed.pop_back_val();
     const Expr spare = mod(-channels, group);
-    if (inPairs)
-      input = builder_.padAxis(builder_.convert(input, builder_.getI16Type()), rankOf(input) - 1, 0,
-                               spare);
+    if (inPairs) input = builder_.convert(input, builder_.getI16Type());
+    input = builder_.padAxis(input, rankOf(input) - 1, 0, spare);
 
     weights = builder_.padAxis(builder_.padAxis(weights, rank - 2, 0, spare), rank - 1, 0,
                                mod(-columns, width));
@@ -140,10 +154,11 @@ class Packer {
     if (inPairs && rows >= kRowsWorthWideWeights)
       panels = builder_.convert(panels, builder_.getI16Type());
     if (asHalves) panels = builder_.convert(panels, builder_.getF16Type());
-    if (strides.empty() && !inPairs && needsRowPanels(input, batchRank, likelySize(columns)))
+    if (strides.empty() && group == 1 && needsRowPanels(input, batchRank, likelySize(columns)))
       return gemmOnRowPanels(input, panels, shape);
     return GemmOp::create(builder_, tensorType(shape, accumulator_), input, panels, strides,
-                          dilations);
+                          dilations, /*channels_first=*/false,
+                          /*unsigned_input=*/group == kBytesInWord && target_.isX86());
   }
 
   /// Copies a transposed left side into panels whose every step along K is the next cache line.

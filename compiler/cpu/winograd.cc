@@ -1,6 +1,7 @@
 #include "compiler/cpu/winograd.h"
 
 #include "compiler/constants/constants.h"
+#include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
@@ -102,7 +103,12 @@ double estimateCycles(ConvOp op, int64_t outputs, const Target& target) {
   const double tiles = shape[0].asConstant().value_or(1) * likelySize(ceilDiv(shape[1], outputs)) *
                        likelySize(ceilDiv(shape[2], outputs));
   const double weights = products * channels * features;
-  const double multiplying = tiles * weights / (target.lanes() * (isInteger ? 3 : 2));
+  // Products for each lane in a cycle. A tile's sides outgrow bytes.
+  double rate = !isInteger ? 2 : target.multipliesBytes() && target.isX86() ? 4 : 3;
+  if (outputs == 1 &&
+      productGroup(target, op.getInput(), op.getFilter(), elementOf(op)) == kBytesInWord)
+    rate = 8;
+  const double multiplying = tiles * weights / (target.lanes() * rate);
   const double fetching = weights * (!isInteger ? 4 : outputs > 1 ? 2 : 1) / kMemoryBytesPerCycle;
   const double transforming =
       outputs > 1 ? tiles * products * (channels + features) / target.lanes() * kTransformCycles

@@ -82,16 +82,18 @@ class Scheme {
   /// The weights are symmetric here whatever their zero point says, and signed even if "uint8".
   Result<Value> dynamicRange(Value real) {
     const bool hasBlocks = linear_.weights.info->blocks.has_value();
-    const auto [steps, scale] =
+    const DynamicallyQuantized input =
         quantizeDynamically(b_, real, linear_.firstSharedAxis, linear_.symmetric && !hasBlocks);
     if (hasBlocks) {
-      return floating(
-          b_.map(steps, scale, [](Scalar x, Scalar step) { return x.to(step.element()) * step; }));
+      return floating(b_.map(input.steps, input.scale,
+                             [](Scalar x, Scalar step) { return x.to(step.element()) * step; }));
     }
     HEDDLE_ASSIGN(const ArrayRef<float> scales, weightScales());
     if (linear_.weights.type() == kInt16) return unsupported("int16 weights need an int16 input");
-    Values operands = {product_(steps, linear_.weights, b_.getI32Type()), scale,
-                       perChannel(b_, b_.getF32Type(), scales)};
+    const Value sums = input.times(b_, linear_.weights, linear_.depthAxes, [&](Value x) {
+      return product_(x, linear_.weights, b_.getI32Type());
+    });
+    Values operands = {sums, input.scale, perChannel(b_, b_.getF32Type(), scales)};
     if (bias_) operands.push_back(bias_);
     return b_.map(operands, [&](ArrayRef<Scalar> x) {
       const Scalar sum = x[0].to(b_.getF32Type()) * (x[1] * x[2]);
@@ -229,10 +231,20 @@ DynamicallyQuantized quantizeDynamically(Builder& b, Value real, int64_t firstAx
     return roundAway(minimum(maximum(exact, -128), 127));
   });
   const Value inverse = b.map(scale, [](Scalar step) { return 1 / step; });
-  const Value steps = b.map({real, inverse, zeroPoint}, [&](ArrayRef<Scalar> x) {
-    return round(x[2] + x[0] * x[1], -128) - x[2].quantize(i16, 0, -128, 127);
-  });
-  return {steps, scale};
+  const Value whole = b.map(zeroPoint, [&](Scalar x) { return x.quantize(i16, 0, -128, 127); });
+  const Value stored = b.map({real, inverse, zeroPoint},
+                             [&](ArrayRef<Scalar> x) { return round(x[2] + x[0] * x[1], -128); });
+  return {b.map(stored, whole, std::minus<Scalar>()), scale, stored, whole};
+}
+
+Value DynamicallyQuantized::times(Builder& b, Value weights, ArrayRef<int64_t> depthAxes,
+                                  function_ref<Value(Value)> product) const {
+  if (!zeroPoint || depthAxes.empty()) return product(steps);
+  const Type i32 = b.getI32Type();
+  Value columns = b.reduce(b.convert(weights, i32), Combiner::Add, depthAxes);
+  if (std::ssize(depthAxes) == rankOf(weights) - 1) columns = b.reshape(columns, sizeOf(columns));
+  return b.map({product(stored), zeroPoint, columns},
+               [&](ArrayRef<Scalar> x) { return x[0] - x[1].to(i32) * x[2]; });
 }
 
 Result<Value> Linear::apply(Node& node, Product product) const {

@@ -9,6 +9,13 @@ namespace heddle::import {
 struct DynamicallyQuantized {
   Value steps;  ///< `i16`, less the zero point.
   Value scale;  ///< Of the same rank, with size 1 along the axes that share one.
+  /// Unless it is symmetric, the two sides of that difference. The first fits a byte.
+  Value stored, zeroPoint;
+
+  /// The `i32` sums that `product` makes of the steps and `weights`. If each sum covers all of the
+  /// weights' `depthAxes` and no padding, name those, and both sides of the product are bytes.
+  Value times(Builder& b, Value weights, llvm::ArrayRef<int64_t> depthAxes,
+              llvm::function_ref<Value(Value input)> product) const;
 };
 
 /// Elements that differ only along `firstAxis` and later axes share a scale.
@@ -39,6 +46,8 @@ struct Linear {
   /// For a float input with integer weights: see quantizeDynamically.
   int64_t firstSharedAxis = 1;
   bool symmetric = false;
+  /// See DynamicallyQuantized::times.
+  Integers depthAxes;
 
   /// The result has the type and quantization of the node's first output.
   Result<Value> apply(Node& node, Product product) const;

@@ -43,8 +43,10 @@ Value StackedWeights::times(Builder& b, Value x, bool symmetric) const {
       b.reshape(b.broadcast(b.constantOf<float>({count, 1}, b.getF32Type(), scales),
                             {count, floorDiv(width, count)}),
                 width);
-  const auto [steps, scale] = quantizeDynamically(b, x, rankOf(x) - 1, symmetric);
-  return b.map({b.contract(steps, matrix, b.getI32Type()), scale, columns},
+  const DynamicallyQuantized input = quantizeDynamically(b, x, rankOf(x) - 1, symmetric);
+  const Value sums = input.times(
+      b, matrix, {0}, [&](Value steps) { return b.contract(steps, matrix, b.getI32Type()); });
+  return b.map({sums, input.scale, columns},
                [&](ArrayRef<Scalar> y) { return y[0].to(b.getF32Type()) * (y[1] * y[2]); });
 }
 

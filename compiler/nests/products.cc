@@ -21,6 +21,24 @@ void replaceProducts(Operation* root, function_ref<Value(Operation*)> rewrite) {
   }
 }
 
+Value convertUnderViews(Builder& builder, Value tensor, function_ref<Value(Value)> convert,
+                        function_ref<TypedAttr(TypedAttr)> convertFill) {
+  // A slice of less than one part in this many is cheaper to convert alone.
+  constexpr int64_t kMostSliceShare = 4;
+  Operation* op = tensor.getDefiningOp();
+  if (!isa_and_nonnull<View, PadOp>(op) ||
+      (isa<SliceOp>(op) &&
+       !provablyAtMost(sizeOf(op->getOperand(0)), sizeOf(tensor) * kMostSliceShare))) {
+    return convert(tensor);
+  }
+  const Value input = convertUnderViews(builder, op->getOperand(0), convert, convertFill);
+  Operation* copy = builder.clone(*op);
+  copy->setOperand(0, input);
+  copy->getResult(0).setType(tensorType(shapeOf(tensor), elementOf(input)));
+  if (auto pad = dyn_cast<PadOp>(copy)) pad.setFillAttr(convertFill(pad.getFill()));
+  return copy->getResult(0);
+}
+
 Value partsFirst(Builder& builder, Value tensor, int64_t axis, int64_t parts) {
   Extents shape = shapeOf(tensor);
   shape[axis] = floorDiv(shape[axis], parts);

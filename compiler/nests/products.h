@@ -9,6 +9,12 @@ namespace heddle::graph {
 void replaceProducts(mlir::Operation* root,
                      llvm::function_ref<mlir::Value(mlir::Operation*)> rewrite);
 
+/// Converts what lies under the views and pads of `tensor`. There the conversion joins the kernel
+/// that produces it, and the views stay free.
+mlir::Value convertUnderViews(Builder& builder, mlir::Value tensor,
+                              llvm::function_ref<mlir::Value(mlir::Value)> convert,
+                              llvm::function_ref<mlir::TypedAttr(mlir::TypedAttr)> convertFill);
+
 /// Cuts `axis` into equal `parts`, which a new first dimension counts.
 mlir::Value partsFirst(Builder& builder, mlir::Value tensor, int64_t axis, int64_t parts);
 

@@ -108,6 +108,35 @@ LogicalResult shrinkMap(MapOp op, PatternRewriter& rewriter) {
   return replace(rewriter, op, builder.broadcast(small, full));
 }
 
+/// The constant operand that `op` adds to operand `index`, if that is all it does with that one.
+OpOperand* integerAddend(MapOp op, size_t index) {
+  const BlockArgument argument = op.getBody().getArgument(index);
+  auto sum = argument.hasOneUse() ? dyn_cast<arith::AddIOp>(*argument.user_begin()) : nullptr;
+  auto other = sum && sum.getLhs() == argument ? dyn_cast<BlockArgument>(sum.getRhs()) : nullptr;
+  if (!other || !other.hasOneUse()) return nullptr;
+  OpOperand& addend = op->getOpOperand(other.getArgNumber());
+  auto broadcast = addend.get().getDefiningOp<BroadcastOp>();
+  return broadcast && ConstantAnalysis().isFolded(broadcast.getInput()) ? &addend : nullptr;
+}
+
+/// On integers (x + a) + b is x + (a + b), which joins a zero point's correction to the bias.
+LogicalResult mergeAddends(MapOp op, PatternRewriter& rewriter) {
+  auto inner = op.getNumOperands() > 1 ? op.getOperand(0).getDefiningOp<MapOp>() : MapOp();
+  if (!inner || !inner->hasOneUse() || inner.getNumOperands() != 2 ||
+      inner.getBody().front().getOperations().size() != 2 ||
+      !inner.getBody().front().front().hasOneUse())
+    return mlir::failure();
+  OpOperand* first = integerAddend(inner, 0);
+  OpOperand* second = first != nullptr ? integerAddend(op, 0) : nullptr;
+  if (second == nullptr) return mlir::failure();
+  const Value both = Builder(rewriter, op).map(first->get(), second->get(), std::plus<Scalar>());
+  rewriter.modifyOpInPlace(op, [&] {
+    op.setOperand(0, inner.getOperand(0));
+    second->set(both);
+  });
+  return success();
+}
+
 /// A chain of views that leaves every element where it was is a reshape, or nothing.
 struct CancelViews : OpInterfaceRewritePattern<View> {
   using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
@@ -269,7 +298,7 @@ struct SimplifyPass : NamedPass<SimplifyPass> {
         .add(padAfter<ReshapeOp>)
         .add(padAfter<TransposeOp>)
         .add(padAfterConversion);
-    patterns.add(dropProvenRequirement).add(dropProvenCheck);
+    patterns.add(mergeAddends).add(dropProvenRequirement).add(dropProvenCheck);
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().setRegionSimplificationLevel(
         GreedySimplifyRegionLevel::Disabled);

@@ -1,8 +1,8 @@
 """Each fast path, against NumPy in 64 bits. Every test asserts that the path was really taken."""
 
 import math
-import platform
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,12 +35,17 @@ class Program:
             padded,
         )
 
-    def conv(self, weights):
+    def conv(self, weights, zero_point=0):
         source, x = self.name, self.value
+        self.add(
+            f'graph.constant dense<"0x{weights.tobytes().hex()}"> : {type_of(weights)}', weights
+        )
+        if zero_point:
+            self.center(zero_point)
+            weights = self.value
         windows = np.lib.stride_tricks.sliding_window_view(x, weights.shape[:2], (1, 2))
         sums = np.einsum("nyxcij,ijcf->nyxf", windows, weights, dtype=np.float64, optimize=True)
         sums = sums.astype(np.float32 if x.dtype == np.float32 else np.int32)
-        self.add(f'graph.constant dense<"0x{weights.tobytes().hex()}"> : {type_of(weights)}', None)
         self.add(
             f"graph.conv {source}, {self.name} {{strides = array<i64: 1, 1>,"
             " dilations = array<i64: 1, 1>, groups = 1}"
@@ -57,18 +62,46 @@ class Program:
             value,
         )
 
+    def center(self, zero_point):
+        self.map("arith.extsi", self.value.astype(np.int16))
+        kind = type_of(self.value)
+        self.add(
+            f"graph.map({self.name}) : ({kind}) -> {kind} {{ ^bb0(%a: i16):"
+            f" %z = arith.constant {zero_point} : i16"
+            " %b = arith.subi %a, %z : i16 graph.yield %b : i16 }",
+            self.value - np.int16(zero_point),
+        )
+
     def text(self):
         result = type_of(self.value)
         header = f"func.func @main(%x: {type_of(self.input)}) -> {result} {{"
         return "\n".join([header, *self.lines, f"return {self.name} : {result}", "}"])
 
 
-@pytest.fixture(params=["host", "sse4"] if platform.machine() == "x86_64" else ["host"])
-def run(request, heddle_cli, tmp_path):
+CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+# Each target, with the flag that it needs of this machine.
+NEEDS = {
+    "sse4": "sse4_2",
+    "avx2": "avx2",
+    "avx2+avxvnni": "avx_vnni",
+    "avx512": "avx512bw",
+    "avx512+avx512vnni": "avx512_vnni",
+    "neon": "asimd",
+    "neon+dotprod": "asimddp",
+}
+
+
+@pytest.fixture(params=[target for target, flag in NEEDS.items() if flag in CPU_FLAGS])
+def target(request):
+    return request.param
+
+
+@pytest.fixture
+def run(target, heddle_cli, tmp_path):
     """Gives a program's result, and the text of its dispatches and kernels."""
 
     def heddle(*arguments):
-        command = [heddle_cli, *arguments, "--target", request.param]
+        command = [heddle_cli, *arguments, "--target", target]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
 
@@ -92,6 +125,10 @@ def run(request, heddle_cli, tmp_path):
 
 def normal(*shape, scale=1.0):
     return (np.random.default_rng(shape).normal(size=shape) * scale).astype(np.float32)
+
+
+def multiplies_bytes(kernels):
+    return "vpdpbusd" in kernels or "sdot" in kernels
 
 
 def assert_close(got, want, tolerance):
@@ -121,7 +158,8 @@ def test_winograd_on_integers_is_exact_at_the_extremes(run, channels):
     program.map("arith.extsi", program.value.astype(np.int16))
     program.conv(weights)
     got, kernels = run(program)
-    assert "tile_transform" in kernels
+    # Products of bytes can beat the tiles, which need 16 bits.
+    assert "tile_transform" in kernels or multiplies_bytes(kernels)
     np.testing.assert_array_equal(got, program.value)
 
 
@@ -131,6 +169,27 @@ def test_integers_too_wide_for_winograd_are_multiplied_directly(run):
     program.conv(rng.integers(-8, 8, (3, 3, 128, 128), np.int8))
     got, kernels = run(program)
     assert "tile_transform" not in kernels
+    np.testing.assert_array_equal(got, program.value)
+
+
+@pytest.mark.parametrize(
+    ("taps", "channels", "input_zero", "weight_zero"),
+    [(1, 64, -128, 0), (2, 3, 127, 0), (2, 37, 0, 0), (1, 130, 5, -128), (2, 66, -128, 127)],
+)
+def test_products_of_bytes_are_exact_at_the_extremes(
+    run, target, taps, channels, input_zero, weight_zero
+):
+    rng = np.random.default_rng(channels)
+    extremes = np.array([-128, 127], np.int8)
+    pixels = rng.choice(extremes, (2, 7, 9, channels))
+    weights = rng.choice(extremes, (taps, taps, channels, 70))
+    pixels[0, :3], pixels[1, :3], weights[..., 0], weights[..., 1] = -128, 127, -128, 127
+    program = Program(pixels)
+    program.center(input_zero)
+    program.pad(1)
+    program.conv(weights, weight_zero)
+    got, kernels = run(program)
+    assert multiplies_bytes(kernels) == ("+" in target)
     np.testing.assert_array_equal(got, program.value)
 
 

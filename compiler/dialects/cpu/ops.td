@@ -15,10 +15,11 @@ def Cpu_GemmOp : Op<Cpu_Dialect, "gemm",
     last row dimensions, one for each stride. `panels` is [batch..., ceil(N / width), taps...,
     C / group, width, group]: the kernel walks one panel front to back, and one instruction multiplies
     `group` neighbouring channels. With `channels_first`, `input` is stored with its last two
-    dimensions swapped.
+    dimensions swapped. With `unsigned_input`, its elements are read as unsigned.
   }];
   let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$panels, DenseI64ArrayAttr:$strides,
-                       DenseI64ArrayAttr:$dilations, UnitAttr:$channels_first);
+                       DenseI64ArrayAttr:$dilations, UnitAttr:$channels_first,
+                       UnitAttr:$unsigned_input);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;

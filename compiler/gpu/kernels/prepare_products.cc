@@ -6,6 +6,7 @@
 #include "compiler/gpu/kernels/gemm_tile.h"
 #include "compiler/gpu/kernels/operand_types.h"
 #include "compiler/gpu/kernels/passes.h"
+#include "compiler/nests/byte_products.h"
 #include "compiler/nests/index_builder.h"
 #include "compiler/nests/products.h"
 #include "compiler/transforms/named_pass.h"
@@ -71,41 +72,9 @@ class ProductWriter {
     return builder_.map(high, low, [](Scalar h, Scalar l) { return h * 256 + l; });
   }
 
-  /// (a + p)(b + q) is ab + p(b + q) + qa, and each part is exact modulo 2^32.
   Value onBytes(Value input, Value weights, ArrayRef<Expr> shape) {
-    const Bytes8 a = toBytes(builder_, input);
-    const Bytes8 b = toBytes(builder_, weights);
-    Value sums = inSlices(a.bytes, b.bytes, shape);
-    const auto add = [&](Value term, int64_t factor) {
-      const Value scaled = builder_.map(term, [&](Scalar x) { return x * factor; });
-      sums = builder_.map(sums, scaled, [](Scalar x, Scalar y) { return x + y; });
-    };
-    if (a.offset != 0) add(columnSums(weights, shape), a.offset);
-    if (b.offset != 0) add(windowSums(a.bytes), b.offset);
-    return sums;
-  }
-
-  Value columnSums(Value weights, ArrayRef<Expr> shape) {
-    const int64_t batchRank = batchRankOf(weights);
-    Extents columns(shape);
-    std::fill(columns.begin() + batchRank, columns.end() - 1, 1);
-    return builder_.reshape(
-        builder_.reduce(builder_.convert(weights, accumulator_), Combiner::Add,
-                        llvm::to_vector(llvm::seq(batchRank, rankOf(weights) - 1))),
-        columns);
-  }
-
-  Value windowSums(Value input) {
-    const int64_t rank = rankOf(input);
-    const auto everyAxis = [&](ArrayRef<int64_t> spatial) {
-      SmallVector<int64_t> values(rank, 1);
-      llvm::copy(spatial, values.end() - 1 - spatial.size());
-      return values;
-    };
-    const Value pixels =
-        builder_.reduce(builder_.convert(input, accumulator_), Combiner::Add, {rank - 1});
-    return builder_.pool(pixels, Combiner::Add, everyAxis(window_), everyAxis(strides_),
-                         everyAxis(dilations_));
+    return ByteProduct{input, weights, shape, strides_, dilations_}.build(
+        builder_, [&](Value a, Value b) { return inSlices(a, b, shape); });
   }
 
   /// Split-K: slices of the channels are a batch of products, which a second kernel adds up.

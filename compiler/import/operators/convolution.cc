@@ -55,6 +55,10 @@ Status convolve(Node& node, Convolution conv) {
   const int64_t groups = channels / conv.depth;
   conv.symmetric &= groups == 1;
   HEDDLE_ASSIGN(const Placement placement, Placement::of(node, conv.window, shape));
+  if (groups == 1 && !placement.isPadded()) {
+    conv.depthAxes.assign(conv.filterOrder.begin(), conv.filterOrder.end() - 1);
+    llvm::sort(conv.depthAxes);
+  }
   HEDDLE_ASSIGN(const Value result, conv.apply(node, [&](Value x, Value filter, Type accumulator) {
     return placement.respell(
         b, b.conv(b.pad(x, placement.low, placement.high), b.transpose(filter, conv.filterOrder),

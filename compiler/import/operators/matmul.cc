@@ -29,7 +29,8 @@ Status fullyConnected(Node& node) {
                 .bias = optionalInput(node, 2),
                 .limits = Limits::of(activation),
                 .rescaling = Linear::Rescaling::kDouble,
-                .symmetric = !options.asymmetric_quantize_inputs()};
+                .symmetric = !options.asymmetric_quantize_inputs(),
+                .depthAxes = {1}};
   if (linear.weights.type() == kInt16) linear.rescaling = Linear::Rescaling::kFixedPoint;
   if (options.weights_format() != schema::FullyConnectedOptionsWeightsFormat::DEFAULT) {
     HEDDLE_ASSIGN(linear.weights.value, unshuffle(node, linear.weights));
@@ -110,7 +111,8 @@ Status batchMatMul(Node& node) {
                       .channelAxis = rhs.rank() - 1,
                       .rescaling = Linear::Rescaling::kFixedPointFromFloat,
                       .firstSharedAxis = lhs.rank() - 1,
-                      .symmetric = !options.asymmetric_quantize_inputs()};
+                      .symmetric = !options.asymmetric_quantize_inputs(),
+                      .depthAxes = {rhs.rank() - 2}};
   HEDDLE_ASSIGN(const Value result, linear.apply(node, multiply));
   return node.setOutput(result);
 }
