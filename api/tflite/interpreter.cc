@@ -7,7 +7,6 @@
 #include "api/loader/world.h"
 #include "api/tflite/step_reporter.h"
 #include "api/tflite/user_operators.h"
-#include "core/cpu_target.h"
 #include "core/string_tensor.h"
 #include "core/text.h"
 #include "runtime/calls/builtin_calls.h"
@@ -112,8 +111,8 @@ Status Interpreter::openDevice() {
   HEDDLE_ASSIGN(plugins_, runtime::PluginSet::load(options.plugins));
   const std::string name = config_.neverRuns && options.wantsGpu() ? "cpu" : options.device;
   HEDDLE_ASSIGN(auto device, model_->device(name, plugins_->drivers()));
-  context_ = std::make_shared<runtime::Context>(std::move(device),
-                                                options.threads.value_or(config_.threads));
+  context_ = std::make_shared<runtime::Context>(
+      std::move(device), runtime::Context::threadsFor(options.threads.value_or(config_.threads)));
   return {};
 }
 
@@ -474,13 +473,14 @@ Status Interpreter::resetState() {
 
 Status Interpreter::suggestThreads(int threads) {
   return inTurn("SetNumThreads", [&]() -> Status {
+    const int capped = runtime::Context::threadsFor(threads);
     // Ranks may have different numbers of cores, and must all come to the same decision.
-    const bool isSame = world_ ? std::exchange(config_.threads, threads) == threads
-                               : std::min(threads, availableCores()) == threadCount();
+    const bool isSame =
+        world_ ? std::exchange(config_.threads, threads) == threads : capped == threadCount();
     if (config_.options.threads || isSame) return {};
     if (world_) world_->setThreadCount(threads);
     context_ = std::make_shared<runtime::Context>(context_->device(),
-                                                  world_ ? world_->threadCount() : threads);
+                                                  world_ ? world_->threadCount() : capped);
     if (!instance_) return {};
     HEDDLE_ASSIGN(auto instance, instantiate(loadRequest([](const Entry& entry) {
                     return entry.specialized ? &*entry.shapes : nullptr;

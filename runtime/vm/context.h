@@ -25,11 +25,16 @@ class Context {
   static Result<std::shared_ptr<Context>> create(const ContextOptions& options,
                                                  const DriverRegistry& drivers = {}) {
     HEDDLE_ASSIGN(std::shared_ptr<Device> device, drivers.open(options.device));
-    const int cores = availableCores();
-    const int threads = options.threads > 0 ? std::min(options.threads, cores) : cores;
-    return std::make_shared<Context>(std::move(device), threads);
+    return std::make_shared<Context>(std::move(device), threadsFor(options.threads));
   }
 
+  /// The number that a value of ContextOptions::threads stands for.
+  static int threadsFor(int wanted) {
+    const int cores = availableCores();
+    return wanted > 0 ? std::min(wanted, cores) : cores;
+  }
+
+  /// Uses exactly this many threads.
   Context(std::shared_ptr<Device> device, int threads)
       : device_(std::move(device)), pool_(threads) {}
 

@@ -1,4 +1,6 @@
 // Operators that the program registers.
+#include <sched.h>
+
 #include "tests/c_api/fixture.h"
 
 namespace heddle {
@@ -89,6 +91,24 @@ TEST_F(CApi, ARegistrationMayGiveAnotherRankThanTheFile) {
   load(customModel("[]"));
   EXPECT_THAT(dimsOf(output()), ElementsAre(6));
   EXPECT_THAT(run({1, 2}), ElementsAre(-1, -2, -1, -2, -1, -2));
+}
+
+TEST_F(CApi, ZeroThreadsAreEveryCoreAndMoreAreCapped) {
+  static int recommended = 0;
+  const TfLiteRegistration probe = {
+      .init = [](TfLiteContext* context, const char*, size_t) -> void* {
+        recommended = context->recommended_num_threads;
+        return nullptr;
+      }};
+  TfLiteInterpreterOptionsAddCustomOp(options_, "Custom", &probe, 2, 2);
+  cpu_set_t allowed;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+  const int cores = CPU_COUNT(&allowed);
+  for (const auto& [text, threads] : {std::pair{"0", cores}, {"1", 1}, {"100000", cores}}) {
+    ASSERT_TFLITE_OK(HeddleInterpreterOptionsSet(options_, "threads", text));
+    create(customModel());
+    EXPECT_EQ(recommended, threads) << text;
+  }
 }
 
 TEST_F(CApi, AnOperatorOfAnotherVersionIsMissing) {
