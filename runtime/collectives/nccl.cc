@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "runtime/collectives/nccl_abi.h"
+#include "runtime/collectives/post.h"
 #include "runtime/devices/cuda/box_copier.h"
 #include "runtime/devices/cuda/queue.h"
 
@@ -140,6 +141,8 @@ struct GpuMember {
 };
 
 using Members = std::span<GpuMember* const>;
+/// By the position of each group's first member.
+using GroupIds = std::map<int32_t, nccl::UniqueId>;
 
 class NcclTransport final : public Transport {
  public:
@@ -235,27 +238,45 @@ class NcclTransport final : public Transport {
     });
   }
 
+  /// Each group's first member makes its id, and sends it to the others. That is part of the run's
+  /// own round, so it cannot be a World::exchange.
+  Result<GroupIds> shareIds(uint32_t index, const Axes& axes) {
+    const Mesh& mesh = meshes_[index];
+    Post& post = world_.post();
+    const auto rankAt = [&](int32_t position) { return world_.rankOf(mesh.ids()[position]); };
+    const auto addressOf = [&](int32_t first, int32_t position) {
+      return Address{Address::kBytes, index, first, position};
+    };
+    GroupIds ids;
+    std::vector<int32_t> receivers;
+    for (int32_t position = 0; position < mesh.size(); ++position) {
+      const int32_t first = mesh.peerOf(position, axes, 0);
+      if (rankAt(first) != post.rank()) continue;
+      if (position == first) HEDDLE_TRY(HEDDLE_NCCL(ncclGetUniqueId, &ids[first]));
+      if (rankAt(position) == post.rank()) continue;
+      receivers.push_back(rankAt(position));
+      HEDDLE_TRY(post.sendCopy(receivers.back(), addressOf(first, position), ids[first].bytes));
+    }
+    for (const int32_t position : mesh.localPositions()) {
+      const int32_t first = mesh.peerOf(position, axes, 0);
+      if (rankAt(first) == post.rank()) continue;
+      HEDDLE_ASSIGN(const PacketPointer packet,
+                    post.await(rankAt(first), addressOf(first, position)));
+      if (packet->bytes != sizeof(nccl::UniqueId)) {
+        return failure(StatusCode::kInternal, "rank {} sent no id for NCCL", rankAt(first));
+      }
+      std::ranges::copy(packet->payload(), ids[first].bytes.begin());
+    }
+    // NCCL is about to block this thread until the receivers have their ids.
+    HEDDLE_TRY(post.flush(receivers));
+    return ids;
+  }
+
   /// Makes the communicators of the groups along `axes`, if they do not exist.
   Status join(Members members, const Axes& axes) {
     if (members.front()->comms.contains(axes)) return {};
     const Mesh& mesh = meshes_[members.front()->mesh];
-    const auto rankAt = [&](int32_t position) { return world_.rankOf(mesh.ids()[position]); };
-    // Each group's first member makes its id, and sends it to the others.
-    std::map<int32_t, nccl::UniqueId> ids;
-    std::vector<World::Outgoing> sends;
-    std::vector<World::Incoming> receives;
-    for (int32_t position = 0; position < mesh.size(); ++position) {
-      const int32_t first = mesh.peerOf(position, axes, 0);
-      const bool isMine = rankAt(position) == world_.rank();
-      if (rankAt(first) != world_.rank()) {
-        if (isMine) receives.push_back({rankAt(first), ids[first].bytes});
-      } else if (position == first) {
-        HEDDLE_TRY(HEDDLE_NCCL(ncclGetUniqueId, &ids[first]));
-      } else if (!isMine) {
-        sends.push_back({rankAt(position), ids[first].bytes});
-      }
-    }
-    if (!sends.empty() || !receives.empty()) HEDDLE_TRY(world_.exchange(sends, receives));
+    HEDDLE_ASSIGN(GroupIds ids, shareIds(members.front()->mesh, axes));
     return inGroup(members, [&](GpuMember& member) {
       return HEDDLE_NCCL(ncclCommInitRank, &member.comms[axes], mesh.groupSize(axes),
                          ids[mesh.peerOf(member.position, axes, 0)],

@@ -86,16 +86,12 @@ Status Post::round(std::span<const int32_t> ranks, uint64_t fingerprint, Ending 
     status = waitUntil([&]() -> Result<bool> {
       const std::lock_guard lock(mutex_);
       for (const int32_t rank : ranks) {
-        const Peer& peer = peers_[rank];
-        if (isAgreed && !peer.hasVerdict) {
+        if (isAgreed && !peers_[rank].hasVerdict) {
           HEDDLE_TRY(expectMoreFrom(rank));
           return false;
         }
         // The network moves packets only while it is polled.
-        if (peer.unsent != 0 && !peer.hasLeft) {
-          missed_ = rank;
-          return false;
-        }
+        if (!hasSentAllTo(rank)) return false;
       }
       if (isAgreed && ranks.size() == otherRanks_.size()) setBroken(false);
       return true;
@@ -249,6 +245,19 @@ Result<PacketPointer> Post::await(int32_t rank, const Address& address) {
     return packet != nullptr;
   }));
   return packet;
+}
+
+bool Post::hasSentAllTo(int32_t rank) {
+  if (peers_[rank].unsent == 0 || peers_[rank].hasLeft) return true;
+  missed_ = rank;
+  return false;
+}
+
+Status Post::flush(std::span<const int32_t> ranks) {
+  return waitUntil([&]() -> Result<bool> {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::all_of(ranks, [&](int32_t rank) { return hasSentAllTo(rank); });
+  });
 }
 
 Status Post::pump() {

@@ -19,7 +19,8 @@ namespace heddle::runtime {
 /// All communication happens in *rounds*, such as an invocation. Two ranks number the rounds that
 /// they share, so whatever a failed one leaves behind is dropped when it arrives.
 ///
-/// One thread begins and ends a round. In between, any thread may send, receive and pump.
+/// One thread begins and ends a round. In between, any thread may send, receive and pump. Rounds do
+/// not nest.
 class Post {
  public:
   /// With no network, this is the only rank.
@@ -53,6 +54,8 @@ class Post {
   /// The same, but it waits.
   Result<PacketPointer> await(int32_t rank, const Address& address);
 
+  /// Waits until the network is done with all that was sent to `ranks`.
+  Status flush(std::span<const int32_t> ranks);
   /// Moves packets along. Gives kCancelled once cancelled() is set.
   Status pump();
   /// Counts the packets that have arrived or left: while it rises, the other ranks are alive.
@@ -94,6 +97,7 @@ class Post {
   void noteFailure(Status failure);
   void setBroken(bool isBroken);
   Status expectMoreFrom(int32_t rank);
+  bool hasSentAllTo(int32_t rank);
   Status flushOutbox();
   bool mayUseNetwork() const;
 

@@ -84,7 +84,8 @@ class World {
     std::span<std::byte> bytes;
   };
   /// Moves host memory between ranks. Between two ranks, sends and receives pair up in order. Only
-  /// the ranks that are named take part, and this rank may be among them.
+  /// the ranks that are named take part, and this rank may be among them. Like the four below, it
+  /// is a round of the post, and so not for use during a run.
   Status exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives);
   /// These four involve every rank.
   Result<std::vector<std::string>> allGather(std::string_view text);
