@@ -263,7 +263,6 @@ void bindPlacement(nb::module_& m) {
 
   nb::class_<Scope>(m, "Scope").def("end", [](Scope& self) { self.defaults.reset(); });
   m.def("begin_scope", &beginScope, "mesh"_a.none(), "layout"_a.none());
-  m.def("default_mesh", &tensor::internal::defaultMesh);
   m.def("default_layout", &tensor::internal::defaultLayout);
 }
 

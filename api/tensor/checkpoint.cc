@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "api/tensor/internal/pieces.h"
 #include "api/tensor/internal/safetensors.h"
 
 namespace heddle::tensor {
@@ -79,7 +80,7 @@ Status writeBox(const Descriptor& file, const StoredTensor& whole, const Shape& 
   if (piece.size() == 0) return {};
   const int64_t elementBytes = bitsOf(whole.type) / 8;
   const Shape from = piece.elementStrides();
-  const Shape to = Array{.shape = whole.shape}.elementStrides();
+  const Shape to = internal::denseStrides(whole.shape);
   size_t outer = piece.shape.size();
   int64_t run = 1;
   while (outer > 0 &&
@@ -112,17 +113,8 @@ Status writeBox(const Descriptor& file, const StoredTensor& whole, const Shape& 
 
 /// Of the devices that hold the same piece, the first writes it.
 bool isFirstReplica(const Layout& layout, int32_t device) {
-  const std::vector<int32_t> devices = layout.mesh().devices();
-  int64_t position = std::ranges::find(devices, device) - devices.begin();
-  const std::vector<Axis> axes = layout.mesh().axes();
-  const std::vector<Layout::Axes> dims = layout.dims();
-  for (auto axis = axes.rbegin(); axis != axes.rend(); position /= axis++->size) {
-    const auto splits = [&](const Layout::Axes& dim) {
-      return std::ranges::count(dim, axis->name) > 0;
-    };
-    if (position % axis->size != 0 && std::ranges::none_of(dims, splits)) return false;
-  }
-  return true;
+  const heddle::Layout& core = internal::coreOf(layout);
+  return core.mesh.memberOf(core.mesh.positionOf(device).value_or(0), core.replicaAxes()) == 0;
 }
 
 /// One process's part in a save. The first process owns the partial file. That ends in a byte for
@@ -158,7 +150,7 @@ class Save {
       const std::optional<Layout> layout = tensor.layout();
       Tensor& summed = tensors_[name] = tensor;
       if (layout && !layout->sumAxes().empty())
-        summed = relayout(tensor, *Layout::create(layout->mesh(), layout->dims()));
+        summed = relayout(tensor, internal::withoutSum(*layout));
       HEDDLE_TRY(summed.status().within(name));
       header_.tensors[name] = {summed.type(), summed.shape()};
     }

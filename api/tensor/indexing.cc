@@ -18,7 +18,7 @@ using internal::Composed;
 Composed checkedIndices(Value indices, int64_t extent, int64_t axis, bool wraps = true) {
   Builder& b = indices.builder();
   const ElementType given = indices.element();
-  if (!flat::isSigned(given) && !flat::isUnsigned(given)) {
+  if (!flat::isInteger(given)) {
     return invalidArgument("indices must be integers, not {}", nameOf(given));
   }
   if (given == ElementType::kUInt64) indices = flat::minimum(indices, INT32_MAX);

@@ -10,12 +10,11 @@ namespace {
 
 using namespace internal;
 using enum ElementType;
+using flat::isInteger;
 using flat::Scalar;
 using flat::Value;
 
 constexpr uint32_t kAllExempt = ~0U;
-
-bool isInteger(ElementType type) { return flat::isSigned(type) || flat::isUnsigned(type); }
 
 Result<Value> keyOf(Value seed) {
   if (isInteger(seed.element()) && seed.rank() == 0) return seed.to(kUInt64);

@@ -35,8 +35,7 @@ struct HostEntries {
                              formatShape(array.indices.shape), formatShape(values.shape),
                              formatShape(array.shape));
     }
-    if (!flat::isSigned(array.indices.type) && !flat::isUnsigned(array.indices.type) &&
-        values.size() != 0) {
+    if (!flat::isInteger(array.indices.type) && values.size() != 0) {
       return invalidArgument("indices must be integers, not {}", nameOf(array.indices.type));
     }
     HostEntries host{.width = internal::elementBytes(values.type), .count = values.size()};

@@ -246,8 +246,7 @@ Value Builder::scalar(ElementType element, double number) {
 }
 
 Value Builder::integer(ElementType element, int64_t number) {
-  if (!isSigned(element) && !isUnsigned(element))
-    return scalar(element, static_cast<double>(number));
+  if (!isInteger(element)) return scalar(element, static_cast<double>(number));
   return constant({element, {}}, std::as_bytes(std::span(&number, 1)).first(bitsOf(element) / 8));
 }
 

@@ -30,6 +30,7 @@ std::string toString(const Type& type);
 bool isFloat(ElementType type);
 bool isSigned(ElementType type);    ///< A signed integer.
 bool isUnsigned(ElementType type);  ///< An unsigned integer, which bool is not.
+inline bool isInteger(ElementType type) { return isSigned(type) || isUnsigned(type); }
 
 /// Functions of single elements, with NumPy's meaning. Operands have one type, and none traps.
 // clang-format off

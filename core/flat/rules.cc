@@ -13,8 +13,6 @@ using enum ElementType;
 /// Coordinates are int32.
 constexpr int64_t kMaxExtent = std::numeric_limits<int32_t>::max();
 
-bool isInteger(ElementType type) { return isSigned(type) || isUnsigned(type); }
-
 bool allWithin(const Integers& values, int64_t low, int64_t high = kMaxExtent) {
   return std::ranges::all_of(values, [&](int64_t value) { return low <= value && value <= high; });
 }

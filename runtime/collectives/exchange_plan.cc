@@ -140,4 +140,16 @@ Result<ExchangePlan> ExchangePlan::make(const CollectiveSite& site, std::span<co
   return plan;
 }
 
+bool keepsExtent(const CollectiveSite& site, const ExchangeDim& dim, size_t d) {
+  return site.toAxes[d] == site.fromAxes[d] && dim.toOffset == 0 && dim.toLength == dim.fromBlock &&
+         (site.toAxes[d].empty() || dim.toStep == dim.fromBlock);
+}
+
+bool keepsBlocks(const CollectiveSite& site, std::span<const ExchangeDim> dims) {
+  for (size_t d = 0; d < dims.size(); ++d) {
+    if (!keepsExtent(site, dims[d], d)) return false;
+  }
+  return true;
+}
+
 }  // namespace heddle::runtime

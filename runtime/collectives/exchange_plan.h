@@ -41,4 +41,9 @@ struct ExchangePlan {
   std::vector<Region> fills;
 };
 
+/// Whether every device of a site on one mesh wants, along dimension `d`, just what it holds.
+bool keepsExtent(const CollectiveSite& site, const ExchangeDim& dim, size_t d);
+/// The same along every dimension.
+bool keepsBlocks(const CollectiveSite& site, std::span<const ExchangeDim> dims);
+
 }  // namespace heddle::runtime

@@ -161,19 +161,9 @@ class HostEndpoint final : public Endpoint {
   }
 
   /// Every device decides alike.
-  bool isWorthSplitting(const CollectiveSite& site, const ExchangePlan& plan) const {
-    if (plan.termCount <= 2 || site.fromMesh != site.toMesh || site.fromAxes != site.toAxes ||
-        plan.toBytes < kSplitSumFromBytes) {
-      return false;
-    }
-    for (size_t d = 0; d < plan.dims.size(); ++d) {
-      const ExchangeDim& dim = plan.dims[d];
-      if (dim.toOffset != 0 || dim.toLength != dim.fromBlock ||
-          (dim.toStep != dim.fromBlock && !site.toAxes[d].empty())) {
-        return false;
-      }
-    }
-    return true;
+  static bool isWorthSplitting(const CollectiveSite& site, const ExchangePlan& plan) {
+    return plan.termCount > 2 && site.fromMesh == site.toMesh &&
+           plan.toBytes >= kSplitSumFromBytes && keepsBlocks(site, plan.dims);
   }
 
   Status planSplitSum(const CollectiveSite& site, const ExchangePlan& plan, SplitSum& split) const {

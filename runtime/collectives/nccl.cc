@@ -52,22 +52,8 @@ int ncclOperationOf(const CollectiveSite& site) {
   return kOperations[static_cast<size_t>(site.reduction)];
 }
 
-// The next three depend on no device's position, so all devices agree on them.
-
-/// Whether every device wants, along dimension `d`, just what it holds.
-bool keepsExtent(const CollectiveSite& site, const ExchangeDim& dim, size_t d) {
-  return site.toAxes[d] == site.fromAxes[d] && dim.toOffset == 0 && dim.toLength == dim.fromBlock &&
-         (site.toAxes[d].empty() || dim.toStep == dim.fromBlock);
-}
-
-bool keepsBlocks(const CollectiveSite& site, std::span<const ExchangeDim> dims) {
-  for (size_t d = 0; d < dims.size(); ++d) {
-    if (!keepsExtent(site, dims[d], d)) return false;
-  }
-  return true;
-}
-
-/// Whether each member of a group wants a share of the group's own block, and nothing else.
+/// Whether each member of a group wants a share of the group's own block, and nothing else. All
+/// devices agree on it.
 bool isReduceScatter(const CollectiveSite& site, std::span<const ExchangeDim> dims) {
   size_t scattered = 0;
   for (size_t d = 0; d < dims.size(); ++d) {

@@ -75,11 +75,6 @@ class DenormalsFlushed {
   uint64_t previous_;
 };
 
-class ReachedEvent final : public Event {
- public:
-  Status wait() override { return {}; }
-};
-
 class CpuQueue final : public Queue {
  public:
   explicit CpuQueue(ThreadPool& pool) : pool_(pool) {}

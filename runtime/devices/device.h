@@ -54,6 +54,12 @@ class Event {
   virtual Status wait() = 0;
 };
 
+/// The event of a queue whose work is done by the time it is recorded.
+class ReachedEvent final : public Event {
+ public:
+  Status wait() override { return {}; }
+};
+
 /// Runs work in the order given, perhaps after the call returns. For one thread at a time.
 class Queue {
  public:

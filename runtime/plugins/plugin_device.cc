@@ -39,12 +39,6 @@ class PluginExecutable final : public Executable {
   uint32_t kernelCount_;
 };
 
-/// Plug-ins have no events, so recording one finishes the queue.
-class ReachedEvent final : public Event {
- public:
-  Status wait() override { return {}; }
-};
-
 class PluginQueue final : public Queue {
  public:
   PluginQueue(const HeddleDriver& driver, Handle handle)
@@ -69,6 +63,7 @@ class PluginQueue final : public Queue {
     return bytes == 0 ? Status() : check(driver_, driver_.zero(handle_.get(), to, bytes));
   }
 
+  /// Plug-ins have no events, so recording one finishes the queue.
   Result<std::unique_ptr<Event>> record() override {
     HEDDLE_TRY(finish());
     return std::make_unique<ReachedEvent>();

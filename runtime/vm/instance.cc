@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "core/text.h"
 #include "runtime/vm/device_instance.h"
 #include "runtime/vm/interpreter.h"
 #include "runtime/vm/port.h"
@@ -42,9 +43,7 @@ Status tooSmall(std::string_view side, size_t position, const Port& port) {
 }
 
 std::string formatShapes(std::span<const Shape> shapes) {
-  std::string text;
-  for (const Shape& shape : shapes) text += (text.empty() ? "" : ", ") + formatShape(shape);
-  return text;
+  return joined(shapes, ", ", formatShape);
 }
 
 class VmInstance final : public DeviceInstance {
@@ -256,10 +255,8 @@ class VmInstance final : public DeviceInstance {
       callers_.emplace_back(site, std::move(*callee), *module_, *queue_, strings_);
     }
     if (missing.empty()) return {};
-    std::string names;
-    for (const std::string& name : missing) names += (names.empty() ? "" : ", ") + name;
     return failure(StatusCode::kNotFound, "the module calls operators that are not registered: {}",
-                   names);
+                   joined(missing, ", ", std::identity()));
   }
 
   void initializeEntry(size_t index) {

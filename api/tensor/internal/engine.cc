@@ -363,10 +363,6 @@ void Engine::close() {
   configuredMesh_.reset();
 }
 
-int processIndexOf(const Mesh& mesh) { return engineOf(mesh).processIndex(); }
-int processCountOf(const Mesh& mesh) { return engineOf(mesh).processCount(); }
-Status barrierOn(const Mesh& mesh) { return engineOf(mesh).barrier(); }
-
 }  // namespace internal
 
 Result<Context> Context::create(ContextOptions options) {

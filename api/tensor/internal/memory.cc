@@ -105,8 +105,7 @@ Shape denseStrides(ShapeView shape) {
 
 Status checkArray(const Array& array) {
   const ElementType type = array.type;
-  if (type != ElementType::kBool && !flat::isFloat(type) && !flat::isSigned(type) &&
-      !flat::isUnsigned(type)) {
+  if (type != ElementType::kBool && !flat::isFloat(type) && !flat::isInteger(type)) {
     return unsupported("tensors cannot hold {}", nameOf(type));
   }
   HEDDLE_ASSIGN(const int64_t bytes, byteSize(type, array.shape));

@@ -81,9 +81,4 @@ Result<std::vector<int64_t>> knownIntegers(const Tensor& x);
 Status checkFits(const Tensor& x, ElementType type);
 bool isNumber(const Tensor& x);
 
-/// For code that spans processes, such as checkpoints: Context's methods, given a mesh.
-int processIndexOf(const Mesh& mesh);
-int processCountOf(const Mesh& mesh);
-Status barrierOn(const Mesh& mesh);
-
 }  // namespace heddle::tensor::internal
