@@ -2,83 +2,14 @@
 
 #include <algorithm>
 
-#include "api/loader/model.h"
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/plan.h"
 #include "api/tensor/operations.h"
-#include "runtime/calls/builtin_calls.h"
-#include "runtime/plugins/plugin_set.h"
 
 namespace heddle::tensor {
 namespace internal {
 
-struct ModelState {
-  ~ModelState() { engine->forget(prefix); }
-  const EntryPoint& ports() const { return source->reflection().entries[entry]; }
-
-  std::shared_ptr<Engine> engine;
-  std::string prefix = uniqueKeyPrefix();
-  std::shared_ptr<loader::Model> source;
-  size_t entry = 0;
-  std::vector<Model::Port> inputs;
-  std::vector<Model::Port> outputs;
-
-  /// A model with state has one executable, which holds that state.
-  std::mutex mutex;
-  std::shared_ptr<Executable> stateful;
-  std::string statefulKey;
-};
-
 Tensor settled(const Tensor& x) { return isNumber(x) ? positive(x) : x; }
-
-Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& mesh,
-                                               const Specs& inputs) {
-  const EntryPoint& ports = model.ports();
-  std::string shapesKey;
-  addToKey(shapesKey, stateOf(mesh).number);
-  std::string layoutsKey;
-  std::vector<Shape> shapes;
-  std::vector<ShapeOverride> overrides;
-  std::vector<std::string> shards;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Shape& shape = shapes.emplace_back(inputs[i]->type.shape);
-    if (shape != ports.inputs[i].shape)
-      overrides.push_back({ports.subgraph, ports.inputs[i].index, shape});
-    const Layout layout = inputs[i]->layout.value_or(Layout::replicated(mesh, shape.size()));
-    shards.push_back(fmt::format("{}={}", ports.inputs[i].name, coreOf(layout).spec()));
-    shapesKey += formatShape(shape);
-    layoutsKey += Access::state(layout)->key;
-  }
-  if (const std::lock_guard lock(model.mutex); model.stateful) {
-    if (shapesKey == model.statefulKey) return model.stateful;
-    return invalidArgument("{} has state, so it keeps the mesh and the shapes of its first call",
-                           model.source->name());
-  }
-  Engine& engine = engineOf(mesh);
-  std::string key = model.prefix + shapesKey + layoutsKey;
-  if (const CallablePointer found = engine.find(key))
-    return std::static_pointer_cast<Executable>(found);
-
-  if (stateOf(mesh).isPrivate) shards.clear();
-  HEDDLE_ASSIGN(const auto module, engine.load(*model.source, mesh, overrides, shards));
-  std::shared_ptr<Executable> executable;
-  HEDDLE_TRY(engine.scheduler().exclusively([&]() -> Status {
-    HEDDLE_ASSIGN(auto instance, runtime::MeshInstance::create(
-                                     engine.world(), module,
-                                     runtime::builtinCalls(engine.world()->plugins()->resolver())));
-    HEDDLE_TRY(instance->resize(model.entry, shapes));
-    HEDDLE_ASSIGN(executable, Executable::adopt(model.source->name(), mesh, ports, model.entry,
-                                                inputs, std::move(instance)));
-    return {};
-  }));
-  engine.insert(std::move(key), executable);
-  if (!module->program().variables.empty()) {
-    const std::lock_guard lock(model.mutex);
-    model.stateful = executable;
-    model.statefulKey = shapesKey;
-  }
-  return executable;
-}
 
 }  // namespace internal
 
@@ -246,10 +177,6 @@ Result<Differentiated> differentiate(Trace& trace, Body body, const Tensors& par
   return result;
 }
 
-Model::Port portOf(const TensorInfo& info) {
-  return {info.name, info.type, info.shapeSignature.empty() ? info.shape : info.shapeSignature};
-}
-
 }  // namespace
 
 Variable::Variable() : state_(std::make_shared<internal::VariableState>()) {}
@@ -409,74 +336,6 @@ Tensor stopGradient(const Tensor& x) {
   }
   HEDDLE_ASSIGN(const flat::Value value, trace->valueOf(internal::settled(x)));
   return trace->symbolic(trace->builder().stopGradient(value), x.mesh(), x.layout());
-}
-
-Result<Model> Model::load(Context& context, const std::string& path, const std::string& signature) {
-  auto state = std::make_shared<internal::ModelState>();
-  state->engine = Access::engine(context);
-  HEDDLE_ASSIGN(state->source, loader::Model::open(path, /*allowModule=*/true));
-  if (state->source->isModule()) {
-    return unsupported("{} is compiled already, and so cannot be for the layouts of tensors", path);
-  }
-  const std::vector<Signature>& signatures = state->source->reflection().signatures;
-  const auto named = signature.empty() ? std::ranges::find(signatures, 0U, &Signature::entry)
-                                       : std::ranges::find(signatures, signature, &Signature::key);
-  if (named == signatures.end() && !signature.empty()) {
-    std::string keys;
-    for (const Signature& other : signatures) keys += fmt::format(" '{}'", other.key);
-    return failure(StatusCode::kNotFound, "{} has no signature '{}', only:{}", path, signature,
-                   keys.empty() ? " its main function" : keys);
-  }
-  if (named != signatures.end()) state->entry = named->entry;
-  for (const TensorInfo& info : state->ports().inputs) state->inputs.push_back(portOf(info));
-  for (const TensorInfo& info : state->ports().outputs) state->outputs.push_back(portOf(info));
-  if (named != signatures.end()) {
-    for (const auto& [name, position] : named->inputs) state->inputs[position].name = name;
-    for (const auto& [name, position] : named->outputs) state->outputs[position].name = name;
-  }
-  for (const auto* ports : {&state->inputs, &state->outputs}) {
-    for (const Port& port : *ports) {
-      HEDDLE_TRY(internal::specOf({port.type, {}}, std::nullopt)
-                     .status()
-                     .within(fmt::format("{}: '{}'", path, port.name)));
-    }
-  }
-  return Model(std::move(state));
-}
-
-const std::vector<Model::Port>& Model::inputs() const { return state_->inputs; }
-const std::vector<Model::Port>& Model::outputs() const { return state_->outputs; }
-
-Result<Tensors> Model::operator()(const Tensors& arguments) const {
-  const std::string& name = state_->source->name();
-  if (arguments.size() != inputs().size()) {
-    return invalidArgument("{} takes {} arguments, not {}", name, inputs().size(),
-                           arguments.size());
-  }
-  for (const Tensor& x : arguments) HEDDLE_TRY(x.status());
-  const std::optional<Mesh> common = internal::commonMesh(arguments);
-  HEDDLE_ASSIGN(const Mesh mesh, common ? *common : internal::defaultMesh());
-  Trace* trace = Trace::staging();
-  Tensors operands;
-  internal::Specs specs;
-  for (const Port& port : inputs()) {
-    Tensor x = arguments[operands.size()];
-    if (trace == nullptr && x.isSymbolic()) return x.wait();
-    if (internal::isNumber(x)) x = full({}, x, {port.type, Layout::replicated(mesh, 0)});
-    if (x.mesh() != mesh && (!x.mesh() || internal::specOf(x).isSmall())) {
-      x = relayout(x, Layout::replicated(mesh, x.rank()));
-    }
-    HEDDLE_TRY(x.status());
-    if (x.type() != port.type || x.mesh() != mesh) {
-      return invalidArgument("{}: the input '{}' must be {} on {}, not {} on {}", name, port.name,
-                             nameOf(port.type), mesh.str(), nameOf(x.type()), x.mesh()->str());
-    }
-    specs.push_back(internal::stateOf(x).spec);
-    operands.push_back(std::move(x));
-  }
-  HEDDLE_ASSIGN(const auto executable, internal::specialize(*state_, mesh, specs));
-  if (trace == nullptr) return executable->call(operands);
-  return trace->cross({.mesh = mesh, .model = state_}, operands, executable->outputs());
 }
 
 }  // namespace heddle::tensor

@@ -1,16 +1,13 @@
-// The engine, its executables, and the Context in front of it.
 #include "api/tensor/internal/engine.h"
 
 #include <algorithm>
 
 #include "api/loader/model.h"
-#include "api/loader/world.h"
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/trace.h"
 #include "runtime/plugins/plugin_set.h"
 
-namespace heddle::tensor {
-namespace internal {
+namespace heddle::tensor::internal {
 namespace {
 
 constexpr std::string_view kPrivateMeshName = "local";
@@ -52,8 +49,6 @@ flat::Function withoutLayouts(flat::Function function) {
   function.layouts.clear();
   return function;
 }
-
-std::string driverOf(const loader::Options& options) { return options.wantsGpu() ? "cuda" : "cpu"; }
 
 }  // namespace
 
@@ -214,7 +209,7 @@ Result<Mesh> Engine::makeMesh(const heddle::Mesh& mesh, bool isPrivate) {
     HEDDLE_ASSIGN(state->core, world_->place(mesh));
   }
   const std::string& name =
-      mesh.driver() == driverOf(loaderOptions_) ? loaderOptions_.device : mesh.driver();
+      mesh.driver() == defaultDriver() ? loaderOptions_.device : mesh.driver();
   for (const int32_t position : state->core.localPositions()) {
     HEDDLE_ASSIGN(const std::shared_ptr<runtime::Device> device,
                   isPrivate ? world_->plugins()->drivers().open(name)
@@ -234,7 +229,7 @@ Result<Mesh> Engine::configuredMesh() {
     if (configuredMesh_) return *configuredMesh_;
   }
   HEDDLE_ASSIGN(const heddle::Mesh own, heddle::Mesh::create({.name = std::string(kPrivateMeshName),
-                                                              .driver = driverOf(loaderOptions_)}));
+                                                              .driver = defaultDriver()}));
   HEDDLE_ASSIGN(const Mesh mesh, place(loaderOptions_.mesh.value_or(own), !loaderOptions_.mesh));
   const std::lock_guard lock(mutex_);
   return configuredMesh_.emplace(mesh);
@@ -300,7 +295,7 @@ Result<std::shared_ptr<const runtime::Module>> Engine::load(loader::Model& model
                                                             std::vector<std::string> shards) {
   const MeshState& state = stateOf(mesh);
   loader::Options options = loaderOptions_;
-  if (mesh.driver() != driverOf(options)) {
+  if (mesh.driver() != defaultDriver()) {
     // These were meant for another kind of device.
     options.device = mesh.driver();
     options.target = "host";
@@ -363,46 +358,4 @@ void Engine::close() {
   configuredMesh_.reset();
 }
 
-}  // namespace internal
-
-Result<Context> Context::create(ContextOptions options) {
-  HEDDLE_ASSIGN(loader::Options resolved, loader::Options::resolve(options.settings));
-  HEDDLE_ASSIGN(auto world, loader::openWorld(resolved, /*threads=*/0));
-  return Context(std::make_shared<internal::Engine>(std::move(options), std::move(resolved),
-                                                    std::move(world)));
-}
-
-Context::~Context() {
-  if (engine_) engine_->close();
-}
-
-Result<Mesh> Context::mesh(const std::vector<Axis>& axes, const MeshOptions& options) {
-  heddle::Mesh::Description description{.name = options.name, .ids = options.devices};
-  for (const Axis& axis : axes) description.axes.push_back({axis.name, axis.size});
-  description.driver =
-      options.driver.empty() ? internal::driverOf(engine_->loaderOptions()) : options.driver;
-  HEDDLE_ASSIGN(const heddle::Mesh core, heddle::Mesh::create(std::move(description)));
-  return engine_->place(core);
-}
-
-Result<Mesh> Context::parseMesh(std::string_view text) {
-  HEDDLE_ASSIGN(const heddle::Mesh core, heddle::Mesh::parse(text));
-  const bool namesDriver = text.find_first_of("/|") != std::string_view::npos;
-  return engine_->place(
-      namesDriver ? core : core.withDriver(internal::driverOf(engine_->loaderOptions())));
-}
-
-Result<Mesh> Context::configuredMesh() { return engine_->configuredMesh(); }
-int Context::processIndex() const { return engine_->processIndex(); }
-int Context::processCount() const { return engine_->processCount(); }
-Status Context::barrier() { return engine_->barrier(); }
-Status Context::wait() { return engine_->scheduler().waitForAll(); }
-void Context::cancel() { engine_->scheduler().cancel(); }
-void Context::clearCache() { engine_->forget({}); }
-
-Result<Stats> Context::stats() {
-  HEDDLE_TRY(engine_->scheduler().exclusively([] { return Status(); }));
-  return engine_->stats();
-}
-
-}  // namespace heddle::tensor
+}  // namespace heddle::tensor::internal

@@ -79,7 +79,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Scheduler& scheduler() { return scheduler_; }
   /// Most of its methods are only for tasks, or inside Scheduler::exclusively.
   const std::shared_ptr<runtime::World>& world() const { return world_; }
-  const loader::Options& loaderOptions() const { return loaderOptions_; }
+  /// Of a mesh that names none.
+  std::string defaultDriver() const { return loaderOptions_.wantsGpu() ? "cuda" : "cpu"; }
   int processIndex() const { return processIndex_; }
   int processCount() const { return processCount_; }
 
