@@ -103,6 +103,19 @@ Value nextAfterOf(Value from, Value toward) {
   return select(nanIn(from) | nanIn(toward), from + toward, b.bitcast(stepped, from.element()));
 }
 
+/// `x` as `type`. An integer that an integer type cannot hold becomes the nearest one that it can.
+Value saturated(Value x, ElementType type) {
+  const ElementType from = x.element();
+  if (!flat::isInteger(from) || !flat::isInteger(type)) return x.to(type);
+  const auto digitsOf = [](ElementType t) { return bitsOf(t) - (flat::isSigned(t) ? 1 : 0); };
+  Builder& b = x.builder();
+  if (flat::isSigned(from) && flat::isUnsigned(type)) x = flat::maximum(x, 0);
+  if (digitsOf(from) <= digitsOf(type)) return x.to(type);
+  const int64_t largest = INT64_MAX >> (63 - digitsOf(type));
+  if (flat::isSigned(from)) x = flat::maximum(x, b.integer(from, -largest - 1));
+  return flat::minimum(x, b.integer(from, largest)).to(type);
+}
+
 /// The type that a value gives to a tensor made from it.
 ElementType suggestedType(const Tensors& values) {
   const Result<ElementType> type = resultType(values);
@@ -285,7 +298,7 @@ Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::option
             return invalidArgument("a float cannot bound {}", nameOf(result.element()));
           }
           result = flat::apply(i == 1 && low ? Scalar::kMaximum : Scalar::kMinimum, result,
-                               in[i].to(result.element()));
+                               saturated(in[i], result.element()));
         }
         return result;
       });

@@ -1,6 +1,7 @@
 // Operations that rearrange elements, and the products, which are rearrangements round one
 // contraction.
 #include <algorithm>
+#include <cmath>
 
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/operations.h"
@@ -304,7 +305,8 @@ Tensor repeat(const Tensor& x, const Tensor& counts, int64_t axis) {
 
 Tensor pad(const Tensor& x, const Integers& before, const Integers& after, const Tensor& fill) {
   HEDDLE_TRY(internal::checkFits(fill, x.type()).within("pad"));
-  const bool withZeros = internal::literalOf(fill) == 0.0;
+  const double literal = internal::literalOf(fill).value_or(1);
+  const bool withZeros = literal == 0 && !std::signbit(literal);
   return internal::apply(
       {.name = "pad",
        .operands = withZeros ? Tensors{x} : Tensors{x, fill},

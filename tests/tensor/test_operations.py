@@ -354,6 +354,25 @@ def test_promotion_across_kinds_and_with_numbers():
         hd.zeros(3, dtype=hd.uint8) + 300
 
 
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "wanted"),
+    [
+        (hd.int8, np.int64(-300), np.int64(300), [-100, 100]),
+        (hd.int8, np.int16(-5), np.uint8(200), [-5, 100]),
+        (hd.uint8, np.int8(-1), np.uint64(2**63), [0, 100]),
+    ],
+)
+def test_a_bound_beyond_the_type_does_not_wrap(dtype, low, high, wanted):
+    x = hd.asarray([max(-100, np.iinfo(dtype).min), 100], dtype=dtype)
+    clipped = hd.clip(x, low, high)
+    assert (clipped.dtype, clipped.tolist()) == (dtype, wanted)
+
+
+def test_padding_keeps_the_sign_of_zero():
+    padded = hd.pad(hd.ones(1), (1, 0), constant_values=-0.0)
+    assert np.signbit(padded.numpy()).tolist() == [True, False]
+
+
 def test_all_49_layout_pairs_of_a_matmul():
     mesh = hd.Mesh({"x": 2, "y": 2})
     choices = [d for d in itertools.product([None, "x", "y"], repeat=2) if d[0] != d[1] or not d[0]]
