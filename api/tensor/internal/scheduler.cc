@@ -25,6 +25,8 @@ Status guarded(const Task& task) {
     return task.work(task);
   } catch (const std::bad_alloc&) {
     return {StatusCode::kUnavailable, "out of memory"};
+  } catch (const std::exception& exception) {
+    return {StatusCode::kInternal, exception.what()};
   }
 }
 
