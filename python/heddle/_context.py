@@ -10,12 +10,15 @@ from heddle._tensor import Tensor
 from heddle._tree import flatten
 
 
+def option_text(name: str, value: object) -> str:
+    if isinstance(value, list | tuple):
+        return (";" if name == "shard" else ",").join(map(str, value))
+    return str(int(value) if isinstance(value, bool) else value)
+
+
 def configure(*, cache_entries: int = 512, asynchronous: bool = True, **options: object) -> None:
     """Sets options over their HEDDLE_* variables, before the first mesh or tensor is made."""
-    settings = [
-        (name, str(int(value) if isinstance(value, bool) else value))
-        for name, value in options.items()
-    ]
+    settings = [(name, option_text(name, value)) for name, value in options.items()]
     _native.configure(settings, cache_entries, asynchronous)
 
 

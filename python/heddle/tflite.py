@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from heddle import _native
+from heddle._context import option_text
 from heddle._tensors import Details, Tensors
 
 __all__ = [
@@ -44,12 +45,6 @@ class OpResolverType(enum.Enum):
 def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoReturn:
     """Raises ValueError, as LiteRT does for a delegate that is not available."""
     raise ValueError(f"Failed to load delegate from {library}: {_NO_DELEGATES}")
-
-
-def _option_text(name: str, value: object) -> str:
-    if isinstance(value, list | tuple):
-        return (";" if name == "shard" else ",").join(map(str, value))
-    return str(int(value) if isinstance(value, bool) else value)
 
 
 class Interpreter:
@@ -93,7 +88,7 @@ class Interpreter:
             bool(model_path),
             num_threads or 1,
             bool(experimental_preserve_all_tensors),
-            [(name, _option_text(name, value)) for name, value in settings],
+            [(name, option_text(name, value)) for name, value in settings],
         )
         self._tensors = Tensors(self._native)
         self._signatures = {

@@ -55,7 +55,7 @@ def test_on_emulated_gpus():
 
 def test_options_and_the_bound_on_the_cache():
     source = """
-        hd.configure(cache_entries=2, asynchronous=False, threads=1)
+        hd.configure(cache_entries=2, asynchronous=False, threads=1, plugins=[])
         x = hd.zeros(1 << 20)
         assert x.is_ready() and x.mesh == hd.Mesh("x=2")
         double = hd.function(lambda x: x * 2)
