@@ -413,7 +413,9 @@ class Variable(Tensor):
             if self._first_layout is not None or not isinstance(value, Tensor):
                 operand = asarray(value, layout=self._first_layout)
         elif not isinstance(value, Tensor | int | float):
-            operand = asarray(value, layout=self.layout)
+            # A list of Python's floats would otherwise be rounded to float32 on its way.
+            is_wide = self.dtype == np.float64 and not hasattr(value, "dtype")
+            operand = asarray(value, dtype=self.dtype if is_wide else None, layout=self.layout)
         self._assign(operand)
         return self
 

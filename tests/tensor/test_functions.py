@@ -243,6 +243,10 @@ def test_variables_keep_their_layout(x, mesh, rows):
         hd.function(hd.Variable)(x)
 
 
+def test_a_float64_variable_takes_a_list_in_full():
+    assert hd.Variable(np.zeros(2)).assign([0.1, 1e300]).tolist() == [0.1, 1e300]
+
+
 def test_empty_tensors_and_bad_indices_leave_later_work_unharmed(x, mesh):
     empty = hd.distribute(np.zeros((0, 3), np.float32), x.layout)
     assert_array_equal(hd.sum(empty @ x.T, axis=0).numpy(), np.zeros(5))
