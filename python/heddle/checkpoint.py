@@ -45,9 +45,12 @@ class Checkpoint:
 
     def restore(self, variables: Mapping[str, Variable]) -> None:
         """Gives each variable its stored value, in its own layout. A failure changes none."""
-        values = {name: self.load(name, variable.layout) for name, variable in variables.items()}
+        values = {}
         for name, variable in variables.items():
-            value = values[name]
+            if not variable._has_value():
+                values[name] = self.load(name, variable._first_layout)
+                continue
+            value = values[name] = self.load(name, variable.layout)
             if (value.dtype, value.shape) != (variable.dtype, variable.shape):
                 raise ValueError(
                     f"{self._path}: '{name}' is {value.dtype}{list(value.shape)}, "

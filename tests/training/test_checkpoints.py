@@ -79,6 +79,13 @@ def test_restore_changes_all_variables_or_none(path):
     assert (a.numpy().tolist(), a.layout.dims) == ([1, 2], ("x",))
 
 
+def test_restore_gives_a_variable_its_first_value(path):
+    save(path, {"a": on_one(np.int32([1, 2]))})
+    late = hd.Variable(layout=hd.Layout(mesh_for(1), ["x"]))
+    Checkpoint(path).restore({"a": late})
+    assert (late.tolist(), late.dtype, late.layout.dims) == ([1, 2], hd.int32, ("x",))
+
+
 def file_of(header, data=bytes(8)):
     text = header if isinstance(header, bytes) else json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + data
