@@ -307,8 +307,9 @@ def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> list
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(f"split: axis {axis} is out of range for rank {x.ndim}")
     size = x.shape[axis]
-    if isinstance(sections, Sequence):
-        return _native.split(x, np.diff([0, *_integers(sections), size]).tolist(), axis)
+    if isinstance(sections, Sequence) or getattr(sections, "ndim", 0) == 1:
+        cuts = [slice(cut).indices(size)[1] for cut in _integers(sections)]
+        return _native.split(x, np.diff([0, *cuts, size]).tolist(), axis)
     if sections <= 0 or size % sections != 0:
         raise ValueError(f"split: {size} elements do not make {sections} equal parts")
     return _native.split(x, [size // sections] * sections, axis)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from heddle._native import layers
+from heddle._operations import _integers
 from heddle._tensor import Operand, Tensor
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -15,9 +16,7 @@ Padding: TypeAlias = Literal["valid", "same"] | int | Sequence[int | tuple[int, 
 
 
 def _listed(sizes: Sizes | None) -> list[int]:
-    if sizes is None:
-        return []
-    return list(sizes) if isinstance(sizes, Sequence) else [sizes]
+    return [] if sizes is None else _integers(sizes)
 
 
 def _pairs(padding: Padding) -> list[tuple[int, int]] | None:

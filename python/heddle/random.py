@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from heddle._native import Layout, layers
+from heddle._operations import _integers
 from heddle._tensor import Operand, Tensor
-from heddle.nn import _listed
 
 
 def fold(seed: Operand, data: Operand) -> Tensor:
@@ -30,7 +30,7 @@ def uniform(
     layout: Layout | None = None,
 ) -> Tensor:
     """In [low, high)."""
-    return layers.uniform(seed, _listed(shape), low, high, dtype, layout)
+    return layers.uniform(seed, _integers(shape), low, high, dtype, layout)
 
 
 def normal(
@@ -42,7 +42,7 @@ def normal(
     dtype: DTypeLike | None = None,
     layout: Layout | None = None,
 ) -> Tensor:
-    return layers.normal(seed, _listed(shape), mean, deviation, dtype, layout)
+    return layers.normal(seed, _integers(shape), mean, deviation, dtype, layout)
 
 
 def integers(
@@ -55,7 +55,7 @@ def integers(
     layout: Layout | None = None,
 ) -> Tensor:
     """In [low, high)."""
-    return layers.integers(seed, _listed(shape), low, high, dtype, layout)
+    return layers.integers(seed, _integers(shape), low, high, dtype, layout)
 
 
 def bernoulli(
@@ -66,7 +66,7 @@ def bernoulli(
     dtype: DTypeLike | None = None,
     layout: Layout | None = None,
 ) -> Tensor:
-    return layers.bernoulli(seed, _listed(shape), probability, dtype, layout)
+    return layers.bernoulli(seed, _integers(shape), probability, dtype, layout)
 
 
 def permutation(

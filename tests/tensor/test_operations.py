@@ -368,6 +368,12 @@ def test_a_bound_beyond_the_type_does_not_wrap(dtype, low, high, wanted):
     assert (clipped.dtype, clipped.tolist()) == (dtype, wanted)
 
 
+@pytest.mark.parametrize("cuts", [[2, 9], [-2], np.array([1, 2])])
+def test_split_takes_positions_as_numpy_does(cuts):
+    parts = hd.split(hd.arange(5), cuts)
+    assert [x.tolist() for x in parts] == [x.tolist() for x in np.split(np.arange(5), cuts)]
+
+
 def test_padding_keeps_the_sign_of_zero():
     padded = hd.pad(hd.ones(1), (1, 0), constant_values=-0.0)
     assert np.signbit(padded.numpy()).tolist() == [True, False]
