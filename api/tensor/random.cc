@@ -133,8 +133,10 @@ Tensor integers(const Tensor& seed, const Shape& shape, const Tensor& low, const
         const Value from = in[1].to(wide);
         const Value last = in[2].to(wide) - 1;
         const auto fits = [&](Value bound) { return equal(bound.to(type).to(wide), bound); };
-        from.builder().check((from < in[2].to(wide)) & fits(from) & fits(last),
-                             fmt::format("[low, high) is empty, or beyond {}", nameOf(type)));
+        const auto keepsSign = [&](Value bound) { return equal(bound < 0, bound.to(wide) < 0); };
+        from.builder().check(
+            keepsSign(in[1]) & keepsSign(in[2]) & (from < in[2].to(wide)) & fits(from) & fits(last),
+            fmt::format("[low, high) is empty, or beyond {}", nameOf(type)));
         return from.to(kUInt64) + bitsAt(in[0], shape) % (last - from + 1).to(kUInt64);
       });
 }
@@ -146,10 +148,11 @@ Tensor bernoulli(const Tensor& seed, const Shape& shape, const Tensor& probabili
 }
 
 Tensor permutation(const Tensor& seed, int64_t count, const CreateOptions& options) {
-  return draw("random.permutation", {seed}, {count}, options.type.value_or(kDefaultInteger),
-              options, [&](const flat::Values& in) {
-                return in[0].builder().sort(bitsAt(in[0], {count}), false, count);
-              });
+  const ElementType type = options.type.value_or(kDefaultInteger);
+  if (count > 0) HEDDLE_TRY(checkFits(count - 1, type).within("random.permutation"));
+  return draw("random.permutation", {seed}, {count}, type, options, [&](const flat::Values& in) {
+    return in[0].builder().sort(bitsAt(in[0], {count}), false, count);
+  });
 }
 
 Tensor dropout(const Tensor& seed, const Tensor& x, const Tensor& rate) {

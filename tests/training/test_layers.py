@@ -218,6 +218,15 @@ def test_random_values_depend_on_the_seed_alone(name):
     assert (spent.misses, spent.collectives) == (0, 0)
 
 
+def test_random_integers_do_not_wrap_into_their_type():
+    for low, high in [(-5, -1), (0, -1)]:
+        with pytest.raises(RuntimeError, match="is empty, or beyond uint64"):
+            hd.random.integers(1, 3, low, high, dtype=hd.uint64).wait()
+    with pytest.raises(ValueError, match="256 does not fit uint8"):
+        hd.random.permutation(1, 257, dtype=hd.uint8)
+    assert sorted(hd.random.permutation(1, 256, dtype=hd.uint8).tolist()) == list(range(256))
+
+
 def test_the_generator_is_threefry():
     # Random123's known answer for a key and a counter of zeros is 6b200159 99ba4efe.
     with hd.default_mesh(mesh_for(0)):
