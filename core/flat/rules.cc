@@ -25,7 +25,8 @@ Status checkShape(const Shape& shape) {
   // An empty tensor's other dimensions are multiplied too, when it is reduced or strided.
   Shape filled = shape;
   std::ranges::replace(filled, 0, 1);
-  return byteSize(kFloat64, filled).status();
+  if (byteSize(kFloat64, filled).ok()) return {};
+  return invalidArgument("a tensor of shape {} is too large", formatShape(shape));
 }
 
 Status checkAxes(const Integers& axes, const Type& tensor) {
