@@ -13,8 +13,6 @@ using enum ElementType;
 /// Coordinates are int32.
 constexpr int64_t kMaxExtent = std::numeric_limits<int32_t>::max();
 
-bool isInteger(ElementType type) { return isSigned(type) || isUnsigned(type); }
-
 bool allWithin(const Integers& values, int64_t low, int64_t high = kMaxExtent) {
   return std::ranges::all_of(values, [&](int64_t value) { return low <= value && value <= high; });
 }
@@ -27,7 +25,8 @@ Status checkShape(const Shape& shape) {
   // An empty tensor's other dimensions are multiplied too, when it is reduced or strided.
   Shape filled = shape;
   std::ranges::replace(filled, 0, 1);
-  return byteSize(kFloat64, filled).status();
+  if (byteSize(kFloat64, filled).ok()) return {};
+  return invalidArgument("a tensor of shape {} is too large", formatShape(shape));
 }
 
 Status checkAxes(const Integers& axes, const Type& tensor) {
