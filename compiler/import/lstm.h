@@ -25,7 +25,7 @@ struct Lstm {
   size_t projection() const { return firstWeights + 15; }
   size_t projectionBias() const { return firstWeights + 16; }
 
-  Layout layout = Layout::kOneStep;
+  StepOrder layout = StepOrder::kOneStep;
   bool backwards = false;
   Activation activation = Activation::TANH;
   float cellClip = 0;

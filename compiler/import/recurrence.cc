@@ -72,18 +72,18 @@ Status writeState(Node& node, size_t input, Value state) {
                              node.b.reshape(state, node.input(input).shape()));
 }
 
-Result<Value> readSequence(Node& node, size_t input, Layout layout, const Expr& batch) {
-  HEDDLE_TRY(node.expectRank(input, layout == Layout::kOneStep ? 2 : 3));
+Result<Value> readSequence(Node& node, size_t input, StepOrder layout, const Expr& batch) {
+  HEDDLE_TRY(node.expectRank(input, layout == StepOrder::kOneStep ? 2 : 3));
   Value sequence = node.input(input);
-  if (layout == Layout::kOneStep) sequence = withUnitAxis(node.b, sequence, 0);
-  if (layout == Layout::kBatchMajor) sequence = node.b.transpose(sequence, {1, 0, 2});
+  if (layout == StepOrder::kOneStep) sequence = withUnitAxis(node.b, sequence, 0);
+  if (layout == StepOrder::kBatchMajor) sequence = node.b.transpose(sequence, {1, 0, 2});
   Extents shape = shapeOf(sequence);
   HEDDLE_TRY(node.requireEqual(shape[1], batch, "the batch sizes of the input and the state"));
   shape[1] = batch;
   return node.b.reshape(sequence, shape);
 }
 
-Status writeSequences(Node& node, ValueRange sequences, Layout layout, bool merge) {
+Status writeSequences(Node& node, ValueRange sequences, StepOrder layout, bool merge) {
   Builder& b = node.b;
   Values outputs = sequences;
   if (merge) {
@@ -93,8 +93,8 @@ Status writeSequences(Node& node, ValueRange sequences, Layout layout, bool merg
     outputs = {b.concat(outputs, 2)};
   }
   for (Value& output : outputs) {
-    if (layout == Layout::kOneStep) output = withoutAxis(b, output, 0);
-    if (layout == Layout::kBatchMajor) output = b.transpose(output, {1, 0, 2});
+    if (layout == StepOrder::kOneStep) output = withoutAxis(b, output, 0);
+    if (layout == StepOrder::kBatchMajor) output = b.transpose(output, {1, 0, 2});
   }
   return node.setOutputs(outputs);
 }

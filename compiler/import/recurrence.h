@@ -29,16 +29,16 @@ Result<Value> readState(Node& node, size_t input, TypeSet types, const Expr& wid
 Status writeState(Node& node, size_t input, Value state);
 
 /// How an operator's input and output lay out their steps.
-enum class Layout : uint8_t { kOneStep, kTimeMajor, kBatchMajor };
+enum class StepOrder : uint8_t { kOneStep, kTimeMajor, kBatchMajor };
 
-inline Layout sequenceLayout(bool timeMajor) {
-  return timeMajor ? Layout::kTimeMajor : Layout::kBatchMajor;
+inline StepOrder sequenceLayout(bool timeMajor) {
+  return timeMajor ? StepOrder::kTimeMajor : StepOrder::kBatchMajor;
 }
 
 /// An input as [time, batch, depth].
-Result<Value> readSequence(Node& node, size_t input, Layout layout, const Expr& batch);
+Result<Value> readSequence(Node& node, size_t input, StepOrder layout, const Expr& batch);
 /// Sets the output, or both directions' outputs, from [time, batch, depth].
-Status writeSequences(Node& node, mlir::ValueRange sequences, Layout layout, bool merge = false);
+Status writeSequences(Node& node, mlir::ValueRange sequences, StepOrder layout, bool merge = false);
 
 /// From one step's slice and the state to the next state, whose first part is the step's output.
 using Step = llvm::function_ref<Values(Value slice, mlir::ValueRange state)>;

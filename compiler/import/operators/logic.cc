@@ -35,7 +35,7 @@ Status logicalNot(Node& node) {
   return node.setOutput(node.b.map(node.input(0), std::bit_not<>()));
 }
 
-Status choose(Node& node, Value condition) {
+Status selectBy(Node& node, Value condition) {
   HEDDLE_TRY(node.expectType(0, kBool));
   HEDDLE_TRY(node.expectType(2, node.input(1).type()));
   HEDDLE_TRY(node.broadcastShape({shapeOf(condition), node.input(1).shape(), node.input(2).shape()})
@@ -48,10 +48,10 @@ Status choose(Node& node, Value condition) {
 Status selectV1(Node& node) {
   Extents shape = shapeOf(node.input(0));
   if (shape.size() == 1) shape.resize(std::max<int64_t>(node.input(1).rank(), 1), 1);
-  return choose(node, node.b.reshape(node.input(0), shape));
+  return selectBy(node, node.b.reshape(node.input(0), shape));
 }
 
-Status selectV2(Node& node) { return choose(node, node.input(0)); }
+Status selectV2(Node& node) { return selectBy(node, node.input(0)); }
 
 constexpr TypeSet kEquatable = {kBool, kNumbers, kString};
 

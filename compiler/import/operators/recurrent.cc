@@ -33,7 +33,7 @@ struct Rnn {
   size_t input = 0;
   /// The recurrent weights, the bias and the state follow.
   size_t weights = 1;
-  Layout layout = Layout::kOneStep;
+  StepOrder layout = StepOrder::kOneStep;
   bool backwards = false;
   std::optional<size_t> auxiliaryInput;
   size_t auxiliaryWeights = 0;
@@ -77,7 +77,7 @@ struct Rnn {
 
 Status rnn(Node& node) {
   HEDDLE_ASSIGN(const Value output, Rnn().run(node, node.options<schema::RNNOptions>()));
-  return writeSequences(node, output, Layout::kOneStep);
+  return writeSequences(node, output, StepOrder::kOneStep);
 }
 
 Status sequenceRnn(Node& node) {
@@ -89,7 +89,7 @@ Status sequenceRnn(Node& node) {
 
 Status bidirectionalRnn(Node& node) {
   const auto& options = node.options<schema::BidirectionalSequenceRNNOptions>();
-  const Layout layout = sequenceLayout(options.time_major());
+  const StepOrder layout = sequenceLayout(options.time_major());
   const Auxiliary auxiliary(node, 9, 10);
   const Rnn forward{0, 1, layout, false, auxiliary.weighted, 10};
   const Rnn backward{auxiliary.backwardInput, 5, layout, true, auxiliary.weighted, 11};
@@ -101,7 +101,7 @@ Status bidirectionalRnn(Node& node) {
 // LSTM.
 
 template <typename Options>
-Lstm lstmWith(const Options& options, Layout layout) {
+Lstm lstmWith(const Options& options, StepOrder layout) {
   return {.layout = layout,
           .activation = options.fused_activation_function(),
           .cellClip = options.cell_clip(),
@@ -177,7 +177,7 @@ Status basicLstm(Node& node) {
 Status lstm(Node& node) {
   const auto& options = node.options<schema::LSTMOptions>();
   if (options.kernel_type() == schema::LSTMKernelType::BASIC) return basicLstm(node);
-  return runForward(node, lstmWith(options, Layout::kOneStep));
+  return runForward(node, lstmWith(options, StepOrder::kOneStep));
 }
 
 Status sequenceLstm(Node& node) {
