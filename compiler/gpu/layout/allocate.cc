@@ -12,7 +12,6 @@ namespace {
 
 constexpr int64_t kColumnBytes = 4;
 constexpr int64_t kMinColumns = 32;
-constexpr int64_t kMaxColumns = 512;
 
 /// Positions of operations in the order in which they are written; both ends count.
 struct Span {
@@ -180,7 +179,7 @@ struct AllocatePass : NamedPass<AllocatePass> {
       return false;
     };
     if (!fits(plan.use().sharedBytes, target.sharedBytes(), "bytes of shared memory") ||
-        !fits(plan.use().tensorColumns, kMaxColumns, "columns of tensor memory"))
+        !fits(plan.use().tensorColumns, kMaxTensorColumns, "columns of tensor memory"))
       return signalPassFailure();
     plan.apply();
     insertBarriers(kernel);

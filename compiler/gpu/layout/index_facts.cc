@@ -249,6 +249,20 @@ bool isZero(Value value) {
   return matchPattern(value, m_Zero()) || matchPattern(value, m_PosZeroFloat());
 }
 
+bool isGlobalLoad(Operation* op) {
+  return isa_and_nonnull<tile::LoadOp, tile::DescriptorLoadOp, tile::DescriptorGatherOp>(op);
+}
+
+bool isKernelArgument(Value value) {
+  return isa<BlockArgument>(value) && isa<func::FuncOp>(value.getParentBlock()->getParentOp());
+}
+
+Value bindingOf(Value pointer) {
+  while (isa_and_nonnull<tile::AdvanceOp, tile::DescriptorOp>(pointer.getDefiningOp()))
+    pointer = pointer.getDefiningOp()->getOperand(0);
+  return isKernelArgument(pointer) ? pointer : Value();
+}
+
 IndexAnalysis::IndexAnalysis(func::FuncOp kernel) {
   for (const BlockArgument argument : kernel.getArguments()) {
     const bool isPointer = isa<tile::PointerType>(argument.getType());

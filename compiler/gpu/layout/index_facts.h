@@ -39,6 +39,11 @@ llvm::SmallVector<Join> joinsOf(mlir::Operation* op);
 mlir::Region* groupOf(mlir::Region* region);
 /// Whether a scalar, or all of a tile, is a constant with no bit set.
 bool isZero(mlir::Value value);
+/// Whether `op`, which may be null, reads a tile or a scalar from global memory.
+bool isGlobalLoad(mlir::Operation* op);
+bool isKernelArgument(mlir::Value value);
+/// The kernel argument that a pointer or a descriptor points into; null if that is unknown.
+mlir::Value bindingOf(mlir::Value pointer);
 
 class IndexAnalysis {
  public:

@@ -37,6 +37,9 @@ inline constexpr llvm::StringLiteral kScratchBytes = "tile.scratch_bytes";
 /// On any operation: every thread must hold all of each tile that it takes.
 inline constexpr llvm::StringLiteral kReplicated = "tile.replicated";
 
+/// What a block can have.
+inline constexpr int64_t kMaxTensorColumns = 512;
+
 struct MemoryUse {
   int64_t sharedBytes = 0;
   int64_t tensorColumns = 0;

@@ -19,18 +19,6 @@ constexpr int64_t kDefaultStages = 3;
 /// Left for the conversions and reductions in the loop.
 constexpr int64_t kScratchAllowance = 3 << 10;
 
-/// The kernel argument that a pointer or a descriptor points into, if that is known.
-Value bindingOf(Value pointer) {
-  while (isa_and_nonnull<tile::AdvanceOp, tile::DescriptorOp>(pointer.getDefiningOp()))
-    pointer = pointer.getDefiningOp()->getOperand(0);
-  auto argument = dyn_cast<BlockArgument>(pointer);
-  return argument && isa<func::FuncOp>(argument.getOwner()->getParentOp()) ? pointer : Value();
-}
-
-bool isGlobalRead(Operation* op) {
-  return isa_and_nonnull<tile::LoadOp, tile::DescriptorLoadOp, tile::DescriptorGatherOp>(op);
-}
-
 /// The writes that alone fill a buffer of the loop's body, with what the body has just loaded.
 SmallVector<tile::WriteOp> findFills(scf::ForOp loop) {
   SmallVector<tile::WriteOp> fills;
@@ -38,7 +26,7 @@ SmallVector<tile::WriteOp> findFills(scf::ForOp loop) {
     auto alloc = write.getBuffer().getDefiningOp<tile::AllocOp>();
     Operation* load = write.getValue().getDefiningOp();
     if (!alloc || alloc->getParentOp() != loop || alloc.getSynchronized() ||
-        alloc.getType().getInTensorMemory() || !isGlobalRead(load) || !load->hasOneUse() ||
+        alloc.getType().getInTensorMemory() || !isGlobalLoad(load) || !load->hasOneUse() ||
         load->getParentOp() != loop || alloc.getType().tile() != write.getValue().getType())
       continue;
     const WalkResult others = loop.walk([&](Operation* op) {
@@ -149,7 +137,7 @@ class LoopPipeliner {
       const WalkResult result = value.getDefiningOp()->walk([&](Operation* op) {
         needed.insert_range(op->getOperands());
         const bool repeats =
-            isGlobalRead(op)
+            isGlobalLoad(op)
                 ? isUnchanging(op)
                 : op->getNumRegions() != 0 || (isMemoryEffectFree(op) && !isa<tile::DotOp>(op));
         return repeats ? WalkResult::advance() : WalkResult::interrupt();
@@ -210,7 +198,7 @@ class LoopPipeliner {
       if (llvm::none_of(op.getResults(), [&](Value result) { return early_.contains(result); }))
         continue;
       const auto isOutside = [&](Value value) { return loop_.isDefinedOutsideOfLoop(value); };
-      if (op.getNumRegions() == 0 && !isGlobalRead(&op) &&
+      if (op.getNumRegions() == 0 && !isGlobalLoad(&op) &&
           llvm::all_of(op.getOperands(), isOutside)) {
         op.moveBefore(loop_);
       } else {

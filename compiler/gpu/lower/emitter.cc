@@ -11,7 +11,6 @@ namespace {
 
 constexpr int64_t kTensorMapBytes = 128;
 constexpr int64_t kTensorMapAlignment = 64;
-constexpr int64_t kTensorMemoryColumns = 512;
 
 int64_t numberOf(Operation* op, StringRef name, int64_t otherwise = 0) {
   auto number = op->getAttrOfType<IntegerAttr>(name);
@@ -93,7 +92,7 @@ LogicalResult Emitter::run() {
 void Emitter::allocateTensorMemory() {
   const int64_t columns = numberOf(kernel_, kTensorColumns);
   if (columns == 0) return;
-  launch_.maxResidentBlocks = kTensorMemoryColumns / columns;
+  launch_.maxResidentBlocks = kMaxTensorColumns / columns;
   const Value report = addressOf(kernel_);
   when(warpId() == 0, [&] {
     ptx(fmt::format("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$0], {};", columns),

@@ -70,10 +70,8 @@ bool isOnlyRead(Value pointer) {
 
 /// What the kernel never writes can be loaded early, even before a store or a barrier.
 const char* loadName(Value pointer) {
-  while (auto advance = pointer.getDefiningOp<tile::AdvanceOp>()) pointer = advance.getBase();
-  const bool isArgument =
-      isa<BlockArgument>(pointer) && isa<func::FuncOp>(pointer.getParentBlock()->getParentOp());
-  return isArgument && isOnlyRead(pointer) ? "ld.global.nc" : "ld.global";
+  const Value binding = bindingOf(pointer);
+  return binding && isOnlyRead(binding) ? "ld.global.nc" : "ld.global";
 }
 
 Values loadVector(Emitter& e, const GlobalAccess::Vector& vector, Value base, Value other) {

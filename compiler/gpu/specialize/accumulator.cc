@@ -1,5 +1,6 @@
 #include "compiler/gpu/specialize/accumulator.h"
 
+#include "compiler/gpu/layout/index_facts.h"
 #include "compiler/gpu/specialize/slice.h"
 #include "llvm/ADT/EquivalenceClasses.h"
 
@@ -27,7 +28,7 @@ void branchOnResets(Value value) {
   for (Operation* user : llvm::to_vector(value.getUsers())) {
     auto choice = dyn_cast<arith::SelectOp>(user);
     if (!choice || isTile(choice.getCondition().getType()) ||
-        (!isZeroTile(choice.getTrueValue()) && !isZeroTile(choice.getFalseValue())))
+        (!isZero(choice.getTrueValue()) && !isZero(choice.getFalseValue())))
       continue;
     PartitionBuilder builder(choice);
     auto branch = scf::IfOp::create(builder, choice.getType(), choice.getCondition(), true);
@@ -147,9 +148,9 @@ Accumulator::Accumulator(ArrayRef<Value> values, const DenseSet<OpOperand*>& kep
     : values_(values.begin(), values.end()) {
   for (Value value : values) {
     for (OpOperand* source : sourcesOf(value)) {
-      entries_[source] = kept.contains(source)       ? Entry::kKept
-                         : isZeroTile(source->get()) ? Entry::kReset
-                                                     : Entry::kWritten;
+      entries_[source] = kept.contains(source)   ? Entry::kKept
+                         : isZero(source->get()) ? Entry::kReset
+                                                 : Entry::kWritten;
     }
     SmallVector<Operation*> users;
     for (OpOperand& use : value.getUses()) {

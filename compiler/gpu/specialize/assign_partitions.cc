@@ -14,8 +14,6 @@ namespace {
 
 constexpr int kTileLoadWarps = WarpSpecializeOp::kGroupWarps;
 
-bool isGlobalLoad(Operation* op) { return isa<LoadOp, DescriptorLoadOp, DescriptorGatherOp>(op); }
-
 class Assigner {
  public:
   Assigner(func::FuncOp kernel, const GpuTarget& target)

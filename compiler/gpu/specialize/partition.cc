@@ -2,7 +2,6 @@
 
 #include "compiler/gpu/specialize/slice.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "mlir/IR/Matchers.h"
 
 namespace heddle::gpu {
 
@@ -50,10 +49,6 @@ std::optional<int64_t> tripsOf(scf::ForOp loop) {
       llvm::SubOverflow(*end, *start, span) != 0)
     return std::nullopt;
   return span <= 0 ? 0 : (span - 1) / *step + 1;
-}
-
-bool isZeroTile(Value value) {
-  return matchPattern(value, m_Zero()) || matchPattern(value, m_PosZeroFloat());
 }
 
 void forEachOp(Block& block, function_ref<void(Operation*)> visit) {

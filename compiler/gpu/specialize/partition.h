@@ -30,7 +30,6 @@ int warpsOf(mlir::func::FuncOp kernel, Partition runner);
 mlir::scf::ForOp markedLoopAround(mlir::Operation* op);
 /// Empty unless the bounds are constants.
 std::optional<int64_t> tripsOf(mlir::scf::ForOp loop);
-bool isZeroTile(mlir::Value value);
 /// Visits the ops of `block` and of the scf.for and scf.if in it, in order, but no terminators.
 void forEachOp(mlir::Block& block, llvm::function_ref<void(mlir::Operation*)> visit);
 /// Also drops what loops and branches carry in vain. No pointer into the kernel survives.

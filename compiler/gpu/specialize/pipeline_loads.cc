@@ -56,7 +56,7 @@ LoadOp fetchOf(Value tile, BufferType storage, const IndexAnalysis& facts) {
     storage = storage.transposed({1, 0});
   }
   auto load = tile.getDefiningOp<LoadOp>();
-  if (!load || (load.getOther() && !isZeroTile(load.getOther()))) return {};
+  if (!load || (load.getOther() && !isZero(load.getOther()))) return {};
   const size_t bits =
       facts.copyBits(load.getBase(), load.getOffsets(), load.getMask(), storage).size();
   return elementBytes(storage) << bits >= kLeastCopyBytes ? load : LoadOp();

@@ -1,6 +1,7 @@
 // Step 3 on sm_90a: starts each product where it stands, and waits for it as late as possible. A
 // slot is released only once the products that read it have completed.
 
+#include "compiler/gpu/layout/index_facts.h"
 #include "compiler/gpu/specialize/ring.h"
 #include "compiler/gpu/specialize/steps.h"
 
@@ -64,10 +65,10 @@ class WgmmaScheduler {
     complete(neededBy(dot->getOperands().take_front(operands)), dot);
     PartitionBuilder builder(dot);
     const Value left = bufferBehind(dot.getA());
-    auto product = builder.in<WgmmaOp>(
-        Partition::kMma, dot.getType(), left ? left : dot.getA(), bufferBehind(dot.getB()),
-        dot.getAccumulator(), isZeroTile(dot.getAccumulator()) ? builder.i1(false) : Value(),
-        dot.getUnsignedA(), dot.getUnsignedB());
+    auto product = builder.in<WgmmaOp>(Partition::kMma, dot.getType(), left ? left : dot.getA(),
+                                       bufferBehind(dot.getB()), dot.getAccumulator(),
+                                       isZero(dot.getAccumulator()) ? builder.i1(false) : Value(),
+                                       dot.getUnsignedA(), dot.getUnsignedB());
     dot.replaceAllUsesWith(product.getResult());
     dot.erase();
     inFlight_.push_back({product, {}});

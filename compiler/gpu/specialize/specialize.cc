@@ -18,8 +18,6 @@ namespace {
 using Kernel = OwningOpRef<func::FuncOp>;
 using Rewrite = std::function<Status(func::FuncOp)>;
 
-constexpr int64_t kAllTensorColumns = 512;
-
 SmallVector<scf::ForOp> markedLoopsOf(func::FuncOp kernel) {
   SmallVector<scf::ForOp> loops;
   kernel.walk([&](scf::ForOp loop) {
@@ -86,7 +84,7 @@ Status specialize(func::FuncOp kernel, const GpuTarget& target, LayoutPasses lay
     HEDDLE_TRY(splitPartitions(*attempt, target));
     const Status alternation = alternateConsumers(*attempt, target);
     HEDDLE_ASSIGN(const MemoryUse use, finalMemoryUseOf(*attempt, target, layOut));
-    if (use.tensorColumns > kAllTensorColumns) {
+    if (use.tensorColumns > kMaxTensorColumns) {
       if (!depth.isGenerous) return unsupported("its accumulators do not fit in tensor memory");
       depth.isGenerous = false;
       continue;

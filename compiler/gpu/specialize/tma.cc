@@ -24,18 +24,11 @@ DescriptorOp descriptorOf(Operation* access) {
   return access->getOperand(isa<DescriptorStoreOp>(access) ? 1 : 0).getDefiningOp<DescriptorOp>();
 }
 
-bool isKernelArgument(Value value) {
-  return isa<BlockArgument>(value) && isa<func::FuncOp>(value.getParentBlock()->getParentOp());
-}
-
 /// The kernel argument that `op` accesses: null if that is unknown, and empty if it accesses none.
 std::optional<Value> argumentAccessedBy(Operation* op) {
   if (!isa<LoadOp, StoreOp, CopyOp, DescriptorLoadOp, DescriptorGatherOp, DescriptorStoreOp>(op))
     return std::nullopt;
-  Value pointer = op->getOperand(isa<StoreOp, DescriptorStoreOp>(op) ? 1 : 0);
-  while (isa_and_nonnull<AdvanceOp, DescriptorOp>(pointer.getDefiningOp()))
-    pointer = pointer.getDefiningOp()->getOperand(0);
-  return isKernelArgument(pointer) ? pointer : Value();
+  return bindingOf(op->getOperand(isa<StoreOp, DescriptorStoreOp>(op) ? 1 : 0));
 }
 
 bool mayBeAmong(Value argument, const DenseSet<Value>& arguments) {
