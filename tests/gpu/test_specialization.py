@@ -69,6 +69,10 @@ def test_case(name, target):
         assert_specialized(kernels)
         assert f"!tile.barriers<{stages}>" in specialize(text, target)
         assert name == "no_product" or PRODUCTS[target] in kernels.ptx
+        if "tensormap.replace" in kernels.ptx:
+            assert re.search(
+                r"generic.acquire.*\s+.*commit_group;\s+.*wait_group.read 0;", kernels.ptx
+            )
         check(kernels, runs, range(SWEEP) if SWEEP else [spread % 20], tolerance)
     if SWEEP or spread % 4 == 0:
         plain = Kernels(text, target, tune="specialize=0")

@@ -275,7 +275,11 @@ void emitBuildTensorMap(Emitter& emitter, BuildTensorMapOp op) {
           "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned "
           "[$0], [$1], 128;",
           {map, draft});
-    issue(emitter, "fence.proxy.tensormap::generic.acquire.gpu [$0], 128;", map.value());
+    // ptxas leaves out a fence after the acquire. As in Triton, a wait for copies stands in for it.
+    issue(emitter,
+          "fence.proxy.tensormap::generic.acquire.gpu [$0], 128;\n\t"
+          "cp.async.bulk.commit_group;\n\tcp.async.bulk.wait_group.read 0;",
+          map.value());
   });
 }
 
