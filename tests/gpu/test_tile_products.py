@@ -134,6 +134,12 @@ def assemble(kernels):
     assert "warning" not in report and "serialized" not in report, report
 
 
+def test_tuning_overrides_the_stages_of_a_loop():
+    # With S slots, a step leaves the copies of S - 2 later ones in flight.
+    assert "cp.async.wait_group 1;" in Kernels(MATMULS[0].text("k"), "sm_80").ptx
+    assert "cp.async.wait_group 2;" in Kernels(MATMULS[0].text("k"), "sm_80", tune="stages=4").ptx
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_matmuls(target):
     kernels = Kernels("".join(case.text(f"case{i}") for i, case in enumerate(MATMULS)), target)

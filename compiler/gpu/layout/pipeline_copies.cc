@@ -89,8 +89,9 @@ class LoopPipeliner {
   }
 
   int64_t wantedStages() {
-    int64_t stages = target_.tuning.stages.value_or(kDefaultStages);
+    int64_t stages = kDefaultStages;
     if (auto asked = loop_->getAttrOfType<IntegerAttr>(tile::kStages)) stages = asked.getInt();
+    if (target_.tuning.stages) stages = *target_.tuning.stages;
     if (const std::optional<APInt> trips = loop_.getStaticTripCount())
       stages = std::min<int64_t>(stages, trips->getLimitedValue(stages));
     return stages;
