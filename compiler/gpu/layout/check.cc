@@ -112,6 +112,9 @@ LogicalResult checkOperation(Operation* op, const GpuTarget& target) {
     return op->emitOpError("cannot choose how it rounds");
   if (isa<arith::MulSIExtendedOp>(op) && tile::elementOf(op->getResult(0).getType()).isInteger(1))
     return op->emitOpError("has no code for i1");
+  if (isa<tile::DescriptorLoadOp, tile::DescriptorGatherOp, tile::DescriptorStoreOp>(op) &&
+      !op->getOperand(isa<tile::DescriptorStoreOp>(op) ? 1 : 0).getDefiningOp<tile::DescriptorOp>())
+    return op->emitOpError("needs a descriptor straight from tile.descriptor");
   if (isa<tile::Tcgen05WaitOp>(op) && !target.hasTensorMemory())
     return op->emitOpError() << "needs sm_100a, not " << target.name();
   if (isa<tile::WgmmaOp, tile::WgmmaWaitOp>(op) && !target.hasWgmma())

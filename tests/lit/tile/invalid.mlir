@@ -147,3 +147,14 @@ func.func @too_large() {
   tile.write %c, %0 : tensor<256x256xf32>, !tile.buffer<shared, 256x256xf32>
   return
 }
+
+// -----
+!box = !tile.descriptor<64xf32>
+func.func @map_for_descriptor(%p: !tile.ptr<f32>, %n: i64) {
+  %one = arith.constant 1 : i64
+  %c0 = arith.constant 0 : i32
+  %map = tile.tensor_map %p, [%n], [%one] swizzle 0 : !box
+  // expected-error @+1 {{needs a descriptor straight from tile.descriptor}}
+  %0 = tile.descriptor_load %map[%c0] : !box -> tensor<64xf32>
+  return
+}
