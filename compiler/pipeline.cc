@@ -42,6 +42,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
       optimize(gpu::createPrepareProductsPass(*options.gpu));
       optimize(gpu::createSplitReductionsPass());
       optimize(graph::createSimplifyPass());
+      always(gpu::createSplitConcatsPass());
       always(graph::createFusePass(options.optimize));
       optimize(gpu::createJoinRowsPass());
     }

@@ -53,6 +53,11 @@ def transpose(g):
     return g.transpose(g.input(normal(2, 45, 70)), [0, 2, 1])
 
 
+@case(GENERAL, r"!%arg65: !tile")
+def concat_of_more_tensors_than_a_kernel_takes(g):
+    return g.concat([g.constant(normal(2, 1) + i) for i in range(549)] + [g.input(normal(2, 3))], 1)
+
+
 @case(GENERAL, "_concat")
 def padded_concat(g):
     pieces = [g.input(whole(-99, 99, 5, width, 3, dtype=np.int8)) for width in (7, 1, 90)]

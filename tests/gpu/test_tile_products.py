@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from harness import TARGETS, Kernels, bf16_bits, round_to_bf16
+from harness import TARGETS, HeddleError, Kernels, bf16_bits, round_to_bf16
 from tile_text import kernel, load, store, tensor
 
 INSTRUCTIONS = {"sm_80": "mma.sync", "sm_90a": "wgmma.mma_async", "sm_100a": "tcgen05.mma"}
@@ -132,6 +132,13 @@ def assemble(kernels):
     ]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "warning" not in report and "serialized" not in report, report
+
+
+def test_too_many_parameters_are_refused():
+    text = kernel("wide", [([1], "f32")] * 512, [([1], "f32")], "")
+    assert ".entry wide" in Kernels(text, "sm_90a").ptx
+    with pytest.raises(HeddleError, match="needs 4104 bytes of parameters, and sm_80 has 4096"):
+        _ = Kernels(text, "sm_80").ptx
 
 
 def test_tuning_overrides_the_stages_of_a_loop():

@@ -60,7 +60,8 @@ int main(int argc, char** argv) {
        {cpu::createPackPass, cpu::createChainPass, cpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(target); });
   }
-  for (const auto create : {gpu::createSplitReductionsPass, gpu::createJoinRowsPass}) {
+  for (const auto create :
+       {gpu::createSplitReductionsPass, gpu::createSplitConcatsPass, gpu::createJoinRowsPass}) {
     mlir::registerPass(create);
   }
   for (const auto create :

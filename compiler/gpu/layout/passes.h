@@ -37,6 +37,9 @@ inline constexpr llvm::StringLiteral kScratchBytes = "tile.scratch_bytes";
 /// On any operation: every thread must hold all of each tile that it takes.
 inline constexpr llvm::StringLiteral kReplicated = "tile.replicated";
 
+/// Of a tensor map, in a kernel's parameters or in memory.
+inline constexpr int kTensorMapBytes = 128;
+inline constexpr int kTensorMapAlignment = 64;
 /// What a block can have.
 inline constexpr int64_t kMaxTensorColumns = 512;
 

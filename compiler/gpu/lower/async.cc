@@ -229,12 +229,12 @@ void emitTensorMap(Emitter& emitter, TensorMapOp op) {
 void emitBuildTensorMap(Emitter& emitter, BuildTensorMapOp op) {
   if (!requireTma(emitter)) return;
   const auto scratch = op->getAttrOfType<IntegerAttr>(kScratchBytes);
-  if (!scratch || scratch.getInt() < kMapBytes) {
-    emitter.fail() << "needs " << kMapBytes << " " << kScratchBytes;
+  if (!scratch || scratch.getInt() < kTensorMapBytes) {
+    emitter.fail() << "needs " << kTensorMapBytes << " " << kScratchBytes;
     return;
   }
-  const Scalar map = emitter.addGlobalScratch(op.getSlots() * kMapBytes) +
-                     (emitter.scalar(op.getSlot()) * kMapBytes).to(emitter.getI64Type());
+  const Scalar map = emitter.addGlobalScratch(op.getSlots() * kTensorMapBytes) +
+                     (emitter.scalar(op.getSlot()) * kTensorMapBytes).to(emitter.getI64Type());
   emitter.define(op, map.value());
   const ArrayRef<int64_t> box = op.getType().getShape();
   const int64_t bytes = elementBytes(op.getType());

@@ -9,9 +9,6 @@ using namespace mlir;
 
 namespace {
 
-constexpr int64_t kTensorMapBytes = 128;
-constexpr int64_t kTensorMapAlignment = 64;
-
 int64_t numberOf(Operation* op, StringRef name, int64_t otherwise = 0) {
   auto number = op->getAttrOfType<IntegerAttr>(name);
   return number ? number.getInt() : otherwise;

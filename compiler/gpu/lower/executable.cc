@@ -41,6 +41,19 @@ void addLayoutPasses(OpPassManager& passes, const GpuTarget& target) {
   passes.addPass(createAssignLayoutsPass());
 }
 
+/// The assembler would refuse more, but only once the module is loaded.
+Status checkParameters(const LaunchRecord& launch, const GpuTarget& target) {
+  // The larger limit needs PTX 8.1, which portable code does not ask for.
+  const size_t limit = target.hasTma() ? 32764 : 4096;
+  const size_t words = launch.bindings + launch.sizes + (launch.scratchBytesPerBlock != 0 ? 1 : 0);
+  size_t bytes = words * sizeof(uint64_t);
+  if (!launch.tensorMaps.empty())
+    bytes = llvm::alignTo(bytes, kTensorMapAlignment) + launch.tensorMaps.size() * kTensorMapBytes;
+  if (bytes <= limit) return {};
+  return unsupported("kernel '{}' needs {} bytes of parameters, and {} has {}", launch.name, bytes,
+                     target.name(), limit);
+}
+
 Result<std::string> compileKernel(func::FuncOp kernel, const GpuTarget& target, const Rules& rules,
                                   LaunchRecord& launch, bool verifies) {
   OpBuilder builder(kernel.getContext());
@@ -51,6 +64,7 @@ Result<std::string> compileKernel(func::FuncOp kernel, const GpuTarget& target, 
   Emitter emitter(kernel, function, target, rules, launch);
   if (failed(emitter.run()) || (verifies && failed(verify(*module))))
     return failure(StatusCode::kInternal, "kernel '{}' could not be lowered", launch.name);
+  HEDDLE_TRY(checkParameters(launch, target));
   return ptxEntry(*module, target, launch, emitter.registerLimit());
 }
 

@@ -237,7 +237,7 @@ void TmaAccess::buildInKernel(PartitionBuilder& builder, DescriptorOp descriptor
   map_ = builder.in<BuildTensorMapOp>(partition_, type, descriptor.getBase(), sizes, strides,
                                       static_cast<uint64_t>(swizzle), slot.value(),
                                       static_cast<uint64_t>(slots));
-  map_.getDefiningOp()->setAttr(kScratchBytes, builder.getI32IntegerAttr(kMapBytes));
+  map_.getDefiningOp()->setAttr(kScratchBytes, builder.getI32IntegerAttr(kTensorMapBytes));
 }
 
 SmallVector<Value> TmaAccess::use(PartitionBuilder& builder, ValueRange coordinates) {

@@ -8,8 +8,6 @@
 
 namespace heddle::gpu {
 
-inline constexpr int kMapBytes = 128;
-
 class TmaAnalysis {
  public:
   TmaAnalysis(mlir::func::FuncOp kernel, const GpuTarget& target);
