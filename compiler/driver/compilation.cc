@@ -4,6 +4,7 @@
 #include "compiler/dialects/graph/dialect.h"
 #include "compiler/driver/gpu_compilation.h"
 #include "compiler/driver/host_functions.h"
+#include "compiler/driver/text_program.h"
 #include "compiler/emit/emit.h"
 #include "compiler/flat/importer.h"
 #include "compiler/pipeline.h"
@@ -74,6 +75,7 @@ Status Compilation::compile(mlir::MLIRContext& context, SourceKind kind, std::st
   if (kind == SourceKind::kMlir) {
     HEDDLE_ASSIGN(model_.module, parseText(context, name, source));
     if (isForGpu) HEDDLE_TRY(wrapTileKernels(*model_.module));
+    HEDDLE_TRY(admitText(*model_.module, isForGpu && hasKernels(*model_.module)));
     return compile(*model_.module, output);
   }
   if (kind == SourceKind::kPrimitives) {

@@ -45,6 +45,40 @@ def test_a_syntax_error_has_its_line_and_column(compile_text):
     assert "program.mlir:2:3" in result.stderr
 
 
+ROW, VAST = "tensor<4xf32>", f"tensor<{2**32}x{2**32}xf32>"
+# Each passes the verifiers, and would give a wrong answer or a crash.
+UNFIT = {
+    "'graph.constant' op needs dense elements": f"graph.constant sparse<[[1]], [2.0]> : {ROW}",
+    "needs 16 bytes of weights, but the text has 0": f"graph.constant dense_resource<gone> : {ROW}",
+    "has too many elements": f"graph.constant dense<1.0> : {VAST}",
+    "needs #graph.dims": 'graph.call "f"() {config = ""} : () -> tensor<?xf32>',
+    "'arith.addf' op cannot be in a graph function": f"arith.addf %x, %x : {ROW}",
+    "'graph.fusion' op cannot be": f"graph.fusion(%x) : ({ROW}) -> {ROW} "
+    f"{{ ^bb0(%a: {ROW}): graph.yield %a : {ROW} }}",
+}
+
+
+@pytest.mark.parametrize("message", UNFIT)
+def test_text_that_cannot_be_compiled_has_its_line(compile_text, message):
+    body = f"%y = {UNFIT[message]}\nreturn %x : {ROW}"
+    result = compile_text(f"func.func @main(%x: {ROW}) -> {ROW} {{\n{body}\n}}")
+    assert result.returncode == 1
+    assert message in result.stderr and 'program.mlir":2:' in result.stderr
+
+
+def test_a_function_must_return(compile_text):
+    result = compile_text(f"func.func @main() -> {ROW} {{ graph.yield }}")
+    assert "'graph.yield' op cannot be in a graph function" in result.stderr
+
+
+def test_private_functions_are_left_out(compiler, tmp_path):
+    source = tmp_path / "program.mlir"
+    source.write_text(IDENTITY + "func.func private @f(%x: f32) -> f32 { return %x : f32 }")
+    command = [compiler, "--mesh=x=2", "--emit=sharded", source]
+    text = subprocess.check_output(command, text=True)
+    assert "@main" in text and "@f" not in text
+
+
 def test_running_out_of_memory_is_an_error(compile_text, build_dir):
     if "HEDDLE_SANITIZE:STRING=\n" not in (build_dir / "CMakeCache.txt").read_text():
         pytest.skip("sanitizers need more address space than the limit leaves")

@@ -1,6 +1,7 @@
 // What makes each operation well formed. Symbolic sizes are refused only where provably wrong.
 
 #include "compiler/dialects/graph/dialect.h"
+#include "compiler/dialects/graph/limits.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -15,13 +16,10 @@ LogicalResult expect(Operation* op, bool condition, const Twine& requirement) {
   return condition ? success() : op->emitOpError("needs ") << requirement;
 }
 
-/// Every dynamic dimension has its expression in the encoding.
 LogicalResult verifyTypes(Operation* op) {
   for (const Type type : llvm::concat<Type>(SmallVector<Type>(op->getOperandTypes()),
                                             SmallVector<Type>(op->getResultTypes()))) {
-    const Extents shape = shapeOf(type);
-    const bool negative = llvm::any_of(shape, [](const Expr& e) { return e.range().high < 0; });
-    if (negative || type != tensorType(shape, cast<ShapedType>(type).getElementType())) {
+    if (!spellsOutShape(type)) {
       return op->emitOpError("needs #graph.dims to give the dynamic sizes of ") << type;
     }
   }
@@ -303,6 +301,7 @@ LogicalResult FftOp::verify() {
                     (wanted.back() == 1 || wanted.back() == 2) &&
                     isa<FloatType>(elementOf(*this)) && elementOf(getInput()) == elementOf(*this),
                 "floats of shape [..., n, 1] or [..., n, 2] with a static n"));
+  VERIFY(expect(*this, shapeOf(getType())[rank - 2].isConstant(), "a static number of bins"));
   wanted[rank - 2] = min(wanted[rank - 2], shapeOf(getType())[rank - 2]);
   wanted.back() = 2;
   return verifyShape(*this, getResult(), wanted);

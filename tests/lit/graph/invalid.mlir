@@ -54,3 +54,11 @@ func.func @no_such_variable() {
   %y = graph.read @state : tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @symbolic_bins(%x: tensor<8x1xf32>) {
+  // expected-error @+1 {{needs a static number of bins}}
+  %y = graph.fft %x : (tensor<8x1xf32>) -> tensor<?x2xf32, #graph.dims<[min(s0, 8), 2]>>
+  return
+}
