@@ -1,5 +1,6 @@
 #include "compiler/import/scope.h"
 
+#include "compiler/dialects/graph/limits.h"
 #include "compiler/dialects/spmd/given_layouts.h"
 #include "compiler/import/operator_table.h"
 #include "llvm/ADT/ScopeExit.h"
@@ -46,6 +47,20 @@ Status importUserOperator(Node& node) {
     for (Expr& extent : shape) extent = node.newSymbol();
   }
   return node.callRuntime(node.op().name, shapes, textOf(node.op().customOptions));
+}
+
+/// Checks all that was built after `last`, which is null at the start of the block. Padding and
+/// then cropping, say, gives an output of a sound size by way of a tensor whose size overflows.
+Status checkSizesAfter(Block& block, Operation* last) {
+  for (Operation& op : llvm::reverse(block)) {
+    if (&op == last) break;
+    for (const Type type : op.getResultTypes()) {
+      if (!isa<RankedTensorType>(type) || graph::isCountable(type)) continue;
+      return unsupported("it needs a tensor of shape {}, which is too large",
+                         toString(shapeOf(type)));
+    }
+  }
+  return {};
 }
 
 /// The value in the layout that the user gives its tensor, if any.
@@ -141,8 +156,11 @@ Status Scope::importOperator(int32_t index) {
 
   Node node(*this, op, index, std::move(inputs));
   for (const int32_t output : op.outputs) values_[output] = nullptr;
-  const Status status = state_.isUserOperator(op) ? importUserOperator(node)
-                                                  : importFromTable(node, *findOperator(op));
+  Block& block = *state_.b.getInsertionBlock();
+  Operation* last = block.empty() ? nullptr : &block.back();
+  Status status = state_.isUserOperator(op) ? importUserOperator(node)
+                                            : importFromTable(node, *findOperator(op));
+  if (status.ok()) status = checkSizesAfter(block, last);
   return status.ok() ? status : status.within(node.describe());
 }
 

@@ -77,6 +77,16 @@ def add_unknown_operators(layer):
         layer.graph.op(name, [layer.y], layer.graph.tensor("float32"))
 
 
+def pad_and_crop(layer):
+    graph, most = layer.graph, 2**31 - 1
+    low, high = [most] * 4, [-most] * 4
+    edges = options(
+        "StablehloPad", edgePaddingLow=low, edgePaddingHigh=high, interiorPadding=[0] * 4
+    )
+    fill = graph.constant(np.float32(5))
+    graph.output(graph.op("STABLEHLO_PAD", [layer.y, fill], graph.tensor("float32"), edges))
+
+
 FAULTS = {
     "schema version 2": change(lambda layer: layer.model.table, version=2),
     "no subgraphs": change(lambda layer: layer.model.table, subgraphs=[]),
@@ -105,6 +115,7 @@ FAULTS = {
     "stride 0": on_options(strideW=0),
     "dilation 2147483647": on_options(dilationHFactor=2**31 - 1),
     "a window of 9 does not fit in 5": on_options(padding=1, dilationHFactor=4),
+    "needs a tensor of shape [2147483648, 2147483652, 2147483652, 2147483651]": pad_and_crop,
     "subgraph 0 calls itself": lambda layer: layer.call(layer.graph, 0),
     "names subgraph 7": lambda layer: layer.call(layer.graph, 7),
     "nest more than 64 deep": lambda layer: layer.chain(70, 1),
