@@ -2,6 +2,7 @@
 
 #include "compiler/constants/constants.h"
 #include "compiler/constants/post_order.h"
+#include "compiler/dialects/graph/limits.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -16,6 +17,8 @@ using Contents = std::optional<Extents>;
 constexpr int64_t kMaxElements = 4096;
 // Repeated products could otherwise grow an expression without bound.
 constexpr size_t kMaxTerms = 32;
+
+bool isUnwieldy(const Expr& expr) { return expr.terms().size() > kMaxTerms || isTooLong(expr); }
 
 bool isSmallInteger(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
@@ -87,7 +90,7 @@ std::optional<Expr> mapElement(MapOp map, ArrayRef<Contents> operands, int64_t e
   for (Operation& op : body.without_terminator()) {
     const auto result =
         apply(&op, llvm::map_to_vector(op.getOperands(), [&](Value v) { return values[v]; }));
-    if (!result || result->terms().size() > kMaxTerms) return std::nullopt;
+    if (!result || isUnwieldy(*result)) return std::nullopt;
     values[op.getResult(0)] = *result;
   }
   return values[body.getTerminator()->getOperand(0)];
@@ -120,7 +123,7 @@ std::optional<Expr> reduceElement(ReduceOp op, const Extents& contents, Coordina
             : combiner == Combiner::Min           ? min(*total, next)
             : combiner == Combiner::Max || isFlag ? max(*total, next)
                                                   : *total + next;
-    if (total->terms().size() > kMaxTerms) return std::nullopt;
+    if (isUnwieldy(*total)) return std::nullopt;
   }
   return total;
 }

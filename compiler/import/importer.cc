@@ -97,6 +97,7 @@ Status buildBody(ModelState& state, const EntryPoint& entry, func::FuncOp functi
 Result<func::FuncOp> importVariant(ModelState& state, const EntryPoint& entry, size_t entryIndex,
                                    bool symbolic) {
   Builder& b = state.b;
+  state.isResizable = symbolic;
   state.nextSymbol = 0;
   state.importedOperators = 0;
   SmallVector<Type> arguments;

@@ -1,6 +1,7 @@
 #include "compiler/import/node.h"
 
 #include "compiler/constants/constants.h"
+#include "compiler/dialects/graph/limits.h"
 #include "compiler/import/calls.h"
 #include "compiler/import/scope.h"
 
@@ -51,7 +52,17 @@ const tflite::Tensor& Node::output(size_t i) const {
   return scope_.subgraph().tensors[op_.outputs[i]];
 }
 
-Status Node::setOutput(Value value, size_t i) { return scope_.define(op_.outputs[i], value); }
+Status Node::setOutput(Value value, size_t i) {
+  Extents shape = shapeOf(value);
+  for (Expr& extent : shape) {
+    if (!graph::isTooLong(extent)) continue;
+    // With a symbol in its place, the outputs' shapes would not be known after a resize.
+    if (scope_.state().isResizable) return unsupported("the formula for its size is too long");
+    extent = defineDim(b.sizes({extent}, b.getI64Type()));
+    value = b.reshape(value, shape);
+  }
+  return scope_.define(op_.outputs[i], value);
+}
 
 Status Node::setOutputs(ValueRange values) {
   if (values.size() != outputCount()) {

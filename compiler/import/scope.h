@@ -35,6 +35,7 @@ struct ModelState {
   std::vector<std::string> resources;
 
   // Of the function in progress.
+  bool isResizable = false;  ///< Whether its arguments have symbolic sizes.
   int nextSymbol = 0;
   int64_t importedOperators = 0;
   std::vector<int32_t> activeSubgraphs;

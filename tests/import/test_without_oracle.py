@@ -135,3 +135,35 @@ def test_batch_major_rnn_reads_its_backward_input(run):
     for step in reversed(range(3)):
         state = want[:, step] = backward[:, step] @ weights.T + state @ recurrent.T + bias
     np.testing.assert_allclose(run(model, forward, backward)[1], want, atol=1e-4)
+
+
+def slice_chain(graph, x, begin, end, count):
+    bounds = [graph.constant(np.int32([number])) for number in (begin, end, 1)]
+    for _ in range(count):
+        x = graph.op("STRIDED_SLICE", [x, *bounds], graph.tensor(x.dtype), options("StridedSlice"))
+    return x
+
+
+@pytest.mark.parametrize(("begin", "end", "stays_symbolic"), [(1, -1, True), (-90, -1, False)])
+def test_a_long_chain_of_slices_of_a_resizable_input(
+    compile_graph, run, begin, end, stays_symbolic
+):
+    model = Model()
+    graph = model.main
+    graph.output(slice_chain(graph, graph.input([100], signature=[-1]), begin, end, 30))
+    assert (".dynamic" in compile_graph(model.serialize()).stdout) == stays_symbolic
+    for length in (100, 77) if stays_symbolic else (100,):
+        want = values = normal(length)
+        for _ in range(30):
+            want = want[begin:end]
+        np.testing.assert_array_equal(run(model, values)[0], want)
+
+
+def test_a_long_chain_of_slices_of_a_size_from_data(run):
+    model = Model()
+    graph = model.main
+    results = [graph.tensor("int32"), graph.tensor("int32")]
+    distinct, _ = graph.op("UNIQUE", [graph.input([200], "int32")], results)
+    graph.output(slice_chain(graph, distinct, -90, -1, 30))
+    got = run(model, np.arange(200, dtype=np.int32) // 2)[0]
+    np.testing.assert_array_equal(got, np.arange(10, 70))

@@ -38,6 +38,17 @@ struct Stride {
   bool endIsLength = false;
 };
 
+/// The length of a forward slice with constant bounds, such as [1:-1], or at most 0 if it is empty.
+/// This form names the extent once, so that it stays short along a chain of such slices.
+std::optional<Expr> croppedSpan(const Stride& stride, const Expr& extent) {
+  const Expr begin = stride.begin.value_or(0);
+  if (!provablyAtMost(1, stride.step) || !begin.isConstant() || begin.constant() < 0)
+    return std::nullopt;
+  if (!stride.end) return extent - begin;
+  if (!stride.end->isConstant()) return std::nullopt;
+  return (stride.end->constant() < 0 ? extent + *stride.end : min(*stride.end, extent)) - begin;
+}
+
 Result<Value> strideAxis(Node& node, Value value, int64_t axis, const Stride& stride) {
   const Expr extent = shapeOf(value)[axis];
   const Expr backward = isLess(stride.step, 0);
@@ -48,6 +59,7 @@ Result<Value> strideAxis(Node& node, Value value, int64_t axis, const Stride& st
   };
   const Expr start = stride.begin ? place(*stride.begin) : backward * (extent - 1);
   Expr span = (stride.end ? place(*stride.end) : extent - backward * (extent + 1)) - start;
+  if (const auto cropped = croppedSpan(stride, extent)) span = *cropped;
   if (stride.endIsLength && stride.end) span = *stride.end;
   Expr count = ceilDiv(max(span * (1 - 2 * backward), 0), magnitude);
   if (stride.endIsLength) {
