@@ -1,5 +1,6 @@
 // What holds on every target. `tile-check` knows the target, and checks the rest.
 
+#include "compiler/dialects/tile/async.h"
 #include "compiler/dialects/tile/dialect.h"
 #include "mlir/IR/Matchers.h"
 
@@ -148,7 +149,7 @@ LogicalResult TileDialect::verifyOperationAttribute(Operation* op, NamedAttribut
     const bool isValid =
         isa<func::FuncOp>(op)
             ? isCount(number, kMaxWarps)
-            : counts && op->getDialect() == this && counts.size() == op->getNumRegions() &&
+            : counts && isa<WarpSpecializeOp>(op) && counts.size() == op->getNumRegions() &&
                   llvm::all_of(counts.asArrayRef(), [&](int n) { return isCount(n, kMaxWarps); });
     if (!isValid)
       return op->emitError() << name << " is a kernel's power of two up to " << kMaxWarps;

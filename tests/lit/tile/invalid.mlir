@@ -158,3 +158,14 @@ func.func @map_for_descriptor(%p: !tile.ptr<f32>, %n: i64) {
   %0 = tile.descriptor_load %map[%c0] : !box -> tensor<64xf32>
   return
 }
+
+// -----
+func.func @warps_of_a_reduction() {
+  %x = tile.range : tensor<128xi32>
+  // expected-error @+1 {{tile.warps is a kernel's power of two}}
+  %0 = tile.reduce %x along 0 attributes {tile.warps = array<i32: 1>} : tensor<128xi32> -> i32 {
+  ^bb0(%a: i32, %b: i32):
+    tile.yield %a : i32
+  }
+  return
+}
