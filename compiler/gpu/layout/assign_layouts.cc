@@ -315,8 +315,6 @@ class LayoutAssigner {
                                            value.getType(), position == 0 ? Side::kA : Side::kB);
     }
     if (isa<tile::ReduceOp, tile::ScanOp>(op)) return strongest(op->getOperands()).layout;
-    if (op->hasAttr(kReplicated))
-      return RegisterLayout::spread(bitsOf(value), {}, tile::warpsOf(op));
     return preferred(value);
   }
 

@@ -34,9 +34,6 @@ inline constexpr llvm::StringLiteral kTensorColumns = "tile.tensor_columns";
 /// On any operation: shared memory that its lowering wants while it runs, aligned to 128.
 inline constexpr llvm::StringLiteral kScratchBytes = "tile.scratch_bytes";
 
-/// On any operation: every thread must hold all of each tile that it takes.
-inline constexpr llvm::StringLiteral kReplicated = "tile.replicated";
-
 /// Of a tensor map, in a kernel's parameters or in memory.
 inline constexpr int kTensorMapBytes = 128;
 inline constexpr int kTensorMapAlignment = 64;

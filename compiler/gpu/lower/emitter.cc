@@ -283,9 +283,7 @@ void Emitter::when(Value condition, function_ref<void()> body, function_ref<void
 
 Value Emitter::intrinsic(StringRef name, Type result, ValueRange operands) {
   const StringAttr fullName = getStringAttr("llvm.nvvm." + name);
-  if (result) return LLVM::CallIntrinsicOp::create(*this, result, fullName, operands).getResult(0);
-  LLVM::CallIntrinsicOp::create(*this, fullName, operands);
-  return {};
+  return LLVM::CallIntrinsicOp::create(*this, result, fullName, operands).getResult(0);
 }
 
 Values Emitter::ptx(StringRef text, TypeRange results, ValueRange operands, Value guard) {
