@@ -9,10 +9,6 @@ using namespace mlir;
 
 namespace {
 
-constexpr int64_t kTensorMapBytes = 128;
-constexpr int64_t kTensorMapAlignment = 64;
-constexpr int64_t kTensorMemoryColumns = 512;
-
 int64_t numberOf(Operation* op, StringRef name, int64_t otherwise = 0) {
   auto number = op->getAttrOfType<IntegerAttr>(name);
   return number ? number.getInt() : otherwise;
@@ -93,7 +89,7 @@ LogicalResult Emitter::run() {
 void Emitter::allocateTensorMemory() {
   const int64_t columns = numberOf(kernel_, kTensorColumns);
   if (columns == 0) return;
-  launch_.maxResidentBlocks = kTensorMemoryColumns / columns;
+  launch_.maxResidentBlocks = kMaxTensorColumns / columns;
   const Value report = addressOf(kernel_);
   when(warpId() == 0, [&] {
     ptx(fmt::format("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$0], {};", columns),
@@ -287,9 +283,7 @@ void Emitter::when(Value condition, function_ref<void()> body, function_ref<void
 
 Value Emitter::intrinsic(StringRef name, Type result, ValueRange operands) {
   const StringAttr fullName = getStringAttr("llvm.nvvm." + name);
-  if (result) return LLVM::CallIntrinsicOp::create(*this, result, fullName, operands).getResult(0);
-  LLVM::CallIntrinsicOp::create(*this, fullName, operands);
-  return {};
+  return LLVM::CallIntrinsicOp::create(*this, result, fullName, operands).getResult(0);
 }
 
 Values Emitter::ptx(StringRef text, TypeRange results, ValueRange operands, Value guard) {

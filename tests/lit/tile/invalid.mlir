@@ -147,3 +147,25 @@ func.func @too_large() {
   tile.write %c, %0 : tensor<256x256xf32>, !tile.buffer<shared, 256x256xf32>
   return
 }
+
+// -----
+!box = !tile.descriptor<64xf32>
+func.func @map_for_descriptor(%p: !tile.ptr<f32>, %n: i64) {
+  %one = arith.constant 1 : i64
+  %c0 = arith.constant 0 : i32
+  %map = tile.tensor_map %p, [%n], [%one] swizzle 0 : !box
+  // expected-error @+1 {{needs a descriptor straight from tile.descriptor}}
+  %0 = tile.descriptor_load %map[%c0] : !box -> tensor<64xf32>
+  return
+}
+
+// -----
+func.func @warps_of_a_reduction() {
+  %x = tile.range : tensor<128xi32>
+  // expected-error @+1 {{tile.warps is a kernel's power of two}}
+  %0 = tile.reduce %x along 0 attributes {tile.warps = array<i32: 1>} : tensor<128xi32> -> i32 {
+  ^bb0(%a: i32, %b: i32):
+    tile.yield %a : i32
+  }
+  return
+}
