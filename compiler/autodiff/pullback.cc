@@ -120,17 +120,12 @@ Value widened(graph::Builder& b, Value tensor) {
   return element.isF16() || element.isBF16() ? b.convert(tensor, b.getF32Type()) : tensor;
 }
 
-Value reversed(graph::Builder& b, Value tensor, int64_t axis) {
-  const Expr extent = shapeOf(tensor)[axis];
-  return b.sliceAxis(tensor, axis, extent - 1, extent, -1);
-}
-
 Value unslice(graph::Builder& b, Value tensor, int64_t axis, Expr start, int64_t stride,
               const Expr& extent) {
   Extents shape = shapeOf(tensor);
   const Expr count = shape[axis];
   if (stride < 0) {
-    tensor = reversed(b, tensor, axis);
+    tensor = b.reverse(tensor, axis);
     start += (count - 1) * stride;
     stride = -stride;
   }

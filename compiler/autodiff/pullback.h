@@ -51,7 +51,7 @@ mlir::Value widened(graph::Builder& b, mlir::Value tensor);
 /// places.
 mlir::Value unslice(graph::Builder& b, mlir::Value tensor, int64_t axis, Expr start, int64_t stride,
                     const Expr& extent);
-mlir::Value reversed(graph::Builder& b, mlir::Value tensor, int64_t axis);
+
 
 }  // namespace heddle::autodiff
 

@@ -54,14 +54,14 @@ Values cotangentsOf(Operation* op, const Pullback& p) {
   return llvm::map_to_vector(op->getResults(), [&](Value result) { return p.cotangentOf(result); });
 }
 
-Value conditionOf(Builder& b, Value flag) { return ConditionOp::create(b, b.getI1Type(), flag); }
+
 
 void pullBack(scf::IfOp op, Pullback& p) {
   Builder& b = p.b;
   const Values captured = activeCaptures(op, p);
   auto branch = scf::IfOp::create(
       b, ValueRange(captured).getTypes(),
-      conditionOf(b, op.getCondition().getDefiningOp<ConditionOp>().getValue()), true, true);
+      b.condition(op.getCondition().getDefiningOp<ConditionOp>().getValue()), true, true);
   for (auto [forward, backward] : llvm::zip_equal(op->getRegions(), branch->getRegions())) {
     const OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToEnd(&backward.front());
@@ -115,7 +115,7 @@ class LoopPullback {
     const ValueRange gradients = buildLoop(
         b_, initial, bound_,
         [&](ValueRange state) {
-          return conditionOf(b_, b_.map(state.front(), [](Scalar left) { return left > 0; }));
+          return b_.condition(b_.map(state.front(), [](Scalar left) { return left > 0; }));
         },
         [&](ValueRange state) { return stepBack(state, record.drop_front(), captured); });
 

@@ -112,12 +112,6 @@ void pullBack(spmd::ReshardOp op, Pullback& p) {
   });
 }
 
-/// Indices are computed on before they are broadcast, so that they stay small.
-Value beforeBroadcast(Value tensor) {
-  auto broadcast = tensor.getDefiningOp<BroadcastOp>();
-  return broadcast ? broadcast.getInput() : tensor;
-}
-
 void pullBack(GatherOp op, Pullback& p) {
   Builder& b = p.b;
   Value source = op.getSource();
@@ -294,7 +288,7 @@ void pullBack(ScanOp op, Pullback& p) {
   const Value x = op.getInput();
   const Value g = p.cotangentOf(op);
   const auto sumsToEnd = [&](Value terms) {
-    return reversed(b, b.scan(reversed(b, terms, axis), Combiner::Add, axis), axis);
+    return b.reverse(b.scan(b.reverse(terms, axis), Combiner::Add, axis), axis);
   };
   p.add(x, [&] {
     if (op.getCombiner() == Combiner::Add) return sumsToEnd(g);
@@ -383,7 +377,7 @@ void pullBack(ConvOp op, Pullback& p) {
     for (int64_t i = 0; i < spatial; ++i) {
       spread = forMirroredWindow(b, spread, i + 1, filter[i], op.getStrides()[i],
                                  op.getDilations()[i], input[i + 1]);
-      mirrored = reversed(b, mirrored, i);
+      mirrored = b.reverse(mirrored, i);
     }
     return b.conv(spread, mirrored, Axes(spatial, 1), op.getDilations(), groups, elementOf(op));
   });

@@ -26,9 +26,6 @@ bool isSmallInteger(Value value) {
          type.getNumElements() <= kMaxElements;
 }
 
-/// 1 or 0.
-Expr isLess(const Expr& a, const Expr& b) { return min(max(b - a, 0), 1); }
-
 std::optional<Expr> compare(arith::CmpIPredicate predicate, const Expr& a, const Expr& b) {
   using enum arith::CmpIPredicate;
   if (predicate == slt) return isLess(a, b);

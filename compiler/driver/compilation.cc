@@ -96,7 +96,11 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   HEDDLE_ASSIGN(const std::optional<GpuTarget> gpu, gpuTargetOf(options_));
   HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(gpu ? "host" : options_.target));
   const PipelineOptions pipeline = {.target = target, .gpu = gpu, .optimize = options_.optimize};
-  if (gpu && hasKernels(program)) return generate(program, pipeline, {}, output);
+  if (gpu && hasKernels(program)) {
+    if (sharding::needsSharding(program, options_))
+      return unsupported("hand-written kernels run on one GPU, and cannot be split over a mesh");
+    return generate(program, pipeline, {}, output);
+  }
 
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
   endPhase("simplify");

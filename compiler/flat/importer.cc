@@ -241,7 +241,7 @@ class Importer {
     return Values(b_.createBlock(&region, {}, types, locations)->getArguments());
   }
 
-  Value conditionOf(Value flag) { return graph::ConditionOp::create(b_, b_.getI1Type(), flag); }
+
 
   /// The results of a composite or a branch are known only at its end, where it is made again.
   Operation* withResults(Operation* op, TypeRange types) {
@@ -262,7 +262,7 @@ class Importer {
         return enter(graph::CompositeOp::create(b_, TypeRange(), in, node.text).getBody(), types);
       case Op::kIf:
         return enter(
-            scf::IfOp::create(b_, TypeRange(), conditionOf(in[0]), false, false).getThenRegion(),
+            scf::IfOp::create(b_, TypeRange(), b_.condition(in[0]), false, false).getThenRegion(),
             {});
       case Op::kElse:
         scf::YieldOp::create(b_, in);
@@ -274,7 +274,7 @@ class Importer {
         return enter(loop.getBefore(), types);
       }
       case Op::kDo:
-        scf::ConditionOp::create(b_, conditionOf(in[0]), block->getArguments());
+        scf::ConditionOp::create(b_, b_.condition(in[0]), block->getArguments());
         return enter(cast<scf::WhileOp>(around).getAfter(), around->getResultTypes());
       default:
         if (isa<graph::CompositeOp>(around)) {

@@ -26,11 +26,6 @@ mlir::TypedAttr onlyElement(Builder& b, Value constant) {
 
 }  // namespace
 
-Expr isLess(const Expr& a, const Expr& b) {
-  if (provablyAtMost(b, a)) return 0;
-  return provablyAtMost(a + 1, b) ? 1 : min(max(b - a, 0), 1);
-}
-
 Expr isEqual(const Expr& a, const Expr& b) { return min(isLess(a, b + 1), isLess(b, a + 1)); }
 
 Expr choose(const Expr& condition, const Expr& ifTrue, const Expr& ifFalse) {
@@ -219,11 +214,6 @@ Value sizeValue(Builder& b, const Expr& size) {
 
 Value zeros(Builder& b, ArrayRef<Expr> shape, mlir::Type element) {
   return b.splat(shape, b.getZeroAttr(element));
-}
-
-Value reversed(Builder& b, Value value, int64_t axis) {
-  const Expr extent = shapeOf(value)[axis];
-  return extent == 0 ? value : b.sliceAxis(value, axis, extent - 1, extent, -1);
 }
 
 Value padWith(Builder& b, Value value, Value fill, ArrayRef<Expr> low, ArrayRef<Expr> high) {

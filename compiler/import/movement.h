@@ -15,7 +15,6 @@ inline constexpr TypeSet kMovable = {kPlain, kComplex, kString};
 
 // Conditions, as expressions that are 1 or 0.
 
-Expr isLess(const Expr& a, const Expr& b);
 Expr isEqual(const Expr& a, const Expr& b);
 /// Both choices must be nonnegative.
 Expr choose(const Expr& condition, const Expr& ifTrue, const Expr& ifFalse);
@@ -83,7 +82,6 @@ Value counting(Builder& b, const Expr& count, int64_t axis, int64_t rank);
 /// An `i32` of rank 0, for a map to read.
 Value sizeValue(Builder& b, const Expr& size);
 Value zeros(Builder& b, llvm::ArrayRef<Expr> shape, mlir::Type element);
-Value reversed(Builder& b, Value value, int64_t axis);
 /// Pads with `fill`, a tensor of rank 0 that need not be constant.
 Value padWith(Builder& b, Value value, Value fill, llvm::ArrayRef<Expr> low,
               llvm::ArrayRef<Expr> high);

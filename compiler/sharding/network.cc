@@ -308,11 +308,6 @@ void orderAxes(Network& network) {
   llvm::for_each(network.nodes, forward);
 }
 
-Value beforeBroadcast(Value value) {
-  auto broadcast = value.getDefiningOp<BroadcastOp>();
-  return broadcast ? broadcast.getInput() : value;
-}
-
 double likely(const Expr& size) {
   return static_cast<double>(size.substitute([](auto&) { return Expr(kLikelySymbol); }).constant());
 }

@@ -75,8 +75,6 @@ std::vector<llvm::SmallVector<Choice>> propagate(const Network& network, const M
 /// Puts several axes on one factor in the order that a neighbour has them.
 void orderAxes(Network& network);
 
-/// The tensor that a broadcast repeats, or `value` itself.
-mlir::Value beforeBroadcast(mlir::Value value);
 /// A size in which each symbol counts as a middling number.
 double likely(const Expr& size);
 double likelyBytes(mlir::Value tensor);

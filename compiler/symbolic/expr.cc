@@ -385,6 +385,11 @@ Expr mod(const Expr& dividend, const Expr& divisor) {
 Expr min(const Expr& a, const Expr& b) { return extremum(Atom::Kind::kMin, a, b); }
 Expr max(const Expr& a, const Expr& b) { return extremum(Atom::Kind::kMax, a, b); }
 
+Expr isLess(const Expr& a, const Expr& b) {
+  if (provablyAtMost(b, a)) return 0;
+  return provablyAtMost(a + 1, b) ? 1 : min(max(b - a, 0), 1);
+}
+
 bool provablyAtMost(const Expr& a, const Expr& b) { return (b - a).range().low >= 0; }
 
 bool provablyDifferent(const Expr& a, const Expr& b) {

@@ -112,6 +112,8 @@ Expr max(const Expr& a, const Expr& b);
 
 /// True only if `a <= b` for all values of the symbols and variables.
 bool provablyAtMost(const Expr& a, const Expr& b);
+/// 1 or 0.
+Expr isLess(const Expr& a, const Expr& b);
 /// True only if `a != b` for all values of the symbols and variables.
 bool provablyDifferent(const Expr& a, const Expr& b);
 

@@ -413,9 +413,11 @@ class Variable(Tensor):
             if self._first_layout is not None or not isinstance(value, Tensor):
                 operand = asarray(value, layout=self._first_layout)
         elif not isinstance(value, Tensor | int | float):
-            # A list of Python's floats would otherwise be rounded to float32 on its way.
-            is_wide = self.dtype == np.float64 and not hasattr(value, "dtype")
-            operand = asarray(value, dtype=self.dtype if is_wide else None, layout=self.layout)
+            # Python's numbers go straight to our type, which neither rounds twice nor wraps them.
+            is_direct = not hasattr(value, "dtype") and np.can_cast(
+                np.asarray(value).dtype, np.int64 if self.dtype.kind in "iu" else self.dtype, "same_kind"
+            )
+            operand = asarray(value, dtype=self.dtype if is_direct else None, layout=self.layout)
         self._assign(operand)
         return self
 
@@ -436,6 +438,33 @@ class Variable(Tensor):
 
     def __itruediv__(self, value: Operand) -> Self:
         return self.assign(self / value)
+
+    def __ifloordiv__(self, value: Operand) -> Self:
+        return self.assign(self // value)
+
+    def __imod__(self, value: Operand) -> Self:
+        return self.assign(self % value)
+
+    def __ipow__(self, value: Operand) -> Self:
+        return self.assign(self ** value)
+
+    def __imatmul__(self, value: Operand) -> Self:
+        return self.assign(self @ value)
+
+    def __iand__(self, value: Operand) -> Self:
+        return self.assign(self & value)
+
+    def __ior__(self, value: Operand) -> Self:
+        return self.assign(self | value)
+
+    def __ixor__(self, value: Operand) -> Self:
+        return self.assign(self ^ value)
+
+    def __ilshift__(self, value: Operand) -> Self:
+        return self.assign(self << value)
+
+    def __irshift__(self, value: Operand) -> Self:
+        return self.assign(self >> value)
 
     def __repr__(self) -> str:
         if not self._has_value():

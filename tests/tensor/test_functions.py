@@ -243,6 +243,18 @@ def test_variables_keep_their_layout(x, mesh, rows):
         hd.function(hd.Variable)(x)
 
 
+def test_every_augmented_operator_assigns():
+    v = same = hd.Variable(np.array([7, 9], np.int8))
+    v //= 2
+    v <<= 2
+    v %= 7
+    v ^= 1
+    assert v is same
+    assert v.tolist() == [4, 3]
+    with pytest.raises(OverflowError, match="300"):
+        v.assign([300, 0])
+
+
 def test_a_float64_variable_takes_a_list_in_full():
     assert hd.Variable(np.zeros(2)).assign([0.1, 1e300]).tolist() == [0.1, 1e300]
 

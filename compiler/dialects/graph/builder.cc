@@ -145,6 +145,11 @@ Value Builder::sliceAxis(Value input, int64_t axis, const Expr& start, const Exp
   return slice(input, starts, shape, strides);
 }
 
+Value Builder::reverse(Value input, int64_t axis) {
+  const Expr extent = shapeOf(input)[axis];
+  return extent == 0 ? input : sliceAxis(input, axis, extent - 1, extent, -1);
+}
+
 Value Builder::pad(Value input, Dims low, Dims high, TypedAttr fill) {
   Extents shape = shapeOf(input);
   for (auto [extent, before, after] : llvm::zip_equal(shape, low, high)) extent += before + after;

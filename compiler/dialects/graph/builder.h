@@ -47,6 +47,7 @@ class Builder : public mlir::ImplicitLocOpBuilder {
   Value slice(Value input, Dims starts, Dims shape, Axes strides = {});
   Value sliceAxis(Value input, int64_t axis, const Expr& start, const Expr& count,
                   int64_t stride = 1);
+  Value reverse(Value input, int64_t axis);
   /// The fill defaults to zero.
   Value pad(Value input, Dims low, Dims high, mlir::TypedAttr fill = {});
   Value padAxis(Value input, int64_t axis, const Expr& low, const Expr& high,
@@ -66,6 +67,9 @@ class Builder : public mlir::ImplicitLocOpBuilder {
   Value scan(Value input, Combiner combiner, int64_t axis);
   Value sort(Value input, bool descending, const Expr& count);
   Value fft(Value input, int64_t bins);
+
+  /// The `i1` that `scf` branches on, from a tensor of one.
+  Value condition(Value flag) { return ConditionOp::create(*this, getI1Type(), flag); }
 
   /// `body` builds, with this builder, from the values that it is given and no others.
   Value composite(llvm::StringRef name, mlir::ValueRange inputs,

@@ -55,6 +55,11 @@ RankedTensorType tensorType(ArrayRef<Expr> shape, Type element) {
   return RankedTensorType::get(sizes, element, DimsAttr::get(element.getContext(), shape));
 }
 
+Value beforeBroadcast(Value tensor) {
+  auto broadcast = tensor.getDefiningOp<BroadcastOp>();
+  return broadcast ? broadcast.getInput() : tensor;
+}
+
 Extents shapeOf(Type tensor) {
   auto type = cast<RankedTensorType>(tensor);
   if (auto dims = dyn_cast_or_null<DimsAttr>(type.getEncoding())) return Extents(dims.getValues());

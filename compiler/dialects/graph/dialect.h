@@ -32,6 +32,8 @@ mlir::RankedTensorType tensorType(llvm::ArrayRef<Expr> shape, mlir::Type element
 Extents shapeOf(mlir::Type tensor);
 inline Extents shapeOf(mlir::Value tensor) { return shapeOf(tensor.getType()); }
 inline Expr sizeOf(mlir::Value tensor) { return product(shapeOf(tensor)); }
+/// The tensor that a broadcast repeats, or `tensor` itself.
+mlir::Value beforeBroadcast(mlir::Value tensor);
 int64_t rankOf(mlir::Value tensor);
 mlir::Type elementOf(mlir::Value tensor);
 /// The stored size of an element; `i1` takes a byte.

@@ -56,8 +56,8 @@ Status importMirrorPad(Node& node) {
   for (auto [axis, low, high] : llvm::enumerate(margins.low, margins.high)) {
     const Expr extent = shapeOf(value)[axis];
     HEDDLE_TRY(node.require(extent - skip - max(low, high), "the padding is wider than the input"));
-    const Value before = reversed(b, b.sliceAxis(value, axis, skip, low), axis);
-    const Value after = reversed(b, b.sliceAxis(value, axis, extent - skip - high, high), axis);
+    const Value before = b.reverse(b.sliceAxis(value, axis, skip, low), axis);
+    const Value after = b.reverse(b.sliceAxis(value, axis, extent - skip - high, high), axis);
     value = b.concat({before, value, after}, axis);
     if (node.contents(1)) continue;
     Extents shape = shapeOf(value);

@@ -60,7 +60,7 @@ Status importCumsum(Node& node) {
   const auto& options = node.options<schema::CumsumOptions>();
   HEDDLE_ASSIGN(const AlongAxis along, AlongAxis::of(node, 0, 1));
   Builder& b = node.b;
-  const auto oriented = [&](Value x) { return options.reverse() ? reversed(b, x, along.axis) : x; };
+  const auto oriented = [&](Value x) { return options.reverse() ? b.reverse(x, along.axis) : x; };
   Value terms = oriented(along.value);
   if (options.exclusive()) {
     terms = b.sliceAxis(b.padAxis(terms, along.axis, 1, 0), along.axis, 0, along.extent());

@@ -248,7 +248,7 @@ Status importReverse(Node& node) {
     Expr isNamed;
     for (const Expr& named : axes) isNamed = max(isNamed, isEqual(named, axis));
     if (isNamed == 0) continue;
-    value = isNamed == 1 ? reversed(b, value, axis)
+    value = isNamed == 1 ? b.reverse(value, axis)
                          : reversePrefixes(b, value, axis, sizeValue(b, isNamed * input.dim(axis)));
   }
   return node.setOutput(value);
