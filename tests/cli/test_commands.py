@@ -48,6 +48,12 @@ def test_inputs_go_by_name_or_in_order(heddle, tmp_path):
         (b"ant\nbee\ncat\n", "bee"),
         (b"\xef\xbb\xbf0 ant\r\n1: honey bee\r\n2 cat\r\n", "honey bee"),
         (b"747 jet\n4 by 4\ncat", "4 by 4"),
+        (b"1 ant\n2 bee\n3 cat\n", "bee"),
+        (b"1 bee\n2 cat\n", "bee"),
+        (b"\nant \n\nbee\t\n\ncat\n \n", "bee"),
+        (b"\nbee\ncat\n", "bee"),
+        (b"ant\rbee\rcat\r", "bee"),
+        ("ant\r\nbée\r\ncat\r\n".encode("utf-16"), "bée"),
     ],
 )
 def test_top_prints_real_scores_with_labels(heddle, tmp_path, labels, best):
@@ -63,6 +69,11 @@ def test_top_prints_real_scores_with_labels(heddle, tmp_path, labels, best):
     ]
 
 
+def test_labels_that_do_not_fit_are_pointed_out(heddle, dense, tmp_path):
+    (tmp_path / "labels").write_text("ant\nbee\n")
+    assert "2 labels for 3 classes" in heddle("run", dense, "--labels", "labels").stderr
+
+
 def test_names_stay_text(heddle, tmp_path):
     name = '../é"\n\x1b'
     model = models.identity([1], name=name)
@@ -76,6 +87,36 @@ def test_names_stay_text(heddle, tmp_path):
     assert json.loads(heddle("inspect", path, "--json").stdout)["inputs"][0]["name"] == name
 
 
+def test_each_output_has_a_file_of_its_own(heddle, tmp_path):
+    names = ["a/b", "a_b_1", "a:b", "..", b"\xff", b"\xfe", "€" * 200, "€" * 201]
+    model = Model()
+    for number, name in enumerate(names):
+        model.main.output(model.main.constant(np.int32([number]), name=name))
+    heddle("run", models.save(model, tmp_path / "m.tflite"), "--output-dir", "out")
+    written = {file.stem: np.load(file).item() for file in (tmp_path / "out").iterdir()}
+    stems = ["a_b", "a_b_1", "a_b_2", "__", "\ufffd", "\ufffd_1", "€" * 66, "€" * 66 + "_1"]
+    assert written == {stem: number for number, stem in enumerate(stems)}
+
+
+def test_names_stay_text_in_reports_and_errors(heddle, tmp_path):
+    name = b'"\\<script>\n\x1b[2J\xc2\x9b\xff'
+    model = Model()
+    graph = model.main
+    y = graph.tensor("float32", [2], name=name)
+    graph.output(graph.op("TANH", [graph.input([2], name=name)], y))
+    path = models.save(model, tmp_path / "m.tflite")
+    described = json.loads(heddle("inspect", path, "--json").stdout)
+    assert described["outputs"][0]["name"] == name.decode(errors="replace")
+    report = heddle("bench", path, "--runs=1", "--json", "--trace=t.json").stdout
+    assert json.loads(report) and json.loads((tmp_path / "t.json").read_text())
+
+    graph.signature(name, {}, {})
+    path = models.save(model, path)
+    refused = heddle("run", path, "--signature=other", status=1).stderr
+    for text in (refused, heddle("inspect", path).stdout, heddle("run", path).stdout):
+        assert "<script>" in text and not {"\x1b", "\x9b"} & set(text)
+
+
 def test_a_module_runs_and_resizes_with_no_compiler(heddle, run_dense, dense, tmp_path):
     heddle("compile", dense, "-o", "m.heddle")
     run_dense("m.heddle", HEDDLE_COMPILER="/no/compiler")
@@ -86,8 +127,9 @@ def test_a_module_runs_and_resizes_with_no_compiler(heddle, run_dense, dense, tm
     )
 
 
-def test_graph_text_runs_directly_and_as_a_module(heddle, tmp_path):
-    (tmp_path / "p.mlir").write_text("""
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_graph_text_runs_directly_and_as_a_module(heddle, tmp_path, encoding, newline):
+    text = """// Negates.
         func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
           %y = graph.map(%x) : (tensor<2xf32>) -> tensor<2xf32> {
           ^bb0(%a: f32):
@@ -95,7 +137,8 @@ def test_graph_text_runs_directly_and_as_a_module(heddle, tmp_path):
             graph.yield %b : f32
           }
           return %y : tensor<2xf32>
-        }""")
+        }"""
+    (tmp_path / "p.mlir").write_text(text, encoding, newline=newline)
     np.save(tmp_path / "x.npy", np.float32([1, 2]))
     heddle("compile", "p.mlir", "-o", "p.heddle")
     for program in ("p.mlir", "p.heddle"):
@@ -150,6 +193,11 @@ def test_trace_holds_passes_calls_and_kernels(run_dense, dense, tmp_path, empty_
     assert "compile" not in categories()
 
 
+def test_inspect_traces_its_compilation(heddle, dense, tmp_path, empty_cache):
+    heddle("inspect", dense, "--trace=t.json")
+    assert '"cat":"compile"' in (tmp_path / "t.json").read_text()
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -158,12 +206,25 @@ def test_trace_holds_passes_calls_and_kernels(run_dense, dense, tmp_path, empty_
         (["--threads", "many"], 1, "'many'"),
         (["--shape", "1,x"], 1, "expected sizes"),
         (["--trace", "no/folder/t.json"], 1, "cannot write the trace"),
-        (["--top", "0"], 2, "--top"),
+        (["--trace", "dense modèle.tflite"], 1, "the model itself"),
+        (["--top", "0"], 2, "--top: expected a number above 0"),
         (["--frobnicate"], 2, "--frobnicate"),
     ],
 )
 def test_refusals(heddle, dense, arguments, status, message):
     assert message in heddle("run", dense, *arguments, status=status).stderr
+
+
+@pytest.mark.parametrize("command", [[], ["run"], ["compile"], ["bench"], ["inspect"], ["exec"]])
+def test_help_has_examples(heddle, command):
+    assert "\n  " + " ".join(["heddle", *command]) in heddle(*command, "--help").stdout
+    heddle(*command, "--frobnicate", status=2)
+
+
+def test_the_commands_are_listed_when_one_is_missing(heddle, dense):
+    for arguments in ([], [dense]):
+        assert "inspect" in heddle(*arguments, status=2).stderr
+    assert heddle("--version").stdout.startswith("heddle ")
 
 
 def test_one_error_lists_every_missing_operator(heddle, tmp_path):
@@ -177,3 +238,16 @@ def test_one_error_lists_every_missing_operator(heddle, tmp_path):
     assert "First" in error and "Second" in error
     heddle("compile", path, "-o", "m.heddle", "--custom-op", "First", "--custom-op", "Second")
     assert "not registered: First, Second" in heddle("run", "m.heddle", status=1).stderr
+
+
+def test_an_output_is_replaced_and_not_rewritten(heddle, dense, tmp_path):
+    module, link = tmp_path / "m.heddle", tmp_path / "link.heddle"
+    module.write_text("old")
+    module.chmod(0o640)
+    link.symlink_to(module.name)
+    with module.open() as reader:
+        heddle("compile", dense, "-o", link)
+        assert reader.read() == "old"
+    assert link.is_symlink() and module.stat().st_mode & 0o777 == 0o640
+    heddle("run", module)
+    assert "graph.contract" in heddle("compile", dense, "--emit=graph", "-o", "/dev/stdout").stdout

@@ -2,7 +2,9 @@
 
 import struct
 import wave
+import zipfile
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,14 +34,19 @@ def write_npy(path, array):
         np.save(file, array)
 
 
-def png(pixels):
+def png(pixels, palette=None):
+    """With a palette, the one channel holds indices into it."""
+
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
     height, width, channels = pixels.shape
-    header = struct.pack(">IIBB3x", width, height, 8, {1: 0, 3: 2, 4: 6}[channels])
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + header) + chunk(b"IDAT" + rows) + chunk(b"IEND")
+    colour = {1: 0, 2: 4, 3: 2, 4: 6}[channels] if palette is None else 3
+    chunks = [b"IHDR" + struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, colour)]
+    if palette is not None:
+        chunks.append(b"PLTE" + palette.tobytes())
+    chunks.append(b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels)))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [*chunks, b"IEND"]))
 
 
 def bmp(pixels):
@@ -80,6 +87,13 @@ def test_a_wrong_input_names_what_was_expected(feed, tmp_path, array, found):
     assert "input 'x' expects int8[2, 3]" in error and found in error
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz(feed, tmp_path, save):
+    array = np.arange(6).reshape(2, 3).astype(">f8", "F")
+    save(tmp_path / "mes données.npz", x=array)
+    assert feed(models.identity([2, 3]), file="mes données.npz").tolist() == array.tolist()
+
+
 def test_files_that_are_cut_short_are_refused(feed, tmp_path):
     write_npy(tmp_path / "whole.npy", PIXELS)
     np.savez_compressed(tmp_path / "whole.npz", PIXELS)
@@ -108,6 +122,24 @@ def test_strings(feed, tmp_path):
     assert feed(model).tolist() == ["één".encode(), "€🧵".encode()]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_text_from_any_editor(feed, tmp_path, encoding, end):
+    (tmp_path / "in").write_bytes(f"\ufefféén {end}{end}€🧵{end}".encode(encoding))
+    lines = feed(models.identity([1], "string", signature=[-1])).tolist()
+    assert lines == ["één ".encode(), b"", "€🧵".encode()]
+
+
+def test_doubtful_text_is_pointed_out(heddle, tmp_path):
+    model = models.save(models.identity([2], "string"), tmp_path / "m.tflite")
+    (tmp_path / "in").write_bytes("tea\ncafé\n".encode("cp1252"))
+    assert "line 2 of in is not UTF-8" in heddle("run", model, "--input", "in").stderr
+    (tmp_path / "in").write_text("tea\n\n")
+    assert "ends with a blank line" in heddle("run", model, "--input", "in").stderr
+    (tmp_path / "in").write_bytes("tea".encode("utf-16")[:-1])
+    assert "marked as UTF-16" in heddle("run", model, "--input", "in", status=1).stderr
+
+
 @pytest.mark.parametrize("encode", [png, bmp])
 def test_an_image_suits_the_input_type(feed, tmp_path, encode):
     (tmp_path / "in").write_bytes(encode(PIXELS))
@@ -129,6 +161,31 @@ def test_mean_and_scale(feed, tmp_path):
     assert "3 channels" in feed(quantized, "--mean", "1,2", fails=True)
 
 
+def test_mean_and_scale_are_not_ignored_in_silence(heddle, dense):
+    assert "no input is an image" in heddle("run", dense, "--mean", 1).stderr
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        png((PIXELS.astype(int) * 257).astype(">u2")),
+        png(np.uint8(range(6)).reshape(2, 3, 1), palette=PIXELS),
+        png(np.dstack([PIXELS, np.full((2, 3), 9, "uint8")])),
+    ],
+    ids=["16 bits", "palette", "translucent"],
+)
+def test_other_kinds_of_png(feed, tmp_path, image):
+    (tmp_path / "in").write_bytes(image)
+    assert feed(models.identity([2, 3, 3], "uint8")).tolist() == PIXELS.tolist()
+
+
+def test_jpeg(feed):
+    photo = Path(__file__).with_name("two_bands.jpg")
+    result = feed(models.identity([8, 5, 3]), "--mean=127.5", "--scale=127.5", file=photo)
+    bands = np.array([[200, 40, 90], [10, 130, 250]]) / 127.5 - 1
+    np.testing.assert_allclose(result[[0, -1], 2], bands, atol=0.02)
+
+
 def test_grey_rgba_and_other_sizes(feed, tmp_path):
     (tmp_path / "in").write_bytes(png(np.full((5, 7, 1), 90, "uint8")))
     assert (
@@ -144,7 +201,7 @@ def test_grey_rgba_and_other_sizes(feed, tmp_path):
     )
 
 
-@pytest.mark.parametrize("width", [1, 2, 3])
+@pytest.mark.parametrize("width", [1, 2, 3, 4])
 def test_wav(feed, tmp_path, width):
     full = 1 << (8 * width - 1)
     left_and_right = [full // 2, 0, -full, -full, full // 4, full // 4]
@@ -157,3 +214,29 @@ def test_wav(feed, tmp_path, width):
     assert feed(models.identity([1], signature=[-1])).tolist() == [0.25, -1, 0.25]
     assert feed(models.identity([1, 4], "int16")).tolist() == [[8192, -32768, 8192, 0]]
     assert feed(models.identity([2])).tolist() == [0.25, -1]
+
+
+@pytest.mark.parametrize("is_extensible", [False, True])
+@pytest.mark.parametrize(("code", "dtype"), [(1, "<i2"), (3, "<f4"), (3, "<f8")])
+def test_wav_from_an_editor(feed, tmp_path, code, dtype, is_extensible):
+    def chunk(name, body):
+        return name + struct.pack("<I", len(body)) + body + bytes(len(body) % 2)
+
+    samples = (np.array([0.5, -1, 0.125]) * (32768 if code == 1 else 1)).astype(dtype)
+    width = samples.itemsize
+    header = struct.pack(
+        "<HHIIHH", 0xFFFE if is_extensible else code, 1, 8000, 8000 * width, width, 8 * width
+    )
+    if is_extensible:
+        header += struct.pack("<HHIH14x", 22, 8 * width, 4, code)
+    chunks = {b"JUNK": b"odd", b"fmt ": header, b"data": samples.tobytes(), b"LIST": b"INFOdata"}
+    (tmp_path / "in").write_bytes(
+        chunk(b"RIFF", b"WAVE" + b"".join(chunk(*item) for item in chunks.items()))
+    )
+    assert feed(models.identity([1], signature=[-1])).tolist() == [0.5, -1, 0.125]
+
+
+def test_a_model_with_appended_metadata(run_dense, dense):
+    with zipfile.ZipFile(dense, "a") as archive:
+        archive.writestr("labels.txt", "ant\nbee\ncat\n")
+    run_dense(dense)

@@ -106,7 +106,11 @@ Status readInput(Bytes bytes) {
     for (const auto& [name, array] : arrays) expectWhole(array);
     return {};
   }
-  if (!files::looksLikeNpy(bytes)) return files::parseLabels(textOf(bytes)).status();
+  if (!files::looksLikeNpy(bytes)) {
+    HEDDLE_ASSIGN(const std::vector<std::string> lines, files::splitLines(textOf(bytes)));
+    for (const auto& [number, name] : files::parseLabels(lines, 2)) files::validUtf8(name);
+    return {};
+  }
   HEDDLE_ASSIGN(const files::Array array, files::decodeNpy(bytes));
   expectWhole(array);
   return {};

@@ -62,7 +62,7 @@ def input_seeds(_):
         yield written(np.save, variant)
     yield from (written(save, array, array.T) for save in (np.savez, np.savez_compressed))
     yield written(write_wav)
-    yield "\ufeff1 cat\r\n2: dog\r\n".encode()
+    yield from ("\ufeff1 cat\r\n2: dog\r\n".encode(code) for code in ("utf-8", "utf-16-le"))
 
 
 def checkpoint_seeds(_):

@@ -1,9 +1,6 @@
 #include "tools/files/array.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -65,12 +62,6 @@ bool isInteger(ElementType type) {
 
 std::string describe(ElementType type, ShapeView shape) {
   return fmt::format("{}{}", nameOf(type), formatShape(shape));
-}
-
-Status writeFile(const std::string& path, Bytes contents) {
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file.valid()) return systemFailure("cannot write " + path);
-  return writeAll(file.get(), contents).within(path);
 }
 
 }  // namespace heddle::files

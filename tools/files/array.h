@@ -37,7 +37,4 @@ bool isInteger(ElementType type);
 /// Such as "float32[1, 224, 224, 3]".
 std::string describe(ElementType type, ShapeView shape);
 
-/// Makes or replaces the file.
-Status writeFile(const std::string& path, Bytes contents);
-
 }  // namespace heddle::files

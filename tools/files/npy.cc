@@ -6,6 +6,7 @@
 
 #include "core/string_tensor.h"
 #include "tools/files/little_endian.h"
+#include "tools/files/output.h"
 
 namespace heddle::files {
 namespace {

@@ -88,8 +88,11 @@ Status answer(mlir::MLIRContext& context, const CompileRequest& request, int sou
     compilation.setPhaseListener(
         [&](const CompilePhase& phase) { progress->phaseEnded(phase.name); });
   }
-  const Status status =
-      compilation.compile(context, request.kind, request.sourceName, file->bytes(), output.get());
+  // Editors on Windows start a text with a byte-order mark, which MLIR's parser refuses.
+  const bool isMarked =
+      request.kind == SourceKind::kMlir && textOf(file->bytes()).starts_with("\xef\xbb\xbf");
+  const Status status = compilation.compile(context, request.kind, request.sourceName,
+                                            file->bytes().subspan(isMarked ? 3 : 0), output.get());
   progress.reset();
   // The loader may hold a lock on the output, which would last as long as this descriptor.
   output = {};
@@ -149,7 +152,10 @@ Status compileFile(const std::string& path) {
 int main(int argc, char** argv) {
   using namespace heddle;
   cl::HideUnrelatedOptions(category);
-  cl::ParseCommandLineOptions(argc, argv, "Heddle's compiler\n");
+  cl::ParseCommandLineOptions(argc, argv,
+                              "Heddle's compiler\n\n"
+                              "  heddle-compile model.tflite --times > model.heddle\n"
+                              "  heddle-compile model.tflite --emit graph\n");
   if (listFlag) {
     llvm::outs() << import::describeOperators();
     return EXIT_SUCCESS;

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <cstdio>
-#include <filesystem>
 
 #include "api/loader/options.h"
 #include "core/cpu_target.h"
@@ -10,6 +9,7 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ScopedPrinter.h"
 #include "tools/files/npy.h"
+#include "tools/files/output.h"
 #include "tools/heddle-exec/session.h"
 
 namespace heddle::exec {
@@ -95,33 +95,29 @@ std::string formatElement(const files::Array& array, size_t index) {
   return llvm::to_string(static_cast<double>(array.get(index)));
 }
 
-void printArray(const files::Array& array) {
+std::string formatArray(const files::Array& array) {
   std::string elements;
   for (size_t i = 0; i < std::min(array.size(), kMostElementsShown); ++i) {
     elements += " " + formatElement(array, i);
   }
-  fmt::print("{}:{}{}\n", files::describe(array.type, array.shape), elements,
-             array.size() > kMostElementsShown ? " ..." : "");
+  return fmt::format("{}:{}{}", files::describe(array.type, array.shape), elements,
+                     array.size() > kMostElementsShown ? " ..." : "");
 }
 
 Status report(const Outcome& outcome, const std::string& outputDir) {
-  if (std::error_code error; !outputDir.empty()) {
-    std::filesystem::create_directories(outputDir, error);
-    if (error)
-      return invalidArgument("cannot make the folder '{}': {}", outputDir, error.message());
-  }
+  if (!outputDir.empty()) HEDDLE_TRY(files::makeFolder(outputDir));
   for (size_t i = 0; i < outcome.results.size(); ++i) {
     const files::Array& result = outcome.results[i];
     if (!outputDir.empty()) {
       HEDDLE_TRY(files::writeNpy(fmt::format("{}/result_{}.npy", outputDir, i), result));
     }
     if (outcome.types[i].isScalar) {
-      fmt::print("{}\n", formatElement(result, 0));
+      std::puts(formatElement(result, 0).c_str());
     } else if (outputDir.empty()) {
-      printArray(result);
+      std::puts(formatArray(result).c_str());
     }
   }
-  return {};
+  return files::flushStandardOutput();
 }
 
 int fail(const Status& status) {

@@ -7,6 +7,7 @@
 #include "runtime/async/async_runtime.h"
 #include "runtime/plugins/plugin_set.h"
 #include "runtime/vm/context.h"
+#include "tools/files/output.h"
 #include "tools/heddle-exec/kernel_runner.h"
 #include "tools/heddle-exec/libraries.h"
 

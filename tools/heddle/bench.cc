@@ -7,7 +7,6 @@
 
 #include "core/clock.h"
 #include "tools/heddle/inputs.h"
-
 #include "tools/heddle/roofline.h"
 
 namespace heddle::cli {

@@ -17,7 +17,7 @@ struct ModelArguments {
   loader::Options::Settings settings;
 
   /// Whether it is text in the graph dialect.
-  bool isText() const { return path.ends_with(".mlir"); }
+  bool isText() const { return path.ends_with(".mlir") || path.ends_with(".MLIR"); }
   /// Fails if writing `output` would destroy the model.
   Status checkOutput(const std::string& output) const;
 };

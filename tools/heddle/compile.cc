@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <filesystem>
 
 #include "api/loader/deployment.h"
 #include "core/cpu_target.h"
 #include "core/module_bundle.h"
+#include "tools/files/output.h"
 #include "tools/heddle/session.h"
 
 namespace heddle::cli {
@@ -77,12 +77,6 @@ Status storeInCache(const ModelArguments& model, const CompileArguments& argumen
 
 }  // namespace
 
-Status ModelArguments::checkOutput(const std::string& output) const {
-  std::error_code ignored;
-  if (!std::filesystem::equivalent(output, path, ignored)) return {};
-  return invalidArgument("{} is the model itself: name another file with -o", output);
-}
-
 Status compile(const ModelArguments& model, const CompileArguments& arguments) {
   EmitStage stage = EmitStage::kModule;
   if (!arguments.emit.empty()) {
@@ -101,12 +95,6 @@ Status compile(const ModelArguments& model, const CompileArguments& arguments) {
                 each.size() > 1 ? emitBundle(each, arguments) : emit(model, arguments, stage));
   if (arguments.toCache) return storeInCache(each.front(), arguments, compiled.bytes());
   if (output.empty() || output == "-") return writeAll(STDOUT_FILENO, compiled.bytes());
-
-  // A running program may have the old module mapped, so that file is replaced, not rewritten.
-  std::error_code ignored;
-  if (std::filesystem::is_regular_file(std::filesystem::symlink_status(output, ignored))) {
-    std::filesystem::remove(output, ignored);
-  }
   return files::writeFile(output, compiled.bytes());
 }
 

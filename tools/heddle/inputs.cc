@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "core/text.h"
 #include "tools/files/image.h"
 #include "tools/files/npy.h"
 #include "tools/files/text.h"
@@ -157,8 +158,7 @@ Result<Array> fromAudio(const Port& input, Bytes bytes) {
   const size_t count = array.size();
   if (count != samples) {
     note("the audio has {} samples at {} Hz, and is {} to the {} of input '{}'", samples,
-         audio.sampleRate, samples > count ? "cut" : "padded with silence", count,
-         printable(input.name));
+         audio.sampleRate, samples > count ? "cut" : "padded with silence", count, input.name);
   }
   for (size_t i = 0; i < count; ++i) {
     setReal(array, i, (i < samples ? audio.samples[i] : 0) * (pcm ? 32768 : 1), input);
@@ -166,11 +166,15 @@ Result<Array> fromAudio(const Port& input, Bytes bytes) {
   return array;
 }
 
-Result<Array> fromLines(const Port& input, Bytes bytes) {
-  HEDDLE_ASSIGN(const std::vector<std::string_view> lines, files::splitLines(textOf(bytes)));
+Result<Array> fromLines(const Port& input, const std::string& path, Bytes bytes) {
+  HEDDLE_ASSIGN(const std::vector<std::string> lines, files::splitLines(textOf(bytes)));
+  noteUnlessUtf8(lines, path);
+  if (!lines.empty() && trimmed(lines.back()).empty()) {
+    note("{} ends with a blank line, which counts as a string", path);
+  }
   const std::optional<Shape> shape = shapeHolding(input, lines.size());
   if (!shape) return mismatch(input, fmt::format("text of {} lines", lines.size()));
-  return Array::ofStrings(lines, *shape);
+  return Array::ofStrings(std::vector<std::string_view>(lines.begin(), lines.end()), *shape);
 }
 
 Result<Array> fromRawBytes(const Port& input, Bytes bytes) {
@@ -196,7 +200,7 @@ Result<Array> fromFile(const Port& input, const std::string& path, Bytes bytes,
     HEDDLE_ASSIGN(Array array, files::decodeNpy(bytes));
     return fromArray(input, std::move(array));
   }
-  if (input.declared.type == ElementType::kString) return fromLines(input, bytes);
+  if (input.declared.type == ElementType::kString) return fromLines(input, path, bytes);
   if (files::looksLikeImage(bytes)) return fromImage(input, bytes, arguments);
   if (files::looksLikeWav(bytes)) return fromAudio(input, bytes);
   return fromRawBytes(input, bytes);
@@ -238,6 +242,7 @@ class InputReader {
                              session_.inputNames());
     }
     HEDDLE_TRY(file.status());
+    hasImage_ = hasImage_ || (!isNamedRaw(path) && files::looksLikeImage(file->bytes()));
     if (!isNamedRaw(path) && files::looksLikeNpz(file->bytes())) {
       return readArchive(file->bytes(), position).within(path);
     }
@@ -248,13 +253,15 @@ class InputReader {
   }
 
   Result<std::vector<Array>> finish() {
+    if (!hasImage_ && !(arguments_.mean.empty() && arguments_.scale.empty())) {
+      note("--mean and --scale have no effect, since no input is an image");
+    }
     std::mt19937_64 random(arguments_.seed);
     std::vector<Array> arrays;
     for (size_t i = 0; i < arrays_.size(); ++i) {
       const Port& input = session_.inputs[i];
       if (!arrays_[i]) {
-        note("no file gives input '{}', so it is random (seed {})", printable(input.name),
-             arguments_.seed);
+        note("no file gives input '{}', so it is random (seed {})", input.name, arguments_.seed);
         HEDDLE_ASSIGN(arrays_[i], randomInput(input, random));
       }
       arrays.push_back(*std::move(arrays_[i]));
@@ -299,6 +306,7 @@ class InputReader {
   const Session& session_;
   const InputArguments& arguments_;
   std::vector<std::optional<Array>> arrays_;
+  bool hasImage_ = false;
 };
 
 }  // namespace

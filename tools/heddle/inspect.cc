@@ -7,6 +7,7 @@
 
 #include "core/bytecode.h"
 #include "core/module_file.h"
+#include "tools/files/output.h"
 #include "tools/heddle/bench.h"
 #include "tools/heddle/html.h"
 #include "tools/heddle/session.h"
@@ -175,7 +176,7 @@ Result<Json> describe(const Session& session, const ModuleFile& module) {
   return json;
 }
 
-std::string joined(const Json& strings) {
+std::string listOf(const Json& strings) {
   return printable(fmt::to_string(fmt::join(strings.get<std::vector<std::string>>(), ", ")));
 }
 
@@ -200,13 +201,13 @@ void printText(const Json& json) {
       line(label, text);
     }
   }
-  line("signatures", joined(json["signatures"]));
+  line("signatures", listOf(json["signatures"]));
   Json operators = Json::array();
   for (const auto& count : json["operators"].items()) {
     operators.push_back(fmt::format("{} {}", count.value().get<int>(), count.key()));
   }
-  line("operators", joined(operators));
-  line("target", joined(json["targets"]));
+  line("operators", listOf(operators));
+  line("target", listOf(json["targets"]));
   line("work", fmt::format("{:.3f} MFLOP in {} kernels", json["flops"].get<double>() / 1e6,
                            json["kernels"].size()));
   const auto kibibytes = [&](const char* key) { return json[key].get<double>() / 1024; };
@@ -231,10 +232,10 @@ void printText(const Json& json) {
     }
   }
   for (const Json& call : json["host_calls"]) {
-    line("on host", fmt::format("{}: {}", printable(call["name"]), joined(call["operators"])));
+    line("on host", fmt::format("{}: {}", printable(call["name"]), listOf(call["operators"])));
   }
   for (const Json& kernel : json["kernels"]) {
-    line("kernel", fmt::format("{}: {}", printable(kernel["name"]), joined(kernel["operators"])));
+    line("kernel", fmt::format("{}: {}", printable(kernel["name"]), listOf(kernel["operators"])));
   }
 }
 
@@ -263,13 +264,15 @@ Status inspect(const ModelArguments& model, const InspectArguments& arguments) {
   HEDDLE_TRY(model.checkOutput(arguments.output));
   HEDDLE_ASSIGN(const Session session, Session::open(model, /*willRun=*/false));
   HEDDLE_ASSIGN(const ModuleFile module, moduleOf(session));
+  if (loader::Trace* trace = session.interpreter->loadRequest().trace) HEDDLE_TRY(trace->flush());
   HEDDLE_ASSIGN(Json description, describe(session, module));
   if (arguments.html) {
     description["model"] = model.path.substr(model.path.rfind('/') + 1);
     addTimes(model, description);
     const std::string page = pageFor(description);
-    return arguments.output.empty() ? writeAll(STDOUT_FILENO, bytesOf(page))
-                                    : files::writeFile(arguments.output, bytesOf(page));
+    return arguments.output.empty() || arguments.output == "-"
+               ? writeAll(STDOUT_FILENO, bytesOf(page))
+               : files::writeFile(arguments.output, bytesOf(page));
   }
   arguments.json ? printJson(description) : printText(description);
   return {};

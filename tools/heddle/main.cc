@@ -3,10 +3,14 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <cstdlib>
+#include <sstream>
 
 #include "api/loader/programs.h"
 #include "core/file.h"
+#include "tools/files/output.h"
 #include "tools/heddle/commands.h"
+#include "tools/heddle/session.h"
 
 namespace heddle::cli {
 namespace {
@@ -16,7 +20,12 @@ constexpr int kExitUsage = 2;
 
 int exitCodeOf(const Status& status) {
   if (status.ok()) return 0;
-  fmt::print(stderr, "heddle: error: {}\n", status.message());
+  // A message may quote a model's names, and may have several lines.
+  std::istringstream message(fmt::format("heddle: error: {}", status.message()));
+  for (std::string line; std::getline(message, line);) {
+    if (line.ends_with('\r')) line.pop_back();
+    std::fprintf(stderr, "%s\n", printable(line).c_str());
+  }
   return kExitFailure;
 }
 
@@ -80,9 +89,17 @@ int parseAndRun(int argc, char** argv) {
   CLI::App app("Compiles machine-learning models to native code, and runs them.", "heddle");
   app.set_version_flag("--version", "heddle " HEDDLE_VERSION);
   app.require_subcommand(1);
+  app.footer(
+      "Examples:\n"
+      "  heddle run classifier.tflite --input cat.png --top 5\n"
+      "  heddle bench model.tflite --profile\n"
+      "  heddle compile --help\n\n"
+      "The exit status is 0 for success, 1 for a failure, and 2 for flags that cannot be parsed.");
   ModelArguments model;
   InputArguments inputs;
-  const CLI::Validator positive = CLI::Validator(CLI::PositiveNumber).description("");
+  const auto positive = [](const std::string& text) {
+    return std::strtod(text.c_str(), nullptr) > 0 ? std::string() : "expected a number above 0";
+  };
 
   RunArguments runArguments;
   CLI::App* runCommand =
@@ -161,6 +178,10 @@ int parseAndRun(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0 && app.get_subcommands().empty()) {
+      fmt::print(stderr, "heddle: error: expected a command first\n\n{}", app.help());
+      return kExitUsage;
+    }
     return app.exit(error) == 0 ? 0 : kExitUsage;
   }
   if (*runCommand) return exitCodeOf(run(model, inputs, runArguments));
@@ -182,7 +203,7 @@ int main(int argc, char** argv) {
     // The compiler's process inherits the terminal, and draws on it.
     if (isatty(STDERR_FILENO) != 0) setenv("HEDDLE_PROGRESS", "1", /*replace=*/0);
     const int code = cli::parseAndRun(argc, argv);
-    return std::fflush(stdout) == 0 ? code : exitCodeOf(systemFailure("cannot write the output"));
+    return code != 0 ? code : exitCodeOf(files::flushStandardOutput());
   } catch (const std::bad_alloc&) {
     return exitCodeOf({StatusCode::kUnavailable, "out of memory"});
   } catch (const std::exception& exception) {

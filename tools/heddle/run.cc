@@ -7,6 +7,7 @@
 
 #include "core/string_tensor.h"
 #include "tools/files/npy.h"
+#include "tools/files/output.h"
 #include "tools/files/text.h"
 #include "tools/heddle/inputs.h"
 
@@ -14,7 +15,6 @@ namespace heddle::cli {
 namespace {
 
 using files::Array;
-using Labels = std::map<int64_t, std::string>;
 
 constexpr size_t kShownValues = 8;
 constexpr int kDefaultTop = 5;
@@ -42,7 +42,11 @@ Status printSummary(const Port& output) {
 
 /// A name that stays inside the folder, whatever the tensor is called.
 std::string fileNameFor(const Port& output, std::set<std::string>& taken) {
-  std::string stem = output.name.empty() ? "output" : output.name.substr(0, kMaxFileName);
+  std::string stem = output.name.empty() ? "output" : printable(output.name);
+  // The cut must not fall inside a character.
+  size_t length = std::min(stem.size(), kMaxFileName);
+  while ((stem[length] & 0xc0) == 0x80) --length;
+  stem.resize(length);
   const auto unsafe = [](unsigned char byte) {
     return byte < 0x80 && !std::isalnum(byte) && byte != '-';
   };
@@ -53,22 +57,17 @@ std::string fileNameFor(const Port& output, std::set<std::string>& taken) {
 }
 
 Status writeOutputs(const Session& session, const std::filesystem::path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) {
-    return failure(StatusCode::kUnavailable, "cannot make {}: {}", folder.string(),
-                   error.message());
-  }
+  HEDDLE_TRY(files::makeFolder(folder));
   std::set<std::string> taken;
   for (const Port& output : session.outputs) {
     const std::string path = folder / fileNameFor(output, taken);
     HEDDLE_TRY(files::writeNpy(path, output.read()));
-    note("wrote {}", path);
+    note("wrote '{}' to {}", output.name, path);
   }
   return {};
 }
 
-Status printTop(const Port& output, size_t top, const Labels& labels) {
+Status printTop(const Port& output, size_t top, std::span<const std::string> labelLines) {
   const Array array = output.read();
   if (!hasValues(array.type) || array.size() == 0) {
     return invalidArgument("--top needs scores, but the first output is {}",
@@ -77,7 +76,8 @@ Status printTop(const Port& output, size_t top, const Labels& labels) {
   // The classes lie along the last axis, but for trailing ones, as in [1, 1000, 1, 1].
   size_t classes = 1;
   for (const int64_t size : array.shape) classes = size > 1 ? size : classes;
-  if (!labels.empty() && labels.size() != classes) {
+  const files::Labels labels = files::parseLabels(labelLines, classes);
+  if (!labelLines.empty() && labels.size() != classes) {
     note("there are {} labels for {} classes, so the names may be off", labels.size(), classes);
   }
   const TfLiteQuantizationParams& params = output.tensor.params;
@@ -103,12 +103,14 @@ Status printTop(const Port& output, size_t top, const Labels& labels) {
   return {};
 }
 
-Result<Labels> readLabels(const std::string& path) {
-  if (path.empty()) return Labels();
+Result<std::vector<std::string>> readLabelLines(const std::string& path) {
+  if (path.empty()) return std::vector<std::string>();
   HEDDLE_ASSIGN(const MappedFile file, MappedFile::open(path));
-  Result<Labels> labels = files::parseLabels(textOf(file.bytes()));
-  if (!labels.ok()) return labels.status().within(path);
-  return labels;
+  Result<std::vector<std::string>> lines = files::splitLines(textOf(file.bytes()));
+  if (!lines.ok()) return lines.status().within(path);
+  if (lines->empty()) note("{} is empty", path);
+  noteUnlessUtf8(*lines, path);
+  return lines;
 }
 
 }  // namespace
@@ -116,7 +118,7 @@ Result<Labels> readLabels(const std::string& path) {
 Status run(const ModelArguments& model, const InputArguments& inputs,
            const RunArguments& arguments) {
   HEDDLE_ASSIGN(const Session session, Session::open(model));
-  HEDDLE_ASSIGN(const Labels labels, readLabels(arguments.labels));
+  HEDDLE_ASSIGN(const std::vector<std::string> labels, readLabelLines(arguments.labels));
   HEDDLE_ASSIGN(const std::vector<Array> arrays, readInputs(session, inputs));
   HEDDLE_TRY(feed(session, arrays));
   HEDDLE_TRY(session.interpreter->invoke(*session.entry));

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 
+#include "core/text.h"
 #include "runtime/collectives/world.h"
+#include "tools/files/text.h"
 
 namespace heddle::cli {
 namespace {
@@ -14,7 +17,7 @@ Result<std::shared_ptr<loader::Model>> openModel(const ModelArguments& arguments
     HEDDLE_ASSIGN(MappedFile module,
                   loader::Model::compileText(arguments.path, {options}, EmitStage::kModule));
     HEDDLE_ASSIGN(auto model, loader::Model::ofModule(std::move(module), arguments.path));
-    for (const std::string& remark : model->reflection().notes) note("{}", printable(remark));
+    for (const std::string& remark : model->reflection().notes) note("{}", remark);
     return model;
   }
   // Whoever names a module knows that it is code. One that is called .tflite is a surprise.
@@ -77,6 +80,12 @@ Status applyShapes(const Session& session, const std::vector<std::string>& argum
 
 }  // namespace
 
+Status ModelArguments::checkOutput(const std::string& output) const {
+  std::error_code ignored;
+  if (!std::filesystem::equivalent(output, path, ignored)) return {};
+  return invalidArgument("{} is the model itself: name another file to write", output);
+}
+
 Shape Port::pattern() const {
   Shape pattern = shape();
   if (pattern.size() != declared.shapeSignature.size()) return pattern;
@@ -103,6 +112,7 @@ Result<loader::Options> resolveOptions(const ModelArguments& arguments) {
 Result<Session> Session::open(const ModelArguments& arguments, bool willRun) {
   tflite::InterpreterConfig config{.threads = 0, .neverRuns = !willRun};
   HEDDLE_ASSIGN(config.options, resolveOptions(arguments));
+  HEDDLE_TRY(arguments.checkOutput(config.options.trace));
   Session session;
   HEDDLE_ASSIGN(session.model, openModel(arguments, config.options));
   HEDDLE_ASSIGN(session.interpreter, tflite::Interpreter::create(session.model, std::move(config)));
@@ -150,15 +160,28 @@ std::pair<std::optional<size_t>, std::string> Session::splitName(
 }
 
 std::string Session::inputNames() const {
-  std::string names;
-  for (const Port& input : inputs)
-    names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
-  return names.empty() ? "no inputs" : printable(names);
+  const auto quoted = [](const Port& input) { return fmt::format("'{}'", input.name); };
+  return inputs.empty() ? "no inputs" : printable(joined(inputs, ", ", quoted));
 }
 
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, '?');
-  return text;
+std::string printable(const std::string& text) {
+  std::string shown;
+  for (const unsigned char byte : files::validUtf8(text)) {
+    // Terminals also obey U+0080 to U+009F.
+    const bool endsWideControl = shown.ends_with('\xc2') && byte < 0xa0;
+    if (endsWideControl) shown.pop_back();
+    shown += endsWideControl || byte < ' ' || byte == 0x7f ? '?' : static_cast<char>(byte);
+  }
+  return shown;
+}
+
+void noteUnlessUtf8(std::span<const std::string> lines, const std::string& path) {
+  const auto other = std::ranges::find_if(lines, [](const std::string& line) {
+    return line.find('\0') != std::string::npos || files::validUtf8(line) != line;
+  });
+  if (other == lines.end()) return;
+  note("line {} of {} is not UTF-8 text, and its bytes are used as they are",
+       other - lines.begin() + 1, path);
 }
 
 }  // namespace heddle::cli

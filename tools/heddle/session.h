@@ -49,6 +49,9 @@ struct Session {
 /// Text that holds tile kernels is for the GPU, unless a device is named.
 Result<loader::Options> resolveOptions(const ModelArguments& arguments);
 
+/// `text` as UTF-8 with '?' for its control characters, since a model's names may hold anything.
+std::string printable(const std::string& text);
+
 /// Set on the ranks that are not the speaker.
 inline bool areNotesMuted = false;
 
@@ -56,10 +59,10 @@ inline bool areNotesMuted = false;
 template <typename... Args>
 void note(fmt::format_string<Args...> format, Args&&... args) {
   if (areNotesMuted) return;
-  fmt::print(stderr, "heddle: {}\n", fmt::format(format, std::forward<Args>(args)...));
+  fmt::print(stderr, "heddle: {}\n", printable(fmt::format(format, std::forward<Args>(args)...)));
 }
 
-/// `text` with its control characters replaced, since a model's names may hold anything.
-std::string printable(std::string text);
+/// Names the first line of a file that seems to be in another encoding.
+void noteUnlessUtf8(std::span<const std::string> lines, const std::string& path);
 
 }  // namespace heddle::cli
