@@ -1,15 +1,25 @@
-"""Shows how the compiler's time and memory grow when a model has ten times the operators.
+"""Shows how the compiler's CPU time and memory grow when a model has ten times the operators.
 
-python -m bench.compile_scaling [--operators N] [--compiler PATH]
+python -m bench.compile_scaling [--operators N] [--compiler PATH] [MODEL...]
+
+The exit status is 1 if either grows more than twelve times.
 """
 
 import argparse
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from tests.tflite_builder import Model, options
+
+MOST_GROWTH = 12
 MATRIX = "tensor<8x16xf32>"
 
 
@@ -47,34 +57,95 @@ def branches(i: int) -> list[str]:
     return [*steps, add(f"%v{i + 1}", f"%p{i}", f"%v{i}")]
 
 
-def measure(compiler: Path, block: Callable[[int], list[str]], operators: int) -> tuple[float, int]:
-    """Seconds of CPU time, and the peak in bytes."""
+def write_text(block: Callable[[int], list[str]], operators: int, folder: Path) -> Path:
     count = operators // len(block(0))
-    with tempfile.NamedTemporaryFile("w", suffix=".mlir") as source:
-        source.write(f"func.func @main(%v0: {MATRIX}, %w: tensor<16x16xf32>) -> {MATRIX} {{\n")
-        source.writelines(f"{line}\n" for i in range(count) for line in block(i))
-        source.write(f"return %v{count} : {MATRIX}\n}}\n")
-        source.flush()
-        process = subprocess.Popen([compiler, source.name], stdout=subprocess.DEVNULL)
+    lines = [
+        f"func.func @main(%v0: {MATRIX}, %w: tensor<16x16xf32>) -> {MATRIX} {{",
+        *(line for i in range(count) for line in block(i)),
+        f"return %v{count} : {MATRIX} }}",
+    ]
+    path = folder / "model.mlir"
+    path.write_text("\n".join(lines))
+    return path
+
+
+def layer(graph: Any, x: Any, shape: tuple[int, int]) -> Any:
+    """Two operators, with weights that no other layer has."""
+    random = np.random.default_rng(len(graph.table.operators))
+    weights = graph.constant(random.random((shape[1], x.shape[1]), "float32"))
+    y = graph.tensor("float32", shape)
+    graph.op("FULLY_CONNECTED", [x, weights, None], y, options("FullyConnected"))
+    return graph.op("TANH", [y], graph.tensor("float32", shape))
+
+
+def distinct_shapes(graph: Any, x: Any, operators: int) -> Any:
+    """No two layers have the same pair of widths, yet the widths do not grow with the model."""
+    widths, seen = range(16, 80), set()
+    random = np.random.default_rng(0)
+    for _ in range(operators // 2):
+        width = int(random.choice([w for w in widths if (x.shape[1], w) not in seen] or widths))
+        seen.add((x.shape[1], width))
+        x = layer(graph, x, (8, width))
+    return x
+
+
+def identical_blocks(graph: Any, x: Any, operators: int) -> Any:
+    for _ in range(operators // 3):
+        operands = [x, layer(graph, x, x.shape)]
+        x = graph.op("ADD", operands, graph.tensor("float32", x.shape), options("Add"))
+    return x
+
+
+def wide(graph: Any, x: Any, operators: int) -> Any:
+    """Every layer reads the input, and all their results are alive at once."""
+    parts = [layer(graph, x, x.shape) for _ in range(operators // 2)]
+    whole = graph.tensor("float32", [8, 16 * len(parts)])
+    return graph.op("CONCATENATION", parts, whole, options("Concatenation", axis=1))
+
+
+def write_tflite(build: Callable[[Any, Any, int], Any], operators: int, folder: Path) -> Path:
+    model = Model()
+    model.main.output(build(model.main, model.main.input([8, 16]), operators))
+    path = folder / "model.tflite"
+    path.write_bytes(model.serialize())
+    return path
+
+
+WRITERS = {
+    **{f.__name__: partial(write_tflite, f) for f in (distinct_shapes, identical_blocks, wide)},
+    **{f.__name__: partial(write_text, f) for f in (element_wise, residual, branches)},
+}
+
+
+def measure(compiler: Path, name: str, operators: int) -> tuple[float, int]:
+    """Seconds of CPU time, and the peak in bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = WRITERS[name](operators, Path(folder))
+        process = subprocess.Popen([compiler, source], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
-        raise SystemExit(f"{block.__name__}: the compiler failed")
+        raise SystemExit(f"{name}: the compiler failed")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"of {', '.join(WRITERS)}; all by default")
     parser.add_argument("--operators", type=int, default=300, help="in the smaller model")
     parser.add_argument("--compiler", type=Path, default=Path("build/bin/heddle-compile"))
     arguments = parser.parse_args()
-    for block in (element_wise, residual, branches):
-        small, large = (
-            measure(arguments.compiler, block, arguments.operators * n) for n in (1, 10)
-        )
-        times = f"{small[0]:6.2f} s -> {large[0]:6.2f} s ({large[0] / small[0]:4.1f}x)"
-        peaks = f"{small[1] >> 20:5} MiB -> {large[1] >> 20:5} MiB ({large[1] / small[1]:4.1f}x)"
-        print(f"{block.__name__:14} {times}  {peaks}")
+    if unknown := set(arguments.models) - set(WRITERS):
+        parser.error(f"there is no model {unknown.pop()}")
+    worst = 0.0
+    for name in arguments.models or WRITERS:
+        small, large = (measure(arguments.compiler, name, arguments.operators * n) for n in (1, 10))
+        slower, larger = large[0] / small[0], large[1] / small[1]
+        times = f"{small[0]:6.2f} s -> {large[0]:6.2f} s ({slower:4.1f}x)"
+        peaks = f"{small[1] >> 20:5} MiB -> {large[1] >> 20:5} MiB ({larger:4.1f}x)"
+        print(f"{name:17} {times}  {peaks}", flush=True)
+        worst = max(worst, slower, larger)
+    return int(worst > MOST_GROWTH)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
