@@ -42,7 +42,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
       optimize(gpu::createPrepareProductsPass(*options.gpu));
       optimize(gpu::createSplitReductionsPass());
       optimize(graph::createSimplifyPass());
-      always(gpu::createSplitConcatsPass());
+      always(graph::createSplitConcatsPass());
       always(graph::createFusePass(options.optimize));
       optimize(gpu::createJoinRowsPass());
     }
@@ -54,6 +54,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
     optimize(cpu::createPackPass(options.target));
     optimize(graph::createSimplifyPass());
     optimize(graph::createSharePaddingPass());
+    always(graph::createSplitConcatsPass());
     always(graph::createFusePass(options.optimize));
     optimize(cpu::createChainPass(options.target));
   }

@@ -15,6 +15,10 @@ namespace heddle {
 using Bytes = std::span<const std::byte>;
 
 inline Bytes bytesOf(std::string_view text) { return std::as_bytes(std::span(text)); }
+/// Editors on Windows start a text with a byte-order mark, which parsers refuse.
+inline std::string_view withoutByteOrderMark(std::string_view text) {
+  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
 inline std::string_view textOf(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

@@ -75,13 +75,15 @@ Status Trace::append(std::string_view events) const {
   flock(file.get(), LOCK_EX);
   std::string start(header().size(), '\0');
   const bool ours = read(file.get(), start.data(), start.size()) > 0 && start == header();
-  const bool positioned =
-      ours ? lseek(file.get(), -std::ssize(kFooter), SEEK_END) >= 0
-           : ftruncate(file.get(), 0) == 0 && lseek(file.get(), 0, SEEK_SET) == 0;
+  const std::string text = fmt::format("{}{}{}", ours ? "" : header(), events, kFooter);
+  const off_t end = ours ? lseek(file.get(), -std::ssize(kFooter), SEEK_END)
+                    : ftruncate(file.get(), 0) == 0 ? lseek(file.get(), 0, SEEK_SET)
+                                                    : -1;
   const Status written =
-      positioned ? writeAll(file.get(),
-                            bytesOf(fmt::format("{}{}{}", ours ? "" : header(), events, kFooter)))
-                 : systemFailure("cannot seek");
+      end < 0 ? systemFailure("cannot seek") : writeAll(file.get(), bytesOf(text));
+  // On a full disk the file stays whole, since the footer goes where it had room before.
+  if (!written.ok() && end > 0 && ftruncate(file.get(), end + std::ssize(kFooter)) == 0)
+    std::ignore = pwrite(file.get(), kFooter.data(), kFooter.size(), end);
   flock(file.get(), LOCK_UN);
   return written.within("the trace " + path_);
 }

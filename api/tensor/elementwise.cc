@@ -156,6 +156,16 @@ Tensor triangle(std::string_view name, const Tensor& x, int64_t diagonal, Scalar
       });
 }
 
+Result<__int128> exactInteger(const Tensor& number) {
+  if (number.type() != ElementType::kUInt64) {
+    HEDDLE_ASSIGN(const Integers values, internal::knownIntegers(number));
+    return __int128{values[0]};
+  }
+  HEDDLE_ASSIGN(const Array array, toHost(number));
+  HEDDLE_ASSIGN(const std::vector<uint64_t> values, array.toVector<uint64_t>());
+  return __int128{values[0]};
+}
+
 Result<int64_t> rangeLength(const Tensor& start, const Tensor& stop, const Tensor& step) {
   const std::array numbers = {internal::literalOf(start), internal::literalOf(stop),
                               internal::literalOf(step)};
@@ -166,12 +176,9 @@ Result<int64_t> rangeLength(const Tensor& start, const Tensor& stop, const Tenso
   double length = std::ceil((*numbers[1] - *numbers[0]) / *numbers[2]);
   if (suggestedType({start, stop, step}) == internal::kDefaultInteger) {
     // Doubles would lose the low bits of large integers.
-    HEDDLE_ASSIGN(const Integers first, internal::knownIntegers(start));
-    HEDDLE_ASSIGN(const Integers last, internal::knownIntegers(stop));
-    int64_t distance = 0;
-    if (!__builtin_sub_overflow(last[0], first[0], &distance)) {
-      length = std::ceil(static_cast<double>(distance) / *numbers[2]);
-    }
+    HEDDLE_ASSIGN(const __int128 first, exactInteger(start));
+    HEDDLE_ASSIGN(const __int128 last, exactInteger(stop));
+    length = std::ceil(static_cast<double>(last - first) / *numbers[2]);
   }
   if (!(length <= INT32_MAX)) return invalidArgument("the range has {} elements", length);
   return static_cast<int64_t>(std::max(length, 0.0));

@@ -52,7 +52,6 @@ mlir::Value widened(graph::Builder& b, mlir::Value tensor);
 mlir::Value unslice(graph::Builder& b, mlir::Value tensor, int64_t axis, Expr start, int64_t stride,
                     const Expr& extent);
 
-
 }  // namespace heddle::autodiff
 
 #include "compiler/autodiff/differentiable.h.inc"

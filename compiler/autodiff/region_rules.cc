@@ -54,8 +54,6 @@ Values cotangentsOf(Operation* op, const Pullback& p) {
   return llvm::map_to_vector(op->getResults(), [&](Value result) { return p.cotangentOf(result); });
 }
 
-
-
 void pullBack(scf::IfOp op, Pullback& p) {
   Builder& b = p.b;
   const Values captured = activeCaptures(op, p);

@@ -241,8 +241,6 @@ class Importer {
     return Values(b_.createBlock(&region, {}, types, locations)->getArguments());
   }
 
-
-
   /// The results of a composite or a branch are known only at its end, where it is made again.
   Operation* withResults(Operation* op, TypeRange types) {
     b_.setInsertionPointAfter(op);

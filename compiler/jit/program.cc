@@ -5,6 +5,7 @@
 #include "compiler/jit/entry.h"
 #include "compiler/jit/lowering.h"
 #include "compiler/jit/native_code.h"
+#include "core/file.h"
 #include "llvm/Support/SourceMgr.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllDialects.h"
@@ -49,7 +50,9 @@ class MlirProgram final : public Program {
                      text.getError().message());
     }
     name_ = (*text)->getBufferIdentifier();
-    sources_.AddNewSourceBuffer(std::move(*text), {});
+    sources_.AddNewSourceBuffer(
+        llvm::MemoryBuffer::getMemBufferCopy(withoutByteOrderMark((*text)->getBuffer()), name_),
+        {});
     module_ = mlir::parseSourceFile<mlir::ModuleOp>(sources_, &context_);
     return module_ ? Status() : diagnosed();
   }

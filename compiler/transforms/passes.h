@@ -17,6 +17,9 @@ std::unique_ptr<mlir::Pass> createSimplifyPass();
 /// producer writes just that one.
 std::unique_ptr<mlir::Pass> createSharePaddingPass();
 
+/// graph-split-concats: joins many tensors in groups, so that no kernel has too many inputs.
+std::unique_ptr<mlir::Pass> createSplitConcatsPass();
+
 /// graph-fuse: wraps every primitive that runs into a `graph.fusion`. With `merge` off, each gets
 /// its own.
 std::unique_ptr<mlir::Pass> createFusePass(bool merge = true);

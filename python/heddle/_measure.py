@@ -44,8 +44,12 @@ class Tflite:
         self.interpreter = self.module.Interpreter(
             str(model), num_threads=threads, **self.arguments
         )
+        ports = self.interpreter.get_input_details()
+        self.indices = [details["index"] for details in ports]
+        for details, array in zip(ports, inputs, strict=False):
+            if array.shape != tuple(details["shape"]):
+                self.interpreter.resize_tensor_input(details["index"], array.shape, strict=True)
         self.interpreter.allocate_tensors()
-        self.indices = [details["index"] for details in self.interpreter.get_input_details()]
         invoke: Callable[[], object] = self.interpreter.invoke
         return invoke
 
@@ -64,13 +68,13 @@ class Case:
     def __init__(self, model: Path, inputs: Arrays | None = None) -> None:
         plain = Tflite(LITERT_MODULE, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
         try:
-            invoke = plain.load(model, 1, [])
+            invoke = plain.load(model, 1, inputs or [])
         except RuntimeError as error:
             if "unresolved custom op" not in str(error):
                 raise
             # XNNPACK has MediaPipe's operators, which the portable kernels lack.
             plain = Tflite(LITERT_MODULE)
-            invoke = plain.load(model, 1, [])
+            invoke = plain.load(model, 1, inputs or [])
         random = np.random.default_rng(0)
         self.model = model
         ports = plain.interpreter.get_input_details()
@@ -79,7 +83,11 @@ class Case:
         self.output_details = plain.interpreter.get_output_details()
         if any(np.dtype(port["dtype"]).kind == "S" for port in ports + self.output_details):
             raise ValueError("models that take or give strings cannot be compared")
-        self.inputs: Arrays = inputs or [random_input(details, random) for details in ports]
+        self.inputs: Arrays = (
+            list(map(given_input, ports, inputs))
+            if inputs
+            else [random_input(details, random) for details in ports]
+        )
         plain.feed(self.inputs)
         invoke()
         self.output_details = plain.interpreter.get_output_details()
@@ -103,6 +111,17 @@ class Case:
     def allowed_error(self, litert_outputs: list[bytes]) -> float:
         """LiteRT's two sets of kernels show how far apart right answers can be."""
         return max(self.rounding, 3 * self.error(litert_outputs))
+
+
+def given_input(details: dict[str, Any], array: NDArray[Any]) -> NDArray[Any]:
+    """Floats are rounded to the model's type. Anything else must keep its value."""
+    with np.errstate(invalid="ignore"):
+        converted = array.astype(details["dtype"], order="C")
+    if converted.dtype.kind not in "fc" and not np.array_equal(converted, array):
+        raise ValueError(
+            f"input {details['name']!r} is {converted.dtype}, which cannot hold these values"
+        )
+    return converted
 
 
 def random_input(details: dict[str, Any], random: np.random.Generator) -> NDArray[Any]:

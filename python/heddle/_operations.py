@@ -14,11 +14,10 @@ from numpy.typing import DTypeLike
 from heddle import _native
 from heddle._native import Layout
 from heddle._numbers import concrete
-from heddle._tensor import Device, Operand, Tensor, copy_to_mesh, dtype_named, layout_for
+from heddle._tensor import COMBINES, Device, Operand, Tensor, copy_to_mesh, dtype_named, layout_for
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Combine = Literal["replace", "add", "multiply", "min", "max"]
-COMBINES = ("replace", "add", "multiply", "min", "max")
 
 
 def _integers(given: Any) -> list[int]:

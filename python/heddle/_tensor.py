@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -20,6 +20,7 @@ from heddle._numbers import TracedNumber
 Device: TypeAlias = Mesh | Layout
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
+COMBINES = ("replace", "add", "multiply", "min", "max")
 
 
 def dtype_named(name: DTypeLike) -> np.dtype[Any]:
@@ -256,6 +257,18 @@ class Tensor(_native.TensorBase):
         except ValueError as error:
             raise IndexError(*error.args) from None
 
+    def __setitem__(self, key: object, value: Operand) -> None:
+        raise TypeError("a tensor is immutable: use scatter() or where(), or a Variable")
+
+    def __copy__(self) -> Tensor:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a tensor cannot be pickled: use heddle.checkpoint, or numpy()")
+
     def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
         try:
             return _native.equal(self, other)
@@ -415,11 +428,27 @@ class Variable(Tensor):
         elif not isinstance(value, Tensor | int | float):
             # Python's numbers go straight to our type, which neither rounds twice nor wraps them.
             is_direct = not hasattr(value, "dtype") and np.can_cast(
-                np.asarray(value).dtype, np.int64 if self.dtype.kind in "iu" else self.dtype, "same_kind"
+                np.asarray(value).dtype,
+                np.int64 if self.dtype.kind in "iu" else self.dtype,
+                "same_kind",
             )
             operand = asarray(value, dtype=self.dtype if is_direct else None, layout=self.layout)
         self._assign(operand)
         return self
+
+    def __setitem__(self, key: object, value: Operand) -> None:
+        # Numbering the elements lets every kind of index name its places.
+        everywhere = Layout.replicated(self.mesh, 1) if self.mesh else None
+        numbers = _native.arange(0, self.size, 1, None, everywhere)
+        places = _native.reshape(numbers, self.shape)[key]
+        updates = (
+            value if isinstance(value, int | float) else _native.broadcast_to(value, places.shape)
+        )
+        changed = _native.scatter(self.reshape(-1), places, updates, 0, COMBINES.index("replace"))
+        self.assign(changed.reshape(self.shape))
+
+    def __copy__(self) -> Variable:
+        return Variable(self.read()) if self._has_value() else Variable(None, self._first_layout)
 
     def assign_add(self, value: Operand) -> Self:
         return self.assign(self + value)
@@ -446,7 +475,7 @@ class Variable(Tensor):
         return self.assign(self % value)
 
     def __ipow__(self, value: Operand) -> Self:
-        return self.assign(self ** value)
+        return self.assign(self**value)
 
     def __imatmul__(self, value: Operand) -> Self:
         return self.assign(self @ value)

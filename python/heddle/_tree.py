@@ -22,7 +22,7 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         children = tree
     elif isinstance(tree, dict):
-        detail, children = tuple(tree), tree.values()
+        detail, children = (tuple(tree), getattr(tree, "default_factory", None)), tree.values()
     elif tree is None:
         children = ()
     elif kind is SparseTensor:
@@ -46,10 +46,13 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if kind is tuple or kind is list:
         return kind(children)
     if issubclass(kind, dict):
-        entries = dict(zip(detail, children, strict=True))
+        keys, factory = detail
+        entries = dict(zip(keys, children, strict=True))
         if kind is dict:
             return entries
         other = kind()
+        if factory is not None:
+            other.default_factory = factory
         other.update(entries)
         return other
     if kind is type(None):
@@ -74,8 +77,8 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
     if found is None or structure is None or found[0] is not structure[0]:
         return None
     kind, detail, nodes = structure
-    if isinstance(tree, dict) and isinstance(detail, tuple) and set(detail) == set(tree):
-        children = [tree[key] for key in detail]
+    if isinstance(tree, dict) and isinstance(detail, tuple) and set(detail[0]) == set(tree):
+        children = [tree[key] for key in detail[0]]
     elif issubclass(kind, tuple | list) and len(tree) == len(nodes):
         children = tree
     else:

@@ -10,21 +10,37 @@ HEDDLE_* variables apply, as they do to any program.
 
 import argparse
 import importlib.util
+import math
 import statistics
 import sys
 import time
+import zipfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from heddle._measure import LITERT_MODULE, Case, Tflite, Worker
+from heddle._measure import LITERT_MODULE, Arrays, Case, Tflite, Worker
 
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration")
+    return float(text)
+
+
+def _read_arrays(path: Path) -> Arrays:
+    with path.open("rb") as file:
+        if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
+            raise ValueError(f"{path} is neither a .npy nor a .npz file")
+    loaded = np.load(path)
+    return [loaded] if isinstance(loaded, np.ndarray) else list(loaded.values())
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,11 +52,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("model", type=Path, help="a .tflite file")
     parser.add_argument(
         "--input", type=Path, action="append", default=[], metavar="FILE",
-        help="a .npy file for each input, in order; by default they are random",
+        help="a .npy file for each input in order, or a .npz of them; by default they are random",
     )  # fmt: skip
     parser.add_argument("--threads", type=_positive, default=1, metavar="N")
     parser.add_argument("--rounds", type=_positive, default=7, metavar="N", help="turns for each")
-    parser.add_argument("--seconds", type=float, default=0.2, metavar="S", help="in a turn")
+    parser.add_argument("--seconds", type=_seconds, default=0.2, metavar="S", help="in a turn")
     return parser
 
 
@@ -83,9 +99,9 @@ def main() -> int:
     if importlib.util.find_spec("ai_edge_litert") is None:
         parser.error("LiteRT is not installed: pip install ai-edge-litert")
     try:
-        case = Case(arguments.model, [np.load(file) for file in arguments.input])
+        case = Case(arguments.model, [x for file in arguments.input for x in _read_arrays(file)])
         return 0 if _compare(case, arguments.threads, arguments.rounds, arguments.seconds) else 1
-    except (OSError, EOFError, RuntimeError, ValueError) as error:
+    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile) as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 2
 

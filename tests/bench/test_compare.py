@@ -52,6 +52,13 @@ def test_a_user_sees_agreement_and_speed(tmp_path):
     assert "The answers agree" in done.stdout and "speed-up" in done.stdout
 
 
+def test_inputs_are_taken_as_numpy_saves_them(tmp_path):
+    model = models.save(models.dense(), tmp_path / "m.tflite")
+    np.savez(tmp_path / "x.npz", np.asfortranarray(np.random.default_rng(0).random((5, 4))))
+    done = compare(model, "--input", tmp_path / "x.npz")
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_user_is_told_what_is_wrong(tmp_path):
     model = models.save(models.dense(), tmp_path / "m.tflite")
     np.save(tmp_path / "x.npy", np.zeros(99, np.float32))

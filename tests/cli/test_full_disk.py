@@ -1,5 +1,6 @@
 """A full disk gives the right answer, or an error that loses nothing."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -78,6 +79,12 @@ def test_earlier_files_are_kept(disk, heddle, dense, arguments):
 def test_a_trace(disk, heddle, dense):
     disk.fill()
     assert "No space left" in heddle("run", dense, "--trace=disk/t.json", status=1).stderr
+
+
+def test_a_trace_that_outgrows_the_disk_stays_whole(disk, heddle, dense):
+    done = heddle("bench", dense, "--runs=20000", "--trace=disk/t.json", status=1)
+    assert "No space left" in done.stderr
+    assert json.loads((disk.path / "t.json").read_text())["traceEvents"]
 
 
 @pytest.mark.parametrize(

@@ -266,13 +266,7 @@ func.func @main() -> i64 {
     assert int(run_exec(program, "-O0", "-shared-libs", library("plain_library")).stdout) < 80_000
 
 
-@pytest.mark.parametrize(
-    "encoding",
-    [
-        "utf-8",
-        pytest.param("utf-8-sig", marks=pytest.mark.xfail(reason="the parser is given the mark")),
-    ],
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_text_from_windows(run_exec, tmp_path, encoding):
     text = (
         "// Seven.\nfunc.func @main() -> i32 {\n%0 = arith.constant 7 : i32\nreturn %0 : i32\n}\n"

@@ -184,6 +184,19 @@ def test_a_hand_written_kernel_needs_no_flags(tmp_path):
     assert " 0 2 4 6 " in heddle("run", path, "--input", tmp_path / "x.npy", env=plain).stdout
 
 
+def test_a_hand_written_kernel_is_not_split_over_a_mesh(tmp_path):
+    path = tmp_path / "kernel.mlir"
+    path.write_text(DOUBLE.replace("LAUNCH", f"heddle.launch = {{{PORTS}, blocks = 1}}"))
+    with pytest.raises(HeddleError, match="cannot be split over a mesh"):
+        heddle("compile", path, "--mesh=x=2", "-o", tmp_path / "kernel.heddle")
+
+
+def test_a_misspelt_attribute_is_refused():
+    launch = f"tile.warp = 8, heddle.launch = {{{PORTS}, blocks = 1}}"
+    with pytest.raises(HeddleError, match=r"tile\.warp is none of tile\.warps, "):
+        _ = Kernels(DOUBLE.replace("LAUNCH", launch)).module
+
+
 @pytest.mark.parametrize(
     ("launch", "message"),
     [

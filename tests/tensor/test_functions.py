@@ -1,9 +1,11 @@
 """hd.function, control flow, variables, the cache, loaded models, and failures."""
 
 import collections
+import copy
 import dataclasses
 import gc
 import math
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import heddle as hd
@@ -241,6 +243,46 @@ def test_variables_keep_their_layout(x, mesh, rows):
     assert_array_equal(v.numpy(), 7 - 3 * A)
     with pytest.raises(ValueError, match="made inside a function"):
         hd.function(hd.Variable)(x)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [(1, 7), ((slice(None, None, -2), 0), [1, 2, 3]), (A > 6, -1.5), (([4, 0], [1, 2]), [8, 9])],
+)
+def test_a_part_of_a_variable_is_assigned(x, rows, key, value):
+    v, wanted = hd.Variable(x), A.copy()
+    v[key] = wanted[key] = value
+    assert_array_equal(v.numpy(), wanted)
+    assert v.layout == rows
+    with pytest.raises(TypeError, match="immutable"):
+        x[key] = value
+
+
+def test_a_function_assigns_a_part_of_a_variable(x):
+    v = hd.Variable(hd.zeros_like(x))
+
+    @hd.function
+    def store(place, row):
+        v[place] = row
+
+    for place in (1, 3):
+        store(place, x[place])
+    assert_array_equal(v.numpy(), A * np.array([0, 1, 0, 1, 0])[:, None])
+
+
+def test_a_copy_of_a_variable_changes_apart_from_it(x):
+    state = {"tensor": x, "variable": hd.Variable(x)}
+    other = copy.deepcopy(state)
+    other["variable"] += other["tensor"]
+    assert_array_equal(state["variable"].numpy(), A)
+    assert_array_equal(other["variable"].numpy(), 2 * A)
+    with pytest.raises(TypeError, match=r"heddle\.checkpoint"):
+        pickle.dumps(state)
+
+
+def test_a_defaultdict_keeps_its_factory(x):
+    scale = hd.function(lambda given: given["x"] * given["absent"])
+    assert_array_equal(scale(collections.defaultdict(lambda: 2, x=x)).numpy(), 2 * A)
 
 
 def test_every_augmented_operator_assigns():

@@ -374,6 +374,12 @@ def test_split_takes_positions_as_numpy_does(cuts):
     assert [x.tolist() for x in parts] == [x.tolist() for x in np.split(np.arange(5), cuts)]
 
 
+def test_a_range_beyond_signed_integers():
+    assert hd.arange(2**63 - 1, 2**63 + 2, dtype=hd.uint64).tolist() == [
+        *range(2**63 - 1, 2**63 + 2)
+    ]
+
+
 def test_padding_keeps_the_sign_of_zero():
     padded = hd.pad(hd.ones(1), (1, 0), constant_values=-0.0)
     assert np.signbit(padded.numpy()).tolist() == [True, False]

@@ -9,6 +9,8 @@
 
 #include "core/text.h"
 
+#include "core/file.h"
+
 namespace heddle::files {
 namespace {
 
@@ -64,7 +66,7 @@ Result<std::vector<std::string>> splitLines(std::string_view text) {
     HEDDLE_ASSIGN(converted, fromUtf16(text));
     text = converted;
   }
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  text = withoutByteOrderMark(text);
   const char end = text.find('\n') == std::string_view::npos ? '\r' : '\n';
   std::vector<std::string> lines;
   while (!text.empty()) {

@@ -88,11 +88,11 @@ Status answer(mlir::MLIRContext& context, const CompileRequest& request, int sou
     compilation.setPhaseListener(
         [&](const CompilePhase& phase) { progress->phaseEnded(phase.name); });
   }
-  // Editors on Windows start a text with a byte-order mark, which MLIR's parser refuses.
-  const bool isMarked =
-      request.kind == SourceKind::kMlir && textOf(file->bytes()).starts_with("\xef\xbb\xbf");
-  const Status status = compilation.compile(context, request.kind, request.sourceName,
-                                            file->bytes().subspan(isMarked ? 3 : 0), output.get());
+  const Bytes program = request.kind == SourceKind::kMlir
+                            ? bytesOf(withoutByteOrderMark(textOf(file->bytes())))
+                            : file->bytes();
+  const Status status =
+      compilation.compile(context, request.kind, request.sourceName, program, output.get());
   progress.reset();
   // The loader may hold a lock on the output, which would last as long as this descriptor.
   output = {};

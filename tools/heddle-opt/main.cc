@@ -52,16 +52,16 @@ int main(int argc, char** argv) {
   mlir::registerCSEPass();
   sharding::registerPasses();
   gpu::registerPasses(gpuTarget);
-  for (const auto create : {graph::createDecomposePass, graph::createSimplifyPass,
-                            graph::createSharePaddingPass, cpu::createWidenPass})
+  for (const auto create :
+       {graph::createDecomposePass, graph::createSimplifyPass, graph::createSharePaddingPass,
+        graph::createSplitConcatsPass, cpu::createWidenPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return graph::createFusePass(); });
   for (const auto create :
        {cpu::createPackPass, cpu::createChainPass, cpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(target); });
   }
-  for (const auto create :
-       {gpu::createSplitReductionsPass, gpu::createSplitConcatsPass, gpu::createJoinRowsPass}) {
+  for (const auto create : {gpu::createSplitReductionsPass, gpu::createJoinRowsPass}) {
     mlir::registerPass(create);
   }
   for (const auto create :

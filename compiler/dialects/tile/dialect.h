@@ -28,6 +28,22 @@ inline constexpr llvm::StringLiteral kStages = "tile.stages";
 inline constexpr llvm::StringLiteral kPingPong = "tile.ping_pong";
 /// On a descriptor load: the blocks of a cluster all load the same tile, so each fetches its share.
 inline constexpr llvm::StringLiteral kMulticast = "tile.multicast";
+/// On a marked loop: its accumulators get one buffer of tensor memory each.
+inline constexpr llvm::StringLiteral kSingleAccumulator = "tile.single_accumulator";
+/// On an operation in a marked loop: "user", "load" or "mma".
+inline constexpr llvm::StringLiteral kPartition = "tile.partition";
+/// On a kernel: the warps of its load partition, 1 or 4.
+inline constexpr llvm::StringLiteral kLoadWarps = "tile.load_warps";
+
+// What passes leave for later ones.
+
+/// On an operation: the offset of its memory, in bytes, or in columns of tensor memory.
+inline constexpr llvm::StringLiteral kOffset = "tile.offset";
+/// On a kernel: what it uses in all.
+inline constexpr llvm::StringLiteral kSharedBytes = "tile.shared_bytes";
+inline constexpr llvm::StringLiteral kTensorColumns = "tile.tensor_columns";
+/// On any operation: shared memory that its lowering wants while it runs, aligned to 128.
+inline constexpr llvm::StringLiteral kScratchBytes = "tile.scratch_bytes";
 
 struct GlobalMemory : mlir::SideEffects::Resource::Base<GlobalMemory> {
   llvm::StringRef getName() final { return "global memory"; }

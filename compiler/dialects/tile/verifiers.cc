@@ -136,6 +136,12 @@ LogicalResult verifyShared(Operation* op, StringRef role, Type type) {
 
 LogicalResult TileDialect::verifyOperationAttribute(Operation* op, NamedAttribute attribute) {
   const StringRef name = attribute.getName();
+  constexpr std::array kChoices = {kWarps,     kPersistent, kCluster,   kSpecialize,
+                                   kStages,    kPingPong,   kMulticast, kSingleAccumulator,
+                                   kPartition, kLoadWarps};
+  if (!llvm::is_contained(kChoices, name) &&
+      !llvm::is_contained({kOffset, kSharedBytes, kTensorColumns, kScratchBytes}, name))
+    return op->emitError() << name << " is none of " << llvm::join(kChoices, ", ");
   auto integer = dyn_cast<IntegerAttr>(attribute.getValue());
   const int64_t number =
       integer && integer.getType().isSignlessInteger() && integer.getValue().isSignedIntN(32)

@@ -19,9 +19,6 @@ std::unique_ptr<mlir::Pass> createPrepareProductsPass(const GpuTarget& target);
 /// GPU.
 std::unique_ptr<mlir::Pass> createSplitReductionsPass();
 
-/// gpu-split-concats: joins many tensors in groups, so that no kernel has too many parameters.
-std::unique_ptr<mlir::Pass> createSplitConcatsPass();
-
 /// gpu-join-rows: joins fusions that pass whole rows along, such as those of a softmax or a norm.
 std::unique_ptr<mlir::Pass> createJoinRowsPass();
 

@@ -88,9 +88,9 @@ class MemoryPlan {
   void apply() {
     Builder builder(kernel_);
     for (const Piece& piece : llvm::concat<Piece>(shared_, tensor_))
-      piece.owner->setAttr(kOffset, builder.getI32IntegerAttr(piece.offset));
-    kernel_->setAttr(kSharedBytes, builder.getI32IntegerAttr(use_.sharedBytes));
-    kernel_->setAttr(kTensorColumns, builder.getI32IntegerAttr(use_.tensorColumns));
+      piece.owner->setAttr(tile::kOffset, builder.getI32IntegerAttr(piece.offset));
+    kernel_->setAttr(tile::kSharedBytes, builder.getI32IntegerAttr(use_.sharedBytes));
+    kernel_->setAttr(tile::kTensorColumns, builder.getI32IntegerAttr(use_.tensorColumns));
   }
 
  private:

@@ -41,7 +41,7 @@ struct State {
   bool operator==(const State&) const = default;
 };
 
-int64_t offsetOf(Operation* op) { return op->getAttrOfType<IntegerAttr>(kOffset).getInt(); }
+int64_t offsetOf(Operation* op) { return op->getAttrOfType<IntegerAttr>(tile::kOffset).getInt(); }
 
 Touches touchesOf(Operation* op) {
   Touches touches;

@@ -128,7 +128,7 @@ RegisterLayout reducedLayout(const RegisterLayout& layout, uint32_t axisMask) {
 }
 
 int64_t scratchBytesOf(Operation* op) {
-  if (auto bytes = op->getAttrOfType<IntegerAttr>(kScratchBytes)) return bytes.getInt();
+  if (auto bytes = op->getAttrOfType<IntegerAttr>(tile::kScratchBytes)) return bytes.getInt();
   if (isa<tile::Tcgen05WaitOp>(op)) return sizeof(uint64_t);
   if (!isa<tile::ConvertLayoutOp, tile::ReduceOp, tile::ScanOp>(op)) return 0;
   const int warps = tile::warpsOf(op);

@@ -26,14 +26,6 @@ std::unique_ptr<mlir::Pass> createAllocatePass(const GpuTarget& target);
 /// straight from a `tile.descriptor`, which `tile-check` ensures.
 void expandDescriptorAccess(mlir::Operation* access);
 
-/// On an operation: the offset of its memory, in bytes, or in columns of tensor memory.
-inline constexpr llvm::StringLiteral kOffset = "tile.offset";
-/// On a kernel: what it uses in all.
-inline constexpr llvm::StringLiteral kSharedBytes = "tile.shared_bytes";
-inline constexpr llvm::StringLiteral kTensorColumns = "tile.tensor_columns";
-/// On any operation: shared memory that its lowering wants while it runs, aligned to 128.
-inline constexpr llvm::StringLiteral kScratchBytes = "tile.scratch_bytes";
-
 /// Of a tensor map, in a kernel's parameters or in memory.
 inline constexpr int kTensorMapBytes = 128;
 inline constexpr int kTensorMapAlignment = 64;

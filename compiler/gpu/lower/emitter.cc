@@ -57,7 +57,7 @@ LogicalResult Emitter::run() {
   const int warps = tile::warpsOf(&kernel_.getBody());
   launch_.name = kernel_.getName();
   launch_.threads = warps * kWarpLanes;
-  launch_.sharedBytes = numberOf(kernel_, kSharedBytes);
+  launch_.sharedBytes = numberOf(kernel_, tile::kSharedBytes);
   launch_.clusterBlocks = numberOf(kernel_, tile::kCluster, 1);
   launch_.persistent = kernel_->hasAttr(tile::kPersistent);
 
@@ -87,7 +87,7 @@ LogicalResult Emitter::run() {
 }
 
 void Emitter::allocateTensorMemory() {
-  const int64_t columns = numberOf(kernel_, kTensorColumns);
+  const int64_t columns = numberOf(kernel_, tile::kTensorColumns);
   if (columns == 0) return;
   launch_.maxResidentBlocks = kMaxTensorColumns / columns;
   const Value report = addressOf(kernel_);
@@ -109,7 +109,7 @@ void Emitter::freeTensorMemory() {
   when(warpId() == 0, [&] {
     ptx("tcgen05.fence::after_thread_sync;", {}, {});
     ptx(fmt::format("tcgen05.dealloc.cta_group::1.sync.aligned.b32 $0, {};",
-                    numberOf(kernel_, kTensorColumns)),
+                    numberOf(kernel_, tile::kTensorColumns)),
         {}, tensorMemory_);
   });
 }
@@ -227,13 +227,13 @@ Value Emitter::ownsElements(const RegisterLayout& layout) {
 Scalar Emitter::addressOf(Operation* op) {
   auto alloc = dyn_cast<tile::AllocOp>(op);
   if (alloc && alloc.getType().getInTensorMemory())
-    return wrap(tensorMemory_) + numberOf(op, kOffset);
+    return wrap(tensorMemory_) + numberOf(op, tile::kOffset);
   if (!sharedMemory_) {
     sharedMemory_ = at(entry_, [&] {
       return purePtx(fmt::format("mov.u32 $0, {};", kSharedSymbol.data()), getI32Type(), {});
     });
   }
-  return wrap(sharedMemory_) + numberOf(op, kOffset);
+  return wrap(sharedMemory_) + numberOf(op, tile::kOffset);
 }
 
 Scalar Emitter::addTensorMap(TensorMapRecord record) {

@@ -12,13 +12,6 @@ namespace heddle::gpu {
 
 enum class Partition : uint8_t { kUser, kLoad, kMma };
 
-/// On an op: "user", "load" or "mma".
-inline constexpr llvm::StringLiteral kPartition = "tile.partition";
-/// On a kernel: the warps of its load partition, 1 or 4.
-inline constexpr llvm::StringLiteral kLoadWarps = "tile.load_warps";
-/// On a marked loop: its accumulators get one buffer of tensor memory each.
-inline constexpr llvm::StringLiteral kSingleAccumulator = "tile.single_accumulator";
-
 llvm::StringRef nameOf(Partition partition);
 std::optional<Partition> partitionOf(mlir::Operation* op);
 void assign(mlir::Operation* op, Partition partition);

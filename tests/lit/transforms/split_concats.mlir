@@ -1,4 +1,4 @@
-// RUN: heddle-opt --gpu-split-concats %s | FileCheck %s
+// RUN: heddle-opt --graph-split-concats %s | FileCheck %s
 
 !x = tensor<1xi8>
 

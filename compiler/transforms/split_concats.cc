@@ -1,17 +1,17 @@
-// Joins many tensors in groups, since each input of a kernel is one of its parameters.
+// Joins many tensors in groups. Each input of a kernel is one of its parameters, of which a GPU
+// allows few, and LLVM takes more than linear time over one long function.
 
 #include "compiler/dialects/graph/builder.h"
-#include "compiler/gpu/kernels/passes.h"
 #include "compiler/transforms/named_pass.h"
+#include "compiler/transforms/passes.h"
 
-namespace heddle::gpu {
+namespace heddle::graph {
 
 using namespace mlir;
-using namespace graph;
 
 namespace {
 
-// Portable code has room for 512 parameters, and a piece may be computed from several tensors.
+// Portable PTX has room for 512 parameters, and a piece may be computed from several tensors.
 constexpr size_t kMaxConcatPieces = 64;
 
 void joinInGroups(ConcatOp op) {
@@ -28,7 +28,7 @@ void joinInGroups(ConcatOp op) {
 }
 
 struct SplitConcatsPass : NamedPass<SplitConcatsPass> {
-  static constexpr StringRef kName = "gpu-split-concats";
+  static constexpr StringRef kName = "graph-split-concats";
   static constexpr StringRef kSummary = "Join many tensors in groups";
 
   void runOnOperation() override { getOperation().walk(joinInGroups); }
@@ -38,4 +38,4 @@ struct SplitConcatsPass : NamedPass<SplitConcatsPass> {
 
 std::unique_ptr<Pass> createSplitConcatsPass() { return std::make_unique<SplitConcatsPass>(); }
 
-}  // namespace heddle::gpu
+}  // namespace heddle::graph
