@@ -17,6 +17,8 @@ constexpr int64_t kMaxRows = 12;
 constexpr int64_t kMaxVectors = 8;
 // Wide, flat tiles pull more of the panel from the outer caches for each multiplication.
 constexpr double kPanelLoadCycles = 0.12;
+// The last panel is stored at full width. Doubling the weights so must save this share of the time.
+constexpr double kPaddingCost = 0.2;
 
 // Weights with a zero point need each row of the input summed, which fewer than this do not repay.
 constexpr int64_t kWeightsWorthRowSums = 64 * 64;
@@ -74,9 +76,13 @@ double GemmTiling::cycles(int64_t rows, int64_t columns, int64_t vectors) const 
 
 int64_t GemmTiling::chooseWidth(int64_t rows, int64_t columns) const {
   const int64_t most = std::min<int64_t>(llvm::divideCeil(columns, lanes_), kMaxVectors);
+  const auto cost = [&](int64_t vectors) {
+    const double stored = llvm::alignTo(columns, vectors * lanes_);
+    return cycles(rows, columns, vectors) * (1 + kPaddingCost * (stored / columns - 1));
+  };
   int64_t best = 1;
   for (int64_t vectors = 2; vectors <= most; ++vectors) {
-    if (cycles(rows, columns, vectors) < cycles(rows, columns, best)) best = vectors;
+    if (cost(vectors) < cost(best)) best = vectors;
   }
   return best * lanes_;
 }

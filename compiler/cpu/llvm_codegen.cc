@@ -2,9 +2,8 @@
 
 #include <mutex>
 
+#include "compiler/cpu/bfloat16.h"
 #include "compiler/nests/llvm_conversion.h"
-#include "llvm/IR/IRBuilder.h"
-#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -40,6 +39,7 @@ void initializeTargets() {
 }
 
 LogicalResult lowerToLlvmDialect(ModuleOp kernels) {
+  eraseBfloat16(kernels);
   MLIRContext* context = kernels.getContext();
   const LLVMTypeConverter types(context);
   RewritePatternSet patterns(context);
@@ -47,30 +47,6 @@ LogicalResult lowerToLlvmDialect(ModuleOp kernels) {
   populateMathToLibmConversionPatterns(patterns);
   populateVectorToLLVMConversionPatterns(types, patterns);
   return graph::convertToLlvm(kernels, types, std::move(patterns));
-}
-
-/// LLVM may widen a bf16 that is only being moved, and then calls this function to narrow it again.
-/// The system's libraries need not have it.
-void defineBfloat16Narrowing(llvm::Module& module) {
-  const auto usesBfloat16 = [](llvm::Function& function) {
-    return llvm::any_of(llvm::instructions(function), [](const llvm::Instruction& instruction) {
-      return instruction.getType()->getScalarType()->isBFloatTy();
-    });
-  };
-  if (llvm::none_of(module, usesBfloat16)) return;
-  llvm::IRBuilder<> b(module.getContext());
-  auto* function =
-      llvm::Function::Create(llvm::FunctionType::get(b.getBFloatTy(), b.getFloatTy(), false),
-                             llvm::GlobalValue::WeakODRLinkage, "__truncsfbf2", module);
-  function->setVisibility(llvm::GlobalValue::HiddenVisibility);
-  b.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", function));
-  llvm::Value* real = function->getArg(0);
-  llvm::Value* bits = b.CreateBitCast(real, b.getInt32Ty());
-  llvm::Value* half = b.CreateAdd(b.CreateAnd(b.CreateLShr(bits, 16), 1), b.getInt32(0x7fff));
-  llvm::Value* rounded = b.CreateSelect(b.CreateFCmpUNO(real, real), b.CreateOr(bits, 0x400000),
-                                        b.CreateAdd(bits, half));
-  b.CreateRet(
-      b.CreateBitCast(b.CreateTrunc(b.CreateLShr(rounded, 16), b.getInt16Ty()), b.getBFloatTy()));
 }
 
 }  // namespace
@@ -145,7 +121,6 @@ void LlvmCodegen::optimize(llvm::Module& module) {
 }
 
 std::string LlvmCodegen::compile(llvm::Module& module, llvm::CodeGenFileType type) {
-  defineBfloat16Narrowing(module);
   SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
   llvm::legacy::PassManager passes;

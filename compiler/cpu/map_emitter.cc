@@ -16,17 +16,6 @@ Type withLanesOf(Value value, Type element) {
   return vector ? vector.clone(element) : element;
 }
 
-/// Rounds to nearest even by hand: not every system's libgcc has the routine that LLVM would call.
-Scalar toBfloat16(Scalar x) {
-  Builder& types = x.builder();
-  x = x.to(types.getF32Type());
-  const Scalar bits = x.bitcast(types.getI32Type());
-  const Scalar rounded =
-      select(x != x, bits | 0x400000,
-             bits + 0x7fff + ((bits >> 16) & 1));  // NOLINT(misc-redundant-expression)
-  return (rounded >> 16).to(types.getI16Type()).bitcast(types.getBF16Type());
-}
-
 bool fits(int64_t low, int64_t high, Type element, bool isUnsigned) {
   const unsigned bits = element.getIntOrFloatBitWidth();
   return isUnsigned ? low >= 0 && llvm::isUIntN(bits, high)
@@ -82,7 +71,6 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
       .Case<arith::FPToSIOp, arith::FPToUIOp>([&](auto) {
         return op->hasAttr(kExactConversion) ? x[0].to(element) : convertSaturating(op, x[0]);
       })
-      .Case([&](arith::TruncFOp) { return element.isBF16() ? toBfloat16(x[0]) : repeat(op, x); })
       .Default([&](Operation*) { return repeat(op, x); });
 }
 

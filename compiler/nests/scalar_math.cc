@@ -36,11 +36,11 @@ Scalar saturatingRatio(Scalar x, double limit, ArrayRef<double> numerator,
 
 }  // namespace
 
-Scalar repeat(Operation* op, ArrayRef<Scalar> operands) {
+Scalar repeat(Operation* op, ArrayRef<Scalar> operands, Type element) {
   ImplicitLocOpBuilder& builder = operands.front().builder();
   OperationState state(builder.getLoc(), op->getName());
   for (const Scalar operand : operands) state.addOperands(operand.value());
-  const Type element = getElementTypeOrSelf(op->getResult(0));
+  if (!element) element = getElementTypeOrSelf(op->getResult(0));
   auto lanes = dyn_cast<VectorType>(operands.front().value().getType());
   state.addTypes(lanes ? lanes.clone(element) : element);
   state.addAttributes(op->getAttrDictionary().getValue());

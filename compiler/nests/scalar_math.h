@@ -8,8 +8,9 @@
 
 namespace heddle::graph {
 
-/// The same operation on other operands, with as many lanes as they have.
-Scalar repeat(mlir::Operation* op, llvm::ArrayRef<Scalar> operands);
+/// The same operation on other operands, with as many lanes as they have. The result keeps its type
+/// of element, unless one is given.
+Scalar repeat(mlir::Operation* op, llvm::ArrayRef<Scalar> operands, mlir::Type element = {});
 
 bool isIntegerDivision(mlir::Operation* op);
 /// Repeats a division or remainder, where dividing by 0, or the most negative number by -1, would

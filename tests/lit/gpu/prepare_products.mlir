@@ -13,9 +13,9 @@ func.func @narrow(%x: tensor<32x8xf32>, %w: tensor<32x16xf32>) -> tensor<8x16xf3
 
 // The stored bytes are multiplied, and the zero point becomes a constant for each column.
 // CHECK-LABEL: @zero_point
-// CHECK: cuda.gemm %arg0, {{.*}} (tensor<8x20xi8>, tensor<16x32xi8>) -> tensor<8x16xi32>
 // CHECK: graph.reduce add
 // CHECK: arith.constant -5 : i32
+// CHECK: cuda.gemm %arg0, {{.*}} (tensor<8x20xi8>, tensor<16x32xi8>) -> tensor<8x16xi32>
 func.func @zero_point(%x: tensor<8x20xi8>) -> tensor<8x16xi32> {
   %w = graph.constant dense<3> : tensor<20x16xi8>
   %0 = graph.map(%x) : (tensor<8x20xi8>) -> tensor<8x20xi16> {
