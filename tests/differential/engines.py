@@ -37,7 +37,11 @@ def run_litert(model, feeds, kernels):
     """The outputs for each step's inputs."""
     try:
         interpreter = Interpreter(
-            model_content=model, num_threads=1, experimental_op_resolver_type=RESOLVERS[kernels]
+            model_content=model,
+            num_threads=1,
+            experimental_op_resolver_type=RESOLVERS[kernels],
+            # Otherwise an ADD may overwrite a RESHAPE's result while its input is still needed.
+            experimental_preserve_all_tensors=True,
         )
         interpreter.allocate_tensors()
         results = []
