@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kWantedPixels = 28;
 constexpr int64_t kMinGemmPixels = 12;
 constexpr int64_t kMinBlocks = 4;
+// Rings are sized by going through every step, which must not take the compiler long.
+constexpr int64_t kMaxSteps = 8192;
 
 Expr asIs(const Expr& expr) { return expr; }
 
@@ -31,7 +33,9 @@ std::optional<RowPattern::Window> windowOf(const Access& access, ArrayRef<Expr> 
   if (!isStatic) return std::nullopt;
   const std::optional<Expr> stride = row.slope(factors[kRowAxis].asAtom()->id);
   if (!stride || !stride->isConstant() || stride->constant() < 1) return std::nullopt;
-  return RowPattern::Window{stride->constant(), (row - *stride * factors[kRowAxis]).range()};
+  const auto reach = (row - *stride * factors[kRowAxis]).range();
+  if (reach.low < -kMaxSteps || reach.high > kMaxSteps) return std::nullopt;
+  return RowPattern::Window{stride->constant(), reach};
 }
 
 }  // namespace
@@ -58,6 +62,7 @@ std::optional<RowPattern> RowPattern::of(FusionOp fusion) {
        ++rows) {
     if (pattern.rows % rows == 0) pattern.blockRows = rows;
   }
+  if (pattern.rows / pattern.blockRows > kMaxSteps) return std::nullopt;
   if (isa_and_nonnull<GemmOp>(stage.anchor()) && pattern.blockRows * pixels < kMinGemmPixels)
     return std::nullopt;
 

@@ -1,6 +1,7 @@
 // Takes a .tflite file through the whole compiler. Anything but a module that loads, or an error
 // about the model, is a finding.
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
@@ -16,7 +17,10 @@ bool isSmall(const tflite::Model& model) {
   constexpr int64_t kMostBytes = 1 << 20;
   for (const tflite::Subgraph& subgraph : model.subgraphs) {
     for (const tflite::Tensor& tensor : subgraph.tensors) {
-      const Result<int64_t> bytes = byteSize(ElementType::kInt8, tensor.shape);
+      // Reducing away an empty dimension leaves all the others.
+      auto shape = tensor.shape;
+      std::ranges::replace(shape, 0, 1);
+      const Result<int64_t> bytes = byteSize(ElementType::kInt8, shape);
       if (bytes.ok() && *bytes > kMostBytes) return false;
     }
   }
