@@ -186,6 +186,31 @@ def test_jpeg(feed):
     np.testing.assert_allclose(result[[0, -1], 2], bands, atol=0.02)
 
 
+def photo_held(orientation, order):
+    """A JPEG file whose EXIF segment has a width, and then the orientation."""
+    notes = b"Exif\0\0" + (b"MM" if order == ">" else b"II") + struct.pack(f"{order}HIH", 42, 8, 2)
+    notes += struct.pack(f"{order}HHIIHHIH6x", 0x100, 4, 1, 5, 0x112, 3, 1, orientation)
+    photo = Path(__file__).with_name("two_bands.jpg").read_bytes()
+    return photo[:2] + struct.pack(">HH", 0xFFE1, len(notes) + 2) + notes + photo[2:]
+
+
+@pytest.mark.parametrize(
+    ("orientation", "order", "turn"),
+    [
+        (3, "<", lambda x: np.rot90(x, 2)),
+        (4, ">", np.flipud),
+        (5, "<", lambda x: x.swapaxes(0, 1)),
+        (6, ">", lambda x: np.rot90(x, -1)),
+        (8, "<", np.rot90),
+    ],
+)
+def test_a_photo_is_turned_upright(feed, tmp_path, orientation, order, turn):
+    (tmp_path / "in").write_bytes(photo_held(1, order))
+    wanted = turn(feed(models.identity([8, 5, 3], "uint8")))
+    (tmp_path / "in").write_bytes(photo_held(orientation, order))
+    np.testing.assert_array_equal(feed(models.identity(wanted.shape, "uint8")), wanted)
+
+
 def test_grey_rgba_and_other_sizes(feed, tmp_path):
     (tmp_path / "in").write_bytes(png(np.full((5, 7, 1), 90, "uint8")))
     assert (

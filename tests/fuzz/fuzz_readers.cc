@@ -11,6 +11,7 @@
 #include "core/layout.h"
 #include "core/module_generated.h"
 #include "runtime/vm/verifier.h"
+#include "tools/files/exif.h"
 #include "tools/files/npy.h"
 #include "tools/files/text.h"
 #include "tools/files/wav.h"
@@ -100,6 +101,7 @@ void expectWhole(const files::Array& array) {
 }
 
 Status readInput(Bytes bytes) {
+  files::orientationOf(bytes);
   if (files::looksLikeWav(bytes)) return files::decodeWav(bytes).status();
   if (files::looksLikeNpz(bytes)) {
     HEDDLE_ASSIGN(const auto arrays, files::decodeNpz(bytes));

@@ -6,10 +6,33 @@
 #include <climits>
 #include <cstring>
 #include <memory>
+#include <utility>
 
+#include "tools/files/exif.h"
 #include "tools/files/little_endian.h"
 
 namespace heddle::files {
+namespace {
+
+Array upright(const Array& stored, Orientation orientation) {
+  const int64_t rows = stored.shape[0];
+  const int64_t columns = stored.shape[1];
+  const int64_t channels = stored.shape[2];
+  Array image = stored;
+  if (orientation.transposes) std::swap(image.shape[0], image.shape[1]);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const int64_t y = orientation.reversesRows ? rows - 1 - row : row;
+      const int64_t x = orientation.reversesColumns ? columns - 1 - column : column;
+      const int64_t place = orientation.transposes ? x * rows + y : y * columns + x;
+      std::memcpy(&image.data[place * channels], &stored.data[(row * columns + column) * channels],
+                  channels);
+    }
+  }
+  return image;
+}
+
+}  // namespace
 
 bool looksLikeImage(Bytes bytes) {
   const std::string_view text = textOf(bytes);
@@ -30,10 +53,12 @@ Result<Array> decodeImage(Bytes bytes, int64_t height, int64_t width, int channe
     const char* reason = stbi_failure_reason();
     return invalidArgument("the image cannot be decoded: {}", reason ? reason : "it is damaged");
   }
+  const Orientation orientation = orientationOf(bytes);
+  if (orientation.transposes) std::swap(height, width);
   if (height == kDynamicDim) height = fileHeight;
   if (width == kDynamicDim) width = fileWidth;
   HEDDLE_ASSIGN(Array image, Array::zeros(ElementType::kUInt8, {height, width, channels}));
-  if (image.data.empty()) return image;
+  if (image.data.empty()) return upright(image, orientation);
   auto* target = reinterpret_cast<unsigned char*>(image.data.data());
   if (height == fileHeight && width == fileWidth) {
     std::memcpy(target, pixels.get(), image.data.size());
@@ -41,7 +66,7 @@ Result<Array> decodeImage(Bytes bytes, int64_t height, int64_t width, int channe
                                  channels)) {
     return failure(StatusCode::kUnavailable, "no memory to resize the image");
   }
-  return image;
+  return upright(image, orientation);
 }
 
 }  // namespace heddle::files
