@@ -103,6 +103,14 @@ def wide(graph: Any, x: Any, operators: int) -> Any:
     return graph.op("CONCATENATION", parts, whole, options("Concatenation", axis=1))
 
 
+def checked_integers(graph: Any, x: Any, operators: int) -> Any:
+    """Each divisor is checked for zeros, and depends on all the operators before it."""
+    x = dividend = graph.op("CAST", [x], graph.tensor("int32", x.shape))
+    for _ in range(operators):
+        x = graph.op("FLOOR_DIV", [dividend, x], graph.tensor("int32", x.shape))
+    return x
+
+
 def write_tflite(build: Callable[[Any, Any, int], Any], operators: int, folder: Path) -> Path:
     model = Model()
     model.main.output(build(model.main, model.main.input([8, 16]), operators))
@@ -112,7 +120,10 @@ def write_tflite(build: Callable[[Any, Any, int], Any], operators: int, folder: 
 
 
 WRITERS = {
-    **{f.__name__: partial(write_tflite, f) for f in (distinct_shapes, identical_blocks, wide)},
+    **{
+        f.__name__: partial(write_tflite, f)
+        for f in (distinct_shapes, identical_blocks, wide, checked_integers)
+    },
     **{f.__name__: partial(write_text, f) for f in (element_wise, residual, branches)},
 }
 

@@ -2,6 +2,7 @@
 #include "compiler/constants/constants.h"
 #include "compiler/constants/post_order.h"
 #include "compiler/symbolic/device.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace heddle::graph {
 
@@ -35,6 +36,16 @@ bool isEvaluable(Value value) {
 }
 
 }  // namespace
+
+bool isShallow(Value value) {
+  constexpr size_t kMostAncestors = 128;
+  llvm::SetVector<Value> ancestors;
+  ancestors.insert(value);
+  for (size_t next = 0; next < ancestors.size() && next <= kMostAncestors; ++next) {
+    if (Operation* op = ancestors[next].getDefiningOp()) ancestors.insert_range(op->getOperands());
+  }
+  return ancestors.size() <= kMostAncestors;
+}
 
 ConstantAnalysis::Facts ConstantAnalysis::facts(Value value) {
   return computeBottomUp(value, facts_, isEvaluable, derive);

@@ -44,6 +44,10 @@ class ConstantAnalysis {
   llvm::DenseMap<mlir::Value, Facts> facts_;
 };
 
+/// Whether few operations lead to the value. Analyses go through all of those, so a shortcut that
+/// every operator of a deep model might try asks this first.
+bool isShallow(mlir::Value value);
+
 /// Computes a value that `ConstantAnalysis::isKnown`. Folding is lazy: until a module is written,
 /// packed or dequantized weights are only the operations that describe them.
 HostTensor evaluate(mlir::Value value);

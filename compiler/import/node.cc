@@ -163,7 +163,9 @@ Status Node::broadcastInputs() {
 }
 
 Status Node::check(Value condition, std::string_view message) {
-  if (const auto known = graph::symbolicContents(condition); known && toSizes(*known)) {
+  const auto known =
+      graph::isShallow(condition) ? graph::symbolicContents(condition) : std::nullopt;
+  if (known && toSizes(*known)) {
     return llvm::is_contained(*known, Expr(0)) ? invalidArgument("{}", message) : Status();
   }
   const auto axes = llvm::to_vector(llvm::seq<int64_t>(rankOf(condition)));

@@ -280,7 +280,8 @@ LogicalResult dropProvenRequirement(RequireOp op, PatternRewriter& rewriter) {
 }
 
 LogicalResult dropProvenCheck(CheckOp op, PatternRewriter& rewriter) {
-  if (!ConstantAnalysis().isKnown(op.getValue()) || evaluate(op.getValue()).integers()[0] == 0)
+  if (!isShallow(op.getValue()) || !ConstantAnalysis().isKnown(op.getValue()) ||
+      evaluate(op.getValue()).integers()[0] == 0)
     return mlir::failure();
   rewriter.eraseOp(op);
   return success();

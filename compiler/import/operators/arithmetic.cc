@@ -195,7 +195,9 @@ Status floorModulo(Node& node) {
 
 /// The value of a constant that has one element.
 std::optional<double> onlyElement(Value tensor) {
-  if (sizeOf(tensor) != 1 || !graph::ConstantAnalysis().isKnown(tensor)) return std::nullopt;
+  if (sizeOf(tensor) != 1 || !graph::isShallow(tensor) ||
+      !graph::ConstantAnalysis().isKnown(tensor))
+    return std::nullopt;
   return graph::evaluate(tensor).reals().front();
 }
 
