@@ -63,6 +63,11 @@ def test_a_module_runs_on_its_target_and_not_on_the_cpu(target, tmp_path):
             heddle("run", module, env=emulated("sm_80"))
 
 
+def test_a_stored_module_of_format_version_1():
+    module = Path(__file__).with_name("digits_version1.heddle")
+    assert heddle("run", module, *SEVEN, env=emulated("sm_90a")).stdout.split()[1] == "7"
+
+
 def test_a_stage_must_be_the_devices():
     with pytest.raises(HeddleError, match="cuda has no stage asm"):
         heddle("compile", DIGITS, "--emit", "asm")

@@ -4,6 +4,7 @@ import fcntl
 import json
 import resource
 import struct
+from pathlib import Path
 
 import heddle as hd
 import ml_dtypes
@@ -28,6 +29,14 @@ ARRAYS = {
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "my run é.safetensors"
+
+
+def test_a_stored_checkpoint_of_version_1():
+    checkpoint = Checkpoint(Path(__file__).with_name("version1.safetensors"))
+    columns = hd.Layout(hd.Mesh({"y": 2}), [None, "y"])
+    assert checkpoint.load("w", columns).tolist() == [[0, 1], [2, 3], [4, 5]]
+    assert checkpoint.entries["count"] == ("int64", ())
+    assert checkpoint.metadata == {"step": "3"}
 
 
 @pytest.mark.parametrize("seed", range(1, 7))
