@@ -64,6 +64,9 @@ def while_loop(c):
     count, limit, x, y, z = arguments(body)
     one = body.constant(np.int32(1))
     x = doubled(body, x) if c.chance(0.4) else binary(body, "SQUARED_DIFFERENCE", x, y)
+    # Undamped, each turn would magnify the last bit of a sine several times.
+    damping = body.constant(np.float32(0.125))
+    x = body.op("MUL", [x, damping], body.tensor("float32"), options("Mul"))
     x = body.op("SIN", [x], body.tensor("float32"))
     count = body.op("ADD", [count, one], body.tensor("int32"), options("Add"))
     if c.chance():
