@@ -380,6 +380,12 @@ def test_a_range_beyond_signed_integers():
     ]
 
 
+def test_a_join_of_more_tensors_than_one_kernel_takes():
+    parts = [np.full((2, 1 + i % 3), i, np.int32) for i in range(131)]
+    joined = hd.concat([hd.asarray(part) for part in parts], axis=1)
+    np.testing.assert_array_equal(joined.numpy(), np.concatenate(parts, axis=1))
+
+
 def test_padding_keeps_the_sign_of_zero():
     padded = hd.pad(hd.ones(1), (1, 0), constant_values=-0.0)
     assert np.signbit(padded.numpy()).tolist() == [True, False]
