@@ -8,6 +8,7 @@
 #include "runtime/vm/device_instance.h"
 #include "runtime/vm/interpreter.h"
 #include "runtime/vm/port.h"
+#include "runtime/vm/staging.h"
 
 namespace heddle::runtime {
 namespace {
@@ -21,6 +22,8 @@ struct Entry {
   Frame frame;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  Staging staging;
+  bool hasMoved = true;  ///< Whether a port's memory may have changed since `staging` was planned.
   std::vector<Shape> inputShapes;
   std::vector<ShapeView> outputShapes;  ///< Into frame.outputDims.
   // What users see of strings, for each position. The slots hold ids.
@@ -90,6 +93,7 @@ class VmInstance final : public DeviceInstance {
     HEDDLE_ASSIGN(Frame shaped, runShapeCode(*variant, entry.frame.layout, shapes));
 
     entry.variant = nullptr;
+    entry.hasMoved = true;
     entry.frame.registers = std::move(shaped.registers);
     entry.frame.outputDims = std::move(shaped.outputDims);
     entry.inputShapes = std::vector(shapes.begin(), shapes.end());
@@ -122,11 +126,13 @@ class VmInstance final : public DeviceInstance {
     } else {
       entry.inputs[position].bind(memory);
     }
+    entry.hasMoved = true;
   }
 
   void bindOutput(size_t index, size_t position, std::span<std::byte> memory) override {
     Entry& entry = entries_[index];
     if (!isString(entry.ports->outputs[position])) entry.outputs[position].bind(memory);
+    entry.hasMoved = true;
   }
 
   Status invoke(size_t index) override {
@@ -142,6 +148,7 @@ class VmInstance final : public DeviceInstance {
     interpreter_->reset();
     if (communicator_) communicator_->reset();
     if (entry.variant == nullptr) return invalidArgument("the inputs have no shapes yet");
+    if (entry.hasMoved) HEDDLE_TRY(stageOutputs(entry));
     HEDDLE_TRY(takeInputs(entry));
     entry.frame.slots[SlotLayout::kArena].alias({arena_.data(), arena_.capacity()});
     entry.frame.pc = 0;
@@ -342,6 +349,17 @@ class VmInstance final : public DeviceInstance {
                            Bytes strings) {
     if (!isString(port)) return {port.type, shape, slot.data(), slot.size()};
     return {port.type, shape, const_cast<std::byte*>(strings.data()), strings.size()};
+  }
+
+  static Status stageOutputs(Entry& entry) {
+    entry.staging.plan(
+        entry.inputs.size(), [&](size_t i) { return entry.inputs[i].visible().extent(); },
+        entry.outputs.size(), [&](size_t i) { return entry.outputs[i].visible().extent(); });
+    for (size_t i = 0; i < entry.outputs.size(); ++i) {
+      HEDDLE_TRY(entry.outputs[i].setStaged(entry.staging.isStaged(i)));
+    }
+    entry.hasMoved = false;
+    return {};
   }
 
   Status takeInputs(Entry& entry) {

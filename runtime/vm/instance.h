@@ -48,13 +48,15 @@ class Instance {
   virtual TensorView output(size_t entry, size_t position) const = 0;
 
   /// Uses the caller's memory from now on, or the instance's own again if `memory.data()` is null.
-  /// It must be aligned for its elements and overlap no output; invoke fails if it is too small.
+  /// It must be aligned for its elements; invoke fails if it is too small. Ports may overlap: the
+  /// outputs are then as if written after all inputs were read, in the order of their positions.
   /// It may be host memory, or the device's, which is used in place if it is aligned to 64 bytes.
   /// A string input gets its contents this way. A string output stays in the instance's memory.
   virtual void bindInput(size_t entry, size_t position, std::span<std::byte> memory) = 0;
   virtual void bindOutput(size_t entry, size_t position, std::span<std::byte> memory) = 0;
 
-  /// Leaves the inputs as they were. Once sizes have settled, it allocates nothing.
+  /// Writes to no memory of the caller's but the outputs. Once sizes have settled, it allocates
+  /// nothing.
   virtual Status invoke(size_t entry) = 0;
 
   /// Makes an invoke that is running now end with kCancelled. Later ones are not affected.

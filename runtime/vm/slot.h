@@ -18,6 +18,8 @@ class Slot {
   /// False if bound memory is smaller than the size, or if the memory could not grow.
   bool isBacked() const { return size_ <= capacity_; }
   size_t capacity() const { return capacity_; }
+  /// All that it may write to.
+  Bytes extent() const { return {data_, capacity_}; }
 
   /// Null memory ends the binding; the slot then has none until it is resized.
   void bind(std::span<std::byte> memory) {

@@ -9,6 +9,7 @@
 #include "runtime/collectives/post.h"
 #include "runtime/devices/cpu_device.h"
 #include "runtime/vm/mesh_runner.h"
+#include "runtime/vm/staging.h"
 
 namespace heddle::runtime {
 namespace {
@@ -369,6 +370,10 @@ class WholeInstance final : public Instance {
         if (memory.data() == nullptr) entry.copiedInputs.emplace_back(&device, i);
       }
     }
+    // A device sees only its own blocks, and another's may overlap them.
+    staging_.plan(
+        entry.inputs.size(), [&](size_t i) { return entry.inputs[i].memory.extent(); },
+        entry.outputs.size(), [&](size_t i) { return entry.outputs[i].memory.extent(); });
     for (size_t i = 0; i < entry.outputs.size(); ++i) {
       const Whole& whole = entry.outputs[i];
       for (const LocalDevice& device : runner_->devices())
@@ -376,7 +381,7 @@ class WholeInstance final : public Instance {
       if (whole.isSizedByData) continue;
       HEDDLE_TRY(checkBacked("output", i, whole));
       for (const Route& route : whole.routes) {
-        if (route.source != nullptr)
+        if (route.source != nullptr && !staging_.isStaged(i))
           route.source->instance->bindOutput(index, i, whole.inPlace(route.region));
       }
     }
@@ -400,7 +405,15 @@ class WholeInstance final : public Instance {
         HEDDLE_TRY(offer(outputs[i], kOutputTopic, i, route, source->instance->output(index, i)));
       }
     }
-    for (size_t i = 0; i < outputs.size(); ++i) HEDDLE_TRY(collect(outputs[i], kOutputTopic, i));
+    // One output is complete before the next, which may overlap it.
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      for (size_t route = 0; route < outputs[i].routes.size(); ++route) {
+        const LocalDevice* source = outputs[i].routes[route].source;
+        if (source == nullptr) continue;
+        HEDDLE_TRY(insert(outputs[i], i, route, source->instance->output(index, i)));
+      }
+      HEDDLE_TRY(collect(outputs[i], kOutputTopic, i));
+    }
     return {};
   }
 
@@ -415,8 +428,9 @@ class WholeInstance final : public Instance {
       const LocalDevice* source = whole.routes[route].source;
       if (source == nullptr) continue;
       HEDDLE_TRY(source->instance->readVariable(index, block_.data()));
-      HEDDLE_TRY(offer(whole, kVariableTopic, index, route,
-                       {whole.type, whole.shape, block_.data(), block_.size()}));
+      const TensorView block = {whole.type, whole.shape, block_.data(), block_.size()};
+      HEDDLE_TRY(offer(whole, kVariableTopic, index, route, block));
+      HEDDLE_TRY(insert(whole, index, route, block));
     }
     return collect(whole, kVariableTopic, index);
   }
@@ -435,8 +449,8 @@ class WholeInstance final : public Instance {
     return {topic, 0, static_cast<int32_t>(tensor), static_cast<int32_t>(route)};
   }
 
-  /// Puts a local block into the whole, and sends it after the whole's shape to those who lack it.
-  Status offer(Whole& whole, uint32_t topic, size_t tensor, size_t route,
+  /// Sends a local block, after the whole's shape, to those who lack it.
+  Status offer(const Whole& whole, uint32_t topic, size_t tensor, size_t route,
                const TensorView& block) const {
     const Bytes dims = std::as_bytes(block.shape);
     for (const int32_t rank : whole.routes[route].toRanks) {
@@ -445,7 +459,7 @@ class WholeInstance final : public Instance {
       std::copy_n(block.data, block.bytes, std::ranges::copy(dims, packet->data()).out);
       HEDDLE_TRY(post().send(rank, std::move(packet)));
     }
-    return insert(whole, tensor, route, block);
+    return {};
   }
 
   Status collect(Whole& whole, uint32_t topic, size_t tensor) const {
@@ -493,6 +507,7 @@ class WholeInstance final : public Instance {
   SerialProfiler profiler_;
   std::unique_ptr<MeshRunner> runner_;
   std::vector<Entry> entries_;
+  Staging staging_;
   std::map<size_t, Whole> variableTensors_;  ///< By index.
   mutable std::vector<std::byte> block_;     ///< Scratch.
 };

@@ -158,6 +158,29 @@ TEST(Instance, UsesTheCallersMemory) {
   EXPECT_THAT(out, ElementsAre(31, 62));
 }
 
+TEST(Instance, RebindsAStagedOutputWithoutAllocating) {
+  // The kernel would read what the copy has overwritten.
+  ASSERT_ASSIGN(
+      const auto instance,
+      start(load({{kCopy, {kOutput, kZero, kConstants, kZero, kEight}}, kMixInput, kEnd})));
+  std::array<int32_t, 4> memory = {};
+  const auto invokeAt = [&](size_t output) {
+    memory = {1, 2, 0, 0};
+    instance->bindInput(0, 0, std::as_writable_bytes(std::span(memory).first(2)));
+    instance->bindOutput(0, 0, std::as_writable_bytes(std::span(memory).subspan(output, 2)));
+    return instance->invoke(0).ok();
+  };
+  ASSERT_TRUE(invokeAt(0));
+  EXPECT_THAT(memory, ElementsAre(31, 62, 0, 0));
+  const int before = allocations;
+  const bool succeeded = invokeAt(1);
+  EXPECT_EQ(allocations - before, 0);
+  EXPECT_TRUE(succeeded);
+  EXPECT_THAT(memory, ElementsAre(1, 31, 62, 0));
+  ASSERT_TRUE(invokeAt(2));
+  EXPECT_THAT(memory, ElementsAre(1, 2, 31, 62));
+}
+
 TEST(Instance, ManyShareAModuleAtOnce) {
   const auto module = load({kMixInput, kEnd});
   std::vector<std::jthread> users(8);

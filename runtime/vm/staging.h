@@ -1,0 +1,34 @@
+// Decides which outputs cannot be written straight into the caller's memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/file.h"
+#include "core/function_ref.h"
+
+namespace heddle::runtime {
+
+/// Kernels assume that an output shares no memory with another port. One that overlaps an input or
+/// an earlier output is staged: it is computed elsewhere, and copied to its place after the run.
+class Staging {
+ public:
+  using MemoryAt = FunctionRef<Bytes(size_t position)>;
+
+  /// Allocates nothing after the first time.
+  void plan(size_t inputCount, MemoryAt input, size_t outputCount, MemoryAt output);
+  bool isStaged(size_t output) const { return isStaged_[output]; }
+
+ private:
+  struct Extent {
+    uintptr_t begin;
+    uintptr_t end;
+    size_t port;  ///< The inputs come first.
+  };
+
+  std::vector<Extent> extents_;
+  std::vector<bool> isStaged_;
+};
+
+}  // namespace heddle::runtime
