@@ -3,6 +3,7 @@
 #include "compiler/cpu/passes.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
+#include "compiler/nests/widen.h"
 #include "compiler/sharding/sharding.h"
 #include "compiler/transforms/passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -38,6 +39,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
   }
   if (options.gpu) {
     if (reaches(Phase::kFused)) {
+      always(graph::createWidenPass(/*reductions=*/false));
       optimize(gpu::createFindAttentionPass(*options.gpu));
       optimize(gpu::createPrepareProductsPass(*options.gpu));
       optimize(gpu::createSplitReductionsPass());
@@ -50,7 +52,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
     return;
   }
   if (reaches(Phase::kFused)) {
-    always(cpu::createWidenPass());
+    always(graph::createWidenPass(/*reductions=*/true));
     optimize(cpu::createPackPass(options.target));
     optimize(graph::createSimplifyPass());
     optimize(graph::createSharePaddingPass());

@@ -1,6 +1,7 @@
 #include "compiler/cpu/conv_rewrites.h"
 
 #include "compiler/constants/constants.h"
+#include "compiler/cpu/absent_taps.h"
 #include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/dialects/graph/builder.h"
@@ -13,8 +14,7 @@ using namespace graph;
 namespace {
 
 constexpr int64_t kMaxMergedPixels = 8;
-// The zeros in a merged filter are wasted work, and would spread an infinity to the next pixel.
-// So merging must win clearly.
+// The zeros in a merged filter are wasted work, so merging must win clearly.
 constexpr double kRequiredGain = 1.25;
 
 bool isUniform(Value image) {
@@ -56,7 +56,7 @@ void mergeNeighbours(ConvOp op, const Target& target) {
   const Extents shape = shapeOf(op.getType());
   const Extents filter = shapeOf(op.getFilter());
   if (op.getGroups() != 1 || op.getStrides().empty() || op.getDilations().back() != 1 ||
-      !toSizes(filter) || !ConstantAnalysis().isFolded(op.getFilter())) {
+      !toSizes(filter) || product(filter) == 0 || !ConstantAnalysis().isFolded(op.getFilter())) {
     return;
   }
   const size_t axis = op.getStrides().size() - 1;
@@ -80,18 +80,25 @@ void mergeNeighbours(ConvOp op, const Target& target) {
   if (best == 1) return;
 
   graph::Builder builder(op.getLoc(), op.getOperation());
+  const bool isFloat = elementOf(op).isFloat();
+  const TypedAttr absent = isFloat ? builder.getFloatAttr(elementOf(op), -0.0) : TypedAttr();
+  // Adding zero leaves no -0 among the real weights.
+  const Value weights = builder.map(op.getFilter(), [&](Scalar w) { return isFloat ? w + 0 : w; });
   SmallVector<Value> shifted;
-  for (int64_t pixel = 0; pixel < best; ++pixel)
+  for (int64_t pixel = 0; pixel < best; ++pixel) {
     shifted.push_back(
-        builder.padAxis(op.getFilter(), axis, pixel * stride, (best - 1 - pixel) * stride));
+        builder.padAxis(weights, axis, pixel * stride, (best - 1 - pixel) * stride, absent));
+  }
+  const Value widened = builder.concat(shifted, filter.size() - 1);
+  if (!ConstantAnalysis().isFolded(widened)) return;
   SmallVector<int64_t> strides(op.getStrides());
   strides.back() *= best;
   Extents merged = shape;
   merged[axis + 1] = floorDiv(width, best);
   merged.back() *= best;
-  const Value result =
-      ConvOp::create(builder, tensorType(merged, elementOf(op)), op.getInput(),
-                     builder.concat(shifted, filter.size() - 1), strides, op.getDilations(), 1);
+  auto result = ConvOp::create(builder, tensorType(merged, elementOf(op)), op.getInput(), widened,
+                               strides, op.getDilations(), 1);
+  if (isFloat) result->setAttr(kAbsentTaps, builder.getUnitAttr());
   op.replaceAllUsesWith(builder.reshape(result, shape));
   op.erase();
 }

@@ -1,10 +1,12 @@
 // Matrix products and dense convolutions, as outer products on a tile of accumulators.
 
+#include "compiler/cpu/absent_taps.h"
 #include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/cpu/nests.h"
 #include "compiler/cpu/vector_run.h"
 #include "compiler/dialects/cpu/dialect.h"
+#include "compiler/nests/summation.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -197,6 +199,12 @@ class GemmNest {
       const ArrayRef<Value> sums = ArrayRef(totals).slice(index * chunks.size(), chunks.size());
       isRagged ? finishRagged(row, sums) : finishRow(row, chunks, sums);
     }
+    if (!op_->hasAttr(kAbsentTaps)) return;
+    redoWithoutAbsentTaps(*stage_, totals, chunks, [&](const Expr& index) {
+      Coordinates row = corner;
+      rows_.advance(row, box_.extents, rowBlock.start + index);
+      return row;
+    });
   }
 
   static Coordinates columnsAt(Coordinates row, Chunk chunk) {
@@ -220,7 +228,7 @@ class GemmNest {
     const int64_t unrolled = mod(depth_.back(), 2) == 0 ? 2 : mod(depth_.back(), 3) == 0 ? 3 : 1;
     Extents loops(ArrayRef(depth_).take_front(steps_.first));
     loops.push_back(floorDiv(count, unrolled));
-    code().loops(loops, totals, [&](ArrayRef<Expr> at) {
+    reductionLoops(code(), Combiner::Add, kGemmBlocks, loops, unrolled, totals, [&](auto at) {
       for (int64_t i = 0; i < unrolled; ++i) {
         Coordinates depth(at.drop_back());
         depth.resize(depth_.size());

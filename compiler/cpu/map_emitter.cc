@@ -22,6 +22,17 @@ bool fits(int64_t low, int64_t high, Type element, bool isUnsigned) {
                     : llvm::isIntN(bits, low) && llvm::isIntN(bits, high);
 }
 
+/// The C library finds a subnormal number by its bits and then scales it, which gives nonsense
+/// while the CPU takes it for zero. So it gets the zero.
+Scalar callOnNormals(Operation* op, ArrayRef<Scalar> operands) {
+  const auto flush = [](Scalar x) {
+    const double least = x.element().isF64() ? std::numeric_limits<double>::min()
+                                             : std::numeric_limits<float>::min();
+    return select(x.apply<math::AbsFOp>() < least, x.like(0).apply<math::CopySignOp>(x), x);
+  };
+  return repeat(op, llvm::map_to_vector(operands, flush));
+}
+
 }  // namespace
 
 Value MapEmitter::emit(graph::MapOp map, DenseMap<Value, Value> values) {
@@ -55,7 +66,11 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
                          element);
       })
       .Case([&](math::ExpOp) { return approximate(graph::emitExp); })
-      .Case([&](math::LogOp) { return approximate(graph::emitLog); })
+      .Case([&](math::LogOp) {
+        return element.isF64() ? callOnNormals(op, x) : approximate(graph::emitLog);
+      })
+      .Case<math::Log2Op, math::Log10Op, math::Atan2Op, math::CbrtOp>(
+          [&](auto) { return callOnNormals(op, x); })
       .Case([&](math::TanhOp) { return approximate(graph::emitTanh); })
       .Case([&](math::ErfOp) { return approximate(graph::emitErf); })
       .Case([&](math::ExpM1Op) {
@@ -66,7 +81,7 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
       })
       .Case([&](math::PowFOp) {
         const std::optional<Scalar> power = smallPower(x[0], x[1]);
-        return power ? *power : repeat(op, x);
+        return power ? *power : callOnNormals(op, x);
       })
       .Case<arith::FPToSIOp, arith::FPToUIOp>([&](auto) {
         return op->hasAttr(kExactConversion) ? x[0].to(element) : convertSaturating(op, x[0]);

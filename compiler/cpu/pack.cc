@@ -2,6 +2,7 @@
 // is folded where the weights are constant, and is an ordinary kernel where they are not.
 
 #include "compiler/constants/constants.h"
+#include "compiler/cpu/absent_taps.h"
 #include "compiler/cpu/conv_rewrites.h"
 #include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/loop_nest.h"
@@ -77,7 +78,10 @@ class Packer {
     if (op.getGroups() != 1 && filter[spatial] == 1)
       return depthwiseOnFloats(op, product(ArrayRef(filter).take_front(spatial)));
     return convolveByGroups(builder_, op, [&](Value input, Value weights, ArrayRef<Expr> shape) {
-      return gemm(input, weights, shape, op.getStrides(), op.getDilations());
+      const Value sums = gemm(input, weights, shape, op.getStrides(), op.getDilations());
+      if (const Attribute mark = op->getAttr(kAbsentTaps))
+        sums.getDefiningOp()->setAttr(kAbsentTaps, mark);
+      return sums;
     });
   }
 

@@ -8,9 +8,6 @@
 
 namespace heddle::cpu {
 
-/// cpu-widen, on a function: makes sums and products of 16-bit floats in f32, and rounds once.
-std::unique_ptr<mlir::Pass> createWidenPass();
-
 /// cpu-pack, on a function: turns contractions and dense convolutions into `cpu.gemm` on packed
 /// weights, and picks the types that integer products run in.
 std::unique_ptr<mlir::Pass> createPackPass(const Target& target);

@@ -4,6 +4,7 @@
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/cpu/nests.h"
 #include "compiler/cpu/vector_run.h"
+#include "compiler/nests/summation.h"
 
 namespace heddle::cpu {
 
@@ -177,22 +178,8 @@ class ReductionNest {
       while (tapsFrom(rolledEnd) > kMaxUnrolledRow) ++rolledEnd;
     }
     const ArrayRef<Expr> loops = ArrayRef(extents_).slice(rank_, rolledEnd - rank_);
-    // A long sum of floats loses fewer digits when each row has its own subtotal.
-    const bool byRows = element().isFloat() && op_.getCombiner() == Combiner::Add &&
-                        op_->getNumOperands() == 1 &&
-                        llvm::count_if(loops, [](const Expr& extent) { return extent != 1; }) > 1;
-    if (!byRows)
-      return code().loops(loops, totals, [&](ArrayRef<Expr> at) { addTaps(points, at, totals); });
-    const size_t outer =
-        llvm::find_if(loops, [](const Expr& extent) { return extent != 1; }) - loops.begin() + 1;
-    code().loops(loops.take_front(outer), totals, [&](ArrayRef<Expr> row) {
-      CodeBuilder::Values subtotals = identities(points);
-      code().loops(loops.drop_front(outer), subtotals, [&](ArrayRef<Expr> at) {
-        addTaps(points, llvm::to_vector(llvm::concat<const Expr>(row, at)), subtotals);
-      });
-      for (auto [total, subtotal] : llvm::zip_equal(totals, subtotals))
-        total = code().wrap(total) + code().wrap(subtotal);
-    });
+    reductionLoops(code(), op_.getCombiner(), kReductionBlocks, loops, tapsFrom(rolledEnd), totals,
+                   [&](ArrayRef<Expr> at) { addTaps(points, at, totals); });
   }
 
   CodeBuilder::Values identities(ArrayRef<Point> points) {
@@ -236,14 +223,15 @@ class ReductionNest {
     std::fill(loops.begin() + run_.first - rank_, loops.begin() + run_.end - rank_, 1);
     loops.push_back(count);
     CodeBuilder::Values partial = identities(acrossRun(outputs, 0, size));
-    code().loops(loops, partial, [&](ArrayRef<Expr> at) {
+    const auto step = [&](ArrayRef<Expr> at) {
       const SmallVector<Point> points = acrossRun(outputs, start + at.back() * size, size);
       for (auto [point, sum] : llvm::zip_equal(points, partial)) {
         Coordinates factors = point.factors;
-        for (auto [factor, step] : llvm::zip(llvm::drop_begin(factors, rank_), at)) factor += step;
+        for (auto [factor, by] : llvm::zip(llvm::drop_begin(factors, rank_), at)) factor += by;
         accumulate(factors, point.lanes, sum);
       }
-    });
+    };
+    reductionLoops(code(), op_.getCombiner(), kReductionBlocks, loops, 1, partial, step);
     const size_t each = partial.size() / outputs.size();
     for (auto [index, total] : llvm::enumerate(totals)) {
       total = combine(op_.getCombiner(), code().wrap(total),

@@ -3,6 +3,7 @@
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/cpu/nests.h"
 #include "compiler/dialects/cpu/dialect.h"
+#include "compiler/nests/summation.h"
 
 namespace heddle::cpu {
 
@@ -72,6 +73,31 @@ Line multiply(std::vector<double> matrix, Line x) {
   return y;
 }
 
+/// Finishes a tile again, a row at a time, as a plain convolution.
+void convolveDirectly(StageEmitter& stage, TileTransformOp op, ArrayRef<Expr> tile,
+                      const Expr& feature, int64_t lanes) {
+  CodeBuilder& code = stage.code();
+  const Value image = op.getDirect()[1];
+  const Value filter = op.getDirect()[2];
+  const int64_t side = op.getType().getDimSize(3);
+  Extents taps = shapeOf(filter);
+  taps.pop_back();
+  code.loop(0, side, [&](const Expr& y) {
+    CodeBuilder::Values sums(side, code.constant(code.getZeroAttr(elementOf(op)), lanes));
+    reductionLoops(code, Combiner::Add, kGemmBlocks, taps, 1, sums, [&](ArrayRef<Expr> tap) {
+      const Scalar weight =
+          code.spread(stage.read(filter, {tap[0], tap[1], tap[2], feature}, lanes), lanes);
+      for (auto [x, sum] : llvm::enumerate(sums)) {
+        const Scalar pixel = stage.read(
+            image, {tile[0], tile[1] * side + y + tap[0], tile[2] * side + x + tap[1], tap[2]}, 1);
+        sum = multiplyAdd(code.spread(pixel, lanes), weight, code.wrap(sum));
+      }
+    });
+    for (auto [x, sum] : llvm::enumerate(sums))
+      stage.finish({tile[0], tile[1], tile[2], y, x, feature}, lanes, sum);
+  });
+}
+
 }  // namespace
 
 Nest planTileTransform(StageEmitter& stage) {
@@ -103,6 +129,10 @@ Nest planTileTransform(StageEmitter& stage) {
       for (auto [x, value] : llvm::enumerate(row))
         stage.finish({at[0].start, at[1].start, at[2].start, y, x, channel}, lanes, value);
     }
+    if (op.getDirect().empty()) return;
+    const Coordinates tile = {at[0].start, at[1].start, at[2].start, 0};
+    stage.code().when(stage.read(op.getDirect().front(), tile, 1),
+                      [&] { convolveDirectly(stage, op, tile, channel, lanes); });
   };
   return {loops.units(), [=, &stage](const Expr& begin, const Expr& end) mutable {
             loops.emit(stage.code(), begin, end, body);

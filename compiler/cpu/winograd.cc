@@ -1,6 +1,6 @@
 #include "compiler/cpu/winograd.h"
 
-#include "compiler/constants/constants.h"
+#include "compiler/constants/per_device.h"
 #include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/dialects/cpu/dialect.h"
@@ -19,6 +19,8 @@ constexpr int64_t kTaps = 3;
 // store and reload one vector of a tile.
 constexpr double kMemoryBytesPerCycle = 5;
 constexpr double kTransformCycles = 7;
+// A tile's rounding errors follow its largest input. That may be this many times a window's own.
+constexpr double kWidestRange = 32;
 
 /// Row-major matrices: outputs = `output` * ((`filter` * taps) . (`input` * inputs)).
 struct ToomCook {
@@ -88,6 +90,76 @@ bool isExactOnIntegers(ConvOp op, const ToomCook& matrices) {
          magnitudeOfSums(rangeOf(op.getInput()), op.getFilter()) <= limit;
 }
 
+/// Whether some feature's plain sums would often be exact, where a tile's are not: its weights are
+/// whole numbers or short binary fractions, or so many are zero that it sees only a part of a
+/// window.
+bool hasExactFeature(ArrayRef<double> weights, size_t features) {
+  constexpr int kFractionBits = 12;
+  double largest = 0;
+  for (const double weight : weights) largest = std::max(largest, std::abs(weight));
+  if (largest == 0 || std::isinf(largest)) return true;
+  const double unit = std::ldexp(1, kFractionBits - std::min(std::ilogb(largest), 0));
+  const size_t depth = weights.size() / features;
+  std::vector<size_t> zeros(features);
+  std::vector<uint8_t> isWhole(features, 1);
+  for (; !weights.empty(); weights = weights.drop_front(features)) {
+    for (auto [weight, count, whole] : llvm::zip(weights, zeros, isWhole)) {
+      count += weight == 0 ? 1 : 0;
+      if (whole != 0 && weight * unit != std::trunc(weight * unit)) whole = 0;
+    }
+  }
+  return llvm::any_of(llvm::seq(features), [&](size_t feature) {
+    return zeros[feature] < depth && (isWhole[feature] != 0 || 3 * zeros[feature] >= depth);
+  });
+}
+
+bool keepsExactSums(ConvOp op, const ToomCook& matrices) {
+  if (elementOf(op).isInteger()) return isExactOnIntegers(op, matrices);
+  bool loses = false;
+  evaluatePerDevice(op.getFilter(), [&](const HostTensor& filter, ArrayRef<size_t>) {
+    loses |= hasExactFeature(filter.reals(), filter.type.getShape().back());
+  });
+  return !loses;
+}
+
+/// Flags the tiles of `padded` that hold a number which is not finite, or which would drown what
+/// one of their windows holds. A window of zeros is drowned by anything.
+Value findWideTiles(graph::Builder& builder, ConvOp op, Value padded, int64_t outputs) {
+  // Within these bounds no transform overflows, even in a channel that has no weight.
+  constexpr double kLeastWeight = 0x1p-30;
+  constexpr double kLargestTerm = 0x1p90;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const auto magnitude = [](Scalar x) { return x.apply<math::AbsFOp>(); };
+  const Value weights =
+      builder.map(builder.reduce(builder.map(op.getFilter(), magnitude), Combiner::Max, {0, 1, 3}),
+                  [&](Scalar weight) { return maximum(weight, kLeastWeight); });
+  const Value terms =
+      builder.map(padded, builder.reshape(weights, sizeOf(weights)), [&](Scalar x, Scalar weight) {
+        const Scalar term = magnitude(x) * weight;
+        return select(term < kLargestTerm, term, term.like(kInfinity));
+      });
+  const Value pixels = builder.reduce(terms, Combiner::Max, {3});
+
+  const Extents shape = shapeOf(op.getType());
+  const Extents tiles = {shape[0], ceilDiv(shape[1], outputs), ceilDiv(shape[2], outputs), 1};
+  const auto pool = [&](Value x, Combiner combiner, int64_t side, int64_t stride) {
+    return builder.pool(x, combiner, {1, side, side, 1}, {1, stride, stride, 1}, {1, 1, 1, 1});
+  };
+  // The windows by which the last tiles overhang the result do not count.
+  Extents inside = shapeOf(op.getInput());
+  inside.back() = 1;
+  Value windows = pool(builder.slice(pixels, Extents(4), inside), Combiner::Max, kTaps, 1);
+  windows = builder.pad(builder.reshape(windows, {shape[0], shape[1], shape[2], 1}), Extents(4),
+                        {0, tiles[1] * outputs - shape[1], tiles[2] * outputs - shape[2], 0},
+                        identityOf(Combiner::Min, elementOf(op)));
+  const Value least = builder.reshape(pool(windows, Combiner::Min, outputs, outputs), tiles);
+  const Value most =
+      builder.reshape(pool(pixels, Combiner::Max, outputs + kTaps - 1, outputs), tiles);
+  return builder.map(least, most, [&](Scalar low, Scalar high) {
+    return (high > low * kWidestRange) | (high == kInfinity);
+  });
+}
+
 Scalar divideExactly(Scalar multiple, int64_t divisor) {
   const int twos = std::countr_zero<uint64_t>(divisor);
   return multiple * APInt(32, divisor >> twos).multiplicativeInverse().getSExtValue() >> twos;
@@ -143,22 +215,25 @@ Value convolve(ConvOp op, const ToomCook& matrices) {
   const int64_t size = matrices.size;
   const Expr down = ceilDiv(shape[1], outputs);
   const Expr across = ceilDiv(shape[2], outputs);
-  const auto transform = [&](Value image, ArrayRef<double> matrix, int64_t stride) -> Value {
+  const auto transform = [&](Value image, ArrayRef<double> matrix, int64_t stride,
+                             ValueRange direct = {}) -> Value {
     const int64_t rows = std::ssize(matrix) / size;
     return TileTransformOp::create(
         builder,
         tensorType({shape[0], down, across, rows, rows, shapeOf(image).back()}, elementOf(image)),
-        image, matrix, stride);
+        image, direct, matrix, stride);
   };
 
   Value x =
       builder.convert(op.getInput(), accumulator.isInteger() ? builder.getI16Type() : accumulator);
   x = builder.pad(x, Extents(4), {0, down * outputs - shape[1], across * outputs - shape[2], 0});
+  SmallVector<Value> direct;
+  if (accumulator.isFloat()) direct = {findWideTiles(builder, op, x, outputs), x, op.getFilter()};
   x = builder.transpose(transform(x, matrices.input, outputs), {3, 4, 0, 1, 2, 5});
   x = builder.contract(x, transformFilter(builder, op.getFilter(), matrices), accumulator);
   x = builder.reshape(builder.transpose(x, {2, 3, 0, 4, 1, 5}),
                       {shape[0], down * size, across * size, shape[3]});
-  x = builder.transpose(transform(x, matrices.output, size), {0, 1, 3, 2, 4, 5});
+  x = builder.transpose(transform(x, matrices.output, size, direct), {0, 1, 3, 2, 4, 5});
   x = builder.reshape(x, {shape[0], down * outputs, across * outputs, shape[3]});
   if (accumulator.isInteger())
     x = builder.map(
@@ -189,7 +264,7 @@ void rewriteAsWinograd(ConvOp op, const Target& target) {
   for (const ToomCook& candidate :
        {toomCook({0, near, -near, far, -far}, whole), toomCook({0, 1, -1}, whole)}) {
     const double cycles = estimateCycles(op, candidate.outputs(), target);
-    if (cycles < least && (!whole || isExactOnIntegers(op, candidate)))
+    if (cycles < least && keepsExactSums(op, candidate))
       std::tie(least, best) = std::pair(cycles, candidate);
   }
   if (!best) return;

@@ -119,8 +119,9 @@ Scalar emitLog(Scalar x) {
 
   using Limits = std::numeric_limits<float>;
   const Scalar special =
-      select(x == 0, x.like(-Limits::infinity()), select(x < 0, x.like(Limits::quiet_NaN()), x));
-  return select((x > 0) & (x < Limits::infinity()), result, special);
+      select(x.apply<math::AbsFOp>() < Limits::min(), x.like(-Limits::infinity()),
+             select(x < 0, x.like(Limits::quiet_NaN()), x));
+  return select((x >= Limits::min()) & (x < Limits::infinity()), result, special);
 }
 
 Scalar emitTanh(Scalar x) {

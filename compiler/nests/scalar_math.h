@@ -28,6 +28,7 @@ Scalar polynomial(Scalar x, llvm::ArrayRef<double> coefficients);
 
 /// A result that would be subnormal is 0.
 Scalar emitExp(Scalar x);
+/// A subnormal argument counts as 0.
 Scalar emitLog(Scalar x);
 Scalar emitTanh(Scalar x);
 Scalar emitErf(Scalar x);

@@ -146,6 +146,44 @@ def test_winograd_on_floats(run, size):
     assert_close(got, program.value, 1e-5)
 
 
+def assert_close_to_its_window(got, x, weights):
+    """Each output's error is measured against the terms of its own sum."""
+    exact, bound = Program(x), Program(np.abs(x))
+    with np.errstate(invalid="ignore", over="ignore"):
+        exact.conv(weights)
+        bound.conv(np.abs(weights))
+    finite = np.isfinite(exact.value)
+    np.testing.assert_array_equal(got[~finite], exact.value[~finite])
+    assert (np.abs(got[finite] - exact.value[finite]) <= 1e-5 * bound.value[finite]).all()
+
+
+def test_winograd_keeps_outliers_and_holes_to_their_windows(run):
+    x, weights = normal(7, 19, 20, 64), normal(3, 3, 64, 70, scale=0.01)
+    # One channel's values are all huge, but its weights are not. They must not hide the others'.
+    x[..., 9] *= 1e9
+    weights[:, :, 9] *= 1e-9
+    for image, outlier in zip(x, [1e4, 1e9, -3.4e38, np.inf, np.nan], strict=False):
+        image[5, 6, 3] = image[18, 19, 60] = image[12, 0, 0] = outlier
+    x[5, 3:14, 5:11] = 0
+    x[6, 3:14, 5:11] *= 1e-20
+    program = Program(x)
+    with np.errstate(invalid="ignore"):
+        program.conv(weights)
+    got, kernels = run(program)
+    assert "tile_transform" in kernels
+    assert_close_to_its_window(got, x, weights)
+
+
+@pytest.mark.parametrize("step", [1, 1 / 256, 2**-30])
+def test_a_feature_of_whole_numbers_stays_exact(run, step):
+    rng = np.random.default_rng(0)
+    weights = normal(3, 3, 64, 64, scale=step)
+    weights[..., 7] = rng.integers(1, 4, (3, 3, 64)) * step
+    program = Program(rng.integers(1, 256, (1, 18, 18, 64)).astype(np.float32))
+    program.conv(weights)
+    np.testing.assert_array_equal(run(program)[0][..., 7], program.value[..., 7])
+
+
 # The worst sums just fit the large tile's 26 bits with 227 channels, and need the small one above.
 @pytest.mark.parametrize("channels", [227, 228])
 def test_winograd_on_integers_is_exact_at_the_extremes(run, channels):
@@ -200,6 +238,19 @@ def test_narrow_convolution_merges_neighbouring_pixels(run):
     product = next(line for line in kernels.splitlines() if '_gemm"' in line)
     assert not product.endswith(type_of(program.value))
     assert_close(got, program.value, 2e-6)
+
+
+def test_merged_pixels_keep_infinities_to_their_windows(run):
+    x, weights = normal(1, 6, 78, 5), normal(2, 31, 5, 3)
+    x[0, 0, 33, 1], x[0, 2, 40, 0], x[0, 5, 77, 4] = np.inf, np.nan, -np.inf
+    weights[0, 4, 1] = -0.0, 0.0, 1  # Real zeros do make NaN of an infinity.
+    program = Program(x)
+    with np.errstate(invalid="ignore"):
+        program.conv(weights)
+    got, kernels = run(program)
+    product = next(line for line in kernels.splitlines() if '_gemm"' in line)
+    assert not product.endswith(type_of(program.value))
+    assert_close_to_its_window(got, x, weights)
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,23 @@ def long_sum(g):
     return g.reduce("add", g.input(whole(-999, 999, 96, 128)), [0, 1])
 
 
+def tenths(*shape):
+    """Equal terms round the same way each time, so one running total drifts the most on them."""
+    return np.full(shape, 0.1, np.float32)
+
+
+@case(GENERAL, "f64")
+def sum_of_a_prime_number_of_floats(g):
+    return g.reduce("add", g.input(tenths(30011, 8)), [0])
+
+
+@case(GENERAL, "f64")
+def running_sums_of_floats(g):
+    updates, places = g.input(tenths(2000, 1)), g.input(np.zeros((2000, 1), np.int32))
+    running = g.scan("add", g.input(tenths(2, 3000)), 1)
+    return running, g.scatter(g.input(tenths(2, 1)), updates, places, 0, "add")
+
+
 @case(GENERAL, "_reduce_map_reduce_map", "!kernel_1")
 def softmax(g):
     return g.softmax(g.input(normal(3, SYMBOLIC, 50)))

@@ -171,6 +171,7 @@ def test_accurate_f32_keeps_infinities():
     case = Matmul("f32", (16, 8, 8), (16, 8, 8))
     a, b = np.ones((16, 8), np.float32) / 3, np.ones((8, 8), np.float32)
     a[0, 0], a[1, 1], a[2, 2], b[0, 1], b[0, 2] = np.inf, -np.inf, np.nan, 0, -1 / 3
+    a[3, 0], a[4, 0] = np.finfo(np.float32).min, np.finfo(np.float32).max
     (got,) = Kernels(case.text("product"), "sm_80").run("product", a, b, np.int32([8]))
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(got, (a[:, :, None] * b).sum(1), 1e-6)

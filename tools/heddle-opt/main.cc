@@ -6,6 +6,7 @@
 #include "compiler/dialects/cuda/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
 #include "compiler/gpu/lower/executable.h"
+#include "compiler/nests/widen.h"
 #include "compiler/pipeline.h"
 #include "compiler/sharding/sharding.h"
 #include "compiler/transforms/passes.h"
@@ -52,11 +53,11 @@ int main(int argc, char** argv) {
   mlir::registerCSEPass();
   sharding::registerPasses();
   gpu::registerPasses(gpuTarget);
-  for (const auto create :
-       {graph::createDecomposePass, graph::createSimplifyPass, graph::createSharePaddingPass,
-        graph::createSplitConcatsPass, cpu::createWidenPass})
+  for (const auto create : {graph::createDecomposePass, graph::createSimplifyPass,
+                            graph::createSharePaddingPass, graph::createSplitConcatsPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return graph::createFusePass(); });
+  mlir::registerPass([gpu = options->gpu.has_value()] { return graph::createWidenPass(!gpu); });
   for (const auto create :
        {cpu::createPackPass, cpu::createChainPass, cpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(target); });

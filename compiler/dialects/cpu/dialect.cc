@@ -82,6 +82,15 @@ Indexing TileTransformOp::getIndexing() {
     input[axis] =
         input[axis] * getStride() + indexing.addFactor(getTileSize(), FactorKind::kReduced);
   }
+  if (getDirect().empty()) return indexing;
+  Coordinates tap;
+  for (const Expr& size : ArrayRef<Expr>(shapeOf(getDirect().back())).drop_back())
+    tap.push_back(indexing.addFactor(size, FactorKind::kReduced));
+  const int64_t side = getType().getDimSize(3);
+  indexing.operands.push_back({at[0], at[1], at[2], 0});
+  indexing.operands.push_back(
+      {at[0], at[1] * side + at[3] + tap[0], at[2] * side + at[4] + tap[1], tap[2]});
+  indexing.operands.push_back({tap[0], tap[1], tap[2], at[5]});
   return indexing;
 }
 
@@ -91,6 +100,11 @@ LogicalResult TileTransformOp::verify() {
       getMatrix().empty() || getMatrix().size() % shape[3] != 0) {
     return emitOpError(
         "needs [N, H, W, C], a result [N, down, across, p, p, C] and a matrix of p rows");
+  }
+  if (!getDirect().empty() &&
+      (getDirect().size() != 3 || !elementOf(getDirect().front()).isInteger(1) ||
+       llvm::any_of(getDirect(), [](Value operand) { return rankOf(operand) != 4; }))) {
+    return emitOpError("needs flags, an image and a filter of rank 4 for its direct path");
   }
   return success();
 }

@@ -31,13 +31,17 @@ def Cpu_GemmOp : Op<Cpu_Dialect, "gemm",
 }
 
 def Cpu_TileTransformOp : Op<Cpu_Dialect, "tile_transform",
-    [Pure, SameOperandsAndResultElementType, DeclareOpInterfaceMethods<Graph_Primitive>]> {
+    [Pure, AllElementTypesMatch<["input", "result"]>, DeclareOpInterfaceMethods<Graph_Primitive>]> {
   let summary = "M * tile * transpose(M), for each channel of the square tiles of an image";
   let description = [{
     `input` is [N, H, W, C] and the result [N, down, across, p, p, C]. `matrix` is M, row-major with p
     rows and a column for each pixel along a tile's side. Tiles start `stride` apart.
+
+    As the last step of Winograd's convolution, it may have three `direct` operands: flags
+    [N, down, across, 1], an image and a filter. A flagged tile is their plain convolution instead.
   }];
-  let arguments = (ins Graph_Tensor:$input, DenseF64ArrayAttr:$matrix, I64Attr:$stride);
+  let arguments = (ins Graph_Tensor:$input, Variadic<Graph_Tensor>:$direct,
+                       DenseF64ArrayAttr:$matrix, I64Attr:$stride);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;

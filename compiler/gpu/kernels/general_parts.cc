@@ -2,6 +2,7 @@
 
 #include "compiler/gpu/kernels/gemm_tile.h"
 #include "compiler/gpu/kernels/parts.h"
+#include "compiler/nests/summation.h"
 
 namespace heddle::gpu {
 
@@ -125,10 +126,15 @@ class ReductionEmitter {
     return *result;
   }
 
+  void loops(ArrayRef<Expr> extents, TileBuilder::Values& sums,
+             function_ref<void(ArrayRef<Expr>)> body) {
+    reductionLoops(code(), op_.getCombiner(), kReductionBlocks, extents, 1, sums, body);
+  }
+
   /// Each thread makes whole results.
   void emitSeparate(const Patch& patch) {
     TileBuilder::Values sums = {identity(patch.shape)};
-    code().loops(reduced_, sums, [&](ArrayRef<Expr> reduced) {
+    loops(reduced_, sums, [&](ArrayRef<Expr> reduced) {
       sums[0] =
           code().combine(op_.getCombiner(), code().wrap(sums[0]), term(patch.position, reduced));
     });
@@ -149,8 +155,8 @@ class ReductionEmitter {
               const Expr result = code().span(other, unit * tile[other], tile[other], results);
               const Coordinates position = delinearize(result, shape_);
               TileBuilder::Values sums = {identity(tile)};
-              code().loop(0, ceilDiv(length, tile[axis]), sums, [&](const Expr& step) {
-                const Expr at = code().span(axis, step * tile[axis], tile[axis], length);
+              loops(ceilDiv(length, tile[axis]), sums, [&](ArrayRef<Expr> step) {
+                const Expr at = code().span(axis, step[0] * tile[axis], tile[axis], length);
                 const Scalar terms = term(position, delinearize(at, reduced_));
                 sums[0] = code().combine(op_.getCombiner(), code().wrap(sums[0]),
                                          code().where(code().maskOf(at), terms, identity(tile)));

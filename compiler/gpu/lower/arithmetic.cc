@@ -40,9 +40,7 @@ std::optional<Scalar> emitSingle(Emitter& e, Operation* op, Scalar x) {
   if (isa<math::TanhOp>(op)) return isRough ? approximate("tanh.approx", x) : graph::emitTanh(x);
   if (isa<math::ErfOp>(op)) return graph::emitErf(x);
   if (!isa<math::LogOp>(op)) return std::nullopt;
-  // The polynomial expects subnormal numbers to count as 0.
-  return graph::emitLog(
-      select(x.apply<math::AbsFOp>() < std::numeric_limits<float>::min(), x.like(0), x));
+  return graph::emitLog(x);
 }
 
 /// Those that no instruction computes. Empty for any other operation.

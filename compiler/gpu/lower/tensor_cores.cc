@@ -115,11 +115,14 @@ Fragment fragmentOf(Emitter& e, Values words, bool isF32) {
   Fragment fragment;
   for (const Value word : words) {
     const Scalar whole = e.wrap(word).bitcast(e.getF32Type());
-    const Scalar raised = (whole * kRounder).bitcast(e.getI32Type());
+    // The largest numbers would round up to infinity.
+    const Scalar rounder =
+        select(whole.apply<math::AbsFOp>() < 0x1.ffp127, whole.like(kRounder), whole.like(1));
+    const Scalar raised = (whole * rounder).bitcast(e.getI32Type());
     const Scalar large = raised & kTf32Bits;
     fragment.large.push_back(large);
     // The tensor core does the truncating for this part.
-    const Scalar small = (whole - large.bitcast(e.getF32Type())) * kRounder;
+    const Scalar small = (whole - large.bitcast(e.getF32Type())) * rounder;
     fragment.small.push_back(small.bitcast(e.getI32Type()));
   }
   return fragment;

@@ -111,9 +111,9 @@ Status conv3d(Node& node) {
 
 // A transposed convolution sends input i through tap k to output i * stride + k. Write that output
 // as q * stride + phase: each phase is then a plain convolution over every stride-th tap, reversed.
-// One convolution computes all phases as features, so no zeros are inserted into the input.
+// One convolution computes many phases as features, so no zeros are inserted into the input.
 
-/// From [taps..., C, F] to [rounds..., C, phases... * F].
+/// From [taps..., C, F] to [rounds..., C, phases..., F], with zeros where a phase has no tap.
 Value phasedFilter(Builder& b, Value filter, const Window& window) {
   const int64_t spatial = std::ssize(window.taps);
   Integers order;
@@ -139,11 +139,71 @@ Value phasedFilter(Builder& b, Value filter, const Window& window) {
   order.push_back(2 * spatial);
   for (int64_t i = 0; i < spatial; ++i) order.push_back(2 * i + 1);
   order.push_back(2 * spatial + 1);
-  filter = b.transpose(filter, order);
-  const Extents split = shapeOf(filter);
-  Extents shape(ArrayRef(split).take_front(spatial + 1));
-  shape.push_back(product(ArrayRef(split).drop_front(spatial + 1)));
-  return b.reshape(filter, shape);
+  return b.transpose(filter, order);
+}
+
+/// Neighbouring phases along one axis that have taps in the same rounds.
+struct PhaseGroup {
+  int64_t firstPhase = 0;
+  int64_t phases = 1;
+  Integers rounds;  ///< Evenly spaced.
+};
+
+/// Floats leave out the zeros, which would turn an infinity outside a phase's window into NaN.
+std::vector<PhaseGroup> groupPhases(const Window& window, int64_t axis, int64_t rounds,
+                                    bool isFloat) {
+  const int64_t stride = window.strides[axis];
+  const int64_t dilation = window.dilations[axis];
+  std::vector<PhaseGroup> groups;
+  for (int64_t phase = 0; phase < stride; ++phase) {
+    Integers used;
+    for (int64_t round = 0; round < rounds; ++round) {
+      const int64_t offset = (rounds - 1 - round) * stride + phase;
+      if (!isFloat || (offset % dilation == 0 && offset / dilation < window.taps[axis]))
+        used.push_back(round);
+    }
+    if (!groups.empty() && groups.back().rounds == used) {
+      ++groups.back().phases;
+    } else {
+      groups.push_back({phase, 1, std::move(used)});
+    }
+  }
+  return groups;
+}
+
+/// Gives `shape`, which is [N, q..., phases..., F], with one convolution for each choice of a group
+/// along every axis. `spacings` holds the distance between rounds for the axes chosen so far.
+Value convolvePhases(Builder& b, Value x, Value filter, const Window& window, const Extents& shape,
+                     Type accumulator, const Integers& spacings = {}) {
+  const int64_t spatial = std::ssize(window.taps);
+  const int64_t axis = std::ssize(spacings);
+  if (axis == spatial) {
+    const Extents split = shapeOf(filter);
+    Extents merged(ArrayRef(split).take_front(spatial + 1));
+    merged.push_back(product(ArrayRef(split).drop_front(spatial + 1)));
+    return b.reshape(
+        b.conv(x, b.reshape(filter, merged), Integers(spatial, 1), spacings, 1, accumulator),
+        shape);
+  }
+  const int64_t phaseAxis = spatial + 1 + axis;
+  Values parts;
+  for (const auto& [firstPhase, phases, rounds] :
+       groupPhases(window, axis, shapeOf(filter)[axis].constant(), accumulator.isFloat())) {
+    Extents part = shape;
+    part[phaseAxis] = phases;
+    if (rounds.empty()) {
+      parts.push_back(b.splat(part, b.getZeroAttr(accumulator)));
+      continue;
+    }
+    Integers chosen = spacings;
+    chosen.push_back(rounds.size() > 1 ? rounds[1] - rounds[0] : 1);
+    const Value taps = b.sliceAxis(b.sliceAxis(filter, phaseAxis, firstPhase, phases), axis,
+                                   rounds.front(), std::ssize(rounds), chosen.back());
+    const Value pixels =
+        b.sliceAxis(x, axis + 1, rounds.front(), shape[axis + 1] + rounds.back() - rounds.front());
+    parts.push_back(convolvePhases(b, pixels, taps, window, part, accumulator, chosen));
+  }
+  return b.concat(parts, phaseAxis);
 }
 
 /// `cropped` is what the forward convolution would pad in front of `output`.
@@ -167,10 +227,8 @@ Value transposedProduct(Builder& b, Value x, Value filter, const Window& window,
   llvm::append_range(split, window.strides);
   split.push_back(output.back());
   interleaved.push_back(2 * spatial + 1);
-  const Integers ones(spatial, 1);
-  const Value phases = b.conv(b.pad(x, low, high), filter, ones, ones, 1, accumulator);
-  return b.slice(b.reshape(b.transpose(b.reshape(phases, split), interleaved), joined), cropped,
-                 output);
+  const Value phases = convolvePhases(b, b.pad(x, low, high), filter, window, split, accumulator);
+  return b.slice(b.reshape(b.transpose(phases, interleaved), joined), cropped, output);
 }
 
 Status convolveTransposed(Node& node, Convolution conv, Extents output) {

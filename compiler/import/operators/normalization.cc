@@ -2,6 +2,7 @@
 #include "compiler/import/fixed_point.h"
 #include "compiler/import/lookup.h"
 #include "compiler/import/operator_table.h"
+#include "compiler/import/summation.h"
 
 namespace heddle::import {
 
@@ -91,7 +92,10 @@ Value softmax16(Builder& b, Value steps, float scale) {
   });
   const Value exps =
       b.convert(tabulateUnit(b, arguments, -10, 0, [](double x) { return std::exp(x); }), i32);
-  const Value sums = reduceRows(b, exps, Combiner::Add);
+  // From the largest i32 on, every share is at most half a step.
+  const Value sums =
+      b.map(reduceRows(b, b.convert(exps, sumType(b, shapeOf(exps).back(), 15)), Combiner::Add),
+            [&](Scalar sum) { return minimum(sum, INT32_MAX).to(i32); });
   const Value zeros = b.map(sums, leadingZeros);
   const Value fractions = b.map(sums, zeros, [&](Scalar sum, Scalar places) {
     return saturate(((((sum << (places - 1)) >> 13) + 1) >> 1) - (3 << 15), 16).to(i16);

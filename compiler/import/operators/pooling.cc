@@ -76,11 +76,12 @@ Status averagePool(Node& node) {
         b, b.convert(input, b.getF32Type()),
         [&](Scalar sum, Scalar count) { return pool.limits.apply(sum / count).to(stored); }));
   }
-  const Value wide =
-      b.map(input, [&](Scalar x) { return convert(x, input.type(), b.getI32Type()); });
+  const int64_t taps = pool.window.taps[0] * pool.window.taps[1];
+  const Type accumulator = sumType(b, taps, bitsOf(input.type()));
+  const Value wide = b.map(input, [&](Scalar x) { return convert(x, input.type(), accumulator); });
   return node.setOutput(pool.average(b, wide, [&](Scalar sum, Scalar count) {
     const auto [low, high] = pool.bounds;
-    if (node.exact()) {
+    if (node.exact() || accumulator.isInteger(64)) {
       return clamp(select(sum > 0, sum + count / 2, sum - count / 2) / count, low, high).to(stored);
     }
     // A quarter moves ties away from zero, and moves nothing else past one.

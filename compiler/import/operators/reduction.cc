@@ -112,25 +112,39 @@ ScalarMultiplier meanFactor(Multiplier factor, Scalar count) {
           factor.exponent - places};
 }
 
+/// An `i64` sum times `factor`, as the reference kernel rounds it. Where that kernel would wrap,
+/// the sum times `real`, which is the same factor as an `f64`.
+Scalar rescaleSum(Scalar sum, ScalarMultiplier factor, Scalar real) {
+  constexpr double kBeyondAnyOutput = 1 << 20;
+  const Type i32 = sum.builder().getI32Type();
+  const Scalar limit = sum.like(int64_t{1} << 31) >> maximum(factor.exponent, 0).to(sum.element());
+  const Scalar steps = roundAway(sum.to(real.element()) * real);
+  return select((sum >= -limit) & (sum < limit), multiply(sum.to(i32), factor),
+                minimum(maximum(steps, -kBeyondAnyOutput), kBeyondAnyOutput).to(i32));
+}
+
 Status quantizedSum(Node& node, bool isMean) {
   Builder& b = node.b;
   HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
   HEDDLE_ASSIGN(const Affine from, Affine::of(node.input(0)));
   HEDDLE_ASSIGN(const Affine to, Affine::of(node.output()));
-  const Value steps = b.map(reduction.input, [&](Scalar x) { return from.centered(x); });
+  const Type accumulator = sumType(b, reduction.count, bitsOf(from.type));
+  const Value steps =
+      b.map(reduction.input, [&](Scalar x) { return from.centered(x).to(accumulator); });
   const double ratio = double{from.scale} / to.scale;
   const Value sums = b.reduce(steps, Combiner::Add, reduction.axes);
   return reduction.finish(node, sums, [&](Scalar sum, Scalar count) {
-    const Multiplier factor = Multiplier::of(ratio);
-    const Scalar real = sum.to(b.getF32Type());
-    if (!isMean)
-      return node.exact() ? to.store(multiply(sum, factor)) : to.quantizeSteps(real * ratio);
-    const Scalar divisor = maximum(count, 1);
-    const Scalar mean = node.exact()
-                            ? to.store(multiply(sum, meanFactor(factor, divisor)))
-                            : to.quantizeSteps(real * (ratio / divisor.to(real.element())));
+    const Scalar divisor = isMean ? maximum(count, 1) : count.like(1);
+    const auto exactly = [&] {
+      return to.store(rescaleSum(sum.to(b.getI64Type()), meanFactor(Multiplier::of(ratio), divisor),
+                                 ratio / divisor.to(b.getF64Type())));
+    };
+    const Scalar result =
+        node.exact()
+            ? exactly()
+            : to.quantizeSteps(sum.to(b.getF32Type()) * (ratio / divisor.to(b.getF32Type())));
     // For a mean of nothing LiteRT gives zero bits, whatever the zero point.
-    return select(count == 0, mean.like(0), mean);
+    return isMean ? select(count == 0, result.like(0), result) : result;
   });
 }
 
@@ -139,11 +153,34 @@ Status sum(Node& node) {
   return quantized ? quantizedSum(node, /*isMean=*/false) : reduce<Combiner::Add>(node);
 }
 
+/// Sums of 64-bit integers may need 96 bits, so their halves are summed apart, and then divided as
+/// two digits.
+Status wideMean(Node& node, const Reduction& reduction) {
+  Builder& b = node.b;
+  constexpr int64_t kLowHalf = UINT32_MAX;
+  const auto sumOf = [&](function_ref<Scalar(Scalar)> half) {
+    return b.reduce(b.map(reduction.input, half), Combiner::Add, reduction.axes);
+  };
+  const Values operands = {sumOf([](Scalar x) { return x >> 32; }),
+                           sumOf([&](Scalar x) { return x & kLowHalf; }),
+                           b.reshape(b.sizes(max(reduction.count, 1), b.getI64Type()), {})};
+  const Value result = b.map(operands, [&](ArrayRef<Scalar> x) {
+    const Scalar count = x[2];
+    const Scalar high = x[0] + (x[1] >> 32);
+    const Scalar digit = high.apply<arith::FloorDivSIOp>(count);
+    const Scalar rest = ((high - digit * count) << 32) + (x[1] & kLowHalf);
+    const Scalar floor = (digit << 32) + rest / count;
+    return select((floor < 0) & (rest % count != 0), floor + 1, floor);
+  });
+  return node.setOutput(b.reshape(result, reduction.output));
+}
+
 Status mean(Node& node) {
   Builder& b = node.b;
   const Tensor& input = node.input(0);
   if (kQuantized.contains(input.type())) return quantizedSum(node, /*isMean=*/true);
   HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
+  if (input.type() == kInt64) return wideMean(node, reduction);
   const Value wide = b.map(reduction.input, [&](Scalar x) {
     return x.isFloat() ? widenFloat(x) : x.to(b.getI64Type());
   });

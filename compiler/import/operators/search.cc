@@ -25,18 +25,16 @@ Status importArgBest(Node& node) {
   HEDDLE_TRY(node.require(along.extent() - 1, "the axis is empty"));
   Builder& b = node.b;
   const Value positions = counting(b, along.extent(), along.axis, rankOf(along.value));
-  Value keys = comparable(b, along.value, node.input(0).type());
-  if (kFloats.contains(node.input(0).type())) {
-    // LiteRT keeps the first element until another beats it, and NaN neither beats nor is beaten.
-    const double best = kBest == Combiner::Max ? kInfinity : -kInfinity;
-    keys = b.map(keys, positions, [&](Scalar x, Scalar i) {
-      return select(x == x, x, select(i == 0, x.like(best), x.like(-best)));
-    });
-  }
+  const Value keys = comparable(b, along.value, node.input(0).type());
+  // NaN is never the best, and equals nothing. Where there is no other element, the answer is 0.
+  const Value numbers = b.map(keys, [](Scalar x) {
+    return x.isFloat() ? select(x == x, x, x.constant(graph::identityOf(kBest, x.element()))) : x;
+  });
   const Value candidates =
-      b.map({keys, b.reduce(keys, kBest, {along.axis}), positions},
+      b.map({keys, b.reduce(numbers, kBest, {along.axis}), positions},
             [](ArrayRef<Scalar> x) { return select(x[0] == x[1], x[2], x[2].like(INT32_MAX)); });
-  const Value first = b.reduce(candidates, Combiner::Min, {along.axis});
+  const Value first = b.map(b.reduce(candidates, Combiner::Min, {along.axis}),
+                            [](Scalar i) { return select(i == INT32_MAX, i.like(0), i); });
   return node.setOutput(b.convert(along.drop(b, first), node.storage(node.output().type)));
 }
 
@@ -95,10 +93,12 @@ Status importBucketize(Node& node) {
   if (!llvm::is_sorted(bounds)) return invalidArgument("the boundaries are not sorted");
   Builder& b = node.b;
   const Tensor& input = node.input(0);
-  const mlir::Type real = node.storage(input.type() == kFloat64 ? kFloat64 : kFloat32);
   const Value boundaries = b.constantOf<float>({std::ssize(bounds), 1}, b.getF32Type(), bounds);
   const Value passed = b.map(laidAlong(b, input, 0, 1), boundaries, [&](Scalar x, Scalar bound) {
-    return (~(x.to(real) < bound.to(real))).to(b.getI32Type());
+    if (x.isFloat()) return (~(x < bound.to(x.element()))).to(b.getI32Type());
+    // No float holds every integer, so they are compared as integers.
+    const Scalar least = bound.apply<mlir::math::CeilOp>().to(b.getI64Type());
+    return ((bound < 0x1p63) & (x.to(b.getI64Type()) >= least)).to(b.getI32Type());
   });
   return node.setOutput(b.reshape(b.reduce(passed, Combiner::Add, {0}), input.shape()));
 }

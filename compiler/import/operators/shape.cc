@@ -217,7 +217,7 @@ Status importRange(Node& node) {
       return x[0] + x[1].to(x[0].element()) * x[2];
     }));
   }
-  // LiteRT adds the step again and again, and its rounding errors add up.
+  // LiteRT adds the step again and again. A short scan rounds as that does, and a long one less.
   const Value terms = b.map({b.iota({length}, 0), start, step},
                             [](ArrayRef<Scalar> x) { return select(x[0] == 0, x[1], x[2]); });
   return node.setOutput(b.scan(terms, Combiner::Add, 0));

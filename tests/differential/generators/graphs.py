@@ -313,3 +313,56 @@ def images(c):
         [c.choice(1, 1, c.dim(1, 3)), c.dim(*sizes), c.dim(*sizes), c.choice(3, graph.channels())]
     )
     return graph.grow([only_images(layer) for layer in IMAGE], c.integer(2, 10))
+
+
+def wide_convolution(graph, x):
+    """Winograd's transforms suit it."""
+    return graph.convolve(x, False, 3, 1, graph.c.choice(32, 40, 64))
+
+
+def narrow_convolution(graph, x):
+    """Its pixels merge, if their number divides."""
+    return graph.convolve(x, False, graph.c.choice(2, 3, 5), 1, graph.c.integer(2, 4))
+
+
+@generator("graph/rewritten_convolutions")
+def rewritten_convolutions(c):
+    graph = Graph(c, "float32")
+    graph.start([c.dim(1, 2), c.dim(14, 30), c.choice(16, 24, c.dim(14, 30)), c.choice(32, 64)])
+    layers = [wide_convolution] * 3 + [narrow_convolution, Graph.unary, Graph.binary, Graph.pool]
+    return graph.grow(layers, c.integer(1, 3))
+
+
+class WholeGraph(Graph):
+    """Small whole numbers throughout, so that every sum is exact in any order."""
+
+    def start(self, shape):
+        def patches(rng, sizes):
+            coarse = rng.integers(0, 2, [sizes[0], *(n // 5 + 1 for n in sizes[1:3]), 1])
+            mask = coarse.repeat(5, 1).repeat(5, 2)[:, : sizes[1], : sizes[2]]
+            return mask * rng.integers(1, 3, sizes)
+
+        self.values.append(Value(self.c.input(shape, self.dtype, values=patches), shape))
+
+    def weights(self, x, shape, axis):
+        low = self.c.choice(-2, 1)
+        return [
+            self.c.constant(sizes, self.dtype, values=lambda rng, n: rng.integers(low, 3, n))
+            for sizes in (shape, [shape[axis]])
+        ]
+
+
+@generator("graph/whole_numbers")
+def whole_numbers(c):
+    graph = WholeGraph(c, "float32")
+    graph.start([1, c.dim(14, 30), c.choice(16, 24, c.dim(14, 30)), c.choice(32, 64)])
+    c.tolerance = 0
+    layers = [wide_convolution] * 3 + [narrow_convolution, Graph.depthwise, Graph.dense]
+    return graph.grow(layers, 2)
+
+
+@generator("graph/long_sums")
+def long_sums(c):
+    graph = Graph(c, "float32")
+    graph.start(c.shuffled([c.dim(1, 3), c.dim(3000, 9000), c.integer(1, 9)]))
+    return graph.grow([Graph.reduce] * 3 + [Graph.layer_norm, Graph.softmax, Graph.unary], 3)
