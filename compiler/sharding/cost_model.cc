@@ -103,8 +103,10 @@ double CostModel::work(const Node& node, Choice choice) const {
                 ? bytes * machine_.movedByte
                 : (isReduction ? bytes : std::min(bytes, resultBytes)) * machine_.weightByte;
   }
-  if (choice >= 0 && node.splitting.rules[choice].reduces && node.resultState(choice) != kPending)
+  if (choice >= 0 && node.splitting.rules[choice].reduces && node.resultState(choice) != kPending &&
+      !isCheckedLocally(node.primitive)) {
     time += exchange(2 * resultBytes * (1 - 1 / devices_), resultBytes, /*askedFor=*/false);
+  }
   return time * node.repeats;
 }
 

@@ -212,7 +212,7 @@ class Expander {
     Extents counts(splitting.factors.size());
     for (const SplitRule& rule : splitting.rules) counts[rule.factor] = granulesOf(op, rule, split);
     Piece piece{buildBlock(op, splitting, split, counts), resultLayout(op, split), shapeOf(result)};
-    if (combinerOf(op) != Combiner::Add) {
+    if (combinerOf(op) != Combiner::Add && !isCheckedLocally(op)) {
       Piece partial = piece;
       partial.combiner = combinerOf(op);
       for (const Layout::Axes& axes : llvm::drop_begin(split.dims, piece.layout.rank()))

@@ -146,6 +146,12 @@ Combiner combinerOf(Operation* op) {
   return reduction ? reduction.getCombiner() : Combiner::Add;
 }
 
+bool isCheckedLocally(Operation* op) {
+  return isa<ReduceOp>(op) && elementOf(op->getResult(0)).isInteger(1) &&
+         llvm::is_contained({Combiner::Min, Combiner::Mul}, combinerOf(op)) &&
+         llvm::all_of(op->getUsers(), llvm::IsaPred<CheckOp>);
+}
+
 TypedAttr emptyAddend(Type element) {
   if (isa<FloatType>(element)) return FloatAttr::get(element, -0.0);
   return identityOf(Combiner::Add, element);

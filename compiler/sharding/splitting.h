@@ -57,6 +57,9 @@ struct Splitting {
 
 /// How the results of blocks are joined when a reduced factor is split.
 graph::Combiner combinerOf(mlir::Operation* op);
+/// Whether `op` only finds out for checks that all elements are true. Each device then checks its
+/// own, since the failure of one is that of all.
+bool isCheckedLocally(mlir::Operation* op);
 /// The value that leaves every bit of a sum as it is: -0 on floats.
 mlir::TypedAttr emptyAddend(mlir::Type element);
 
