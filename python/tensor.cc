@@ -58,6 +58,9 @@ Status openContext() {
     if (PyGILState_Check() != 0) release.emplace();
     stretch();
   };
+  self.options.sourceLine = [] {
+    return nb::cast<std::string>(nb::module_::import_("heddle._context").attr("source_line")());
+  };
   HEDDLE_ASSIGN(tensor::Context opened, tensor::Context::create(self.options));
   self.context.emplace(std::move(opened));
   return {};

@@ -1,26 +1,15 @@
 #include "api/loader/world.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
-#include <algorithm>
-#include <array>
-#include <cstdlib>
-
+#include "api/loader/launcher.h"
 #include "api/loader/programs.h"
 #include "core/abi/cluster.h"
 #include "runtime/plugins/plugin_set.h"
 
 namespace heddle::loader {
 namespace {
-
-/// Whether mpirun or srun started this process as one of several.
-bool hasLauncher() {
-  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"},
-                             [](const char* name) {
-                               const char* size = secure_getenv(name);
-                               return size != nullptr && std::strtol(size, nullptr, 10) > 1;
-                             });
-}
 
 bool programUsesMpi() {
   void* library = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
@@ -38,25 +27,75 @@ Status addInstalled(runtime::PluginSet& plugins, std::string_view file) {
   return plugins.add(std::move(library));
 }
 
+constexpr std::string_view kAdvice =
+    "start it with Open MPI's mpirun or with `srun --mpi=pmix`, or set HEDDLE_MPI=0 to give each "
+    "rank a mesh of its own";
+
+Status addMpi(runtime::PluginSet& plugins) {
+  return addInstalled(plugins, "libheddle_mpi.so")
+      .within(
+          "a mesh over MPI ranks needs Heddle's MPI plug-in and Open MPI, or set HEDDLE_MPI=0 to "
+          "give each rank a mesh of its own");
+}
+
 }  // namespace
 
-Result<std::shared_ptr<runtime::World>> openWorld(const Options& options, int threads) {
+Result<Job> Job::open(const Options& options, int threads) {
   HEDDLE_ASSIGN(const auto plugins, runtime::PluginSet::load(options.plugins));
   if (plugins->findSymbol(HEDDLE_TOPOLOGY_SYMBOL) == nullptr) {
     // Without it, locations say that they are not known.
     (void)addInstalled(*plugins, "libheddle_hwloc.so");
   }
+  Job job;
+  job.process_ = getpid();
+  const std::optional<Launch> launch = findLaunch();
+  const bool isLaunched = launch && launch->size != 1;
+  const bool isAskedFor = options.mpi.value_or(programUsesMpi());
   if (plugins->findSymbol(HEDDLE_NETWORK_SYMBOL) == nullptr &&
-      options.mpi.value_or(hasLauncher() || programUsesMpi())) {
-    HEDDLE_TRY(addInstalled(*plugins, "libheddle_mpi.so")
-                   .within("a mesh over MPI ranks needs Heddle's MPI plug-in and Open MPI, or set "
-                           "HEDDLE_MPI=0 to give each rank a mesh of its own"));
+      options.mpi.value_or(isLaunched || isAskedFor) && !(launch && isSubprocessOfRank(*launch))) {
+    if (isLaunched) std::tie(job.rank_, job.size_) = std::pair(launch->rank, launch->size);
+    const Status added =
+        isAskedFor || launch->suitsOpenMpi
+            ? addMpi(*plugins)
+            : unsupported(
+                  "{} says that this process is a rank of another MPI's job, which Heddle "
+                  "cannot join: {}",
+                  launch->variable, kAdvice);
+    if (!added.ok()) job.outcome_ = added;
   }
-  return runtime::World::create({.threads = options.threads.value_or(threads),
-                                 .devicesPerRank = options.devicesPerRank,
-                                 .timeoutSeconds = options.timeout,
-                                 .cpuDriver = options.wantsGpu() ? "cpu" : options.device},
-                                plugins);
+  HEDDLE_ASSIGN(job.world_,
+                runtime::World::create({.threads = options.threads.value_or(threads),
+                                        .devicesPerRank = options.devicesPerRank,
+                                        .timeoutSeconds = options.timeout,
+                                        .cpuDriver = options.wantsGpu() ? "cpu" : options.device},
+                                       plugins));
+  if (job.size_ > 1) return job;
+  HEDDLE_TRY(job.outcome_ ? *job.outcome_ : job.outcome_.emplace(job.world_->join()));
+  job.rank_ = job.world_->rank();
+  job.size_ = job.world_->rankCount();
+  return job;
+}
+
+bool Job::isStray() const { return getpid() != process_ && !outcome_; }
+
+Status Job::join() {
+  if (isStray()) return {};
+  if (outcome_) return *outcome_;
+  outcome_ = world_->join();
+  if (outcome_->ok() && (world_->rank() != rank_ || world_->rankCount() != size_)) {
+    outcome_ =
+        failure(StatusCode::kUnavailable,
+                "the launcher made this process rank {} of {}, but to Open MPI it is rank {} "
+                "of {}: {}",
+                rank_, size_, world_->rank(), world_->rankCount(), kAdvice);
+  }
+  return *outcome_;
+}
+
+Result<std::shared_ptr<runtime::World>> openWorld(const Options& options, int threads) {
+  HEDDLE_ASSIGN(Job job, Job::open(options, threads));
+  HEDDLE_TRY(job.join());
+  return job.world();
 }
 
 void setMesh(CompileOptions& options, const Mesh& placed) {

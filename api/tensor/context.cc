@@ -7,9 +7,9 @@ namespace heddle::tensor {
 
 Result<Context> Context::create(ContextOptions options) {
   HEDDLE_ASSIGN(loader::Options resolved, loader::Options::resolve(options.settings));
-  HEDDLE_ASSIGN(auto world, loader::openWorld(resolved, /*threads=*/0));
-  return Context(std::make_shared<internal::Engine>(std::move(options), std::move(resolved),
-                                                    std::move(world)));
+  HEDDLE_ASSIGN(loader::Job job, loader::Job::open(resolved, /*threads=*/0));
+  return Context(
+      std::make_shared<internal::Engine>(std::move(options), std::move(resolved), std::move(job)));
 }
 
 Context::~Context() {

@@ -31,6 +31,8 @@ struct ContextOptions {
   /// Is handed each stretch in which the calling thread blocks, and must run it: the place to give
   /// up an interpreter's lock.
   std::function<void(FunctionRef<void()>)> aroundBlocking;
+  /// Gives the "FILE:LINE" of the user's code that is calling, for strict sharding's refusals.
+  std::function<std::string()> sourceLine;
 };
 
 struct MeshOptions {
@@ -55,7 +57,8 @@ struct Stats {
   int64_t transferBytes = 0;
 };
 
-/// Threads may share one. Under `mpirun`, every process makes the same calls in the same order.
+/// Threads may share one. Under `mpirun`, it joins the job at its first mesh or barrier, and every
+/// process makes the same calls on meshes in the same order.
 class Context {
  public:
   static Result<Context> create(ContextOptions options = {});

@@ -70,6 +70,10 @@ Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& me
                                                 inputs, std::move(instance)));
     return {};
   }));
+  if (stateOf(mesh).isShared) {
+    HEDDLE_ASSIGN(const Digest hash, model.source->contentHash());
+    executable->identify(hash.low + model.entry, !module->program().variables.empty());
+  }
   engine.insert(std::move(key), executable);
   if (!module->program().variables.empty()) {
     const std::lock_guard lock(model.mutex);

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <map>
 
+#include "api/tensor/internal/history.h"
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/pieces.h"
 #include "api/tensor/internal/trace.h"
-#include "core/hash.h"
 
 namespace heddle::tensor {
 namespace internal {
@@ -40,6 +40,17 @@ Result<std::vector<runtime::Buffer>> makeBlocks(const Spec& spec, bool replicasA
   return blocks;
 }
 
+bool hasReplicas(const Layout& layout) {
+  const heddle::Layout& core = coreOf(layout);
+  return core.mesh.groupSize(core.replicaAxes()) > 1;
+}
+
+Status differentReplicas(const Status& disagreement) {
+  return disagreement.code() == StatusCode::kInvalidArgument
+             ? disagreement.within("the ranks' copies of a tensor from the host differ")
+             : disagreement;
+}
+
 Layout withoutSum(const Layout& layout) {
   heddle::Layout core = coreOf(layout);
   core.sumAxes.clear();
@@ -54,10 +65,44 @@ using internal::coreOf;
 using internal::SpecPointer;
 using internal::stateOf;
 
-/// A tensor of which `write` gives the parts. Of the terms of a pending sum, the first is all.
-Tensor fromWhole(flat::Type type, const Layout& layout, internal::BlockWriter write) {
-  HEDDLE_ASSIGN(const SpecPointer spec, internal::specOf(std::move(type), layout));
-  const heddle::Layout& core = coreOf(layout);
+/// A tensor of blocks from the host. Replicas never meet in a collective, so if there are any, the
+/// processes compare their histories now. A trace's constants wait for their first collective: one
+/// process may trace again when the others need not.
+Tensor admitted(const SpecPointer& spec, Result<std::vector<runtime::Buffer>> blocks,
+                uint64_t history) {
+  const Status made = blocks.status();
+  std::shared_ptr<internal::Storage> storage =
+      internal::storageOf(made.ok() ? *std::move(blocks) : std::vector<runtime::Buffer>(), history);
+  const internal::MeshState& mesh = stateOf(spec->layout->mesh());
+  if (mesh.isShared && internal::hasReplicas(*spec->layout) && !internal::Trace::staging()) {
+    internal::Task task{.inputs = {storage}, .seesFaults = true};
+    storage = task.outputs.emplace_back(std::make_shared<internal::Storage>());
+    // A process that has no blocks takes part too, and tells the others why.
+    task.work = [spec, made, &mesh](const internal::Task& own) {
+      own.outputs[0]->blocks = own.inputs[0]->blocks;
+      own.outputs[0]->history = own.inputs[0]->history;
+      const Status agreed = mesh.engine->world()->agreeOn(mesh.core, own.inputs[0]->history, made);
+      return made.ok() ? internal::differentReplicas(agreed) : Status();
+    };
+    HEDDLE_TRY(mesh.engine->scheduler().submit(std::move(task)));
+  }
+  HEDDLE_TRY(made);
+  return internal::noted(internal::placed(spec, std::move(storage)));
+}
+
+uint64_t historyOn(const Layout& layout, const Array& host) {
+  return stateOf(layout.mesh()).isShared ? internal::historyOf(host) : 0;
+}
+
+uint64_t pieceworkHistoryOn(const Layout& layout) {
+  const internal::MeshState& mesh = stateOf(layout.mesh());
+  return mesh.isShared ? mesh.engine->nextPieceworkHistory() : 0;
+}
+
+/// The blocks of which `write` gives the parts. Of the terms of a pending sum, the first is all.
+Result<std::vector<runtime::Buffer>> blocksOfWhole(const SpecPointer& spec,
+                                                   internal::BlockWriter write) {
+  const heddle::Layout& core = coreOf(*spec->layout);
   const auto writeTerm = [&](size_t local, const Region& region, std::byte* block) {
     if (core.mesh.memberOf(core.mesh.localPositions()[local], core.sumAxes) == 0) {
       return write(local, region, block);
@@ -65,8 +110,7 @@ Tensor fromWhole(flat::Type type, const Layout& layout, internal::BlockWriter wr
     std::memset(block, 0, spec->blockBytes);
     return Status();
   };
-  HEDDLE_ASSIGN(auto blocks, internal::makeBlocks(*spec, /*replicasAgree=*/true, writeTerm));
-  return internal::noted(internal::placed(spec, internal::storageOf(std::move(blocks))));
+  return internal::makeBlocks(*spec, /*replicasAgree=*/true, writeTerm);
 }
 
 Tensor named(std::string_view name, const Tensor& x) {
@@ -77,12 +121,11 @@ Tensor named(std::string_view name, const Tensor& x) {
 struct PieceFacts {
   int32_t position = 0;
   flat::Type type;
-  Digest digest;
+  uint64_t digest = 0;
 
   void encode(std::string& text) const {
     for (const int64_t word :
-         {int64_t{position}, static_cast<int64_t>(type.element), static_cast<int64_t>(digest.high),
-          static_cast<int64_t>(digest.low)}) {
+         {int64_t{position}, static_cast<int64_t>(type.element), static_cast<int64_t>(digest)}) {
       internal::addToKey(text, word);
     }
     for (const int64_t extent : type.shape) internal::addToKey(text, extent);
@@ -90,13 +133,13 @@ struct PieceFacts {
 
   static std::vector<PieceFacts> decodeAll(std::string_view text, size_t rank) {
     std::vector<PieceFacts> all;
-    std::vector<int64_t> words(4 + rank);
+    std::vector<int64_t> words(3 + rank);
     const size_t bytes = words.size() * sizeof(int64_t);
     for (; text.size() >= bytes; text.remove_prefix(bytes)) {
       std::memcpy(words.data(), text.data(), bytes);
       all.push_back({static_cast<int32_t>(words[0]),
-                     {static_cast<ElementType>(words[1]), Shape(words.begin() + 4, words.end())},
-                     {static_cast<uint64_t>(words[2]), static_cast<uint64_t>(words[3])}});
+                     {static_cast<ElementType>(words[1]), Shape(words.begin() + 3, words.end())},
+                     static_cast<uint64_t>(words[2])});
     }
     return all;
   }
@@ -119,11 +162,8 @@ Result<std::vector<PieceFacts>> describePieces(std::vector<Array>& pieces,
       return invalidArgument("the piece for {} has rank {}, but the layout {} has rank {}", device,
                              piece.shape.size(), layout.spec(), layout.rank());
     }
-    facts.push_back({positions[i], {piece.type, piece.shape}});
-    if (!withDigests) continue;
-    std::vector<std::byte> dense(piece.size() * internal::elementBytes(piece.type));
-    internal::copyElements(piece, dense.data(), piece.shape);
-    facts.back().digest = hashOf(dense);
+    facts.push_back(
+        {positions[i], {piece.type, piece.shape}, withDigests ? internal::historyOf(piece) : 0});
   }
   return facts;
 }
@@ -179,8 +219,10 @@ Status checkPieces(const std::vector<PieceFacts>& all, const flat::Type& type,
         *firstReplicas.try_emplace(layout.mesh.peerOf(piece.position, replicaAxes, 0), &piece)
              .first->second;
     if (first.digest != piece.digest) {
-      return invalidArgument("the piece for {} differs from its replica on {}", device,
-                             layout.mesh.describeDevice(first.position));
+      return invalidArgument(
+          "the piece for {} differs from its replica on {}: every device and rank that holds a "
+          "part must be given the same",
+          device, layout.mesh.describeDevice(first.position));
     }
   }
   return {};
@@ -189,11 +231,11 @@ Status checkPieces(const std::vector<PieceFacts>& all, const flat::Type& type,
 Tensor packPieces(std::vector<Array> pieces, const Layout& layout, const PackOptions& options) {
   const heddle::Layout& core = coreOf(layout);
   const internal::MeshState& mesh = stateOf(layout.mesh());
-  Result<std::vector<PieceFacts>> facts = describePieces(pieces, core, options.checkReplicas);
+  const uint64_t history = pieceworkHistoryOn(layout);
+  const bool compares = options.checkReplicas && internal::hasReplicas(layout);
+  Result<std::vector<PieceFacts>> facts = describePieces(pieces, core, compares);
   // Every process must come to the same answer here, whatever it holds.
-  const bool spansProcesses = !mesh.isPrivate && mesh.engine->processCount() > 1;
-  if (spansProcesses && (!options.shape || options.checkReplicas))
-    facts = shareFacts(facts, layout);
+  if (mesh.isShared && (!options.shape || compares)) facts = shareFacts(facts, layout);
   HEDDLE_TRY(facts.status());
   if (facts->empty() && !options.type)
     return invalidArgument("a process with no piece needs the type");
@@ -210,7 +252,7 @@ Tensor packPieces(std::vector<Array> pieces, const Layout& layout, const PackOpt
                                        internal::copyElements(pieces[local], block, spec->block);
                                        return Status();
                                      }));
-  return internal::noted(internal::placed(spec, internal::storageOf(std::move(blocks))));
+  return internal::noted(internal::placed(spec, internal::storageOf(std::move(blocks), history)));
 }
 
 Tensor borrowBlocks(const Array& whole, const Layout& layout) {
@@ -236,23 +278,65 @@ Tensor borrowBlocks(const Array& whole, const Layout& layout) {
       return unsupported("{} cannot address the array's memory",
                          mesh.core.describeDevice(position));
     }
+    if (whole.type == ElementType::kBool) {
+      HEDDLE_ASSIGN(const Array host, internal::onHost(piece));
+      if (std::ranges::any_of(std::span(static_cast<const uint8_t*>(host.data), spec->blockBytes),
+                              [](uint8_t byte) { return byte > 1; })) {
+        return unsupported("the array holds a bool that is neither 0 nor 1");
+      }
+    }
     blocks.emplace_back(whole.owner, static_cast<std::byte*>(const_cast<void*>(piece.data)));
   }
-  return internal::noted(internal::placed(spec, internal::storageOf(std::move(blocks))));
+  HEDDLE_ASSIGN(const Array host, mesh.isShared ? internal::onHost(whole) : whole);
+  return admitted(spec, std::move(blocks), historyOn(layout, host));
 }
 
 }  // namespace
+
+Tensor internal::generateFrom(uint64_t history, bool isExact, const flat::Type& type,
+                              const Layout& layout, BoxFiller fill) {
+  HEDDLE_ASSIGN(const SpecPointer spec, specOf(type, layout));
+  const MeshState& mesh = stateOf(layout.mesh());
+  const bool compares = !isExact && mesh.isShared && hasReplicas(layout) && !Trace::staging();
+  std::vector<PieceFacts> facts;
+  auto blocks =
+      blocksOfWhole(spec, [&](size_t local, const Region& region, std::byte* block) -> Status {
+        const size_t bytes = *byteSize(type.element, region.extents);
+        runtime::Buffer apart;
+        if (region.extents != spec->block || type.element == ElementType::kBool) {
+          HEDDLE_ASSIGN(apart, allocateHost(bytes));
+        }
+        std::byte* dense = apart ? apart.get() : block;
+        HEDDLE_TRY(fill({region.start, region.extents}, {dense, bytes}));
+        const Array piece = {type.element, region.extents, dense};
+        if (apart) copyElements(piece, block, spec->block);
+        if (compares) {
+          facts.push_back(
+              {mesh.core.localPositions()[local], {piece.type, piece.shape}, historyOf(piece)});
+        }
+        return {};
+      });
+  if (isExact) return admitted(spec, std::move(blocks), history);
+  if (compares) {
+    using Facts = Result<std::vector<PieceFacts>>;
+    HEDDLE_ASSIGN(facts, shareFacts(blocks.ok() ? Facts(facts) : Facts(blocks.status()), layout));
+    HEDDLE_TRY(checkPieces(facts, type, coreOf(layout)));
+  }
+  HEDDLE_TRY(blocks.status());
+  return noted(placed(spec, storageOf(*std::move(blocks), history)));
+}
 
 Tensor distribute(const Array& whole, const std::optional<Layout>& layout) {
   return named("distribute", [&]() -> Tensor {
     HEDDLE_ASSIGN(const Array host, internal::onHost(whole));
     HEDDLE_ASSIGN(const Layout chosen, layout ? *layout : internal::defaultLayout(whole.shape));
-    return fromWhole({whole.type, whole.shape}, chosen,
-                     [&](size_t, const Region& region, std::byte* block) {
-                       internal::copyElements(internal::viewOf(host, region.start, region.extents),
-                                              block, coreOf(chosen).blockShape(whole.shape));
-                       return Status();
-                     });
+    HEDDLE_ASSIGN(const SpecPointer spec, internal::specOf({whole.type, whole.shape}, chosen));
+    auto blocks = blocksOfWhole(spec, [&](size_t, const Region& region, std::byte* block) {
+      internal::copyElements(internal::viewOf(host, region.start, region.extents), block,
+                             spec->block);
+      return Status();
+    });
+    return admitted(spec, std::move(blocks), historyOn(chosen, host));
   }());
 }
 
@@ -262,17 +346,8 @@ Tensor borrow(const Array& whole, const Layout& layout) {
 
 Tensor generate(ElementType type, const Shape& shape, const Layout& layout,
                 FunctionRef<Status(const Box& box, std::span<std::byte> elements)> fill) {
-  return fromWhole({type, shape}, layout,
-                   [&](size_t, const Region& region, std::byte* block) -> Status {
-                     const Shape padded = coreOf(layout).blockShape(shape);
-                     const size_t bytes = *byteSize(type, region.extents);
-                     const Box box = {region.start, region.extents};
-                     if (region.extents == padded) return fill(box, {block, bytes});
-                     HEDDLE_ASSIGN(const runtime::Buffer dense, internal::allocateHost(bytes));
-                     HEDDLE_TRY(fill(box, {dense.get(), bytes}));
-                     internal::copyElements({type, region.extents, dense.get()}, block, padded);
-                     return {};
-                   });
+  return internal::generateFrom(pieceworkHistoryOn(layout), /*isExact=*/false, {type, shape},
+                                layout, fill);
 }
 
 Tensor pack(const std::vector<Array>& pieces, const Layout& layout, const PackOptions& options) {

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "api/tensor/internal/engine.h"
+#include "api/tensor/internal/history.h"
 #include "api/tensor/internal/state.h"
 
 namespace heddle::tensor {
@@ -86,9 +87,10 @@ Tensor placed(SpecPointer spec, std::shared_ptr<Storage> storage) {
       {.spec = std::move(spec), .mesh = std::move(mesh), .storage = std::move(storage)});
 }
 
-std::shared_ptr<Storage> storageOf(std::vector<runtime::Buffer> blocks) {
+std::shared_ptr<Storage> storageOf(std::vector<runtime::Buffer> blocks, uint64_t history) {
   auto storage = std::make_shared<Storage>();
   storage->blocks = std::move(blocks);
+  storage->history = history;
   storage->isReady = true;
   return storage;
 }
@@ -106,7 +108,8 @@ Result<std::shared_ptr<Storage>> replicate(const Tensor& loose, const Mesh& mesh
     HEDDLE_ASSIGN(blocks.emplace_back(), memory->allocate(elements.size()));
     HEDDLE_TRY(memory->copy(blocks.back().get(), elements.data(), elements.size()));
   }
-  return storageOf(std::move(blocks));
+  if (!stateOf(mesh).isShared) return storageOf(std::move(blocks));
+  return storageOf(std::move(blocks), historyOf({loose.type(), loose.shape(), elements.data()}));
 }
 
 // NOLINTBEGIN(bugprone-return-const-ref-from-parameter): callers copy the result at once.

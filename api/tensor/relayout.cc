@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "api/tensor/internal/history.h"
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/pieces.h"
 #include "api/tensor/internal/trace.h"
@@ -38,12 +39,14 @@ class Transfer {
         fromMesh_(stateOf(from.layout->mesh())),
         toMesh_(stateOf(to.layout->mesh())),
         engine_(*toMesh_.engine),
-        self_(engine_.processIndex()),
+        self_(engine_.world()->rank()),
         toReplicas_(coreOf(*to.layout).replicaAxes()) {}
 
   Status run(Storage& result) {
+    result.history = source_.history;
+    if (fromMesh_.isPrivate && toMesh_.isShared) HEDDLE_TRY(admit(result));
     planMoves();
-    HEDDLE_TRY(exchangeFailures());
+    HEDDLE_TRY(exchangeNotes());
     HEDDLE_TRY(exchangeBoxes());
     if (source_.fault) {
       result.fault = source_.fault;
@@ -79,13 +82,27 @@ class Transfer {
 
   int32_t groupOf(int32_t position) const { return toMesh_.core.peerOf(position, toReplicas_, 0); }
 
+  /// What each process has on its own device is to the others as data from its host is.
+  Status admit(Storage& result) {
+    if (!source_.fault) {
+      HEDDLE_ASSIGN(const Array whole,
+                    heldPart({self_, 0, {Shape(from_.block.size()), from_.type.shape}}));
+      result.history = historyOf(whole);
+    }
+    if (from_.isSmall() || !hasReplicas(*to_.layout)) return {};
+    const Status agreed = engine_.world()->agreeOn(
+        toMesh_.core, result.history, source_.fault ? source_.fault->status : Status());
+    return source_.fault ? Status() : differentReplicas(agreed);
+  }
+
   void planMoves() {
     for (int32_t position = 0; position < toMesh_.core.size(); ++position) {
       if (!toMesh_.isPrivate) {
         planMovesTo(engine_.world()->rankOf(toMesh_.core.ids()[position]), position);
         continue;
       }
-      for (int32_t rank = 0; rank < engine_.processCount(); ++rank) planMovesTo(rank, position);
+      for (int32_t rank = 0; rank < engine_.world()->rankCount(); ++rank)
+        planMovesTo(rank, position);
     }
   }
 
@@ -116,11 +133,15 @@ class Transfer {
     }
   }
 
-  /// A sender whose tensor has failed says so instead.
-  Status exchangeFailures() {
+  /// A sender says which tensor it is about to send, or why it has none.
+  Status exchangeNotes() {
     if (senders_.empty() && receivers_.empty()) return {};
     constexpr size_t kNoteBytes = 1024;
-    std::string own(1, '\0');
+    std::string expected =
+        fmt::format("{}{:x} {} {} {}", '\0', source_.history, flat::toString(from_.type),
+                    from_.layout->str(), to_.layout->str());
+    expected.resize(kNoteBytes);
+    std::string own = expected;
     if (source_.fault) {
       own = static_cast<char>(source_.fault->status.code()) +
             std::string(source_.fault->status.message());
@@ -136,7 +157,16 @@ class Transfer {
     }
     HEDDLE_TRY(engine_.world()->exchange(sends, receives));
     for (const auto& [rank, note] : notes) {
-      if (note[0] == 0) continue;
+      if (note[0] == 0) {
+        // Its boxes are taken all the same, so that the two stay in step.
+        if (note != expected && senderFailure_.ok()) {
+          senderFailure_ = invalidArgument(
+              "rank {} copies another tensor than rank {}: every rank must make the same calls in "
+              "the same order, and with the same data from the host",
+              rank, self_);
+        }
+        continue;
+      }
       senders_.erase(rank);
       if (senderFailure_.ok())
         senderFailure_ = {static_cast<StatusCode>(note[0]), note.substr(1, note.find('\0') - 1)};
@@ -209,7 +239,7 @@ Tensor transferred(const Tensor& x, const Layout& layout) {
              return Transfer(*from, *to, *task.inputs[0]).run(*task.outputs[0]);
            },
        .isBrief = from->size <= Tensor::kMaxLooseElements &&
-                  (engine.processCount() == 1 || stateOf(*x.mesh()).isPrivate),
+                  (engine.processCount() == 1 || (stateOf(*x.mesh()).isPrivate && from->isSmall())),
        .seesFaults = true}));
   return relayout(placed(to, result), layout);
 }

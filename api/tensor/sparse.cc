@@ -6,6 +6,7 @@
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/trace.h"
 #include "api/tensor/operations.h"
+#include "core/hash.h"
 
 namespace heddle::tensor {
 namespace {
@@ -211,8 +212,15 @@ Result<SparseTensor> sparseDistribute(const SparseArray& whole, const Layout& la
     const Region region = core.shard(whole.shape, position);
     local.push_back(host->within(region.start, region.extents));
   }
-  return assemble(std::move(local), std::ranges::max(sizes), whole.values.type, whole.shape,
-                  layout);
+  HEDDLE_ASSIGN(SparseTensor result, assemble(std::move(local), std::ranges::max(sizes),
+                                              whole.values.type, whole.shape, layout));
+  if (internal::stateOf(layout.mesh()).isShared) {
+    // Every process has all the entries, which say more than the order of the calls to pack() does.
+    internal::stateOf(result.indices()).storage->history =
+        hashOf(std::as_bytes(std::span(host->coordinates))).low;
+    internal::stateOf(result.values()).storage->history = hashOf(host->values).low;
+  }
+  return result;
 }
 
 Result<SparseTensor> sparsePack(const std::vector<SparseArray>& pieces, const Layout& layout) {

@@ -92,8 +92,8 @@ struct Piece {
   Array array;         ///< A view of the device's memory.
 };
 
-/// Copies each local device's part out of a host array, which every process has in full. Without
-/// a layout, Defaults choose one.
+/// Copies each local device's part out of a host array, which every process has in full: work that
+/// would mix different ones fails. Without a layout, Defaults choose one.
 Tensor distribute(const Array& whole, const std::optional<Layout>& layout = std::nullopt);
 
 /// The same without a copy. `whole` needs an owner, and must not change while the tensor lives.
@@ -112,7 +112,7 @@ struct PackOptions {
   /// Only needed by a process that has no piece.
   std::optional<ElementType> type;
   /// Refuses pieces that should be replicas of each other, and differ in a bit.
-  bool checkReplicas = false;
+  bool checkReplicas = true;
 };
 
 /// Copies one piece for each of Mesh::localDevices(), in that order.

@@ -570,12 +570,13 @@ def pack(
     *,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
-    check_replicas: bool = False,
+    check_replicas: bool = True,
 ) -> Tensor:
     """Copies one piece for each of `layout.mesh.local_devices`.
 
     `shape` spares the processes from telling each other their pieces' shapes, and `dtype` is needed
-    only by one that has no piece. `check_replicas` refuses replicas that differ in any bit.
+    only by one that has no piece. Replicas that differ in any bit are refused. A caller that knows
+    them to be equal can save that work with `check_replicas=False`.
     """
     arrays = [native_array(piece) for piece in pieces]
     return _native.pack(arrays, layout, shape, dtype, check_replicas)

@@ -1,5 +1,7 @@
 #include "runtime/collectives/post.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "runtime/collectives/patience.h"
@@ -17,8 +19,8 @@ Status fromNetwork(HeddleError error) { return fromPluginError(error, StatusCode
 
 }  // namespace
 
-Post::Post(const HeddleNetwork* network, double timeoutSeconds)
-    : network_(network), timeoutNanos_(static_cast<int64_t>(timeoutSeconds * 1e9)), peers_(1) {
+Post::Post(double timeoutSeconds)
+    : timeoutNanos_(static_cast<int64_t>(timeoutSeconds * 1e9)), peers_(1) {
   static constexpr auto kPostOf = [](HeddleMailroom* room) {
     return static_cast<Mailroom*>(room)->post;
   };
@@ -42,28 +44,36 @@ Post::Post(const HeddleNetwork* network, double timeoutSeconds)
 }
 
 Result<std::unique_ptr<Post>> Post::open(const HeddleNetwork* network, double timeoutSeconds) {
-  std::unique_ptr<Post> post(new Post(network, timeoutSeconds));
-  if (network == nullptr) return post;
-  if (network->size < sizeof(*network) || !network->join || !network->send || !network->poll ||
-      !network->set_broken) {
-    return invalidArgument("the plug-in's network lacks its size or a function");
-  }
-  int32_t count = 0;
-  int32_t anyThread = 0;
-  HEDDLE_TRY(
-      fromNetwork(network->join(network->data, timeoutSeconds, &post->rank_, &count, &anyThread)));
-  if (post->rank_ < 0 || post->rank_ >= count) {
-    return invalidArgument("the network made this rank {} of {}", post->rank_, count);
-  }
-  post->anyThread_ = anyThread != 0;
-  post->peers_.resize(count);
-  for (int32_t rank = 0; rank < count; ++rank) {
-    if (rank != post->rank_) post->otherRanks_.push_back(rank);
-  }
+  std::unique_ptr<Post> post(new Post(timeoutSeconds));
+  if (network != nullptr) HEDDLE_TRY(post->join(*network));
   return post;
 }
 
+Status Post::join(const HeddleNetwork& network) {
+  if (network.size < sizeof(network) || !network.join || !network.send || !network.poll ||
+      !network.set_broken) {
+    return invalidArgument("the plug-in's network lacks its size or a function");
+  }
+  int32_t own = 0;
+  int32_t count = 0;
+  int32_t anyThread = 0;
+  HEDDLE_TRY(fromNetwork(network.join(network.data, static_cast<double>(timeoutNanos_) / 1e9, &own,
+                                      &count, &anyThread)));
+  if (own < 0 || own >= count)
+    return invalidArgument("the network made this rank {} of {}", own, count);
+  network_ = &network;
+  process_ = getpid();
+  rank_ = own;
+  anyThread_ = anyThread != 0;
+  peers_.resize(count);
+  for (int32_t rank = 0; rank < count; ++rank) {
+    if (rank != own) otherRanks_.push_back(rank);
+  }
+  return {};
+}
+
 Post::~Post() {
+  if (getpid() != process_) return;
   caller_ = std::this_thread::get_id();
   for (const int32_t rank : otherRanks_) {
     if (!sendCopy(rank, {Address::kGoodbye}, {}).ok()) return;
@@ -74,7 +84,13 @@ Post::~Post() {
 Status Post::round(std::span<const int32_t> ranks, uint64_t fingerprint, Ending ending,
                    FunctionRef<Status()> work) {
   isCancelled_.store(false, std::memory_order_relaxed);
-  if (ranks.empty()) return work();
+  isAlone_ = ranks.empty();
+  if (isAlone_) return work();
+  if (getpid() != process_) {
+    return failure(StatusCode::kUnavailable,
+                   "this process is a forked child of rank {}, and cannot reach the other ranks",
+                   rank_);
+  }
   begin(ranks, fingerprint);
   Status status = work();
   const bool isAgreed = ending == Ending::kAgreed;
@@ -153,7 +169,7 @@ void Post::deliver(int32_t rank, PacketPointer packet) {
     if (packet->fingerprint != fingerprint_) {
       noteFailure(invalidArgument(
           "{} is running something else than {}: every rank must make the same calls in the same "
-          "order, on the same model and mesh",
+          "order, on the same model and mesh, and with the same data from the host",
           describe(rank), describe(rank_)));
     } else if (!isVerdict) {
       peer.inbox.push_back(std::move(packet));
@@ -262,7 +278,7 @@ Status Post::flush(std::span<const int32_t> ranks) {
 
 Status Post::pump() {
   if (isCancelled_.load(std::memory_order_relaxed)) return cancellation();
-  if (otherRanks_.empty()) return {};
+  if (isAlone_) return {};
   // If another thread is at it, this one has better things to do.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return {};

@@ -1,6 +1,8 @@
 // Carries packets between ranks, and makes sure that a failure reaches all who would wait.
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -27,6 +29,11 @@ class Post {
   static Result<std::unique_ptr<Post>> open(const HeddleNetwork* network, double timeoutSeconds);
   /// Tells the other ranks not to wait for this one.
   ~Post();
+
+  /// Meets the other ranks, if it was opened with no network. Between rounds.
+  Status join(const HeddleNetwork& network);
+  /// If not, only the thread that begins a round may use the network.
+  bool allowsAnyThread() const { return anyThread_; }
 
   int32_t rank() const { return rank_; }
   int32_t rankCount() const { return static_cast<int32_t>(peers_.size()); }
@@ -83,7 +90,7 @@ class Post {
     Post* post;
   };
 
-  Post(const HeddleNetwork* network, double timeoutSeconds);
+  explicit Post(double timeoutSeconds);
 
   void begin(std::span<const int32_t> ranks, uint64_t fingerprint);
   Status announce(std::span<const int32_t> ranks, Status verdict);
@@ -101,10 +108,12 @@ class Post {
   Status flushOutbox();
   bool mayUseNetwork() const;
 
-  const HeddleNetwork* network_;
+  const HeddleNetwork* network_ = nullptr;
+  pid_t process_ = 0;  ///< That joined.
   int64_t timeoutNanos_;
   int32_t rank_ = 0;
   bool anyThread_ = true;
+  bool isAlone_ = true;  ///< In this round, which then leaves the network untouched.
   std::vector<int32_t> otherRanks_;
   PacketPool pool_;
   Mailroom mailroom_;

@@ -1,5 +1,6 @@
 #include "runtime/collectives/world.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 #include <climits>
 #include <cstdlib>
 #include <numeric>
+#include <set>
 #include <tuple>
 
 #include "core/cpu_target.h"
@@ -55,7 +57,14 @@ Result<Member> describeSelf(const PluginSet* plugins) {
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) self.visibleGpus = visible;
   const auto* topology = static_cast<const HeddleTopology*>(
       plugins ? plugins->findSymbol(HEDDLE_TOPOLOGY_SYMBOL) : nullptr);
-  if (topology == nullptr) return self;
+  if (topology == nullptr) {
+    cpu_set_t allowed;
+    if (::sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return self;
+    for (int32_t index = 0; index < CPU_SETSIZE; ++index) {
+      if (CPU_ISSET(index, &allowed)) self.processors.push_back({index, -1, -1, -1});
+    }
+    return self;
+  }
   if (topology->size < sizeof(*topology) || topology->list_processors == nullptr) {
     return invalidArgument("the plug-in's topology lacks its size or its function");
   }
@@ -72,7 +81,7 @@ Result<Member> describeSelf(const PluginSet* plugins) {
 struct World::State {
   std::shared_ptr<const PluginSet> plugins;
   DriverRegistry drivers;
-  std::string cpuDriver;
+  WorldOptions options;
   std::unique_ptr<Post> post;
   int threads = 1;
   std::vector<Member> members;  ///< By rank.
@@ -113,10 +122,33 @@ struct World::State {
   Result<std::shared_ptr<Device>> open(const std::string& name) {
     std::shared_ptr<Device> device = devices[name].lock();
     if (!device) {
-      HEDDLE_ASSIGN(device, drivers.open(name == "cpu" ? cpuDriver : name));
+      HEDDLE_ASSIGN(device, drivers.open(name == "cpu" ? options.cpuDriver : name));
       devices[name] = device;
     }
     return device;
+  }
+
+  /// The part of this rank's processors that is its own, if the ranks that may run on one divide
+  /// it.
+  double shareOfProcessors() const {
+    const Member& self = members[post->rank()];
+    std::map<int32_t, int> users;  // By the system's numbers, which no cpuset changes.
+    for (const Member& member : members) {
+      if (member.host != self.host) continue;
+      for (const HeddleProcessor& processor : member.processors) ++users[processor.os_index];
+    }
+    double share = 0;
+    for (const HeddleProcessor& processor : self.processors)
+      share += 1.0 / users[processor.os_index];
+    return self.processors.empty() ? 1 : share / static_cast<double>(self.processors.size());
+  }
+
+  /// Deals the devices out to the members.
+  void settle() {
+    orderRanks();
+    const int64_t count = int64_t{options.devicesPerRank} * ranks();
+    deviceCount = static_cast<int32_t>(std::min<int64_t>(count, kMaxMeshDevices));
+    isCountGiven = count != 0;
   }
 
   void orderRanks() {
@@ -138,27 +170,30 @@ Result<std::shared_ptr<World>> World::create(const WorldOptions& options,
   std::shared_ptr<World> world(new World(std::make_unique<State>()));
   State& state = *world->state_;
   state.plugins = std::move(plugins);
-  state.cpuDriver = options.cpuDriver;
-  const void* network = nullptr;
-  if (state.plugins) {
-    state.drivers = state.plugins->drivers();
-    network = state.plugins->findSymbol(HEDDLE_NETWORK_SYMBOL);
-  }
-  HEDDLE_ASSIGN(state.post,
-                Post::open(static_cast<const HeddleNetwork*>(network), options.timeoutSeconds));
-  HEDDLE_ASSIGN(const Member self, describeSelf(state.plugins.get()));
-  HEDDLE_ASSIGN(const std::vector<std::string> members, world->allGather(self.encode()));
-  for (int32_t rank = 0; rank < state.ranks(); ++rank) {
-    state.post->setHost(rank, state.members.emplace_back(Member::decode(members[rank])).host);
-  }
-  state.orderRanks();
-  HEDDLE_TRY(
-      world->expectSame("numbers of devices per rank", std::to_string(options.devicesPerRank)));
-  const int64_t devices = int64_t{options.devicesPerRank} * state.ranks();
-  state.deviceCount = static_cast<int32_t>(std::min<int64_t>(devices, kMaxMeshDevices));
-  state.isCountGiven = devices != 0;
+  state.options = options;
+  if (state.plugins) state.drivers = state.plugins->drivers();
+  HEDDLE_ASSIGN(state.post, Post::open(nullptr, options.timeoutSeconds));
+  HEDDLE_ASSIGN(state.members.emplace_back(), describeSelf(state.plugins.get()));
+  state.settle();
   world->setThreadCount(options.threads);
   return world;
+}
+
+Status World::join() {
+  State& state = *state_;
+  const void* network = state.plugins ? state.plugins->findSymbol(HEDDLE_NETWORK_SYMBOL) : nullptr;
+  if (network == nullptr) return {};
+  HEDDLE_TRY(post().join(*static_cast<const HeddleNetwork*>(network)));
+  // Whatever fails from here on, this rank finds itself among the members.
+  state.members.resize(rankCount(), Member(state.members.front()));
+  HEDDLE_ASSIGN(const std::vector<std::string> members, allGather(state.members[rank()].encode()));
+  for (int32_t other = 0; other < rankCount(); ++other) {
+    state.members[other] = Member::decode(members[other]);
+    post().setHost(other, state.members[other].host);
+  }
+  state.settle();
+  setThreadCount(state.options.threads);
+  return expectSame("numbers of devices per rank", std::to_string(state.options.devicesPerRank));
 }
 
 const std::shared_ptr<const PluginSet>& World::plugins() const { return state_->plugins; }
@@ -170,12 +205,10 @@ void World::cancel() { post().cancel(); }
 
 void World::setThreadCount(int threads) {
   const int cores = availableCores();
-  const Member& self = state_->members[rank()];
-  const auto sharers = std::ranges::count_if(state_->members, [&](const Member& other) {
-    return other.host == self.host && other.firstCore() == self.firstCore();
-  });
-  state_->threads =
-      threads > 0 ? std::min(threads, cores) : std::max(1, cores / static_cast<int>(sharers));
+  constexpr double kRoundingSlack = 1e-6;
+  const auto share = static_cast<int>(cores * state_->shareOfProcessors() + kRoundingSlack);
+  state_->options.threads = threads;
+  state_->threads = threads > 0 ? std::min(threads, cores) : std::max(1, share);
   state_->crews.clear();
 }
 
@@ -312,6 +345,14 @@ Status World::expectSame(std::string_view what, std::string_view text) {
 
 Status World::agree(const Status& status) {
   return post().round(post().otherRanks(), kAgreeRound, Post::Ending::kAgreed,
+                      [&] { return status; });
+}
+
+Status World::agreeOn(const Mesh& placed, uint64_t fingerprint, const Status& status) {
+  std::set<int32_t> owners;
+  for (const int32_t id : placed.ids()) owners.insert(rankOf(id));
+  if (owners.erase(rank()) == 0) return status;
+  return post().round(std::vector(owners.begin(), owners.end()), fingerprint, Post::Ending::kAgreed,
                       [&] { return status; });
 }
 

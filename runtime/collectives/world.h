@@ -47,11 +47,14 @@ struct Location {
 /// order too.
 class World {
  public:
-  /// `plugins` may be null. If one of them registered a network, this joins the other ranks through
-  /// it. If one registered a topology, devices have locations. loader::openWorld picks both.
+  /// `plugins` may be null. If one of them registered a topology, devices have locations.
   static Result<std::shared_ptr<World>> create(const WorldOptions& options,
                                                std::shared_ptr<const PluginSet> plugins = nullptr);
   ~World();
+
+  /// Meets the other ranks, if a plug-in registered a network. Until then, this is the only one.
+  /// Once, and before any mesh is placed.
+  Status join();
 
   /// Null if it was given none.
   const std::shared_ptr<const PluginSet>& plugins() const;
@@ -94,6 +97,9 @@ class World {
   /// Gives every rank a failure if any brings one.
   Status agree(const Status& status);
   Status barrier() { return agree({}); }
+  /// As agree(), among the ranks that own a device of a placed mesh. It also fails if they bring
+  /// different fingerprints.
+  Status agreeOn(const Mesh& placed, uint64_t fingerprint, const Status& status = {});
 
   /// Safe in any thread: ends a wait for other ranks, or a run, that is going on now.
   void cancel();

@@ -33,7 +33,9 @@ struct Arguments {
 class BlockInstance final : public MeshInstance {
  public:
   explicit BlockInstance(std::unique_ptr<MeshRunner> runner)
-      : runner_(std::move(runner)), entries_(runner_->module().program().functions.size()) {}
+      : runner_(std::move(runner)),
+        entries_(runner_->module().program().functions.size()),
+        talks_(needsEveryRank(runner_->module().program())) {}
 
   Status resize(size_t index, std::span<const Shape> shapes) override {
     HEDDLE_TRY(runner_->resize(index, shapes));
@@ -61,11 +63,10 @@ class BlockInstance final : public MeshInstance {
   }
 
   Status invoke(size_t index, std::span<const std::byte* const> inputs,
-                std::span<std::byte* const> outputs) override {
-    const bool talks = !runner_->module().program().collectives.empty();
-    return runner_->world().post().round(talks ? runner_->partners() : std::span<const int32_t>(),
-                                         runner_->fingerprint() + index, Post::Ending::kAgreed,
-                                         [&]() -> Status {
+                std::span<std::byte* const> outputs, uint64_t history) override {
+    return runner_->world().post().round(talks_ ? runner_->partners() : std::span<const int32_t>(),
+                                         runner_->fingerprint() + index + history,
+                                         Post::Ending::kAgreed, [&]() -> Status {
                                            HEDDLE_TRY(bind(index, inputs, outputs));
                                            return runner_->run(index);
                                          });
@@ -131,9 +132,22 @@ class BlockInstance final : public MeshInstance {
 
   std::unique_ptr<MeshRunner> runner_;
   std::vector<Entry> entries_;
+  const bool talks_;
 };
 
 }  // namespace
+
+bool needsEveryRank(const Program& program) {
+  const auto splits = [](const Variant& variant) {
+    return !std::ranges::all_of(variant.inputLayouts, &Layout::isReplicated) ||
+           !std::ranges::all_of(variant.outputLayouts, &Layout::isReplicated);
+  };
+  return !program.collectives.empty() ||
+         (!program.messages.empty() &&
+          std::ranges::any_of(program.functions, [&](const Function& function) {
+            return std::ranges::any_of(function.variants, splits);
+          }));
+}
 
 Result<std::unique_ptr<MeshInstance>> MeshInstance::create(std::shared_ptr<World> world,
                                                            std::shared_ptr<const Module> module,

@@ -11,6 +11,9 @@
 
 namespace heddle::runtime {
 
+/// Whether it has collectives, or checks of which each device may see only its own part.
+bool needsEveryRank(const Program& program);
+
 /// Takes and gives blocks in the caller's memory. For one thread at a time, except for cancel().
 /// Shapes are those of whole tensors. `entry` and `position` are as in Instance.
 class MeshInstance {
@@ -36,11 +39,12 @@ class MeshInstance {
   /// Blocks are device memory, of Layout::blockShape, aligned as Instance::bindInput asks. Inputs
   /// are never written, and may share memory. A null output stays in the instance: see outputBlock.
   ///
-  /// If the module has collectives, all ranks of its meshes call this, and all fail if one does.
-  /// The failure is the first that was not a cancellation, and names its device. Small runs stay on
-  /// the calling thread. Once sizes have settled, it allocates nothing.
+  /// If the module needsEveryRank(), all ranks of its meshes call this, and all fail if one does,
+  /// or if they give different `history`s, which stand for what the inputs are. The failure is the
+  /// first that was not a cancellation, and names its device. Small runs stay on the calling
+  /// thread. Once sizes have settled, it allocates nothing.
   virtual Status invoke(size_t entry, std::span<const std::byte* const> inputs,
-                        std::span<std::byte* const> outputs) = 0;
+                        std::span<std::byte* const> outputs, uint64_t history = 0) = 0;
   /// Lasts until the entry point's next resize or invoke.
   virtual std::span<std::byte> outputBlock(size_t entry, size_t position, size_t local) const = 0;
 

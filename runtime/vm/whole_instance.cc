@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/hash.h"
 #include "core/text.h"
 #include "runtime/collectives/post.h"
 #include "runtime/devices/cpu_device.h"
@@ -161,7 +162,7 @@ class WholeInstance final : public Instance {
   }
 
   Status invoke(size_t index) override {
-    return round(index + 1, [&]() -> Status {
+    return round(index + 1 + digestOfInputs(index), [&]() -> Status {
       Entry& entry = entries_[index];
       if (!entry.isSized) return invalidArgument("the inputs have no shapes yet");
       if (!entry.isBound) HEDDLE_TRY(bindDevices(index));
@@ -238,6 +239,18 @@ class WholeInstance final : public Instance {
   Status round(size_t purpose, FunctionRef<Status()> work) const {
     return post().round(post().otherRanks(), ~(runner_->fingerprint() + purpose),
                         Post::Ending::kAgreed, work);
+  }
+
+  /// Each rank reads its own part of an input, so different inputs would give a mixture.
+  uint64_t digestOfInputs(size_t index) const {
+    if (post().otherRanks().empty()) return 0;
+    Hasher hasher;
+    const auto add = [&](const Slot& memory) {
+      if (memory.isBacked()) hasher.add({memory.data(), memory.size()});
+    };
+    for (const Whole& whole : entries_[index].inputs) add(whole.memory);
+    for (const auto& [variable, whole] : variableTensors_) add(whole.memory);
+    return hasher.digest().low;
   }
 
   static TensorView viewOf(const Whole& whole) {

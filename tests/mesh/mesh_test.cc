@@ -109,6 +109,15 @@ TEST(World, LocatesDevicesAndFindsThemAgain) {
   EXPECT_THAT(world->devicesAt(mesh, {.package = 1}), ElementsAre(2, 3));
 }
 
+TEST(World, NumbersCoresAsTheWholeHostDoes) {
+  // A cpuset that leaves this process the third of three cores.
+  const ScopedVariable machine("HWLOC_XMLFILE", HEDDLE_CPUSET_XML);
+  ASSERT_ASSIGN(const auto world, loader::openWorld({}, 1));
+  ASSERT_ASSIGN(const Mesh mesh, world->place(*Mesh::parse("x=1")));
+  if (world->locate(mesh, 0).core < 0) GTEST_SKIP() << "the hwloc plug-in is not built";
+  EXPECT_EQ(world->locate(mesh, 0).core, 2);
+}
+
 /// A random exchange of a matrix of integers, and what each device must get, element by element.
 class RandomExchange {
  public:

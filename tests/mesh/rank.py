@@ -71,6 +71,10 @@ def failures():
         model.run(x=features(3 + RANK))
     model.works()
 
+    with pytest.raises(RuntimeError, match="same data from the host"):
+        model.run(x=features() + RANK)
+    model.works()
+
     if RANK == 0:
         model.fails("rank 1.* has left")
     del model

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "api/loader/model.h"
+#include "api/tensor/internal/history.h"
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/trace.h"
+#include "runtime/collectives/post.h"
 #include "runtime/plugins/plugin_set.h"
 
 namespace heddle::tensor::internal {
@@ -70,7 +72,8 @@ Result<std::shared_ptr<Executable>> Executable::compile(std::string name, flat::
                   specOf(type, chosen.empty() ? Layout::replicated(mesh, type.shape.size())
                                               : layoutOn(mesh, chosen[i])));
   }
-  self->isBrief_ = isBrief(function) && (state.isAllLocal() || program.collectives.empty());
+  self->isBrief_ = isBrief(function) && (state.isAllLocal() || !runtime::needsEveryRank(program));
+  if (state.isShared) self->identity_ = historyOf(function);
   self->function_ = std::move(function);
   return self;
 }
@@ -139,7 +142,15 @@ Result<Tensors> Executable::call(const Tensors& operands) {
 
 Status Executable::run(const Task& task) {
   const MeshState& mesh = stateOf(mesh_);
-  if (mesh.memories.empty()) return {};
+  uint64_t history = identity_;
+  if (mesh.isShared) {
+    for (const auto& input : task.inputs) history = extended(history, input->history);
+    for (size_t i = 0; i < outputs_.size(); ++i) task.outputs[i]->history = extended(history, i);
+  }
+  if (mesh.memories.empty()) {
+    if (hasState_) identity_ = history;
+    return {};
+  }
   if (!instance_) {
     std::vector<Shape> shapes;
     for (const SpecPointer& spec : inputs_) shapes.push_back(spec->type.shape);
@@ -163,21 +174,35 @@ Status Executable::run(const Task& task) {
       outputBlocks_.push_back(blocks.emplace_back(*std::move(block)).get());
     }
   }
-  const Status status = instance_->invoke(entry_, inputBlocks_, outputBlocks_);
+  const Status status = instance_->invoke(entry_, inputBlocks_, outputBlocks_, history);
+  if (hasState_ && status.ok()) identity_ = history;
   mesh.engine->countCollectives(instance_->traffic());
   return status;
 }
 
-Engine::Engine(ContextOptions options, loader::Options loaderOptions,
-               std::shared_ptr<runtime::World> world)
+Engine::Engine(ContextOptions options, loader::Options loaderOptions, loader::Job job)
     : options_(std::move(options)),
       loaderOptions_(std::move(loaderOptions)),
-      world_(std::move(world)),
-      processIndex_(world_->rank()),
-      processCount_(world_->rankCount()),
-      userOperators_(world_->plugins()->operatorNames()),
+      job_(std::move(job)),
+      userOperators_(world()->plugins()->operatorNames()),
       compiler_(std::make_shared<loader::CompilerProcess>()),
-      scheduler_(options_, [this] { world_->cancel(); }) {}
+      scheduler_(options_, [this] { world()->cancel(); }) {}
+
+/// Labels are a part of what the cache on disk knows a module by, so only strict sharding asks.
+std::string Engine::sourceLine() const {
+  return loaderOptions_.strictSharding && options_.sourceLine ? options_.sourceLine() : "";
+}
+
+std::string Engine::labelFor(std::string_view name) const {
+  const std::string line = sourceLine();
+  return line.empty() ? std::string(name) : fmt::format("{} at {}", name, line);
+}
+
+Status Engine::joinJob() {
+  HEDDLE_TRY(job_.join());
+  if (!world()->post().allowsAnyThread()) scheduler_.stayOnCallers();
+  return {};
+}
 
 Result<Mesh> Engine::place(const heddle::Mesh& mesh, bool isPrivate) {
   if (!isPrivate && mesh.name() == kPrivateMeshName) {
@@ -206,14 +231,16 @@ Result<Mesh> Engine::makeMesh(const heddle::Mesh& mesh, bool isPrivate) {
   auto state = std::make_shared<MeshState>(MeshState{shared_from_this(), mesh, isPrivate});
   state->number = ++meshCount_;
   if (!isPrivate) {
-    HEDDLE_ASSIGN(state->core, world_->place(mesh));
+    HEDDLE_TRY(joinJob());
+    HEDDLE_ASSIGN(state->core, world()->place(mesh));
+    state->isShared = world()->rankCount() > 1;
   }
   const std::string& name =
       mesh.driver() == defaultDriver() ? loaderOptions_.device : mesh.driver();
   for (const int32_t position : state->core.localPositions()) {
     HEDDLE_ASSIGN(const std::shared_ptr<runtime::Device> device,
-                  isPrivate ? world_->plugins()->drivers().open(name)
-                            : world_->device(mesh.driver(), mesh.ids()[position]));
+                  isPrivate ? world()->plugins()->drivers().open(name)
+                            : world()->device(mesh.driver(), mesh.ids()[position]));
     std::shared_ptr<Memory>& memory = memories_[device.get()];
     if (!memory) memory = std::make_shared<Memory>(device);
     state->memories.push_back(memory);
@@ -236,11 +263,12 @@ Result<Mesh> Engine::configuredMesh() {
 }
 
 Status Engine::barrier() {
+  HEDDLE_TRY(scheduler_.exclusively([&] { return joinJob(); }));
   // As a task, so that this thread's wait can be interrupted.
   const auto done = std::make_shared<Storage>();
   HEDDLE_TRY(scheduler_.submit({.outputs = {done},
-                                .work = [this](const Task&) { return world_->barrier(); },
-                                .isBrief = processCount_ == 1}));
+                                .work = [this](const Task&) { return world()->barrier(); },
+                                .isBrief = processCount() == 1}));
   return scheduler_.wait(*done);
 }
 
@@ -312,7 +340,7 @@ Result<std::shared_ptr<const runtime::Module>> Engine::load(loader::Model& model
   if (!state.memories.empty()) device = state.memories.front()->device();
   if (!device) {
     HEDDLE_TRY(scheduler_.exclusively([&]() -> Status {
-      HEDDLE_ASSIGN(device, world_->deviceFor(state.core));
+      HEDDLE_ASSIGN(device, world()->deviceFor(state.core));
       return {};
     }));
   }
@@ -321,7 +349,11 @@ Result<std::shared_ptr<const runtime::Module>> Engine::load(loader::Model& model
     const std::lock_guard lock(compilerMutex_);
     module = model.load(request, device);
   });
-  if (module.ok() && (*module)->program().meshes.size() > 1) {
+  if (!module.ok()) {
+    const std::string line = sourceLine();
+    return line.empty() ? module.status() : module.status().within(line);
+  }
+  if ((*module)->program().meshes.size() > 1) {
     return unsupported(
         "the mesh {} makes a pipeline, whose stages hold no tensors in common: work on its slices, "
         "and copy between them",
@@ -353,7 +385,7 @@ void Engine::close() {
   scheduler_.close();
   forget({});
   memories_.clear();
-  world_.reset();
+  job_.close();
   const std::lock_guard lock(mutex_);
   configuredMesh_.reset();
 }

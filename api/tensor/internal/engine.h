@@ -12,6 +12,7 @@
 
 #include "api/loader/compiler_process.h"
 #include "api/loader/options.h"
+#include "api/loader/world.h"
 #include "api/tensor/internal/state.h"
 #include "runtime/collectives/world.h"
 #include "runtime/vm/mesh_instance.h"
@@ -48,6 +49,12 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
 
   Executable(std::string name, Mesh mesh) : name_(std::move(name)), mesh_(std::move(mesh)) {}
 
+  /// Tells a model from others in its results' histories. Its state stems from all earlier calls.
+  void identify(uint64_t identity, bool hasState) {
+    identity_ = identity;
+    hasState_ = hasState;
+  }
+
   const Specs& outputs() const { return outputs_; }
   /// Queues a run, and tapes it if an operand is on a tape. Operands in other layouts are moved.
   Result<Tensors> call(const Tensors& operands) override;
@@ -61,9 +68,11 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   Specs outputs_;
   std::optional<flat::Function> function_;  ///< For tapes. A model has none.
   bool isBrief_ = false;
+  bool hasState_ = false;
 
   // Only tasks touch these, and so one thread at a time.
   std::shared_ptr<const runtime::Module> module_;
+  uint64_t identity_ = 0;
   size_t entry_ = 0;
   std::unique_ptr<runtime::MeshInstance> instance_;
   std::vector<const std::byte*> inputBlocks_;
@@ -73,16 +82,20 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
 /// Meshes keep it alive, and it keeps meshes alive through its cache until it is closed.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
-  Engine(ContextOptions options, loader::Options loaderOptions,
-         std::shared_ptr<runtime::World> world);
+  Engine(ContextOptions options, loader::Options loaderOptions, loader::Job job);
 
   Scheduler& scheduler() { return scheduler_; }
   /// Most of its methods are only for tasks, or inside Scheduler::exclusively.
-  const std::shared_ptr<runtime::World>& world() const { return world_; }
+  const std::shared_ptr<runtime::World>& world() const { return job_.world(); }
   /// Of a mesh that names none.
   std::string defaultDriver() const { return loaderOptions_.wantsGpu() ? "cuda" : "cpu"; }
-  int processIndex() const { return processIndex_; }
-  int processCount() const { return processCount_; }
+  int processIndex() const { return job_.rank(); }
+  int processCount() const { return job_.size(); }
+  /// The history of the next tensor whose pieces each process gives for itself. Only the order of
+  /// the calls says which belong together.
+  uint64_t nextPieceworkHistory() { return ++pieceworkCount_; }
+  /// `name`, and under strict sharding the line of the user's program that is running.
+  std::string labelFor(std::string_view name) const;
 
   Result<Mesh> place(const heddle::Mesh& mesh, bool isPrivate = false);
   Result<Mesh> configuredMesh();
@@ -115,13 +128,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
     CallablePointer callable;
   };
 
+  std::string sourceLine() const;
+  /// Inside Scheduler::exclusively.
+  Status joinJob();
   Result<Mesh> makeMesh(const heddle::Mesh& mesh, bool isPrivate);
 
   const ContextOptions options_;
   const loader::Options loaderOptions_;
-  std::shared_ptr<runtime::World> world_;  ///< Until it is closed.
-  const int processIndex_;
-  const int processCount_;
+  loader::Job job_;
+  std::atomic<uint64_t> pieceworkCount_ = 0;
   std::vector<std::string> userOperators_;
 
   std::mutex mutex_;          ///< For the cache, the meshes and the counts.

@@ -22,8 +22,15 @@ struct StridedCopy {
   int64_t width;     ///< Of an element.
   size_t outerRank;  ///< The dimensions from here on are one run on both sides.
   size_t runBytes;
+  bool isBool;
 
   void run(const std::byte* from, std::byte* to, size_t dim) const {
+    if (dim == outerRank && isBool) {
+      // To NumPy any byte but 0 is true. Kernels and files take only 1.
+      std::transform(from, from + runBytes, to,
+                     [](std::byte byte) { return std::byte{byte != std::byte{0}}; });
+      return;
+    }
     if (dim == outerRank) {
       std::memcpy(to, from, runBytes);
       return;
@@ -162,7 +169,13 @@ void copyElements(const Array& from, std::byte* to, ShapeView into) {
     run *= from.shape[--dim];
   }
   const size_t width = elementBytes(from.type);
-  StridedCopy{from.shape, fromStrides, toStrides, static_cast<int64_t>(width), dim, run * width}
+  StridedCopy{from.shape,
+              fromStrides,
+              toStrides,
+              static_cast<int64_t>(width),
+              dim,
+              run * width,
+              from.type == ElementType::kBool}
       .run(static_cast<const std::byte*>(from.data), to, 0);
 }
 

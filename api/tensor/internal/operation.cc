@@ -84,8 +84,8 @@ class Promotion {
 /// Adds the conversions, the composition and the layout of its results to `b`.
 Result<flat::Values> compose(flat::Builder& b, const Operation& operation,
                              const Promotion& promotion, flat::Values operands,
-                             Compositions composition) {
-  b.label(operation.name);
+                             Compositions composition, std::string_view label) {
+  b.label(label);
   for (size_t i = 0; i < operands.size(); ++i) operands[i] = operands[i].to(promotion.typeOf(i));
   HEDDLE_TRY(b.takeStatus());
   Result<flat::Values> results = composition(b, operands);
@@ -103,7 +103,8 @@ Result<Tensors> stage(Trace& trace, const Operation& operation, const Promotion&
   HEDDLE_ASSIGN(const flat::Values operands, trace.valuesOf(operation.operands));
   const flat::Builder::Mark before = trace.builder().mark();
   const Result<flat::Values> values =
-      compose(trace.builder(), operation, promotion, operands, composition);
+      compose(trace.builder(), operation, promotion, operands, composition,
+              mesh ? engineOf(*mesh).labelFor(operation.name) : std::string(operation.name));
   if (!values.ok()) {
     trace.builder().rewind(before);
     return values.status();
@@ -126,7 +127,7 @@ Result<CallablePointer> compile(const Operation& operation, const Promotion& pro
                                   coreOf(x.layout().value_or(Layout::replicated(mesh, x.rank())))));
   }
   HEDDLE_ASSIGN(const flat::Values results,
-                compose(b, operation, promotion, std::move(operands), composition));
+                compose(b, operation, promotion, std::move(operands), composition, operation.name));
   for (const flat::Value result : results) {
     b.result(result, operation.layout ? std::optional(coreOf(*operation.layout)) : std::nullopt);
   }

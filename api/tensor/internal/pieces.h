@@ -15,6 +15,18 @@ using BlockWriter = FunctionRef<Status(size_t local, const Region& region, std::
 Result<std::vector<runtime::Buffer>> makeBlocks(const Spec& spec, bool replicasAgree,
                                                 BlockWriter write);
 
+using BoxFiller = FunctionRef<Status(const Box& box, std::span<std::byte> elements)>;
+
+/// generate(), for a source that every process has. If its `history` tells it from any other
+/// (`isExact`), the replicas need no comparison of their own.
+Tensor generateFrom(uint64_t history, bool isExact, const flat::Type& type, const Layout& layout,
+                    BoxFiller fill);
+
+/// Whether several devices hold the same piece.
+bool hasReplicas(const Layout& layout);
+/// What the processes of a mesh make of a failure to agree on the data that they give it.
+Status differentReplicas(const Status& disagreement);
+
 /// The leading `extents` of a block.
 Array blockView(const Spec& spec, const runtime::Buffer& block, const Shape& extents);
 

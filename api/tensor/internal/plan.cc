@@ -317,6 +317,7 @@ Status commit(const std::vector<std::shared_ptr<VariableState>>& variables,
       const Storage& fresh = *own.inputs[2 * i];
       const Storage& kept = fresh.fault ? *own.inputs[2 * i + 1] : fresh;
       own.outputs[i]->blocks = kept.blocks;
+      own.outputs[i]->history = kept.history;
       own.outputs[i]->fault = kept.fault;
       own.outputs[i]->missedUpdate = fresh.fault;
     }

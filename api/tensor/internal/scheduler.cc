@@ -52,8 +52,8 @@ Status Scheduler::submit(Task task) {
     runHere();
     return {};
   }
-  if (getpid() != process_) {
-    // The worker did not come along into this forked child.
+  // The worker does not come along into a forked child.
+  if (staysOnCallers_ || getpid() != process_) {
     lock.unlock();
     HEDDLE_TRY(waitUntil([&] { return isIdle(); }, [&] { isBusy_ = true; }));
     blocking(runHere);
@@ -154,6 +154,9 @@ void Scheduler::close() {
   if (!worker) return;
   if (getpid() != process_) {
     worker.release();  // NOLINT(bugprone-unused-return-value): there is no such thread to join.
+    // These still count the parent's threads as waiting, and their destructors would wait for them.
+    std::construct_at(&workArrived_);
+    std::construct_at(&workEnded_);
     return;
   }
   workArrived_.notify_one();

@@ -31,6 +31,7 @@ struct Fault {
 struct Storage {
   std::atomic<bool> isReady = false;
   std::vector<runtime::Buffer> blocks;  ///< One for each local device. They may share memory.
+  uint64_t history = 0;                 ///< On a shared mesh: see history.h.
   std::shared_ptr<Fault> fault;         ///< Why there are no blocks.
   /// The blocks are sound, but stem from a variable that missed an update because of this.
   std::shared_ptr<Fault> missedUpdate;
@@ -61,6 +62,8 @@ class Scheduler {
   Status exclusively(FunctionRef<Status()> work);
   Status waitForAll();
   void cancel();
+  /// From now on each task runs on the thread that submits it, before that returns.
+  void stayOnCallers() { staysOnCallers_ = true; }
   /// Finishes the queue, and refuses later work.
   void close();
 
@@ -84,6 +87,7 @@ class Scheduler {
   const ContextOptions& options_;
   std::function<void()> stopRun_;
   const pid_t process_;
+  std::atomic<bool> staysOnCallers_ = false;
 
   std::mutex mutex_;
   std::condition_variable workArrived_;

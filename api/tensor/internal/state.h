@@ -25,6 +25,8 @@ struct MeshState {
   bool isPrivate = false;
   int64_t number = 0;                             ///< Stands for it in cache keys.
   std::vector<std::shared_ptr<Memory>> memories;  ///< One for each local device.
+  /// Other processes work on it too, and so its tensors have histories (history.h).
+  bool isShared = false;
 
   bool isAllLocal() const { return memories.size() == static_cast<size_t>(core.size()); }
 };
@@ -122,7 +124,7 @@ Layout layoutOn(const Mesh& mesh, heddle::Layout core);
 Tensor tensorOf(TensorState state);
 Tensor placed(SpecPointer spec, std::shared_ptr<Storage> storage);
 /// Storage that is ready.
-std::shared_ptr<Storage> storageOf(std::vector<runtime::Buffer> blocks);
+std::shared_ptr<Storage> storageOf(std::vector<runtime::Buffer> blocks, uint64_t history = 0);
 /// The storage of a loose tensor, replicated on `mesh`.
 Result<std::shared_ptr<Storage>> replicate(const Tensor& loose, const Mesh& mesh);
 

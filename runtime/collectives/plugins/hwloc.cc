@@ -24,14 +24,18 @@ HeddleError discover(std::vector<HeddleProcessor>& processors) {
   if (hwloc_topology_init(&topology) != 0) return "hwloc cannot start";
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(topology,
                                                                           hwloc_topology_destroy);
-  // Its x86 back end would move this thread from core to core.
-  hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
-  if (hwloc_topology_load(topology) != 0) return "hwloc cannot read the topology";
+  // Its x86 back end would move this thread from core to core. And a logical index counts only what
+  // the topology holds, so ranks in different cpusets agree on it only if that is the whole host.
+  constexpr auto kFlags =
+      HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING | HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED;
+  if (hwloc_topology_set_flags(topology, kFlags) != 0 || hwloc_topology_load(topology) != 0)
+    return "hwloc cannot read the topology";
   const std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_t)> allowed(hwloc_bitmap_alloc_full(),
                                                                           hwloc_bitmap_free);
   if (hwloc_get_cpubind(topology, allowed.get(), HWLOC_CPUBIND_THREAD) != 0) {
     hwloc_bitmap_fill(allowed.get());
   }
+  hwloc_bitmap_and(allowed.get(), allowed.get(), hwloc_topology_get_allowed_cpuset(topology));
   for (hwloc_obj_t unit = nullptr; (unit = hwloc_get_next_obj_inside_cpuset_by_type(
                                         topology, allowed.get(), HWLOC_OBJ_PU, unit));) {
     processors.push_back({static_cast<int32_t>(unit->os_index),

@@ -4,10 +4,12 @@
 // program's own use of MPI, and Heddle can give up on a rank that has gone silent.
 #define OMPI_SKIP_MPICXX
 #include <mpi.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
 #include <climits>
+#include <cstdio>
 #include <cstdlib>
 #include <future>
 #include <mutex>
@@ -27,7 +29,7 @@ constexpr HeddleError kFinalized = "the program has finalized MPI";
 // MPI is one for the whole process, so these are too.
 std::mutex mpiMutex;
 std::atomic<int> brokenLinks = 0;
-bool isStuckInInit = false;
+pid_t initializer = 0;  ///< A forked child inherits the exit handler, but is no rank.
 
 HeddleError describe(int code) {
   if (code == MPI_SUCCESS) return nullptr;
@@ -52,27 +54,28 @@ bool holds(int (*query)(int*)) {
 
 void finalizeAtExit() {
   // It waits for every rank. Without it, the launcher reports that the job failed, which is true.
-  if (brokenLinks == 0 && !holds(MPI_Finalized)) MPI_Finalize();
+  if (getpid() == initializer && brokenLinks == 0 && !holds(MPI_Finalized)) MPI_Finalize();
 }
 
-/// MPI_Init waits for every rank and cannot be interrupted, so it runs on a thread of its own.
+/// The calling thread becomes MPI's main thread, and the program may go on to use MPI from any.
 HeddleError initialize(Seconds timeout) {
-  if (!isStuckInInit) {
-    if (holds(MPI_Finalized)) return kFinalized;
-    if (holds(MPI_Initialized)) return nullptr;
-    std::packaged_task<int()> task([] {
-      int level = 0;
-      return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
-    });
-    std::future<int> result = task.get_future();
-    std::thread(std::move(task)).detach();
-    if (result.wait_for(timeout) == std::future_status::ready) {
-      HEDDLE_MPI_TRY(result.get());
-      return std::atexit(finalizeAtExit) == 0 ? nullptr : "cannot arrange to finalize MPI";
-    }
-  }
-  isStuckInInit = true;
-  return "not every rank started MPI within the time-out";
+  if (holds(MPI_Finalized)) return kFinalized;
+  if (holds(MPI_Initialized)) return nullptr;
+  // MPI_Init waits for every rank, and nothing but the end of the process interrupts it.
+  std::promise<void> returned;
+  std::thread watchdog([timeout, done = returned.get_future()] {
+    if (done.wait_for(timeout) == std::future_status::ready) return;
+    std::fprintf(stderr, "heddle: error: not every rank started MPI within HEDDLE_TIMEOUT, %g s\n",
+                 timeout.count());
+    std::_Exit(EXIT_FAILURE);
+  });
+  int level = 0;
+  const int code = MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
+  returned.set_value();
+  watchdog.join();
+  HEDDLE_MPI_TRY(code);
+  initializer = getpid();
+  return std::atexit(finalizeAtExit) == 0 ? nullptr : "cannot arrange to finalize MPI";
 }
 
 class Link {
@@ -86,6 +89,7 @@ class Link {
       [](void* self, int32_t broken) { static_cast<Link*>(self)->setBroken(broken != 0); }};
 
   ~Link() {
+    if (getpid() != process_) return;
     const std::lock_guard lock(mpiMutex);
     if (comm_ == MPI_COMM_NULL || isBroken_ || holds(MPI_Finalized)) return;
     // Heddle gives up the memory of messages that are under way.
@@ -118,15 +122,15 @@ class Link {
 
   HeddleError checkUsable() const {
     if (holds(MPI_Finalized)) return kFinalized;
-    if (anyThread_ || holds(MPI_Is_thread_main)) return nullptr;
+    if (level_ >= MPI_THREAD_SERIALIZED || holds(MPI_Is_thread_main)) return nullptr;
     return "the program initialized MPI for its main thread only, and this is another thread";
   }
 
   HeddleError join(double timeout, int32_t* rank, int32_t* rankCount, int32_t* anyThread) {
     if (const HeddleError error = initialize(Seconds(timeout))) return error;
-    int level = 0;
-    MPI_Query_thread(&level);
-    *anyThread = anyThread_ = level >= MPI_THREAD_SERIALIZED;
+    MPI_Query_thread(&level_);
+    // At any lower level, a worker's call could overlap one of the program's own.
+    *anyThread = level_ == MPI_THREAD_MULTIPLE;
     if (const HeddleError error = checkUsable()) return error;
 
     // On the heap, since MPI may still write to it after a time-out.
@@ -210,7 +214,8 @@ class Link {
 
   MPI_Comm comm_ = MPI_COMM_NULL;
   MPI_Datatype unit_ = MPI_DATATYPE_NULL;
-  bool anyThread_ = false;
+  const pid_t process_ = getpid();
+  int level_ = MPI_THREAD_SINGLE;
   bool isBroken_ = false;
   std::vector<Message> sends_;
   std::vector<Message> receives_;
