@@ -106,8 +106,10 @@ void bindNn(nb::module_& module) {
       .def("load", &Checkpoint::load, nb::arg(), nb::arg().none())
       .def("entries", [](const Checkpoint& checkpoint) {
         std::map<std::string, std::pair<std::string_view, Shape>> entries;
-        for (const auto& [name, entry] : checkpoint.entries())
-          entries[name] = {nameOf(entry.type), entry.shape};
+        for (const auto& [name, entry] : checkpoint.entries()) {
+          const bool isKnown = entry.unknownType.empty();
+          entries[name] = {isKnown ? nameOf(entry.type) : entry.unknownType, entry.shape};
+        }
         return entries;
       });
 }

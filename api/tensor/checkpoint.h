@@ -15,10 +15,12 @@ namespace heddle::tensor {
 using Metadata = std::map<std::string, std::string>;
 
 /// Writes whole tensors, so the file says nothing of the mesh. Under `mpirun` every process calls
-/// it with a path on a file system that they share, and writes its own pieces into that file.
+/// it with a path on a file system that they share, and writes its own pieces into that file. If no
+/// tensor is on a mesh of the job, a process saves for itself.
 ///
 /// The data goes to `path` + ".partial", which takes the place of `path` once all of it is on disk.
-/// A save that fails or is killed therefore leaves the previous checkpoint.
+/// A save that fails or is killed therefore leaves the previous checkpoint. A symbolic link is
+/// followed, and a file that is replaced hands on its permissions.
 Status saveCheckpoint(Context& context, const std::string& path,
                       const std::map<std::string, Tensor>& tensors, const Metadata& metadata = {});
 
@@ -28,6 +30,8 @@ class Checkpoint {
   struct Entry {
     ElementType type = ElementType::kFloat32;
     Shape shape;
+    /// The file's name for a type that Heddle does not know. Such a tensor cannot be loaded.
+    std::string unknownType;
   };
 
   /// Checks the header against the file. A later save to `path` does not disturb the result.
@@ -35,7 +39,7 @@ class Checkpoint {
 
   const std::map<std::string, Entry>& entries() const;
   const Metadata& metadata() const;
-  /// Reads only what the local devices hold. Without a layout, Defaults choose one.
+  /// Reads and verifies only what the local devices hold. Without a layout, Defaults choose one.
   Tensor load(const std::string& name, const std::optional<Layout>& layout = std::nullopt) const;
 
  private:

@@ -17,7 +17,8 @@ def save(
 ) -> None:
     """Replaces `path` once all the data is on disk, so a failed or killed save leaves the old file.
 
-    Under mpirun every process calls this, and writes its own pieces into the one file.
+    Under mpirun every process calls this, and writes its own pieces into the one file. If no
+    tensor is on a mesh of the job, a process saves for itself.
     """
     layers.save(os.fsencode(path), dict(tensors), dict(metadata or {}))
 
@@ -40,7 +41,7 @@ class Checkpoint:
         }
 
     def load(self, name: str, layout: Layout | None = None) -> Tensor:
-        """Reads only what the local devices hold."""
+        """Reads and verifies only what the local devices hold."""
         return self._file.load(name, layout)
 
     def restore(self, variables: Mapping[str, Variable]) -> None:

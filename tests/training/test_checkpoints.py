@@ -1,7 +1,9 @@
 """Checkpoints: other meshes, other programs' files, damaged files, and saves that fail."""
 
+import contextlib
 import fcntl
 import json
+import os
 import resource
 import struct
 from pathlib import Path
@@ -111,7 +113,9 @@ DAMAGED = {
     "no JSON": (file_of(b'{"a":'), "not JSON"),
     "no UTF-8": (file_of(b'{"\xff":' + ENTRY + b"}"), "not JSON"),
     "list": (file_of(b"[" * 100_000), "a list out of place"),
-    "nested": (file_of(b'{"a":' * 100_000), "an object out of place"),
+    "nested": (file_of(b'{"a":' * 100_000), "not JSON"),
+    "nested shape": (file_of({"a": entry(shape={})}), "an object out of place"),
+    "unknown and backwards": (file_of({"a": entry("F7", offsets=[8, 0])}), "does not fill"),
     "repeated": (file_of(b'{"a":' + ENTRY + b',"a":' + ENTRY + b"}"), "repeats"),
     "field missing": (file_of({"a": {"dtype": "F32"}}), "needs a dtype, a shape"),
     "type": (file_of({"a": entry("F7")}), "unknown type"),
@@ -124,7 +128,6 @@ DAMAGED = {
     "extra": (file_of({"a": entry()}, bytes(9)), "1 bytes follow"),
     "metadata": (file_of({"__metadata__": {"a": 1}, "a": entry()}), "a number out of place"),
     "version": (file_of({"__metadata__": {"heddle.version": "2"}, "a": entry()}), "of version 1"),
-    "bool": (file_of({"a": entry("BOOL", [8])}, b"\2" * 8), "neither 0 nor 1"),
     "complex": (file_of({"a": entry("C64", [1])}), "complex64"),
     "huge and empty": (file_of({"a": entry(shape=[0, 2**40], offsets=[0, 0])}, b""), "'a'"),
 }
@@ -154,10 +157,101 @@ def test_changed_headers_give_an_error_or_tensors_within_the_file(path):
         except (ValueError, RuntimeError, NotImplementedError):
             refused += 1
             continue
+        if {e.dtype for e in checkpoint.entries.values()} - {x.dtype.name for x in ARRAYS.values()}:
+            continue
         with hd.default_mesh(mesh_for(0)):
             sizes = [checkpoint.load(name).numpy().nbytes for name in checkpoint.entries]
         assert sum(sizes) == sum(array.nbytes for array in ARRAYS.values())
     assert refused > 200
+
+
+def test_what_is_unknown_spoils_only_its_own_tensor(path):
+    notes = {"scale": -0.5, "axes": [[1, None], {"dtype": True, "shape": "x"}], "by": {"a": {}}}
+    header = {"a": notes | entry("U8", [2], [0, 2]) | {"z": []}, "b": entry("F4", [12], [2, 8])}
+    path.write_bytes(file_of(header, bytes(range(8))))
+    checkpoint = Checkpoint(path)
+    assert checkpoint.entries == {"a": ("uint8", (2,)), "b": ("F4", (12,))}
+    assert checkpoint.load("a").tolist() == [0, 1]
+    with pytest.raises(NotImplementedError, match="'b': it has the unknown type \"F4\""):
+        checkpoint.load("b")
+
+
+def test_any_byte_but_zero_is_true(path):
+    raw = bytes([0, 1, 2, 255])
+    mask = np.frombuffer(raw, bool).copy()
+    save(path, {"copied": hd.asarray(mask), "shared": hd.from_dlpack(mask), "loose": mask})
+    assert path.read_bytes().endswith(bytes([0, 1, 1, 1]) * 3)
+    path.write_bytes(file_of({"a": entry("BOOL", [4], [0, 4])}, raw))
+    assert Checkpoint(path).load("a").numpy().tobytes() == bytes([0, 1, 1, 1])
+
+
+def test_no_flipped_bit_changes_what_is_loaded(path):
+    def contents():
+        checkpoint = Checkpoint(path)
+        tensors = {name: checkpoint.load(name).tolist() for name in checkpoint.entries}
+        return checkpoint.entries, tensors, checkpoint.metadata["step"]
+
+    save(path, {"a": on_one(np.int32([1, 2])), "c": on_one(np.float32([[3], [4]]))}, {"step": "3"})
+    original, saved = path.read_bytes(), contents()
+    for bit in range(8 * len(original)):
+        changed = bytearray(original)
+        changed[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(changed)
+        with contextlib.suppress(ValueError, NotImplementedError):
+            assert contents() == saved, bit
+
+
+@pytest.mark.parametrize("dims", ["x,-", "-,x", "-,-"])
+def test_every_chunk_is_verified(path, dims):
+    array, layout = np.arange(701 * 301).reshape(701, 301), hd.Layout(hd.Mesh("x=3"), dims)
+    save(path, {"a": hd.distribute(array, layout)})
+    checkpoint, size = Checkpoint(path), path.stat().st_size
+    assert np.array_equal(checkpoint.load("a", layout).numpy(), array)
+    with open(path, "r+b", buffering=0) as file:
+        for place in range(size - 1, size - array.nbytes, -200_000):
+            os.pwrite(file.fileno(), b"\1", place)
+            with pytest.raises(ValueError, match="do not match their checksum"):
+                checkpoint.load("a", layout)
+            os.pwrite(file.fileno(), b"\0", place)
+            assert np.array_equal(checkpoint.load("a", layout).numpy(), array)
+
+
+def test_a_file_that_changes_while_it_is_open(path):
+    array = np.ones(50_000, np.float32)
+    save(path, {"a": on_one(array)})
+    checkpoint = Checkpoint(path)
+    save(path, {"a": on_one(2 * array)})
+    assert np.array_equal(checkpoint.load("a").numpy(), array)
+    checkpoint = Checkpoint(path)
+    os.truncate(path, 1000)
+    with pytest.raises(ValueError, match="cut short"):
+        checkpoint.load("a")
+
+    path.write_bytes(file_of({"a": entry()}))
+    checkpoint = Checkpoint(path)
+    path.write_bytes(file_of({"longer": entry()}))
+    with pytest.raises(ValueError, match="written to since it was opened"):
+        checkpoint.load("a")
+
+
+def test_a_save_follows_links_and_keeps_the_mode(tmp_path):
+    real, near, far = tmp_path / "runs/7", tmp_path / "runs/last", tmp_path / "latest"
+    real.parent.mkdir()
+    near.symlink_to("7")
+    far.symlink_to("runs/last")
+    save(far, {"step": 0})
+    for step, mode in enumerate([0o600, 0o664, 0o440]):
+        real.chmod(mode)
+        save(far, {"step": step})
+        assert (Checkpoint(real).load("step").item(), real.stat().st_mode & 0o777) == (step, mode)
+    assert far.is_symlink()
+    assert near.is_symlink()
+
+    (tmp_path / "loop").symlink_to("loop")
+    os.mkfifo(tmp_path / "pipe")
+    for name, message in {"loop": "too many symbolic links", "pipe": "not a regular file"}.items():
+        with pytest.raises(ValueError, match=message):
+            save(tmp_path / name, {"step": 0})
 
 
 def test_a_failed_save_leaves_the_previous_checkpoint(path):

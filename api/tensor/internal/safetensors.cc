@@ -16,6 +16,7 @@ constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 /// The limit of the format's own reader.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr size_t kMaxListLength = 64;
+constexpr const char* kFields[] = {"dtype", "shape", "data_offsets"};
 
 using TypeName = std::pair<ElementType, std::string_view>;
 constexpr TypeName kTypeNames[] = {
@@ -42,13 +43,18 @@ Status damaged(fmt::format_string<Args...> format, Args&&... args) {
 }
 
 /// Takes the header as a stream of events, and stops at the first that does not belong. So it never
-/// builds more than it returns, however the JSON nests, and it sees keys that repeat.
+/// builds more than it returns, however the JSON nests, and it sees keys that repeat. It passes
+/// over the fields of a tensor that the format does not have today.
 class HeaderReader : public Json::json_sax_t {
  public:
-  bool start_object(size_t) override { return depth_++ < 2 || refuse("an object"); }
-  bool end_object() override { return --depth_ != 1 || inMetadata() || finishTensor(); }
+  bool start_object(size_t) override { return skips(1) || depth_++ < 2 || refuse("an object"); }
+  bool end_object() override {
+    if (skippedDepth_ != 0) return skips(-1);
+    return --depth_ != 1 || inMetadata() || finishTensor();
+  }
 
   bool key(std::string& text) override {
+    if (skippedDepth_ != 0) return true;
     if (depth_ == 1) fields_.clear();
     if (!(depth_ == 1 ? names_ : fields_).insert(text).second)
       return stop(damaged("the key {} repeats", printable(text)));
@@ -57,17 +63,16 @@ class HeaderReader : public Json::json_sax_t {
   }
 
   bool string(std::string& text) override {
+    if (skips()) return true;
     if (depth_ != 2 || list_ != nullptr) return refuse("a string");
     if (inMetadata()) return header.metadata.emplace(field_, std::move(text)).second;
     if (field_ != "dtype") return refuse("a string");
-    const TypeName* found = std::ranges::find(kTypeNames, text, &TypeName::second);
-    if (found == std::end(kTypeNames))
-      return stop(unsupported("{} has the unknown type {}", printable(name_), printable(text)));
-    type_ = found->first;
+    type_ = std::move(text);
     return true;
   }
 
   bool start_array(size_t) override {
+    if (skips(1)) return true;
     if (depth_ != 2 || inMetadata() || list_ != nullptr ||
         (field_ != "shape" && field_ != "data_offsets")) {
       return refuse("a list");
@@ -77,20 +82,22 @@ class HeaderReader : public Json::json_sax_t {
     return true;
   }
   bool end_array() override {
+    if (skips(-1)) return true;
     list_ = nullptr;
     return true;
   }
 
   bool number_unsigned(uint64_t number) override {
+    if (skips()) return true;
     if (list_ == nullptr || list_->size() == kMaxListLength || number > INT64_MAX)
       return refuse("a number");
     list_->push_back(static_cast<int64_t>(number));
     return true;
   }
-  bool number_integer(int64_t) override { return refuse("a negative number"); }
-  bool number_float(double, const std::string&) override { return refuse("a fraction"); }
-  bool null() override { return (depth_ == 1 && inMetadata()) || refuse("a null"); }
-  bool boolean(bool) override { return refuse("a bool"); }
+  bool number_integer(int64_t) override { return skips() || refuse("a negative number"); }
+  bool number_float(double, const std::string&) override { return skips() || refuse("a fraction"); }
+  bool null() override { return skips() || (depth_ == 1 && inMetadata()) || refuse("a null"); }
+  bool boolean(bool) override { return skips() || refuse("a bool"); }
   bool binary(binary_t&) override { return refuse("bytes"); }
   bool parse_error(size_t position, const std::string&, const Json::exception&) override {
     return stop(damaged("the header is not JSON at its byte {}", position));
@@ -102,6 +109,13 @@ class HeaderReader : public Json::json_sax_t {
  private:
   bool inMetadata() const { return name_ == kMetadataKey; }
 
+  /// Whether this event, which opens or closes `levels`, is within a field that means nothing here.
+  bool skips(int levels = 0) {
+    if (depth_ != 2 || inMetadata() || std::ranges::count(kFields, field_) != 0) return false;
+    skippedDepth_ += levels;
+    return true;
+  }
+
   bool stop(Status failure) {
     status = std::move(failure);
     return false;
@@ -111,22 +125,30 @@ class HeaderReader : public Json::json_sax_t {
   }
 
   bool finishTensor() {
-    if (fields_.size() != 3 || offsets_.size() != 2)
+    const auto isGiven = [&](const char* field) { return fields_.contains(field); };
+    if (!std::ranges::all_of(kFields, isGiven) || offsets_.size() != 2 || type_.empty())
       return stop(damaged("{} needs a dtype, a shape and two data_offsets", printable(name_)));
-    const Result<int64_t> bytes = byteSize(type_, shape_);
-    if (!bytes.ok() || *bytes != offsets_[1] - offsets_[0]) {
-      return stop(damaged("{} is {}{}, which does not fill bytes {} to {}", printable(name_),
-                          nameOf(type_), formatShape(shape_), offsets_[0], offsets_[1]));
+    const int64_t span = offsets_[1] - offsets_[0];
+    StoredTensor tensor = {
+        kUInt8, {span}, static_cast<uint64_t>(offsets_[0]), static_cast<uint64_t>(span),
+        type_,  shape_};
+    if (const TypeName* known = std::ranges::find(kTypeNames, type_, &TypeName::second);
+        known != std::end(kTypeNames)) {
+      tensor = {known->first, shape_, tensor.offset, tensor.bytes};
     }
-    header.tensors[name_] = {type_, shape_, static_cast<uint64_t>(offsets_[0]),
-                             static_cast<uint64_t>(*bytes)};
+    if (const Result<int64_t> bytes = byteSize(tensor.type, tensor.shape);
+        span < 0 || !bytes.ok() || *bytes != span) {
+      return stop(damaged("{} is {} of {}, which does not fill bytes {} to {}", printable(name_),
+                          formatShape(shape_), printable(type_), offsets_[0], offsets_[1]));
+    }
+    header.tensors[name_] = std::move(tensor);
     return true;
   }
 
   int depth_ = 0;
+  int skippedDepth_ = 0;
   std::set<std::string> names_, fields_;
-  std::string name_, field_;
-  ElementType type_ = kFloat32;
+  std::string name_, field_, type_;
   Shape shape_, offsets_;
   Shape* list_ = nullptr;
 };
@@ -176,28 +198,33 @@ Result<std::string> encodeSafetensors(SafetensorsHeader& header) {
   return text;
 }
 
-Result<SafetensorsHeader> decodeSafetensors(Bytes file) {
+Result<uint64_t> safetensorsPrefixBytes(Bytes start, uint64_t fileBytes) {
   uint64_t length = 0;
-  if (file.size() > kLengthBytes) std::memcpy(&length, file.data(), kLengthBytes);
-  if (length == 0 || length > std::min(kMaxHeaderBytes, file.size() - kLengthBytes))
+  if (std::min<uint64_t>(start.size(), fileBytes) >= kLengthBytes)
+    std::memcpy(&length, start.data(), kLengthBytes);
+  if (length == 0 || length > std::min(kMaxHeaderBytes, fileBytes - kLengthBytes))
     return damaged("it does not start with a safetensors header");
-  const std::string_view text = textOf(file.subspan(kLengthBytes, length));
+  return kLengthBytes + length;
+}
+
+Result<SafetensorsHeader> decodeSafetensors(Bytes start, std::optional<uint64_t> fileBytes) {
+  const uint64_t size = fileBytes.value_or(start.size());
+  HEDDLE_ASSIGN(const uint64_t prefix, safetensorsPrefixBytes(start, start.size()));
+  const std::string_view text = textOf(start.first(prefix).subspan(kLengthBytes));
   HeaderReader reader;
   if (!Json::sax_parse(text, &reader)) return reader.status;
 
-  const uint64_t start = kLengthBytes + length;
-  uint64_t end = start;
+  uint64_t end = prefix;
   for (Named* named : sortedBy(
            reader.header, [](const StoredTensor& t) { return std::pair(t.offset, t.bytes); })) {
     auto& [name, tensor] = *named;
-    tensor.offset += start;
+    tensor.offset += prefix;
     if (tensor.offset != end)
       return damaged("{} overlaps another tensor, or follows a gap", printable(name));
-    if (tensor.bytes > file.size() - end)
-      return damaged("the file ends within {}", printable(name));
+    if (tensor.bytes > size - end) return damaged("the file ends within {}", printable(name));
     end += tensor.bytes;
   }
-  if (end != file.size()) return damaged("{} bytes follow the last tensor", file.size() - end);
+  if (end != size) return damaged("{} bytes follow the last tensor", size - end);
   return std::move(reader.header);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "core/file.h"
@@ -15,6 +16,9 @@ struct StoredTensor {
   Shape shape;
   uint64_t offset = 0;  ///< In the file.
   uint64_t bytes = 0;
+  /// What the header says instead, if Heddle does not know its type. It is a row of bytes above.
+  std::string unknownType;
+  Shape unknownShape;
 };
 
 struct SafetensorsHeader {
@@ -25,7 +29,11 @@ struct SafetensorsHeader {
 /// Places each tensor, aligned to its elements, and gives the bytes in front of the first.
 Result<std::string> encodeSafetensors(SafetensorsHeader& header);
 
-/// Succeeds only if the tensors cover the rest of `file` exactly.
-Result<SafetensorsHeader> decodeSafetensors(Bytes file);
+/// How many bytes lie in front of the tensors, given at least the first 8 of a file.
+Result<uint64_t> safetensorsPrefixBytes(Bytes start, uint64_t fileBytes);
+
+/// `start` is the file, or else those bytes of a file of `fileBytes`. Succeeds only if the tensors
+/// cover the rest exactly.
+Result<SafetensorsHeader> decodeSafetensors(Bytes start, std::optional<uint64_t> fileBytes = {});
 
 }  // namespace heddle::tensor::internal
