@@ -128,8 +128,11 @@ class Library:
         return np.array(strings, object).reshape(self.shape(tensor))
 
 
-def run_heddle(model, feeds, library, options):
-    """As `run_litert`. Resizing must not compile anything, so it must not grow the cache."""
+def run_heddle(model, feeds, library, options, shared=None):
+    """As `run_litert`. Resizing must not compile anything, so it must not grow the cache.
+
+    `shared` is the position of an output that the last step writes over the first input.
+    """
     os.environ["HEDDLE_VERIFY_PASSES"] = "1"
     api = Library(library)
     with contextlib.ExitStack() as stack:
@@ -151,9 +154,29 @@ def run_heddle(model, feeds, library, options):
         cache = Path(options["cache-dir"])
         modules = set(cache.iterdir())
         results = [invoke(api, interpreter, arrays) for arrays in feeds]
+        if shared is not None:
+            memory = share(api, interpreter, shared)
+            results[-1] = invoke(api, interpreter, feeds[-1])
+            assert memory.tobytes().startswith(results[-1][shared].tobytes())
         if set(cache.iterdir()) - modules:
             raise Refusal("resizing dimensions marked -1 compiled the model again")
         return results
+
+
+def share(api, interpreter, output):
+    """Puts an output and the first input in one array, which must outlive their use."""
+    ports = [("Input", 0), ("Output", output)]
+    tensors = [api.pointer(f"InterpreterGet{side}Tensor", interpreter, i) for side, i in ports]
+    size = max(api.call("TensorByteSize", tensor, returns=ctypes.c_size_t) for tensor in tensors)
+    memory = np.zeros(size + 64, "uint8")
+    memory = memory[-memory.ctypes.data % 64 :]
+    place = (ctypes.c_size_t * 2)(memory.ctypes.data, size)
+    for side, position in ports:
+        index = api.call(f"InterpreterGet{side}TensorIndex", interpreter, position)
+        flags = ctypes.c_int64(0)
+        api.check("InterpreterSetCustomAllocationForTensor", interpreter, index, place, flags)
+    api.check("InterpreterAllocateTensors", interpreter)
+    return memory
 
 
 def invoke(api, interpreter, arrays):

@@ -1,4 +1,4 @@
-"""Random graphs on extreme data, against the plain lowering.
+"""Random graphs on extreme data and in shared memory, against the plain lowering.
 
 One huge output would excuse any error in the others, so each is held to its own inputs' scale.
 """
@@ -51,21 +51,16 @@ def test_an_outlier_reaches_only_the_outputs_that_depend_on_it(
         clean = case.feeds(resize=True)[-1]
         # Whole weights can cancel a huge number, after it has rounded the other terms.
         outliers = [x for x in OUTLIERS if case.tolerance or not 2**24 < abs(x) < np.inf]
-        feeds = [clean, *(spoiled(case.rng, clean, outlier) for outlier in outliers)]
-        fast, plain = (
-            heddle(
-                case.model.serialize(),
-                feeds,
-                tflite_library,
-                {"cache-dir": str(tmp_path), "optimize": optimize},
-            )
-            for optimize in "10"
-        )
-        for outlier, *results in zip([0, *outliers], fast, plain, strict=True):
+        feeds = [clean, *(spoiled(case.rng, clean, outlier) for outlier in outliers), clean]
+        model, options = case.model.serialize(), {"cache-dir": str(tmp_path), "threads": "2"}
+        shared = case.integer(0, len(case.outputs) - 1)
+        fast = heddle(model, feeds, tflite_library, options, shared)
+        plain = heddle(model, feeds, tflite_library, options | {"optimize": "0"})
+        for outlier, *results in zip([None, *outliers, "shared memory"], fast, plain, strict=True):
             for got, want, usual in zip(*results, plain[0], strict=True):
                 where = f"{case}, with {outlier}"
                 same = want == usual
-                untouched += same.sum() * (outlier != 0)
+                untouched += same.sum() * (outlier in outliers)
                 assert not difference(got[same], want[same], case.tolerance, 0), where
                 # Whether a sum near the largest float overflows depends on its order.
                 if outlier != LOWEST:

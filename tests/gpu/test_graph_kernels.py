@@ -257,6 +257,13 @@ def test_general(tmp_path, build, wanted):
     check(tmp_path, build, wanted, "sm_80")
 
 
+def test_a_very_deep_product_does_not_drift(tmp_path):
+    def build(g):
+        return g.contract(g.input(tenths(4, 66_001)), g.input(tenths(66_001, 4)))
+
+    check(tmp_path, build, ["tile.dot"], "sm_80", tolerance=5e-6)
+
+
 @pytest.mark.parametrize(("build", "wanted"), PRODUCTS)
 def test_floats_keep_their_accuracy(tmp_path, build, wanted):
     check(tmp_path, build, wanted, "sm_90a")

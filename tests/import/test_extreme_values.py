@@ -59,6 +59,17 @@ def test_the_logarithm_of_two_exponentials_does_not_overflow(run):
     np.testing.assert_allclose(run(build, x, resizable=[1]), want, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float16", 1e-3)])
+def test_the_logarithm_of_a_sum_of_exponentials_does_not_overflow(run, dtype, tolerance):
+    x = np.random.default_rng(0).normal(0, 3, (5, 40, 30)).astype(dtype)
+    x[0] += 500
+    x[1] -= 500
+    x[2], x[3, 7], x[4, 0, 0] = -INF, -INF, INF
+    got = run(lambda g, x: apply(g, "LOG", along("SUM", [1, 2])(g, apply(g, "EXP", x))), x)
+    want = np.logaddexp.reduce(x.reshape(5, -1).astype(float), 1)
+    np.testing.assert_allclose(got, want, rtol=tolerance)
+
+
 @pytest.mark.parametrize(("name", "sign"), [("ARG_MAX", 1), ("ARG_MIN", -1)])
 def test_nan_is_never_the_extreme(run, name, sign):
     def build(g, x):

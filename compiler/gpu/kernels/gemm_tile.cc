@@ -91,6 +91,15 @@ int64_t chooseSlices(const GpuTarget& target, const GemmSizes& sizes, const Expr
   while (slices > 1 && (tiles * slices > target.multiprocessors() ||
                         steps / slices < kMinStepsInSlice || mod(channels, slices * step) != 0))
     slices /= 2;
+  // A running total of floats drifts, so a very deep product is cut even if it has many tiles.
+  constexpr int64_t kDeepestFloatSum = 1 << 16;
+  constexpr int64_t kFloatSliceDepth = 1 << 12;
+  if (element.isFloat() && sizes.depth > kDeepestFloatSum) {
+    const int64_t wanted = std::bit_ceil<uint64_t>(sizes.depth / kFloatSliceDepth);
+    // The partial results take at most half the operands' room.
+    const int64_t most = sizes.depth / (2 * std::min(sizes.rows, sizes.columns));
+    slices = std::max(slices, std::min({wanted, most, channels.range().low / step}));
+  }
   return slices;
 }
 

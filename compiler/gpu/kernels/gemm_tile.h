@@ -24,7 +24,8 @@ GemmTile chooseTile(const GpuTarget& target, const GemmSizes& sizes, mlir::Type 
 int64_t chooseTileDepth(const GpuTarget& target, int64_t depth, mlir::Type element);
 /// The smallest depth that tensor cores take and that holds `depth` elements.
 int64_t paddedDepth(int64_t depth, mlir::Type element);
-/// Into how many slices `channels` is cut, so that a product with few tiles fills the GPU.
+/// Into how many slices `channels` is cut, so that a product with few tiles fills the GPU,
+/// and a very deep one keeps its digits.
 int64_t chooseSlices(const GpuTarget& target, const GemmSizes& sizes, const Expr& channels,
                      mlir::Type element);
 

@@ -1,9 +1,9 @@
 // Element-wise functions of one input.
 #include <numbers>
 
-#include "compiler/constants/constants.h"
 #include "compiler/import/activation.h"
 #include "compiler/import/fixed_point.h"
+#include "compiler/import/log_domain.h"
 #include "compiler/import/lookup.h"
 #include "compiler/import/operator_table.h"
 
@@ -168,54 +168,10 @@ Status expOf(Node& node) {
   return tabulated(node, applied<math::ExpOp>, [](float x) { return std::exp(x); });
 }
 
-/// The operands of the map that makes `tensor`, if it is one `Op`, on narrow floats or wide ones.
-template <typename Op>
-Values operandsOf(Value tensor) {
-  auto map = tensor.getDefiningOp<graph::MapOp>();
-  if (!map) return {};
-  Value result = map.getBody().front().getTerminator()->getOperand(0);
-  if (auto rounding = result.getDefiningOp<arith::TruncFOp>()) result = rounding.getIn();
-  Operation* op = result.getDefiningOp<Op>();
-  if (op == nullptr) return {};
-  Values operands;
-  for (Value operand : op->getOperands()) {
-    if (auto widening = operand.getDefiningOp<arith::ExtFOp>()) operand = widening.getIn();
-    auto argument = dyn_cast<BlockArgument>(operand);
-    if (!argument) return {};
-    operands.push_back(map.getOperand(argument.getArgNumber()));
-  }
-  return operands;
-}
-
-/// The logarithm of a term that is an exponential or a positive constant, and otherwise null.
-Value exponentOf(Builder& b, Value term) {
-  term = graph::beforeBroadcast(term);
-  if (const Values exponent = operandsOf<math::ExpOp>(term); !exponent.empty())
-    return b.map(exponent.front(), widenFloat);
-  if (!graph::isShallow(term) || !graph::ConstantAnalysis().isKnown(term) ||
-      !llvm::all_of(graph::evaluate(term).reals(), [](double x) { return x > 0; })) {
-    return {};
-  }
-  return b.map(term, [](Scalar x) { return widenFloat(x).apply<math::LogOp>(); });
-}
-
-/// log(exp(x) + exp(y)), with no exponential that can overflow.
-Scalar logAddExp(Scalar x, Scalar y) {
-  const Scalar small = select(x == y, x.like(0), -magnitude(x - y)).apply<math::ExpOp>();
-  const Scalar sum = 1 + small;
-  // The last term is what the sum lost.
-  return maximum(x, y) + (sum.apply<math::LogOp>() + (small - (sum - 1)) / sum);
-}
-
 Status logOf(Node& node) {
-  // Converters write softplus as log(exp(x) + 1).
-  if (const Values terms = operandsOf<arith::AddFOp>(node.input(0)); !terms.empty()) {
-    const Value x = exponentOf(node.b, terms[0]);
-    const Value y = exponentOf(node.b, terms[1]);
-    if (x && y) {
-      const Value result = node.b.convert(node.b.map(x, y, logAddExp), elementOf(node.input(0)));
-      return node.setOutput(node.b.broadcast(result, node.input(0).shape()));
-    }
+  if (kFloats.contains(node.input(0).type())) {
+    if (const Value log = logOfExponentials(node.b, node.input(0)))
+      return node.setOutput(node.b.convert(log, elementOf(node.input(0))));
   }
   // A quantized logarithm of 0 or less is the lowest value, which is also what NaN quantizes to.
   return real(node, applied<math::LogOp>, [&](Value input, const Affine& from, const Affine& to) {
