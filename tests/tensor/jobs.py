@@ -5,6 +5,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import heddle as hd
@@ -101,6 +102,16 @@ def look_ups():
         hd.take(table, split(np.int32([0, 1, 2, 4]))).wait()
 
 
+def models():
+    model = hd.load(Path(__file__).parents[2] / "examples/digits/digits.tflite")
+    images = [np.full((1, 8, 8, 1), shade, np.float32) for shade in (0, 1)]
+    rows = [hd.distribute(image, layout("-,x,-,-")) for image in images]
+    wanted = model(hd.asarray(images[1])).numpy()
+    np.testing.assert_allclose(model(rows[1]).numpy(), wanted, rtol=1e-4, atol=1e-6)
+    with refused():
+        model(mine(*rows)).numpy()
+
+
 def checkpoints():
     path, large = FOLDER / "shared", np.arange(300_000, dtype=np.float32).reshape(500, -1)
     save(path, {"w": hd.distribute(large, layout("-,x")), "a": split(A), "b": split(B), "n": 7})
@@ -131,6 +142,7 @@ def mistakes():
     other_orders()
     other_replicas()
     look_ups()
+    models()
     checkpoints()
 
 
@@ -179,6 +191,15 @@ def children():
     hd.wait()
     run_subprocess() if RANK == 0 else run_child(cut_off)
     in_step()
+
+    # The second rank forks while its queue waits for the first.
+    while RANK == 0 and not (FOLDER / "forked").exists():
+        time.sleep(0.01)
+    queued = hd.distribute(A, layout("-"))
+    if RANK == 1:
+        run_child(hd.wait)
+        (FOLDER / "forked").touch()
+    assert queued.tolist() == A.tolist()
 
 
 def own_mpi():

@@ -120,14 +120,16 @@ Status Scheduler::exclusively(FunctionRef<Status()> work) {
 
 Status Scheduler::waitForAll() {
   Status first;
-  HEDDLE_TRY(waitUntil([&] { return isIdle(); },
-                       [&] {
-                         for (const auto& fault : std::exchange(unreported_, {})) {
-                           if (!fault->isReported.exchange(true) && first.ok()) {
-                             first = fault->status;
-                           }
-                         }
-                       }));
+  // What a forked child finds in the queue is its parent's to finish.
+  HEDDLE_TRY(waitUntil(
+      [&] { return isIdle() || (getpid() != process_ && (running_ != 0 || !queue_.empty())); },
+      [&] {
+        for (const auto& fault : std::exchange(unreported_, {})) {
+          if (!fault->isReported.exchange(true) && first.ok()) {
+            first = fault->status;
+          }
+        }
+      }));
   return first;
 }
 
