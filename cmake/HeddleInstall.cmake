@@ -20,10 +20,12 @@ function(heddle_static_parts out target)
   set(${out} ${parts} PARENT_SCOPE)
 endfunction()
 
-# The tensor library is installed as one archive, with the runtime inside.
+# The tensor library is installed as one archive, with the runtime and FarmHash inside.
 heddle_static_parts(parts heddle_tensor)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
-add_library(heddle_tensor_archive STATIC ${parts})
+file(ARCHIVE_EXTRACT INPUT ${HEDDLE_LIB_farmhash} DESTINATION ${PROJECT_BINARY_DIR}/farmhash
+  PATTERNS farmhash.o)
+add_library(heddle_tensor_archive STATIC ${parts} ${PROJECT_BINARY_DIR}/farmhash/farmhash.o)
 set_target_properties(heddle_tensor_archive PROPERTIES
   OUTPUT_NAME heddle_tensor LINKER_LANGUAGE CXX ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 install(TARGETS heddle_tensor_archive DESTINATION lib COMPONENT headers)

@@ -31,6 +31,15 @@ function(heddle_library target)
   target_link_libraries(${target} PUBLIC heddle_layer_${layer} ${ARG_DEPS})
 endfunction()
 
+# heddle_link_system(<target> <name>...): links lib<name>, statically if the system has it as an
+# archive. HEDDLE_LIB_<name> holds its path.
+function(heddle_link_system target)
+  foreach(name IN LISTS ARGN)
+    find_library(HEDDLE_LIB_${name} NAMES lib${name}.a ${name} REQUIRED)
+    target_link_libraries(${target} PRIVATE ${HEDDLE_LIB_${name}})
+  endforeach()
+endfunction()
+
 # heddle_flatbuffer(<target> <name>.fbs [<flatc flag>...]): gives <target> <name>_generated.h.
 function(heddle_flatbuffer target schema)
   find_program(HEDDLE_FLATC flatc REQUIRED)

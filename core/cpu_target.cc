@@ -7,10 +7,17 @@
 #include <array>
 #include <charconv>
 
+// The C library has asked the CPU already, and knows which registers the kernel saves.
 #if defined(__x86_64__)
-#include <cpuid.h>
+#define _Bool bool  // The header is written for C.
+#include <sys/platform/x86.h>
+#undef _Bool
+#define HEDDLE_X86(name) [] { return CPU_FEATURE_ACTIVE(name); }
+#define HEDDLE_ARM(word, name) [] { return false; }
 #else
 #include <sys/auxv.h>
+#define HEDDLE_X86(name) [] { return false; }
+#define HEDDLE_ARM(word, name) [] { return (getauxval(AT_##word) & word##_##name) != 0; }
 #endif
 
 namespace heddle {
@@ -18,87 +25,60 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kFamilyNames = {"sse4", "avx2", "avx512", "neon"};
 
-/// The words in which CPUID and the auxiliary vector report features.
-enum Word : uint8_t { kLeaf1Ecx, kLeaf7Ebx, kLeaf7Ecx, kLeaf7Sub1Eax, kExtEcx, kHwcap, kHwcap2 };
-
 struct Feature {
   std::string_view name;
   CpuFamily family;  ///< The first that has it or, for an extension, may have it.
   bool isExtension;
-  Word word;
-  int bit;
+  bool (*isOnHost)();
 };
 
 using enum CpuFamily;
 constexpr auto kFeatures = std::to_array<Feature>({
-    {"sse3", kSse4, false, kLeaf1Ecx, 0},        {"ssse3", kSse4, false, kLeaf1Ecx, 9},
-    {"sse4.1", kSse4, false, kLeaf1Ecx, 19},     {"sse4.2", kSse4, false, kLeaf1Ecx, 20},
-    {"popcnt", kSse4, false, kLeaf1Ecx, 23},     {"avx", kAvx2, false, kLeaf1Ecx, 28},
-    {"avx2", kAvx2, false, kLeaf7Ebx, 5},        {"fma", kAvx2, false, kLeaf1Ecx, 12},
-    {"f16c", kAvx2, false, kLeaf1Ecx, 29},       {"bmi", kAvx2, false, kLeaf7Ebx, 3},
-    {"bmi2", kAvx2, false, kLeaf7Ebx, 8},        {"lzcnt", kAvx2, false, kExtEcx, 5},
-    {"movbe", kAvx2, false, kLeaf1Ecx, 22},      {"avx512f", kAvx512, false, kLeaf7Ebx, 16},
-    {"avx512dq", kAvx512, false, kLeaf7Ebx, 17}, {"avx512cd", kAvx512, false, kLeaf7Ebx, 28},
-    {"avx512bw", kAvx512, false, kLeaf7Ebx, 30}, {"avx512vl", kAvx512, false, kLeaf7Ebx, 31},
-    {"avxvnni", kAvx2, true, kLeaf7Sub1Eax, 4},  {"avx512vnni", kAvx512, true, kLeaf7Ecx, 11},
-    {"avx512vbmi", kAvx512, true, kLeaf7Ecx, 1}, {"avx512bf16", kAvx512, true, kLeaf7Sub1Eax, 5},
-    {"neon", kNeon, false, kHwcap, 1},           {"dotprod", kNeon, true, kHwcap, 20},
-    {"fullfp16", kNeon, true, kHwcap, 10},       {"i8mm", kNeon, true, kHwcap2, 13},
+    {"sse3", kSse4, false, HEDDLE_X86(SSE3)},
+    {"ssse3", kSse4, false, HEDDLE_X86(SSSE3)},
+    {"sse4.1", kSse4, false, HEDDLE_X86(SSE4_1)},
+    {"sse4.2", kSse4, false, HEDDLE_X86(SSE4_2)},
+    {"popcnt", kSse4, false, HEDDLE_X86(POPCNT)},
+    {"avx", kAvx2, false, HEDDLE_X86(AVX)},
+    {"avx2", kAvx2, false, HEDDLE_X86(AVX2)},
+    {"fma", kAvx2, false, HEDDLE_X86(FMA)},
+    {"f16c", kAvx2, false, HEDDLE_X86(F16C)},
+    {"bmi", kAvx2, false, HEDDLE_X86(BMI1)},
+    {"bmi2", kAvx2, false, HEDDLE_X86(BMI2)},
+    {"lzcnt", kAvx2, false, HEDDLE_X86(LZCNT)},
+    {"movbe", kAvx2, false, HEDDLE_X86(MOVBE)},
+    {"avx512f", kAvx512, false, HEDDLE_X86(AVX512F)},
+    {"avx512dq", kAvx512, false, HEDDLE_X86(AVX512DQ)},
+    {"avx512cd", kAvx512, false, HEDDLE_X86(AVX512CD)},
+    {"avx512bw", kAvx512, false, HEDDLE_X86(AVX512BW)},
+    {"avx512vl", kAvx512, false, HEDDLE_X86(AVX512VL)},
+    {"avxvnni", kAvx2, true, HEDDLE_X86(AVX_VNNI)},
+    {"avx512vnni", kAvx512, true, HEDDLE_X86(AVX512_VNNI)},
+    {"avx512vbmi", kAvx512, true, HEDDLE_X86(AVX512_VBMI)},
+    {"avx512bf16", kAvx512, true, HEDDLE_X86(AVX512_BF16)},
+    {"neon", kNeon, false, HEDDLE_ARM(HWCAP, ASIMD)},
+    {"dotprod", kNeon, true, HEDDLE_ARM(HWCAP, ASIMDDP)},
+    {"fullfp16", kNeon, true, HEDDLE_ARM(HWCAP, ASIMDHP)},
+    {"i8mm", kNeon, true, HEDDLE_ARM(HWCAP2, I8MM)},
 });
+
+#if defined(__x86_64__)
+constexpr CpuFamily kWidestFamily = kAvx512;
+#else
+constexpr CpuFamily kWidestFamily = kNeon;
+#endif
 
 bool includes(CpuFamily family, CpuFamily other) {
   return family == other || (family != kNeon && other < family);
 }
 
-struct Host {
-  CpuFamily widest = kSse4;  ///< Whose registers the operating system saves.
-  std::array<uint64_t, kHwcap2 + 1> words = {};
-
-  bool has(const Feature& feature) const {
-    return includes(widest, feature.family) && ((words[feature.word] >> feature.bit) & 1) != 0;
-  }
-};
-
-Host probeHost() {
-  Host host;
-#if defined(__x86_64__)
-  const auto query = [](unsigned leaf, unsigned subleaf) {
-    std::array<unsigned, 4> out = {};
-    __get_cpuid_count(leaf, subleaf, out.data(), &out[1], &out[2], &out[3]);
-    return out;
-  };
-  const auto leaf7 = query(7, 0);
-  host.words = {query(1, 0)[2], leaf7[1], leaf7[2], leaf7[0] >= 1 ? query(7, 1)[0] : 0,
-                query(0x80000001, 0)[2]};
-  if ((host.words[kLeaf1Ecx] & bit_OSXSAVE) != 0) {
-    constexpr unsigned kYmmState = 0x06;
-    constexpr unsigned kZmmState = 0xe6;
-    unsigned saved = 0;
-    __asm__("xgetbv" : "=a"(saved) : "c"(0) : "edx");
-    if ((saved & kYmmState) == kYmmState) host.widest = kAvx2;
-    if ((saved & kZmmState) == kZmmState) host.widest = kAvx512;
-  }
-#else
-  host.widest = kNeon;
-  host.words[kHwcap] = getauxval(AT_HWCAP);
-  host.words[kHwcap2] = getauxval(AT_HWCAP2);
-#endif
-  return host;
-}
-
-/// CPUID traps in virtual machines, so it is asked once.
-const Host& host() {
-  static const Host kHost = probeHost();
-  return kHost;
-}
-
 CpuTarget detectHostTarget() {
-  CpuTarget target{.family = host().widest};
+  CpuTarget target{.family = kWidestFamily};
   while (target.family != kSse4 && target.family != kNeon && !checkHostRuns(target).ok()) {
     target.family = target.family == kAvx512 ? kAvx2 : kSse4;
   }
   for (const Feature& feature : kFeatures) {
-    if (feature.isExtension && includes(target.family, feature.family) && host().has(feature)) {
+    if (feature.isExtension && includes(target.family, feature.family) && feature.isOnHost()) {
       target.extensions.emplace_back(feature.name);
     }
   }
@@ -186,14 +166,14 @@ Result<CpuTarget> parseCpuTarget(std::string_view name) {
 
 Status checkHostRuns(const CpuTarget& target) {
   const std::string_view family = kFamilyNames[static_cast<size_t>(target.family)];
-  const std::string_view here = CpuTarget{.family = host().widest}.architecture();
+  const std::string_view here = CpuTarget{.family = kWidestFamily}.architecture();
   if (here != target.architecture()) {
     return unsupported("target {} is for {}, and this machine is {}", family, target.architecture(),
                        here);
   }
   std::string missing;
   for (const Feature& feature : kFeatures) {
-    if (!needs(target, feature) || host().has(feature)) continue;
+    if (!needs(target, feature) || feature.isOnHost()) continue;
     missing += missing.empty() ? "" : ", ";
     missing += feature.name;
   }

@@ -1,1 +1,2 @@
 heddle_library(heddle_async DEPS heddle_core heddle_tasks)
+heddle_link_system(heddle_async boost_context)

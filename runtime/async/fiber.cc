@@ -1,15 +1,8 @@
-// Only the first entry uses ucontext, whose switches each make a system call for the signal mask.
-// The others are long jumps, which the fortified C library would refuse between stacks.
-#undef _FORTIFY_SOURCE
-
+// Boost.Context's `fiber` class unwinds a stack that it drops, which compiled programs cannot take,
+// and switches where no sanitizer can be told. So this uses the two functions beneath it.
 #include "runtime/async/fiber.h"
 
 #include <sys/mman.h>
-#include <ucontext.h>
-
-#include <cstdint>
-#include <cstdlib>
-#include <utility>
 
 #include "core/file.h"
 
@@ -33,6 +26,9 @@
 namespace heddle::runtime {
 namespace {
 
+using boost::context::detail::jump_fcontext;
+using boost::context::detail::make_fcontext;
+
 /// JIT-compiled code does not probe its stack, so the guard is wide enough for large frames.
 constexpr size_t kGuardBytes = 1 << 20;
 
@@ -54,7 +50,10 @@ Result<std::unique_ptr<Fiber>> Fiber::create(size_t stackBytes, Task body) {
 }
 
 Fiber::Fiber(std::byte* stack, size_t stackBytes, Task body)
-    : stack_(stack), stackBytes_(stackBytes), body_(body) {
+    : stack_(stack),
+      stackBytes_(stackBytes),
+      body_(body),
+      other_(make_fcontext(stack + stackBytes, stackBytes, start)) {
   HEDDLE_FOR_TSAN(sanitizer_.fiber = __tsan_create_fiber(0));
 }
 
@@ -63,48 +62,28 @@ Fiber::~Fiber() {
   munmap(stack_ - kGuardBytes, kGuardBytes + stackBytes_);
 }
 
-void Fiber::start(unsigned high, unsigned low) {
-  auto* self = reinterpret_cast<Fiber*>(uint64_t{high} << 32 | low);
+void Fiber::start(boost::context::detail::transfer_t from) {
+  auto* self = static_cast<Fiber*>(from.data);
+  self->other_ = from.fctx;
   self->arriveInside();
   self->body_.function(self->body_.argument);
 }
 
-// Nothing returns through this frame, so nothing would clear the marks that ASan put around it.
-[[gnu::no_sanitize_address]] void Fiber::jumpInside() {
-  HEDDLE_FOR_TSAN(sanitizer_.caller = __tsan_get_current_fiber());
-  if (std::exchange(started_, true)) {
-    HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.fiber, 0));
-    _longjmp(inside_, 1);
-  }
-  ucontext_t context;
-  getcontext(&context);
-  context.uc_link = nullptr;
-  context.uc_stack = {.ss_sp = stack_, .ss_size = stackBytes_};
-  // makecontext passes only ints.
-  const uint64_t self = reinterpret_cast<uintptr_t>(this);
-  makecontext(&context, reinterpret_cast<void (*)()>(start), 2, static_cast<unsigned>(self >> 32),
-              static_cast<unsigned>(self));
-  HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.fiber, 0));
-  setcontext(&context);
-  std::abort();
-}
-
 void Fiber::resume() {
-  if (_setjmp(outside_) == 0) {
-    HEDDLE_FOR_ASAN(
-        __sanitizer_start_switch_fiber(&sanitizer_.callerFakeStack, stack_, stackBytes_));
-    jumpInside();
-  }
+  const boost::context::detail::fcontext_t inside = other_;
+  HEDDLE_FOR_ASAN(__sanitizer_start_switch_fiber(&sanitizer_.callerFakeStack, stack_, stackBytes_));
+  HEDDLE_FOR_TSAN(sanitizer_.caller = __tsan_get_current_fiber());
+  HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.fiber, 0));
+  other_ = jump_fcontext(inside, this).fctx;
   HEDDLE_FOR_ASAN(__sanitizer_finish_switch_fiber(sanitizer_.callerFakeStack, nullptr, nullptr));
 }
 
 void Fiber::suspend() {
-  if (_setjmp(inside_) == 0) {
-    HEDDLE_FOR_ASAN(__sanitizer_start_switch_fiber(&sanitizer_.fakeStack, sanitizer_.callerStack,
-                                                   sanitizer_.callerStackBytes));
-    HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.caller, 0));
-    _longjmp(outside_, 1);
-  }
+  const boost::context::detail::fcontext_t outside = other_;
+  HEDDLE_FOR_ASAN(__sanitizer_start_switch_fiber(&sanitizer_.fakeStack, sanitizer_.callerStack,
+                                                 sanitizer_.callerStackBytes));
+  HEDDLE_FOR_TSAN(__tsan_switch_to_fiber(sanitizer_.caller, 0));
+  other_ = jump_fcontext(outside, nullptr).fctx;
   arriveInside();
 }
 

@@ -1,7 +1,7 @@
 // A stack of its own for a function, so that it can pause without holding a thread.
 #pragma once
 
-#include <csetjmp>
+#include <boost/context/detail/fcontext.hpp>
 #include <cstddef>
 #include <memory>
 
@@ -24,16 +24,14 @@ class Fiber {
 
  private:
   Fiber(std::byte* stack, size_t stackBytes, Task body);
-  static void start(unsigned high, unsigned low);
-  [[noreturn]] void jumpInside();
+  static void start(boost::context::detail::transfer_t from);
   void arriveInside();
 
   std::byte* stack_;
   size_t stackBytes_;
   Task body_;
-  bool started_ = false;
-  std::jmp_buf inside_{};
-  std::jmp_buf outside_{};
+  /// Where the side that is not running goes on: the fiber, or whoever resumed it.
+  boost::context::detail::fcontext_t other_;
 
   /// What the sanitizers need to follow a switch.
   struct {

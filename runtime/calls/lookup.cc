@@ -1,11 +1,13 @@
 // Calls that search, deduplicate and hash.
+#include <farmhash.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 
+#include "core/file.h"
 #include "runtime/calls/call_table.h"
-#include "runtime/calls/fingerprint.h"
 
 namespace heddle::runtime {
 namespace {
@@ -124,7 +126,8 @@ class HashSigns final : public ExternalCall {
       double sum = 0;
       for (size_t i = 0; i < weights.size(); ++i) {
         std::copy_n(items.data + i * itemBytes, itemBytes, key_.begin() + sizeof(float));
-        sum += weights[i] * static_cast<double>(static_cast<int64_t>(fingerprint64(key_)));
+        const uint64_t hash = util::Fingerprint64(textOf(key_));
+        sum += weights[i] * static_cast<double>(static_cast<int64_t>(hash));
       }
       signs[s] = sum > 0 ? 1 : 0;
     }
