@@ -1,8 +1,8 @@
 #include "compiler/jit/lowering.h"
 #include "mlir/Dialect/Async/IR/Async.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
-#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -17,11 +17,8 @@ constexpr const char* kBufferize =
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "allow-unknown-ops function-boundary-type-conversion=identity-layout-map}";
 
-constexpr const char* kLowerDeallocations =
-    "canonicalize,buffer-deallocation-simplification,bufferization-lower-deallocations,"
-    "canonicalize,convert-bufferization-to-memref";
-
-bool hasMemRef(TypeRange types) { return llvm::any_of(types, llvm::IsaPred<BaseMemRefType>); }
+constexpr const char* kCleanUp =
+    "canonicalize,bufferization-lower-deallocations,convert-bufferization-to-memref";
 
 bool usesTensors(ModuleOp module) {
   AttrTypeWalker finder;
@@ -121,50 +118,27 @@ void passTensorsToTasksByCopy(ModuleOp module) {
   replacer.recursivelyReplaceElementsIn(module, true, false, true);
 }
 
-/// Whether ownership-based deallocation can follow every buffer through the function's body.
-bool hasTraceableBuffers(func::FuncOp function) {
-  if (!function.getBody().hasOneBlock()) return false;
-  return !function.getBody()
-              .walk([](Operation* op) {
-                const bool opaque = !isa<CallOpInterface>(op) && hasUnknownEffects(op);
-                const bool branches = llvm::any_of(op->getRegions(), [](Region& region) {
-                  return !region.empty() && !region.hasOneBlock();
-                });
-                return opaque || branches || isAsync(op) || isa<memref::ReallocOp>(op)
-                           ? WalkResult::interrupt()
-                           : WalkResult::advance();
-              })
-              .wasInterrupted();
-}
+/// Native code that calls a function frees the tensors that it gets, which it cannot do with
+/// counted buffers. So the function's name goes to a wrapper that returns plain copies.
+void returnCopiesToNativeCallers(func::FuncOp function, TypeRange sourceResults,
+                                 SymbolTable& symbols) {
+  const StringRef cInterface = LLVM::LLVMDialect::getEmitCWrapperAttrName();
+  if (function.isExternal() || (function.isPrivate() && !function->hasAttr(cInterface))) return;
+  auto wrapper = cast<func::FuncOp>(function->cloneWithoutRegions());
+  (void)symbols.rename(function, ("heddle.inner." + function.getName()).str());
+  function.setPrivate();
+  function->removeAttr(cInterface);
+  symbols.insert(wrapper);
 
-/// Deallocation makes a function return buffers that its caller owns, and assumes the same of its
-/// callees. `functions` must hold none that returned a memref in the source, where it may alias.
-LogicalResult freeTensorBuffers(ModuleOp module, SetVector<Operation*> functions) {
-  SymbolTableCollection symbols;
-  const auto cannotFree = [&](Operation* function) {
-    const WalkResult calls = function->walk([&](CallOpInterface call) {
-      return hasMemRef(call->getResultTypes()) &&
-                     !functions.contains(call.resolveCallableInTable(&symbols))
-                 ? WalkResult::interrupt()
-                 : WalkResult::advance();
-    });
-    return calls.wasInterrupted() || !hasTraceableBuffers(cast<func::FuncOp>(function));
-  };
-  for (auto it = functions.begin(); it != functions.end();) {
-    if (cannotFree(*it)) {
-      functions.erase(it);
-      it = functions.begin();
-    } else {
-      ++it;
-    }
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(wrapper.getLoc(), wrapper.addEntryBlock());
+  SmallVector<Value> results =
+      func::CallOp::create(builder, function, wrapper.getArguments()).getResults();
+  for (auto [result, type] : llvm::zip(results, sourceResults)) {
+    if (!isa<RankedTensorType>(type)) continue;
+    Value copy = allocateLike(builder, result);
+    memref::CopyOp::create(builder, std::exchange(result, copy), copy);
   }
-  for (Operation* function : functions) {
-    if (failed(bufferization::deallocateBuffersOwnershipBased(cast<FunctionOpInterface>(function),
-                                                              {}, symbols))) {
-      return mlir::failure();
-    }
-  }
-  return runPasses(module, kLowerDeallocations);
+  func::ReturnOp::create(builder, results);
 }
 
 }  // namespace
@@ -172,21 +146,27 @@ LogicalResult freeTensorBuffers(ModuleOp module, SetVector<Operation*> functions
 LogicalResult bufferize(ModuleOp module) {
   if (!usesTensors(module)) return success();
 
-  SetVector<Operation*> returningNoMemRef;
+  SmallVector<std::pair<func::FuncOp, FunctionType>> returningTensors;
   for (auto function : module.getOps<func::FuncOp>()) {
-    if (!hasMemRef(function.getResultTypes())) returningNoMemRef.insert(function);
-  }
-  module.walk([](Operation* op) {
-    if (isa<memref::AllocOp, memref::DeallocOp>(op)) {
-      op->setAttr(bufferization::BufferizationDialect::kManualDeallocation,
-                  UnitAttr::get(op->getContext()));
+    if (llvm::any_of(function.getResultTypes(), llvm::IsaPred<RankedTensorType>)) {
+      returningTensors.emplace_back(function, function.getFunctionType());
     }
-  });
+  }
+  const StringRef isManual = bufferization::BufferizationDialect::kManualDeallocation;
+  module.walk([&](memref::AllocOp op) { op->setAttr(isManual, UnitAttr::get(op.getContext())); });
 
   passTensorsToTasksByCopy(module);
-  if (failed(runPasses(module, kBufferize)) || failed(checkAllBufferized(module)))
+  if (failed(runPasses(module, kBufferize)) || failed(checkAllBufferized(module))) {
     return mlir::failure();
-  return freeTensorBuffers(module, std::move(returningNoMemRef));
+  }
+  module.walk([&](memref::AllocOp op) {
+    if (!op->hasAttr(isManual)) markAsTensorBuffer(op);
+  });
+  SymbolTable symbols(module);
+  for (auto [function, type] : returningTensors) {
+    returnCopiesToNativeCallers(function, type.getResults(), symbols);
+  }
+  return runPasses(module, kCleanUp);
 }
 
 }  // namespace heddle::jit

@@ -36,15 +36,6 @@ constexpr const char* kToLlvm =
     "convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,convert-vector-to-llvm,"
     "convert-to-llvm,reconcile-unrealized-casts";
 
-template <typename Predicate>
-bool anyOp(ModuleOp module, Predicate predicate) {
-  return module
-      .walk([&](Operation* op) {
-        return predicate(op) ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
-}
-
 /// A task suspends at an await and leaves at a failed assertion, so its control flow must be
 /// branches. async.execute holds only one block, so its body moves to an async.func that it awaits.
 void moveBodyToFunction(async::ExecuteOp task, SymbolTable& symbols) {
@@ -87,7 +78,9 @@ LogicalResult lowerAsync(ModuleOp module) {
   });
   if (failed(runPasses(module, kAsyncToBranches))) return mlir::failure();
   if (!countsItsOwn) countReferences(module);
-  if (failed(runPasses(module, "convert-async-to-llvm"))) return mlir::failure();
+  if (failed(freeTensorBuffers(module)) || failed(runPasses(module, "convert-async-to-llvm"))) {
+    return mlir::failure();
+  }
 
   // That pass leaves async types on branches and selects.
   AttrTypeReplacer replacer;
@@ -119,7 +112,9 @@ LogicalResult lowerToLlvm(ModuleOp module) {
       failed(runPasses(module, kVectorsToLoops))) {
     return mlir::failure();
   }
-  if (anyOp(module, isAsync) && failed(lowerAsync(module))) return mlir::failure();
+  if (failed(anyOp(module, isAsync) ? lowerAsync(module) : freeTensorBuffers(module))) {
+    return mlir::failure();
+  }
   if (failed(runPasses(module, kToLlvm))) return mlir::failure();
   return checkAllLowered(module);
 }
@@ -134,6 +129,14 @@ std::string siteOf(Location location) {
   auto file = location->findInstanceOf<FileLineColLoc>();
   if (!file) return "<unknown>";
   return fmt::format("{}:{}:{}", file.getFilename().str(), file.getLine(), file.getColumn());
+}
+
+bool anyOp(ModuleOp module, function_ref<bool(Operation*)> predicate) {
+  return module
+      .walk([&](Operation* op) {
+        return predicate(op) ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
 }
 
 bool isAsync(Operation* op) { return isa_and_present<async::AsyncDialect>(op->getDialect()); }

@@ -13,7 +13,7 @@ namespace heddle::jit {
 /// Rewrites the operations that the later steps cannot lower.
 mlir::LogicalResult decomposeUnsupported(mlir::ModuleOp module);
 
-/// Turns tensors into memrefs, also in function signatures, and frees them where that is safe.
+/// Turns tensors into memrefs, also in function signatures.
 mlir::LogicalResult bufferize(mlir::ModuleOp module);
 
 /// Replaces linalg matmuls and convolutions on memrefs by calls of the kernels that it returns.
@@ -24,6 +24,11 @@ mlir::LogicalResult splitParallelLoops(mlir::ModuleOp module);
 
 /// Adds async.runtime.add_ref and drop_ref to functions whose control flow is all branches.
 void countReferences(mlir::ModuleOp module);
+
+/// Marks a memref.alloc as one for `freeTensorBuffers` to free.
+void markAsTensorBuffer(mlir::Operation* allocation);
+/// Turns loops into branches. Tasks must be coroutines already, with their references counted.
+mlir::LogicalResult freeTensorBuffers(mlir::ModuleOp module);
 
 /// Everything that follows `bufferize` and `extractKernels`.
 mlir::LogicalResult lowerToLlvm(mlir::ModuleOp module);
@@ -38,6 +43,7 @@ inline mlir::LogicalResult refuseToLower(mlir::Operation* op) {
 /// "file:line:column".
 std::string siteOf(mlir::Location location);
 
+bool anyOp(mlir::ModuleOp module, llvm::function_ref<bool(mlir::Operation*)> predicate);
 bool isAsync(mlir::Operation* op);
 
 /// A new dense buffer for the elements of a ranked tensor or memref.

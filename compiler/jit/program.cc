@@ -78,8 +78,9 @@ class MlirProgram final : public Program {
   std::string entrySite() const override { return entrySite_; }
 
   Result<std::vector<Kernel>> lower() override {
+    const mlir::FunctionOpInterface function = entry();  // Bufferization may rename it.
     if (failed(decomposeUnsupported(*module_)) || failed(bufferize(*module_))) return diagnosed();
-    addEntryWrapper(entry(), arguments_);
+    addEntryWrapper(function, arguments_);
     mlir::FailureOr<std::vector<Kernel>> kernels = extractKernels(*module_);
     if (failed(kernels) || failed(lowerToLlvm(*module_))) return diagnosed();
     return std::move(*kernels);

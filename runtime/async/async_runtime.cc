@@ -45,8 +45,13 @@ struct alignas(64) AsyncObject {
     return false;
   }
 
-  void release() {
+  void freeStorage() {
+    if (storage != nullptr && finalizer != nullptr) finalizer(storage);
     std::free(std::exchange(storage, nullptr));
+  }
+
+  void release() {
+    freeStorage();
     heap->release(*this);
   }
 
@@ -65,7 +70,10 @@ struct alignas(64) AsyncObject {
   std::byte* storage = nullptr;
   const char* site = nullptr;
   CellHeap<AsyncObject>* heap = nullptr;
-  AsyncObject* nextFree = nullptr;
+  union {
+    AsyncObject* nextFree = nullptr;
+    AsyncRuntime::Finalizer finalizer;  ///< While it has storage.
+  };
 };
 static_assert(sizeof(AsyncObject) == 64, "one cache line");
 
@@ -74,7 +82,7 @@ AsyncRuntime::AsyncRuntime(ThreadPool& pool) : heaps_(pool.threadCount() + 1), s
 AsyncRuntime::~AsyncRuntime() {
   (void)run([] {});
   for (CellHeap<AsyncObject>& heap : heaps_) {
-    heap.forEach([](AsyncObject& object) { std::free(object.storage); });
+    heap.forEach([](AsyncObject& object) { object.freeStorage(); });
   }
 }
 
@@ -148,6 +156,7 @@ AsyncObject* AsyncRuntime::createValue(const char* site, int64_t bytes) {
                       ? std::malloc(alignof(std::max_align_t))
                       : std::aligned_alloc(kStorageAlignment, alignUp(bytes, kStorageAlignment));
   if (storage == nullptr) fail(site, "there is no memory for an async value");
+  value->finalizer = nullptr;
   value->storage = static_cast<std::byte*>(storage);
   return value;
 }
@@ -226,6 +235,10 @@ bool AsyncRuntime::isError(const AsyncObject* object) {
 }
 
 std::byte* AsyncRuntime::storage(AsyncObject* value) { return value->storage; }
+
+void AsyncRuntime::setFinalizer(AsyncObject* value, Finalizer finalizer) {
+  value->finalizer = finalizer;
+}
 
 void AsyncRuntime::await(const char* site, AsyncObject* object) {
   checkAlive(site, object);

@@ -32,7 +32,7 @@ class AsyncRuntime {
   /// did, or if any is left waiting for what can no longer become ready.
   Status run(FunctionRef<void()> main);
 
-  /// The mlirAsyncRuntime* functions, bound to this runtime.
+  /// The mlirAsyncRuntime* functions and heddleAsyncSetFinalizer, bound to this runtime.
   BoundFunctions mlirInterface();
 
   Scheduler& scheduler() { return scheduler_; }
@@ -51,6 +51,9 @@ class AsyncRuntime {
 
   static bool isError(const AsyncObject* object);
   static std::byte* storage(AsyncObject* value);
+  /// It is called with the value's storage before that is freed, on any thread.
+  using Finalizer = void (*)(void* storage);
+  static void setFinalizer(AsyncObject* value, Finalizer finalizer);
 
   void await(const char* site, AsyncObject* object);
   void whenReady(const char* site, AsyncObject* object, Task continuation);

@@ -80,6 +80,7 @@ BoundFunctions AsyncRuntime::mlirInterface() {
   }
   // MLIR spells this one without its "e".
   functions["mlirAsyncRuntimGetNumWorkerThreads"] = {reinterpret_cast<void*>(workerCount), this};
+  functions["heddleAsyncSetFinalizer"] = {reinterpret_cast<void*>(setFinalizer)};
   return functions;
 }
 

@@ -9,5 +9,6 @@ add_dependencies(exec_test probe_first)
 
 # Libraries that know nothing of Heddle.
 add_library(plain_library MODULE libraries/plain.c)
+add_library(heap_library MODULE libraries/heap.c)
 add_library(engine_library MODULE libraries/engine.cc)
 target_link_libraries(engine_library PRIVATE heddle_mlir)

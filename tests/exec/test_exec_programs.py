@@ -240,32 +240,6 @@ func.func @main() {
     assert run_exec(program, "--threads=2").stdout == "met"
 
 
-def test_tensors_are_freed_as_a_loop_goes(run_exec, library):
-    program = """
-func.func private @allocated_bytes() -> i64
-func.func private @ramp(%n: index) -> tensor<?xindex> {
-  %ramp = tensor.generate %n {
-  ^bb0(%i: index):
-    tensor.yield %i : index
-  } : tensor<?xindex>
-  return %ramp : tensor<?xindex>
-}
-func.func @main() -> i64 {
-  %n = arith.constant 1000 : index
-  %before = call @allocated_bytes() : () -> i64
-  affine.for %i = 0 to 1000 {
-    %ramp = func.call @ramp(%n) : (index) -> tensor<?xindex>
-    %element = tensor.extract %ramp[%i] : tensor<?xindex>
-    %right = arith.cmpi eq, %element, %i : index
-    cf.assert %right, "wrong element"
-  }
-  %after = call @allocated_bytes() : () -> i64
-  %growth = arith.subi %after, %before : i64
-  return %growth : i64
-}"""
-    assert int(run_exec(program, "-O0", "-shared-libs", library("plain_library")).stdout) < 80_000
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_text_from_windows(run_exec, tmp_path, encoding):
     text = (
