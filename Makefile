@@ -30,7 +30,7 @@ test-runtime-only: build ## Build with GCC and no LLVM, and run a compiled modul
 
 test-aarch64: build ## Run models on emulated Arm CPUs: make test-aarch64 [MODELS=files]
 	@scripts/install-packages aarch64
-	test -d build-aarch64/root || scripts/unpack-aarch64
+	test build-aarch64/root -nt scripts/unpack-aarch64 || scripts/unpack-aarch64
 	cmake --preset aarch64 --log-level=WARNING
 	cmake --build --preset aarch64 -j $(JOBS) --target heddle
 	.venv/bin/python tests/cross/aarch64.py $(or $(MODELS),$(MODEL))

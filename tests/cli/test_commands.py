@@ -50,6 +50,9 @@ def test_inputs_go_by_name_or_in_order(heddle, tmp_path):
         (b"747 jet\n4 by 4\ncat", "4 by 4"),
         (b"1 ant\n2 bee\n3 cat\n", "bee"),
         (b"1 bee\n2 cat\n", "bee"),
+        (b"2 cat\n0 ant\n1 bee\n", "bee"),
+        (b"3;cat\n2;bee\n1;ant\n", "bee"),
+        (b"1 ant\n5 bees\ncat\n", "5 bees"),
         (b"\nant \n\nbee\t\n\ncat\n \n", "bee"),
         (b"\nbee\ncat\n", "bee"),
         (b"ant\rbee\rcat\r", "bee"),
@@ -69,9 +72,30 @@ def test_top_prints_real_scores_with_labels(heddle, tmp_path, labels, best):
     ]
 
 
-def test_labels_that_do_not_fit_are_pointed_out(heddle, dense, tmp_path):
-    (tmp_path / "labels").write_text("ant\nbee\n")
-    assert "2 labels for 3 classes" in heddle("run", dense, "--labels", "labels").stderr
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["1 euro", "2 euro", "3 euro"],
+        ["1 star", "2 stars", "3 stars"],
+        ["1 day", "2 weeks", "7 years"],
+    ],
+)
+def test_amounts_are_part_of_their_labels(heddle, tmp_path, names):
+    model = models.save(models.identity([3]), tmp_path / "m.tflite")
+    np.save(tmp_path / "x.npy", np.float32([3, 2, 1]))
+    (tmp_path / "labels").write_text("\n".join(names))
+    lines = heddle("run", model, "--input", "x.npy", "--labels", "labels").stdout.splitlines()
+    assert [line.split(maxsplit=2)[2] for line in lines] == names
+
+
+@pytest.mark.parametrize(
+    ("labels", "why"),
+    [("ant\nbee\n", "2 labels for 3 classes"), ("0 ant\n1 b\n2 c\n3 d", "up to 3 for 3 classes")],
+)
+def test_labels_that_do_not_fit_name_nothing(heddle, dense, tmp_path, labels, why):
+    (tmp_path / "labels").write_text(labels)
+    result = heddle("run", dense, "--labels", "labels")
+    assert why in result.stderr and "ant" not in result.stdout
 
 
 def test_names_stay_text(heddle, tmp_path):

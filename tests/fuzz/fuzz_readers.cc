@@ -11,10 +11,13 @@
 #include "core/layout.h"
 #include "core/module_generated.h"
 #include "runtime/vm/verifier.h"
-#include "tools/files/exif.h"
+#include "tools/files/codecs/audio.h"
+#include "tools/files/codecs/image.h"
+#include "tools/files/codecs/metadata.h"
+#include "tools/files/codecs/npz.h"
+#include "tools/files/labels.h"
 #include "tools/files/npy.h"
 #include "tools/files/text.h"
-#include "tools/files/wav.h"
 
 namespace heddle {
 namespace {
@@ -101,17 +104,24 @@ void expectWhole(const files::Array& array) {
 }
 
 Status readInput(Bytes bytes) {
-  files::orientationOf(bytes);
-  if (files::looksLikeWav(bytes)) return files::decodeWav(bytes).status();
+  if (files::decodeInputMetadata(bytes, 0, 0).ok()) return {};
+  if (files::looksLikeImage(bytes)) {
+    HEDDLE_ASSIGN(const files::Image image, files::decodeImage(bytes, 2, 3, 3));
+    expect(image.samples.size() == 18, "an image's data does not fit its shape");
+    return {};
+  }
+  if (files::looksLikeAudio(bytes)) {
+    HEDDLE_ASSIGN(files::Audio audio, files::decodeAudio(bytes));
+    return files::remix(std::move(audio), 1).status();
+  }
   if (files::looksLikeNpz(bytes)) {
     HEDDLE_ASSIGN(const auto arrays, files::decodeNpz(bytes));
     for (const auto& [name, array] : arrays) expectWhole(array);
     return {};
   }
   if (!files::looksLikeNpy(bytes)) {
-    HEDDLE_ASSIGN(const std::vector<std::string> lines, files::splitLines(textOf(bytes)));
-    for (const auto& [number, name] : files::parseLabels(lines, 2)) files::validUtf8(name);
-    return {};
+    HEDDLE_ASSIGN(const std::vector<std::string> lines, files::decodeLines(bytes));
+    return files::parseLabels(lines, 2).status();
   }
   HEDDLE_ASSIGN(const files::Array array, files::decodeNpy(bytes));
   expectWhole(array);

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests import models
-from tests.cli.test_input_files import photo_held
+from tests.cli.test_input_files import PIXELS, bmp, metadata, photo_held, png
 from tests.differential.case import GENERATORS, Case
 from tests.differential.harness import Harness  # noqa: F401 (importing it registers the generators)
 from tests.tflite_builder import Model
@@ -63,7 +63,8 @@ def input_seeds(_):
         yield written(np.save, variant)
     yield from (written(save, array, array.T) for save in (np.savez, np.savez_compressed))
     yield written(write_wav)
-    yield photo_held(6, ">")
+    yield from (photo_held(6, ">"), png(PIXELS), bmp(PIXELS))
+    yield metadata(audio=(8000, 2))
     yield from ("\ufeff1 cat\r\n2: dog\r\n".encode(code) for code in ("utf-8", "utf-16-le"))
 
 

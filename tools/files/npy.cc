@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "core/string_tensor.h"
-#include "tools/files/little_endian.h"
 #include "tools/files/output.h"
 
 namespace heddle::files {
@@ -22,6 +21,15 @@ struct Header {
   bool fortranOrder = false;
   Shape shape;
 };
+
+/// The unsigned number of `width` bytes at `offset`. Bytes past the end read as zero.
+uint64_t littleEndian(Bytes bytes, uint64_t offset, int width) {
+  uint64_t value = 0;
+  for (int i = 0; i < width && offset < bytes.size(); ++i, ++offset) {
+    value |= std::to_integer<uint64_t>(bytes[offset]) << 8 * i;
+  }
+  return value;
+}
 
 /// NumPy's letter for a type; 0 if it has none.
 char kindOf(ElementType type) {

@@ -1,22 +1,16 @@
-// NumPy's .npy and .npz files.
+// NumPy's .npy files.
 #pragma once
 
 #include <string>
-#include <utility>
-#include <vector>
 
 #include "tools/files/array.h"
 
 namespace heddle::files {
 
 bool looksLikeNpy(Bytes bytes);
-bool looksLikeNpz(Bytes bytes);
 
 /// Takes any format version, either byte order, and C or Fortran order.
 Result<Array> decodeNpy(Bytes bytes);
-
-/// The arrays with their names, in the archive's order.
-Result<std::vector<std::pair<std::string, Array>>> decodeNpz(Bytes bytes);
 
 Result<Array> readNpy(const std::string& path);
 

@@ -1,8 +1,9 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(heddle ${sources})
-target_link_libraries(heddle PRIVATE heddle_files heddle_tflite CLI11::CLI11)
+target_link_libraries(heddle PRIVATE heddle_codecs heddle_tflite CLI11::CLI11 nlohmann_json::nlohmann_json)
 heddle_generated_dir(generated)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report.html)
 file(READ report.html page)
@@ -15,3 +16,13 @@ set_source_files_properties(main.cc PROPERTIES
 set_source_files_properties(roofline.cc PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 install(TARGETS heddle COMPONENT cli)
+
+if(SKBUILD)
+  # A wheel cannot depend on system packages, so it carries the codecs' shared libraries. Unlike a
+  # run path, the older kind of path also finds what those need in turn.
+  set_target_properties(heddle PROPERTIES INSTALL_RPATH "$ORIGIN/libs")
+  target_link_options(heddle PRIVATE LINKER:--disable-new-dtags)
+  install(CODE "set(program \"$<TARGET_FILE:heddle>\")" COMPONENT python EXCLUDE_FROM_ALL)
+  install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/BundleLibraries.cmake COMPONENT python
+    EXCLUDE_FROM_ALL)
+endif()

@@ -27,6 +27,7 @@ struct InputArguments {
   /// For images: none, one, or one for each channel.
   std::vector<double> mean;
   std::vector<double> scale;
+  uint32_t sampleRate = 0;  ///< For audio, if not 0.
   uint64_t seed = 0;
 };
 

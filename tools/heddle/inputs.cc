@@ -1,19 +1,26 @@
 #include "tools/heddle/inputs.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <random>
 
 #include "core/text.h"
-#include "tools/files/image.h"
+#include "tools/files/codecs/audio.h"
+#include "tools/files/codecs/image.h"
+#include "tools/files/codecs/metadata.h"
+#include "tools/files/codecs/npz.h"
 #include "tools/files/npy.h"
 #include "tools/files/text.h"
-#include "tools/files/wav.h"
 
 namespace heddle::cli {
 namespace {
 
 using files::Array;
+using files::Image;
+using files::InputMetadata;
 
 Status mismatch(const Port& input, std::string_view found) {
   return invalidArgument("input '{}' expects {}, but this is {}", printable(input.name),
@@ -53,8 +60,8 @@ void setReal(Array& array, size_t index, double value, const Port& input) {
   array.set(index, quantized ? std::round(value / params.scale) + params.zero_point : value);
 }
 
-/// Converts only where there is one thing that could be meant: among floats, and among integers
-/// whose values fit.
+/// Converts only where there is one thing that could be meant: among floats and among integers,
+/// if the values fit.
 Result<Array> fromArray(const Port& input, Array array) {
   const ElementType type = input.declared.type;
   const std::string found = files::describe(array.type, array.shape);
@@ -71,9 +78,12 @@ Result<Array> fromArray(const Port& input, Array array) {
   HEDDLE_ASSIGN(Array converted, Array::zeros(type, array.shape));
   for (size_t i = 0, count = array.size(); i < count; ++i) {
     converted.set(i, array.get(i));
-    if (integers && converted.get(i) != array.get(i)) {
-      return mismatch(input,
-                      fmt::format("{}, and its value {:.0f} does not fit", found, array.get(i)));
+    const long double value = array.get(i);
+    const long double stored = converted.get(i);
+    if (integers ? stored != value : std::isinf(stored) && !std::isinf(value)) {
+      const std::string shown =
+          integers ? fmt::format("{:.0f}", value) : fmt::format("{:g}", value);
+      return mismatch(input, fmt::format("{}, and its value {} does not fit", found, shown));
     }
   }
   return converted;
@@ -99,6 +109,25 @@ std::optional<ImageLayout> imageLayoutOf(const Shape& shape) {
   return std::nullopt;
 }
 
+/// Stores an image's sample in an integer input for which nobody has given a mean or a scale.
+Status setPixel(Array& array, size_t index, double sample, bool isDeep, const Port& input) {
+  const double byte = std::round(sample / Image::kByteStep);
+  if (bitsOf(array.type) == 8) {
+    array.set(index, array.type == ElementType::kInt8 ? byte - 128 : byte);
+  } else if (input.isQuantized()) {
+    // As with 8 bits, the quantized range is taken to be that of the pixels.
+    array.set(index, HUGE_VAL);
+    const double black = input.tensor.params.zero_point;
+    array.set(index, black + (array.get(index) - black) * sample / Image::kWhite);
+  } else {
+    array.set(index, isDeep ? sample : byte);
+    if (isDeep && array.get(index) != sample) {
+      return mismatch(input, fmt::format("an image, and its value {} does not fit", sample));
+    }
+  }
+  return {};
+}
+
 Result<Array> fromImage(const Port& input, Bytes bytes, const InputArguments& arguments) {
   const ElementType type = input.declared.type;
   Shape shape = input.shape();
@@ -116,42 +145,56 @@ Result<Array> fromImage(const Port& input, Bytes bytes, const InputArguments& ar
   // A size that the user has set counts, although the model would take any.
   const Shape wanted = shape == input.declared.shape ? input.pattern() : shape;
   const size_t axis = layout->heightAxis;
-  HEDDLE_ASSIGN(const Array pixels,
+  HEDDLE_ASSIGN(const Image image,
                 files::decodeImage(bytes, wanted[axis], wanted[axis + 1], channels));
-  std::copy_n(pixels.shape.begin(), 2, shape.begin() + axis);
+  shape[axis] = image.height;
+  shape[axis + 1] = image.width;
   HEDDLE_ASSIGN(Array array, Array::zeros(type, shape));
 
   const bool raw = files::isInteger(type) && arguments.mean.empty() && arguments.scale.empty();
   const auto valueFor = [](const std::vector<double>& values, size_t channel, double fallback) {
     return values.empty() ? fallback : values[channel % values.size()];
   };
-  const size_t count = pixels.size();
+  const size_t count = image.samples.size();
   for (size_t i = 0; i < count; ++i) {
     const size_t channel = i % channels;
     const size_t target = layout->planar ? channel * (count / channels) + i / channels : i;
-    const double pixel = pixels.get(i);
+    const double sample = image.samples[i];
     if (raw) {
-      array.set(target, type == ElementType::kInt8 ? pixel - 128 : pixel);
+      HEDDLE_TRY(setPixel(array, target, sample, image.isDeep, input));
     } else {
-      const double centred = pixel - valueFor(arguments.mean, channel, 0);
+      const double centred = sample / Image::kByteStep - valueFor(arguments.mean, channel, 0);
       setReal(array, target, centred / valueFor(arguments.scale, channel, 255), input);
     }
   }
   return array;
 }
 
-Result<Array> fromAudio(const Port& input, Bytes bytes) {
+Result<Array> fromAudio(const Port& input, Bytes bytes, const InputMetadata& expected) {
   const ElementType type = input.declared.type;
   const bool pcm = type == ElementType::kInt16 && !input.isQuantized();
   const Shape declared = input.shape();
-  const bool oneAxis = std::ranges::count_if(declared, [](int64_t size) { return size != 1; }) <= 1;
-  if (!oneAxis || !(pcm || files::isFloat(type) || input.isQuantized())) {
+  // Channels are interleaved, so they may be the last axis.
+  Shape frames = input.pattern();
+  if (expected.audioChannels > 1 && frames.size() > 1 && frames.back() == expected.audioChannels) {
+    frames.pop_back();
+  }
+  const auto axes = std::count_if(declared.begin(), declared.begin() + frames.size(),
+                                  [](int64_t size) { return size != 1; });
+  if (axes > 1 || !(pcm || files::isFloat(type) || input.isQuantized())) {
     return mismatch(input, "audio, which fills an input with one axis of samples");
   }
-  HEDDLE_ASSIGN(const files::Audio audio, files::decodeWav(bytes));
+  HEDDLE_ASSIGN(files::Audio audio, files::decodeAudio(bytes));
+  HEDDLE_ASSIGN(audio, files::remix(std::move(audio), expected.audioChannels));
+  if (expected.sampleRate != 0) {
+    HEDDLE_ASSIGN(audio, files::resample(std::move(audio), expected.sampleRate));
+  } else {
+    note("the model gives no sample rate, so it gets the file's {} Hz: --sample-rate sets another",
+         audio.sampleRate);
+  }
   const size_t samples = audio.samples.size();
   // Only an input that has no length of its own takes the file's, not a batch of clips.
-  const bool anyLength = *elementCount(declared) == 1 || input.pattern().back() == kDynamicDim;
+  const bool anyLength = axes == 0 || frames.back() == kDynamicDim;
   HEDDLE_ASSIGN(
       Array array,
       Array::zeros(type, anyLength ? shapeHolding(input, samples).value_or(declared) : declared));
@@ -167,8 +210,7 @@ Result<Array> fromAudio(const Port& input, Bytes bytes) {
 }
 
 Result<Array> fromLines(const Port& input, const std::string& path, Bytes bytes) {
-  HEDDLE_ASSIGN(const std::vector<std::string> lines, files::splitLines(textOf(bytes)));
-  noteUnlessUtf8(lines, path);
+  HEDDLE_ASSIGN(const std::vector<std::string> lines, files::decodeLines(bytes));
   if (!lines.empty() && trimmed(lines.back()).empty()) {
     note("{} ends with a blank line, which counts as a string", path);
   }
@@ -187,23 +229,12 @@ Result<Array> fromRawBytes(const Port& input, Bytes bytes) {
   }
   if (shape) return Array{type, *shape, {bytes.begin(), bytes.end()}};
   return mismatch(input,
-                  fmt::format("no format that is known, and has {} bytes where raw data has {}",
-                              bytes.size(), input.tensor.bytes));
+                  fmt::format("raw data of {} bytes, not {}", bytes.size(), input.tensor.bytes));
 }
 
-bool isNamedRaw(std::string_view path) { return path.ends_with(".raw") || path.ends_with(".bin"); }
-
-Result<Array> fromFile(const Port& input, const std::string& path, Bytes bytes,
-                       const InputArguments& arguments) {
-  if (isNamedRaw(path)) return fromRawBytes(input, bytes);
-  if (files::looksLikeNpy(bytes)) {
-    HEDDLE_ASSIGN(Array array, files::decodeNpy(bytes));
-    return fromArray(input, std::move(array));
-  }
-  if (input.declared.type == ElementType::kString) return fromLines(input, path, bytes);
-  if (files::looksLikeImage(bytes)) return fromImage(input, bytes, arguments);
-  if (files::looksLikeWav(bytes)) return fromAudio(input, bytes);
-  return fromRawBytes(input, bytes);
+bool isNamedRaw(const std::filesystem::path& path) {
+  const std::string extension = path.extension();
+  return strcasecmp(extension.c_str(), ".raw") == 0 || strcasecmp(extension.c_str(), ".bin") == 0;
 }
 
 Result<Array> randomInput(const Port& input, std::mt19937_64& random) {
@@ -242,19 +273,19 @@ class InputReader {
                              session_.inputNames());
     }
     HEDDLE_TRY(file.status());
-    hasImage_ = hasImage_ || (!isNamedRaw(path) && files::looksLikeImage(file->bytes()));
     if (!isNamedRaw(path) && files::looksLikeNpz(file->bytes())) {
       return readArchive(file->bytes(), position).within(path);
     }
-    return place(
-               position,
-               [&](const Port& input) { return fromFile(input, path, file->bytes(), arguments_); })
+    return place(position, [&](const Port& input) { return fromFile(input, path, file->bytes()); })
         .within(path);
   }
 
   Result<std::vector<Array>> finish() {
     if (!hasImage_ && !(arguments_.mean.empty() && arguments_.scale.empty())) {
       note("--mean and --scale have no effect, since no input is an image");
+    }
+    if (!hasAudio_ && arguments_.sampleRate != 0) {
+      note("--sample-rate has no effect, since no input is audio");
     }
     std::mt19937_64 random(arguments_.seed);
     std::vector<Array> arrays;
@@ -270,6 +301,35 @@ class InputReader {
   }
 
  private:
+  Result<Array> fromFile(const Port& input, const std::string& path, Bytes bytes) {
+    if (isNamedRaw(path)) return fromRawBytes(input, bytes);
+    if (files::looksLikeNpy(bytes)) {
+      HEDDLE_ASSIGN(Array array, files::decodeNpy(bytes));
+      return fromArray(input, std::move(array));
+    }
+    if (input.declared.type == ElementType::kString) return fromLines(input, path, bytes);
+    if (files::looksLikeImage(bytes)) {
+      hasImage_ = true;
+      return fromImage(input, bytes, arguments_);
+    }
+    if (files::looksLikeAudio(bytes)) {
+      hasAudio_ = true;
+      HEDDLE_ASSIGN(InputMetadata expected, metadataOf(input));
+      if (arguments_.sampleRate != 0) expected.sampleRate = arguments_.sampleRate;
+      return fromAudio(input, bytes, expected);
+    }
+    return mismatch(input,
+                    "no .npy, .npz, PNG, JPEG, BMP, WAV or FLAC file. If it holds the tensor's "
+                    "bytes, end its name with .raw or .bin");
+  }
+
+  Result<InputMetadata> metadataOf(const Port& input) const {
+    const std::optional<Bytes> bytes = session_.model->metadata(files::kMetadataName);
+    if (!bytes) return InputMetadata();
+    return files::decodeInputMetadata(*bytes, session_.entry->subgraph,
+                                      &input - session_.inputs.data());
+  }
+
   /// With no position, this fills the first input that is still empty.
   Status place(std::optional<size_t> position, FunctionRef<Result<Array>(const Port&)> make) {
     const size_t index = position.value_or(
@@ -307,6 +367,7 @@ class InputReader {
   const InputArguments& arguments_;
   std::vector<std::optional<Array>> arrays_;
   bool hasImage_ = false;
+  bool hasAudio_ = false;
 };
 
 }  // namespace

@@ -69,9 +69,14 @@ CLI::App* addCommand(CLI::App& app, const char* name, const char* summary, const
   return command;
 }
 
+std::string positive(const std::string& text) {
+  return std::strtod(text.c_str(), nullptr) > 0 ? "" : "expected a number above 0";
+}
+
 void addInputFlags(CLI::App* command, InputArguments& inputs) {
   command
-      ->add_option("--input", inputs.files, "A .npy, .npz, PNG, JPEG, BMP, WAV, text or raw file")
+      ->add_option("--input", inputs.files,
+                   "A .npy, .npz, PNG, JPEG, BMP, WAV, FLAC, text, .raw or .bin file")
       ->type_name("[NAME=]FILE");
   command->add_option("--mean", inputs.mean, "Subtracted from an image's pixels")
       ->type_name("X[,X,X]")
@@ -82,6 +87,11 @@ void addInputFlags(CLI::App* command, InputArguments& inputs) {
   for (const char* repeated : {"--input", "--mean", "--scale"}) {
     command->get_option(repeated)->allow_extra_args(false);
   }
+  command
+      ->add_option("--sample-rate", inputs.sampleRate,
+                   "The rate that the model takes audio at, if its metadata does not say")
+      ->type_name("HZ")
+      ->check(positive);
   command->add_option("--seed", inputs.seed, "For inputs that no file gives")->type_name("N");
 }
 
@@ -97,9 +107,6 @@ int parseAndRun(int argc, char** argv) {
       "The exit status is 0 for success, 1 for a failure, and 2 for flags that cannot be parsed.");
   ModelArguments model;
   InputArguments inputs;
-  const auto positive = [](const std::string& text) {
-    return std::strtod(text.c_str(), nullptr) > 0 ? std::string() : "expected a number above 0";
-  };
 
   RunArguments runArguments;
   CLI::App* runCommand =

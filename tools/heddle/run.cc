@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/string_tensor.h"
+#include "tools/files/labels.h"
 #include "tools/files/npy.h"
 #include "tools/files/output.h"
 #include "tools/files/text.h"
@@ -67,7 +68,8 @@ Status writeOutputs(const Session& session, const std::filesystem::path& folder)
   return {};
 }
 
-Status printTop(const Port& output, size_t top, std::span<const std::string> labelLines) {
+Status printTop(const Port& output, size_t top,
+                const std::optional<std::vector<std::string>>& labelLines) {
   const Array array = output.read();
   if (!hasValues(array.type) || array.size() == 0) {
     return invalidArgument("--top needs scores, but the first output is {}",
@@ -76,9 +78,15 @@ Status printTop(const Port& output, size_t top, std::span<const std::string> lab
   // The classes lie along the last axis, but for trailing ones, as in [1, 1000, 1, 1].
   size_t classes = 1;
   for (const int64_t size : array.shape) classes = size > 1 ? size : classes;
-  const files::Labels labels = files::parseLabels(labelLines, classes);
-  if (!labelLines.empty() && labels.size() != classes) {
-    note("there are {} labels for {} classes, so the names may be off", labels.size(), classes);
+  std::vector<std::string> labels(classes);
+  if (labelLines) {
+    Result<std::vector<std::string>> parsed = files::parseLabels(*labelLines, classes);
+    if (parsed.ok()) {
+      labels = *std::move(parsed);
+    } else {
+      note("{}, so no names are shown: give each class a line, or start lines with their numbers",
+           parsed.status().message());
+    }
   }
   const TfLiteQuantizationParams& params = output.tensor.params;
   for (size_t row = 0; row < array.size(); row += classes) {
@@ -95,21 +103,17 @@ Status printTop(const Port& output, size_t top, std::span<const std::string> lab
     order.resize(std::min(top, classes));
     if (row > 0) fmt::print("\n");
     for (const size_t index : order) {
-      const auto label = labels.find(index);
       fmt::print("{:9.4f} {:5}{}\n", scores[index], index,
-                 label == labels.end() ? "" : "  " + printable(label->second));
+                 labels[index].empty() ? "" : "  " + printable(labels[index]));
     }
   }
   return {};
 }
 
-Result<std::vector<std::string>> readLabelLines(const std::string& path) {
-  if (path.empty()) return std::vector<std::string>();
+Result<std::vector<std::string>> readLines(const std::string& path) {
   HEDDLE_ASSIGN(const MappedFile file, MappedFile::open(path));
-  Result<std::vector<std::string>> lines = files::splitLines(textOf(file.bytes()));
+  Result<std::vector<std::string>> lines = files::decodeLines(file.bytes());
   if (!lines.ok()) return lines.status().within(path);
-  if (lines->empty()) note("{} is empty", path);
-  noteUnlessUtf8(*lines, path);
   return lines;
 }
 
@@ -118,14 +122,17 @@ Result<std::vector<std::string>> readLabelLines(const std::string& path) {
 Status run(const ModelArguments& model, const InputArguments& inputs,
            const RunArguments& arguments) {
   HEDDLE_ASSIGN(const Session session, Session::open(model));
-  HEDDLE_ASSIGN(const std::vector<std::string> labels, readLabelLines(arguments.labels));
+  std::optional<std::vector<std::string>> labels;
+  if (!arguments.labels.empty()) {
+    HEDDLE_ASSIGN(labels, readLines(arguments.labels));
+  }
   HEDDLE_ASSIGN(const std::vector<Array> arrays, readInputs(session, inputs));
   HEDDLE_TRY(feed(session, arrays));
   HEDDLE_TRY(session.interpreter->invoke(*session.entry));
   if (!session.isSpeaker()) return {};
 
   if (!arguments.outputDir.empty()) HEDDLE_TRY(writeOutputs(session, arguments.outputDir));
-  if (!session.outputs.empty() && (arguments.top > 0 || !arguments.labels.empty())) {
+  if (!session.outputs.empty() && (arguments.top > 0 || labels)) {
     return printTop(session.outputs.front(), arguments.top > 0 ? arguments.top : kDefaultTop,
                     labels);
   }

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "core/text.h"
 #include "runtime/collectives/world.h"
-#include "tools/files/text.h"
 
 namespace heddle::cli {
 namespace {
@@ -165,23 +165,16 @@ std::string Session::inputNames() const {
 }
 
 std::string printable(const std::string& text) {
+  using nlohmann::json;
+  const json valid = json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace));
   std::string shown;
-  for (const unsigned char byte : files::validUtf8(text)) {
+  for (const unsigned char byte : valid.get_ref<const std::string&>()) {
     // Terminals also obey U+0080 to U+009F.
     const bool endsWideControl = shown.ends_with('\xc2') && byte < 0xa0;
     if (endsWideControl) shown.pop_back();
     shown += endsWideControl || byte < ' ' || byte == 0x7f ? '?' : static_cast<char>(byte);
   }
   return shown;
-}
-
-void noteUnlessUtf8(std::span<const std::string> lines, const std::string& path) {
-  const auto other = std::ranges::find_if(lines, [](const std::string& line) {
-    return line.find('\0') != std::string::npos || files::validUtf8(line) != line;
-  });
-  if (other == lines.end()) return;
-  note("line {} of {} is not UTF-8 text, and its bytes are used as they are",
-       other - lines.begin() + 1, path);
 }
 
 }  // namespace heddle::cli

@@ -62,7 +62,4 @@ void note(fmt::format_string<Args...> format, Args&&... args) {
   fmt::print(stderr, "heddle: {}\n", printable(fmt::format(format, std::forward<Args>(args)...)));
 }
 
-/// Names the first line of a file that seems to be in another encoding.
-void noteUnlessUtf8(std::span<const std::string> lines, const std::string& path);
-
 }  // namespace heddle::cli
