@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-# Each case makes %y, which must equal %x: 1,000 times the number %i. Its first rounds warm the heap.
+# Each case makes a %y that must equal %x, which is filled with %i. The first rounds warm the heap.
 PROGRAM = """
 !t = tensor<1000xindex>
 func.func private @heap_bytes() -> i64
