@@ -395,8 +395,9 @@ def test_wav_from_an_editor(feed, tmp_path, code, dtype, is_extensible):
         (wav(b"\x00\xff\x80", code=7, bits=8), [-32124, 0, 32124]),
         (wav(b"\x2a\xd5\xaa", code=6, bits=8), [-32256, 8, 32256]),
         (wav(np.int16([5, -7]).tobytes(), size=0xFFFFFFFF), [5, -7]),
+        (wav(np.int16([5, 7]).tobytes(), channels=2) + bytes(2), [6]),
     ],
-    ids=["12 bits", "mu-law", "A-law", "from a pipe"],
+    ids=["12 bits", "mu-law", "A-law", "from a pipe", "stray bytes"],
 )
 def test_other_kinds_of_wav(feed, tmp_path, file, wanted):
     (tmp_path / "in").write_bytes(file)

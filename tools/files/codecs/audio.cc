@@ -86,6 +86,7 @@ Result<Audio> decodeAudio(Bytes bytes) {
   if ((info.frames != SF_COUNT_MAX && frames < info.frames) || endsEarly(file.get(), stream)) {
     return failure(StatusCode::kDataLoss, "the audio is cut short");
   }
+  audio.samples.resize(frames * audio.channels);  // Stray bytes at the end may make half a frame.
   return audio;
 }
 
