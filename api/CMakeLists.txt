@@ -1,4 +1,5 @@
 heddle_layer(api)
+add_subdirectory(llm)
 add_subdirectory(loader)
 add_subdirectory(tensor)
 add_subdirectory(tflite)

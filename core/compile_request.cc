@@ -48,11 +48,13 @@ auto packOptions(Builder& b, const CompileOptions& options) {
   const auto mesh = put(b, options.mesh);
   const auto shards = put(b, options.shards);
   const auto localDevices = put(b, options.localDevices);
+  const auto section = options.section.empty() ? 0 : put(b, options.section);
+  const auto caches = options.caches.empty() ? 0 : put(b, options.caches);
   return schema::CreateCompileOptions(
       b, target, options.exact, static_cast<uint8_t>(options.precision), shapes,
       options.preserveAllTensors, userOperators, static_cast<uint8_t>(options.emit),
       options.optimize, device, tuning, mesh, shards, localDevices, options.strictSharding,
-      options.microBatches, options.deviceMemory);
+      options.microBatches, options.deviceMemory, section, caches);
 }
 
 CompileOptions unpackOptions(const schema::CompileOptions& options) {
@@ -74,7 +76,9 @@ CompileOptions unpackOptions(const schema::CompileOptions& options) {
           .localDevices = get(options.local_devices()),
           .strictSharding = options.strict_sharding(),
           .microBatches = options.micro_batches(),
-          .deviceMemory = options.device_memory()};
+          .deviceMemory = options.device_memory(),
+          .section = get(options.section()),
+          .caches = get(options.caches())};
 }
 
 // A frame is this header, then a FlatBuffer. Descriptors ride on its first byte.

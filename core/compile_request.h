@@ -72,6 +72,12 @@ struct CompileOptions {
   int32_t microBatches = 0;
   /// The bytes that a plan may use on one device; 0 for the default.
   uint64_t deviceMemory = 0;
+
+  /// Which graph of a .litertlm file; empty for the main one.
+  std::string section;
+  /// The signatures' names for inputs and outputs whose memory is opaque to their user. The compiler
+  /// may make these float16, with their positions along the second axis from the end.
+  std::vector<std::string> caches;
 };
 
 /// Equal options give equal bytes, for cache keys. Replace a target of "host" by its name first.

@@ -11,11 +11,16 @@ foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/heddle/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
+# How this build's `heddle` starts the commands that are written in Python.
+file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/heddle-python
+  CONTENT "#!/bin/sh\nPYTHONPATH='${PROJECT_BINARY_DIR}/python' exec '${Python_EXECUTABLE}' \"$@\"\n"
+  FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+
 # It holds its own copy of the runtime and exports nothing, so that it can share a process with
 # TensorFlow, LiteRT, or another user of nanobind.
 file(GLOB bindings CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(heddle_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN heddle ${bindings})
-target_link_libraries(heddle_python PRIVATE heddle_tensor heddle_tflite)
+target_link_libraries(heddle_python PRIVATE heddle_language_model heddle_tensor heddle_tflite)
 target_compile_definitions(heddle_python PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 target_link_options(heddle_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(heddle_python PROPERTIES

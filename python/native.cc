@@ -8,8 +8,10 @@
 #include <map>
 
 #include "api/tflite/interpreter.h"
+#include "core/litertlm/container.h"
 #include "core/string_tensor.h"
 #include "core/tflite/sparse.h"
+#include "llm.h"
 #include "tensor_casters.h"
 
 namespace nb = nanobind;
@@ -142,7 +144,7 @@ class Interpreter {
     fields["sparsity"] = nb::dict();
     // Only weights have these two, so few callers pay for reading the file again.
     if (live.allocation_type != kTfLiteMmapRo) return fields;
-    if (!file_) file_ = take(tflite::Model::read(model().bytes()));
+    if (!file_) file_ = take(litertlm::readGraph(model().bytes()));
     const tflite::Tensor& stored = file_->subgraphs[subgraph].tensors[index];
     if (stored.blocks) fields["block_size"] = stored.blocks->blockSize;
     if (stored.sparsity) fields["sparsity"] = describeSparsity(*stored.sparsity);
@@ -304,6 +306,7 @@ NB_MODULE(_native, module) {
   heddle::python::bindTensors(module);
   heddle::python::bindOperations(module);
   heddle::python::bindNn(module);
+  heddle::python::bindLanguageModels(module);
   module.def("type_name",
              [](int type) { return TfLiteTypeGetName(static_cast<TfLiteType>(type)); });
   nb::class_<Interpreter>(module, "Interpreter")

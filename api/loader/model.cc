@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 #include <mutex>
 
 #include "api/loader/deployment.h"
@@ -13,6 +14,7 @@
 #include "api/loader/world.h"
 #include "core/cpu_target.h"
 #include "core/gpu_target.h"
+#include "core/litertlm/container.h"
 #include "core/module_file.h"
 #include "core/tflite/description.h"
 
@@ -88,17 +90,46 @@ void Model::ProcessMutex::unlock() {
   holder_.notify_all();
 }
 
-Result<std::shared_ptr<Model>> Model::open(const std::string& path, bool allowModule) {
+Result<std::shared_ptr<Model>> Model::open(const std::string& path, bool allowModule,
+                                           std::string section) {
   auto model = std::make_shared<Model>();
   model->name_ = path;
+  model->section_ = std::move(section);
   HEDDLE_ASSIGN(model->descriptor_, Descriptor::openForReading(path));
   model->version_ = versionOf(model->descriptor_);
   Result<MappedFile> file = MappedFile::map(model->descriptor_.get());
   if (!file.ok()) return file.status().within(path);
   model->file_ = *std::move(file);
   model->bytes_ = model->file_.bytes();
-  HEDDLE_TRY(model->describe(allowModule).within(path));
+  Status described = model->describe(allowModule);
+  if (described.code() == StatusCode::kNotFound && tflite::looksLikeTflite(model->bytes_)) {
+    HEDDLE_TRY(model->mapWeightFiles().within(path));
+    described = model->describe(allowModule);
+  }
+  HEDDLE_TRY(described.within(path));
   return model;
+}
+
+Status Model::mapWeightFiles() {
+  HEDDLE_ASSIGN(const std::vector<std::string> names, tflite::weightFilesOf(bytes_));
+  std::vector<litertlm::Part> parts = {{"", descriptor_.get(), bytes_.size()}};
+  for (const std::string& name : names) {
+    // Otherwise a model could have any of the user's files read out as its weights.
+    const std::filesystem::path relative(name);
+    if (name.empty() || name.find('\0') != std::string::npos || relative.is_absolute() ||
+        std::count(relative.begin(), relative.end(), "..") != 0) {
+      return invalidArgument("its weights must lie in its own folder, not at '{}'", name);
+    }
+    HEDDLE_ASSIGN(Descriptor file, Descriptor::openForReading(
+                                       std::filesystem::path(name_).parent_path() / relative));
+    const std::array<int64_t, 3> version = versionOf(file);
+    parts.push_back({name, file.get(), static_cast<uint64_t>(version[0])});
+    parts_.emplace_back(std::move(file), version);
+  }
+  HEDDLE_ASSIGN(file_, litertlm::mapAsContainer(parts));
+  bytes_ = file_.bytes();
+  parts_.emplace_back(std::move(descriptor_), std::exchange(version_, {}));
+  return {};
 }
 
 Result<std::shared_ptr<Model>> Model::borrow(Bytes bytes, bool allowModule) {
@@ -147,7 +178,7 @@ Result<MappedFile> Model::compileText(const std::string& path, const LoadRequest
 Status Model::describe(bool allowModule) {
   isModule_ = looksLikeModule(bytes_);
   if (!isModule_) {
-    HEDDLE_ASSIGN(const tflite::Model model, tflite::Model::read(bytes_));
+    HEDDLE_ASSIGN(const tflite::Model model, litertlm::readGraph(bytes_, section_));
     HEDDLE_ASSIGN(reflection_, tflite::reflectionOf(model));
     subgraphs_ = tflite::subgraphsOf(model);
     for (const auto& [name, data] : model.metadata) metadata_[name] = data;
@@ -157,6 +188,7 @@ Status Model::describe(bool allowModule) {
     return invalidArgument(
         "this is a compiled module, which is native code: set HEDDLE_ALLOW_MODULES=1 to run it");
   }
+  if (!section_.empty()) return invalidArgument("a module has no section '{}'", section_);
   return describeModule();
 }
 
@@ -189,7 +221,8 @@ Status Model::describeModule() {
 
 /// Otherwise a module could differ from the description, or be cached under another model's key.
 Status Model::checkUnchanged() const {
-  if (versionOf(descriptor_) == version_) return {};
+  const auto isUnchanged = [](const auto& part) { return versionOf(part.first) == part.second; };
+  if (versionOf(descriptor_) == version_ && std::ranges::all_of(parts_, isUnchanged)) return {};
   return failure(StatusCode::kDataLoss, "{} was rewritten while it was open: open it again", name_);
 }
 
@@ -200,6 +233,11 @@ Bytes Model::constantData(const TensorInfo& tensor) const {
 std::optional<Bytes> Model::metadata(std::string_view name) const {
   const auto found = metadata_.find(name);
   return found == metadata_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Model::shrink() {
+  subgraphs_ = std::vector<SubgraphInfo>();
+  if (!isModule_) file_.evict(file_.bytes());
 }
 
 Result<std::shared_ptr<runtime::Device>> Model::device(const std::string& name,
@@ -266,6 +304,8 @@ Result<Model::Job> Model::plan(const LoadRequest& request, EmitStage stage,
   options.shapes = request.shapes;
   options.preserveAllTensors = request.preserveAllTensors;
   options.userOperators = request.userOperators;
+  options.section = section_;
+  options.caches = request.caches;
   options.emit = stage;
   if (request.placedMesh) setMesh(options, *request.placedMesh);
   if (options.mesh.empty() && !options.shards.empty()) {
@@ -284,7 +324,8 @@ Result<Digest> Model::hashOnce(Trace* trace) {
   if (!contentHash_) {
     HEDDLE_TRY(checkUnchanged());
     const Trace::Scope scope(trace, "load", "hash model");
-    contentHash_ = descriptor_.valid() ? Hasher().addFile(file_).digest() : hashOf(bytes_);
+    contentHash_ = file_.bytes().empty() ? hashOf(bytes_) : Hasher().addFile(file_).digest();
+    if (!section_.empty()) contentHash_ = hashOf(bytesOf(contentHash_->hex() + section_));
   }
   return *contentHash_;
 }

@@ -29,17 +29,21 @@ struct LoadRequest {
   Trace* trace = nullptr;
   /// Replaces the options' mesh. The module holds only its local devices' constants.
   std::optional<Mesh> placedMesh;
+  std::vector<std::string> caches;  ///< See CompileOptions.
 };
 
 /// The part of a request that follows from the options alone. The target "host" becomes that of
 /// `device`, or if that is null, of the device that the options name.
 Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::Device* device);
 
-/// A `.tflite` model or a compiled module. Threads may share one, as may a forked child.
+/// A `.tflite` model, one graph of a `.litertlm` file, or a compiled module. Threads may share one,
+/// as may a forked child.
 class Model {
  public:
-  /// A module is native code, so it is refused unless `allowModule`.
-  static Result<std::shared_ptr<Model>> open(const std::string& path, bool allowModule);
+  /// A module is native code, so it is refused unless `allowModule`. `section` is the role of a
+  /// container's graph, or empty for the main one.
+  static Result<std::shared_ptr<Model>> open(const std::string& path, bool allowModule,
+                                             std::string section = {});
   /// `bytes` must outlive the model.
   static Result<std::shared_ptr<Model>> borrow(Bytes bytes, bool allowModule);
   static Result<std::shared_ptr<Model>> ofModule(MappedFile module, std::string name);
@@ -68,6 +72,9 @@ class Model {
   /// Empty for a tensor that is not a constant, and in a module, which holds only packed weights.
   Bytes constantData(const TensorInfo& tensor) const;
   std::optional<Bytes> metadata(std::string_view name) const;
+
+  /// Frees `subgraphs()`, and the file's pages until they are read again. Not for a shared model.
+  void shrink();
 
   /// The named device, which all users of this model share.
   Result<std::shared_ptr<runtime::Device>> device(const std::string& name,
@@ -101,6 +108,7 @@ class Model {
 
   Status describe(bool allowModule);
   Status describeModule();
+  Status mapWeightFiles();
   Status checkUnchanged() const;
   Result<Job> plan(const LoadRequest& request, EmitStage stage,
                    const runtime::Device* device = nullptr) const;
@@ -114,6 +122,9 @@ class Model {
   std::string name_;
   Descriptor descriptor_;  ///< Kept, so that the compiler sees this file even if it is replaced.
   std::array<int64_t, 3> version_{};  ///< Its size and time of change when it was opened.
+  /// If weights lie in other files: those and the model's own, which `file_` then maps as one.
+  std::vector<std::pair<Descriptor, std::array<int64_t, 3>>> parts_;
+  std::string section_;
   MappedFile file_;
   Bytes bytes_;
   SourceKind kind_ = SourceKind::kTflite;

@@ -1,4 +1,4 @@
-heddle_mlir_library(heddle_import DEPS heddle_constants heddle_spmd_dialect heddle_tflite_model)
+heddle_mlir_library(heddle_import DEPS heddle_constants heddle_spmd_dialect heddle_litertlm)
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cc)
 target_sources(heddle_import PRIVATE ${operators})
 

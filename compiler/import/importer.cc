@@ -2,6 +2,7 @@
 
 #include "compiler/import/operator_table.h"
 #include "compiler/import/scope.h"
+#include "core/litertlm/container.h"
 #include "core/tflite/description.h"
 
 namespace heddle::import {
@@ -152,7 +153,7 @@ Status importEntry(ModelState& state, size_t index, Reflection& reflection) {
 
 Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
                                    const CompileOptions& options) {
-  HEDDLE_ASSIGN(const tflite::Model model, tflite::Model::read(file));
+  HEDDLE_ASSIGN(const tflite::Model model, litertlm::readGraph(file, options.section));
   context.loadDialect<graph::GraphDialect>();
   ImportedModel imported{ModuleOp::create(UnknownLoc::get(&context))};
   ModelState state(model, options, *imported.module);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 namespace heddle::tflite {
 
@@ -21,6 +22,29 @@ Bytes viewOf(const flatbuffers::Vector<uint8_t>* vector) {
   return vector ? std::as_bytes(std::span(vector->data(), vector->size())) : Bytes();
 }
 
+std::string_view viewOf(const flatbuffers::String* text) {
+  return text ? text->string_view() : std::string_view();
+}
+
+Result<Bytes> partOf(Bytes file, uint64_t offset, uint64_t size) {
+  if (offset > file.size() || size > file.size() - offset) {
+    return invalidArgument("its {} bytes at offset {} lie outside the file, which has {}", size,
+                           offset, file.size());
+  }
+  return file.subspan(offset, size);
+}
+
+Status verify(Bytes file) {
+  if (!looksLikeTflite(file)) {
+    return invalidArgument("not a TFLite model: the identifier \"TFL3\" is missing");
+  }
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(file.data()),
+                                 std::min<size_t>(file.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1),
+                                 kMaxTableDepth, kMaxTables);
+  if (schema::VerifyModelBuffer(verifier)) return {};
+  return invalidArgument("the TFLite model is damaged or cut short: its FlatBuffer is not valid");
+}
+
 /// Only the tables that the schema lists have been verified, and the others have no fields.
 template <typename Kind>
 bool hasFields(Kind kind, const void* options, std::span<const Kind> known) {
@@ -37,8 +61,17 @@ Status checkIndex(int64_t index, size_t count, std::string_view what) {
 
 class Reader {
  public:
-  explicit Reader(Bytes file)
-      : file_(file), root_(*schema::GetModel(file.data())), budget_(8 * file.size() + (1 << 24)) {}
+  Reader(Bytes whole, Bytes file, const WeightGroups& groups)
+      : whole_(whole),
+        file_(file),
+        groups_(groups),
+        root_(*schema::GetModel(file.data())),
+        budget_(8 * file.size() + (1 << 24)) {
+    for (size_t i = 0; i < countOf(root_.external_buffers()); ++i) {
+      const schema::ExternalBuffer* table = root_.external_buffers()->Get(i);
+      externalBuffers_[table->id()] = table;
+    }
+  }
 
   Result<Model> read() {
     if (root_.version() != kSchemaVersion) {
@@ -88,11 +121,28 @@ class Reader {
   Result<Bytes> locate(const flatbuffers::Vector<uint8_t>* inside, uint64_t offset,
                        uint64_t size) const {
     if (offset <= 1) return viewOf(inside);
-    if (offset > file_.size() || size > file_.size() - offset) {
-      return invalidArgument("its {} bytes at offset {} lie outside the file, which has {}", size,
-                             offset, file_.size());
+    return partOf(file_, offset, size);
+  }
+
+  Result<Bytes> externalBuffer(uint32_t id) const {
+    const auto found = externalBuffers_.find(id);
+    if (found == externalBuffers_.end()) return invalidArgument("no external buffer has id {}", id);
+    const schema::ExternalBuffer& table = *found->second;
+    const std::string_view packing = viewOf(table.packing());
+    if (!packing.empty() && packing != "unpacked") {
+      return unsupported("its data has the unknown packing '{}'", packing);
     }
-    return file_.subspan(offset, size);
+    HEDDLE_TRY(checkIndex(table.group(), countOf(root_.external_buffer_groups()), "buffer group"));
+    const std::string_view name = viewOf(root_.external_buffer_groups()->Get(table.group())->name());
+    const auto group = groups_.find(name);
+    if (group == groups_.end()) {
+      return failure(StatusCode::kNotFound,
+                     "its data is in the separate file '{}', which is found only beside a .tflite "
+                     "file that is opened by its path",
+                     name);
+    }
+    const Result<Bytes> data = partOf(group->second, table.offset(), table.length());
+    return data.ok() ? data : data.status().within(name);
   }
 
   Result<Bytes> buffer(uint32_t index) const {
@@ -138,16 +188,17 @@ class Reader {
     tensor.shape = copy<int64_t>(table.shape());
     tensor.shapeSignature = copy<int64_t>(table.shape_signature());
     HEDDLE_TRY(checkShape(tensor.shape));
-    if (table.external_buffer() != 0) return unsupported("its data is in a separate file");
     if (table.quantization()) {
       HEDDLE_TRY(readQuantization(*table.quantization(), tensorCount, tensor));
     }
 
-    HEDDLE_ASSIGN(tensor.data, buffer(table.buffer()));
+    HEDDLE_ASSIGN(tensor.data, table.external_buffer() != 0
+                                   ? externalBuffer(table.external_buffer())
+                                   : buffer(table.buffer()));
     if (!tensor.isConstant()) return {};
     if (tensor.isVariable) return invalidArgument("it is a variable, yet has constant data");
     tensor.sparsity = table.sparsity();
-    tensor.sourceOffset = tensor.data.data() - file_.data();
+    tensor.sourceOffset = tensor.data.data() - whole_.data();
     tensor.sourceBytes = tensor.data.size();
     HEDDLE_ASSIGN(const int64_t needed, byteSize(tensor.type, tensor.shape));
     if (!tensor.sparsity && std::ssize(tensor.data) < needed) {
@@ -229,7 +280,10 @@ class Reader {
     return readAll(table.outputs(), "output", signature.outputs, readPort);
   }
 
+  Bytes whole_;
   Bytes file_;
+  const WeightGroups& groups_;
+  std::map<uint32_t, const schema::ExternalBuffer*> externalBuffers_;
   const schema::Model& root_;
   uint64_t budget_;
   uint64_t copied_ = 0;
@@ -271,17 +325,22 @@ Status checkShape(ShapeView shape) {
   return {};
 }
 
-Result<Model> Model::read(Bytes file) {
-  if (!looksLikeTflite(file)) {
-    return invalidArgument("not a TFLite model: the identifier \"TFL3\" is missing");
+Result<Model> Model::read(Bytes whole, Bytes file, const WeightGroups& groups) {
+  HEDDLE_TRY(verify(file));
+  return Reader(whole, file, groups).read();
+}
+
+Result<std::vector<std::string>> weightFilesOf(Bytes file) {
+  HEDDLE_TRY(verify(file));
+  const schema::Model& root = *schema::GetModel(file.data());
+  // A group that no buffer uses need not exist.
+  std::set<std::string_view> names;
+  for (size_t i = 0; i < countOf(root.external_buffers()); ++i) {
+    const uint32_t group = root.external_buffers()->Get(i)->group();
+    HEDDLE_TRY(checkIndex(group, countOf(root.external_buffer_groups()), "buffer group"));
+    names.insert(viewOf(root.external_buffer_groups()->Get(group)->name()));
   }
-  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(file.data()),
-                                 std::min<size_t>(file.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1),
-                                 kMaxTableDepth, kMaxTables);
-  if (!schema::VerifyModelBuffer(verifier)) {
-    return invalidArgument("the TFLite model is damaged or cut short: its FlatBuffer is not valid");
-  }
-  return Reader(file).read();
+  return std::vector<std::string>(names.begin(), names.end());
 }
 
 }  // namespace heddle::tflite

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -83,6 +84,9 @@ struct Metadata {
   Bytes data;
 };
 
+/// The weights that lie outside a model, by the names that it gives their files.
+using WeightGroups = std::map<std::string, Bytes, std::less<>>;
+
 /// Its views point into the bytes that it was read from.
 struct Model {
   std::vector<Subgraph> subgraphs;  ///< At least one.
@@ -90,8 +94,13 @@ struct Model {
   std::vector<Metadata> metadata;
 
   /// `file` must be aligned to 8 bytes.
-  static Result<Model> read(Bytes file);
+  static Result<Model> read(Bytes file) { return read(file, file, {}); }
+  /// For a model that shares `whole` with its weights. Gives kNotFound if a group is missing.
+  static Result<Model> read(Bytes whole, Bytes file, const WeightGroups& groups);
 };
+
+/// The names of the files that hold a model's weights.
+Result<std::vector<std::string>> weightFilesOf(Bytes file);
 
 /// Whether `bytes` carry the format's identifier.
 bool looksLikeTflite(Bytes bytes);

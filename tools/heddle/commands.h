@@ -12,6 +12,7 @@ namespace heddle::cli {
 
 struct ModelArguments {
   std::string path;
+  std::string section;  ///< Of a .litertlm file.
   std::string signature;
   std::vector<std::string> shapes;  ///< Each [NAME=]D0,D1,...
   loader::Options::Settings settings;

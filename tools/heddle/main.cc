@@ -38,13 +38,30 @@ Status handOverToExec(char** arguments) {
   return systemFailure("cannot run " + *program);
 }
 
+/// Becomes the Python package's command, which has the libraries for text. Returns only on failure.
+Status handOverToPython(char** arguments) {
+  // A build with the package has a script that starts its interpreter.
+  const Result<std::string> script = loader::findProgram("heddle-python");
+  std::vector<const char*> command = {script.ok() ? script->c_str() : "python3", "-P", "-c", R"(
+import importlib.util, runpy, sys
+if not importlib.util.find_spec("heddle"):
+    sys.exit("heddle: error: this command needs the Python package: pip install 'heddle-ml[llm]'")
+runpy.run_module("heddle", run_name="__main__"))"};
+  for (; *arguments != nullptr; ++arguments) command.push_back(*arguments);
+  command.push_back(nullptr);
+  execvp(command[0], const_cast<char**>(command.data()));
+  return systemFailure("this command needs Python, but cannot run python3");
+}
+
 CLI::App* addCommand(CLI::App& app, const char* name, const char* summary, const char* examples,
                      ModelArguments& model) {
   CLI::App* command = app.add_subcommand(name, summary);
   command->footer(fmt::format("Examples:\n{}", examples));
-  command->add_option("MODEL", model.path, "A .tflite model, a .heddle module, or .mlir text")
+  command->add_option("MODEL", model.path, "A .tflite or .litertlm model, a .heddle module, or .mlir text")
       ->required()
       ->type_name("");
+  command->add_option("--section", model.section, "The graph of a .litertlm file, such as embedder")
+      ->type_name("ROLE");
   command
       ->add_option("--signature", model.signature,
                    "The signature to use, in place of the first subgraph")
@@ -180,6 +197,8 @@ int parseAndRun(int argc, char** argv) {
   inspectCommand->add_option("-o,--output", inspectArguments.output, "Where to write the page")
       ->type_name("FILE")
       ->needs("--html");
+  app.add_subcommand("generate", "Continue a text with a language model");
+  app.add_subcommand("chat", "Talk with a language model");
   app.add_subcommand("exec", "Compile and run an .mlir program");
 
   try {
@@ -204,8 +223,10 @@ int main(int argc, char** argv) {
   using namespace heddle;
   using cli::exitCodeOf;
   try {
-    if (argc > 1 && std::string_view(argv[1]) == "exec") {
-      return exitCodeOf(cli::handOverToExec(argv + 1));
+    const std::string_view command = argc > 1 ? argv[1] : "";
+    if (command == "exec") return exitCodeOf(cli::handOverToExec(argv + 1));
+    if (command == "generate" || command == "chat") {
+      return exitCodeOf(cli::handOverToPython(argv + 1));
     }
     // The compiler's process inherits the terminal, and draws on it.
     if (isatty(STDERR_FILENO) != 0) setenv("HEDDLE_PROGRESS", "1", /*replace=*/0);

@@ -22,7 +22,8 @@ Result<std::shared_ptr<loader::Model>> openModel(const ModelArguments& arguments
   }
   // Whoever names a module knows that it is code. One that is called .tflite is a surprise.
   HEDDLE_ASSIGN(const bool allowed, loader::modulesAllowed());
-  return loader::Model::open(arguments.path, allowed || !arguments.path.ends_with(".tflite"));
+  const bool isSource = arguments.path.ends_with(".tflite") || arguments.path.ends_with(".litertlm");
+  return loader::Model::open(arguments.path, allowed || !isSource, arguments.section);
 }
 
 /// Without a key, this is the signature of the first subgraph, if it has one.

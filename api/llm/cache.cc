@@ -1,0 +1,71 @@
+#include "api/llm/cache.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/file.h"
+
+namespace heddle::llm {
+namespace {
+
+/// Calls `use(offset, bytes)` for each stretch that belongs to the slots [begin, end).
+template <typename Use>
+void forSlots(const StateLayout& layout, int64_t begin, int64_t end, Use use) {
+  const size_t stride = layout.slots * layout.rowBytes;
+  for (size_t at = 0; at < layout.bytes; at += stride) {
+    use(layout.offset + at + begin * layout.rowBytes, (end - begin) * layout.rowBytes);
+  }
+}
+
+}  // namespace
+
+Result<Cache> Cache::create(std::vector<StateLayout> layouts) {
+  const size_t size = std::max<size_t>(1, layouts.back().offset + layouts.back().bytes);
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (address == MAP_FAILED) {
+    return systemFailure(fmt::format("cannot reserve {} bytes for a session's cache", size));
+  }
+  // With huge pages, the first token would take the memory of all.
+  madvise(address, size, MADV_NOHUGEPAGE);
+  Cache cache;
+  cache.layouts_ = std::move(layouts);
+  cache.memory_.reset(static_cast<std::byte*>(address),
+                      [size](std::byte* data) { munmap(data, size); });
+  return cache;
+}
+
+std::span<std::byte> Cache::state(size_t index) const {
+  return {memory_.get() + layouts_[index].offset, layouts_[index].bytes};
+}
+
+Result<Cache> Cache::copy(int64_t length) const {
+  HEDDLE_ASSIGN(Cache other, create(layouts_));
+  const auto copyPart = [&](size_t offset, size_t bytes) {
+    std::memcpy(other.memory_.get() + offset, memory_.get() + offset, bytes);
+  };
+  for (const StateLayout& layout : layouts_) {
+    if (length > layout.slots) {
+      copyPart(layout.offset, layout.bytes);
+    } else if (length > 0) {
+      forSlots(layout, 0, length, copyPart);
+    }
+  }
+  return other;
+}
+
+bool Cache::truncate(int64_t length, int64_t kept) {
+  if (kept >= length) return true;
+  const auto isOverwritten = [&](const StateLayout& layout) { return length > layout.slots; };
+  if (std::ranges::any_of(layouts_, isOverwritten)) return false;
+  // A mask gives a row the weight 0, but 0 times a stale infinity is not 0.
+  for (const StateLayout& layout : layouts_) {
+    forSlots(layout, kept, length,
+             [&](size_t offset, size_t bytes) { std::memset(memory_.get() + offset, 0, bytes); });
+  }
+  return true;
+}
+
+}  // namespace heddle::llm

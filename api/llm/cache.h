@@ -1,0 +1,43 @@
+// The memory in which one sequence keeps its keys, values and recurrent states.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/status.h"
+
+namespace heddle::llm {
+
+/// Where one state lies. Its contents are opaque, but for which bytes belong to which position.
+struct StateLayout {
+  size_t offset = 0;
+  size_t bytes = 0;
+  /// The extent of the time axis, or 0 if every token changes all of it.
+  int64_t slots = 0;
+  size_t rowBytes = 0;  ///< Of the axes after the time axis.
+};
+
+/// Starts as zeros, and a page takes memory only once it is written.
+class Cache {
+ public:
+  /// `layouts` are in the order of their offsets.
+  static Result<Cache> create(std::vector<StateLayout> layouts);
+
+  std::span<std::byte> state(size_t index) const;
+
+  /// A copy of a cache that holds `length` tokens.
+  Result<Cache> copy(int64_t length) const;
+
+  /// Makes a cache of `length` tokens one of the first `kept`, as if the others had never been
+  /// written. Gives false, and does nothing, if they have overwritten something.
+  bool truncate(int64_t length, int64_t kept);
+
+ private:
+  std::vector<StateLayout> layouts_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+}  // namespace heddle::llm

@@ -1,0 +1,2 @@
+heddle_library(heddle_litertlm DEPS heddle_tflite_model)
+heddle_flatbuffer(heddle_litertlm header.fbs)

@@ -1,0 +1,152 @@
+"""`heddle generate` and `heddle chat`."""
+
+import argparse
+import contextlib
+import io
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from heddle import _native
+from heddle.llm import Model, Stream
+
+EXAMPLES = {
+    "generate": """\
+  heddle generate model.litertlm --prompt "Once upon a time" --max-tokens 100
+  heddle generate model.tflite --tokenizer tokenizer.json --prompt "1, 2, 3," --stop 9""",
+    "chat": """\
+  heddle chat model.litertlm --system "Answer briefly."
+  heddle chat OWNER/NAME model.litertlm --temperature 0.7 --top-p 0.9""",
+}
+SUMMARIES = {
+    "generate": "Continues a text with a language model.",
+    "chat": "Replies to each line of standard input. Ctrl-C stops one reply, and Ctrl-D ends.",
+}
+SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "seed", "stop")
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def parser_for(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"heddle {command}",
+        "%(prog)s [OPTIONS] MODEL [FILE]",
+        SUMMARIES[command],
+        f"Examples:\n{EXAMPLES[command]}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="A .litertlm or .tflite file, or a Hugging Face name")
+    add("file", metavar="FILE", nargs="?", help="The file to fetch from that repository")
+    if command == "generate":
+        add("--prompt", metavar="TEXT", required=True, help="The text, or - for standard input")
+    else:
+        add("--system", metavar="TEXT", help="A system message")
+    add("--tokenizer", metavar="PATH", help="A tokenizer.json, a SentencePiece model, or a folder")
+    add("--max-tokens", metavar="N", type=int, help="The most tokens in one reply")
+    add("--temperature", metavar="T", type=float, help="0 picks the most likely token")
+    add("--top-k", metavar="K", type=int, help="Draw from the K most likely tokens")
+    add("--top-p", metavar="P", type=float, help="Draw from the fewest that add up to P")
+    add("--seed", metavar="N", type=int, help="Makes the draws repeatable")
+    add("--stop", metavar="TEXT", action="append", default=[], help="End before this; may repeat")
+    group = parser.add_argument_group("Options that are also HEDDLE_* variables")
+    for name, placeholder, text, _ in _native.option_specs():
+        kind: dict[str, Any] = {"action": "append_const", "const": "1"}
+        if placeholder:
+            kind = {"action": "append", "metavar": placeholder}
+        group.add_argument(f"--{name}", dest=name, help=text.replace("%", "%%"), **kind)
+    return parser
+
+
+def open_model(arguments: argparse.Namespace) -> Model:
+    options = {
+        name: separator.join(values) if separator else values[-1]
+        for name, _, _, separator in _native.option_specs()
+        if (values := getattr(arguments, name))
+    }
+    if sys.stderr.isatty():
+        # The compiler's process inherits the terminal, and draws on it.
+        os.environ.setdefault("HEDDLE_PROGRESS", "1")
+    return Model(arguments.model, arguments.file, tokenizer=arguments.tokenizer, **options)
+
+
+def printable(text: str) -> str:
+    """A terminal would obey the control characters that a model writes."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def note(text: object) -> None:
+    print(f"heddle: {printable(str(text))}", file=sys.stderr)
+
+
+def show(stream: Stream) -> tuple[str, bool]:
+    """Prints a reply. Gives what was printed, and whether Ctrl-C cut it short."""
+    pieces = []
+    with contextlib.suppress(KeyboardInterrupt):
+        for piece in stream:
+            pieces.append(piece)
+            print(printable(piece) if sys.stdout.isatty() else piece, end="", flush=True)
+    print(flush=True)
+    if stream.finish_reason == "context":
+        note(f"the reply ends because the context of {len(stream.session)} tokens is full")
+    return "".join(pieces), stream.finish_reason is None
+
+
+def lines() -> Iterator[str]:
+    is_typed = sys.stdin.isatty() and sys.stdout.isatty()
+    if is_typed:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 (importing it gives input() editing and a history)
+    while True:
+        try:
+            line = input("> " if is_typed else "")
+        except EOFError:
+            print(end="\n" * is_typed)
+            return
+        if line.strip():
+            yield line
+
+
+def chat(model: Model, system: str | None, sampling: dict[str, Any]) -> int:
+    history = [] if system is None else [{"role": "system", "content": system}]
+    session = model.session()
+    # Faults in the flags or in the template show before the first line is typed.
+    model.chat([*history, {"role": "user", "content": ""}], stream=True, **sampling)
+    for line in lines():
+        asked = [*history, {"role": "user", "content": line}]
+        try:
+            reply, _ = show(model.chat(asked, stream=True, session=session, **sampling))
+        except ValueError as error:
+            if not sys.stdin.isatty():
+                raise
+            note(f"error: {error}")
+        else:
+            history = [*asked, {"role": "assistant", "content": reply}]
+    return 0
+
+
+def main(command: str, flags: Sequence[str]) -> int:
+    arguments = parser_for(command).parse_intermixed_args(flags)
+    sampling = {name: getattr(arguments, name) for name in SAMPLING}
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        model = open_model(arguments)
+        if command == "chat":
+            return chat(model, arguments.system, sampling)
+        prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
+        _, was_interrupted = show(model.generate(prompt, stream=True, **sampling))
+        return INTERRUPTED if was_interrupted else 0
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python would otherwise fail again, flushing at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Exception as error:  # noqa: BLE001 (the libraries for downloads have many kinds)
+        note(f"error: {error}")
+        return 1
