@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "api/tensor/internal/operation.h"
+#include "api/tensor/internal/state.h"
 #include "api/tensor/operations.h"
 
 namespace heddle::tensor {
@@ -69,12 +70,17 @@ Value bitsIn(Value x) {
                                              : ElementType::kInt64);
 }
 
+// These two order their operands by a selection. The formula holds for either order, so at a tie it
+// has the function's derivatives, which maximum() and minimum() would average away.
+
 Value hypotOf(Value a, Value b) {
-  const Value x = magnitudeOf(internal::widened(a));
-  const Value y = magnitudeOf(internal::widened(b));
+  const Value x = internal::widened(a);
+  const Value y = internal::widened(b);
+  const Value isFirst = magnitudeOf(x) >= magnitudeOf(y);
   // Scaled, so that the squares neither overflow nor vanish.
-  const Value larger = flat::maximum(x, y);
-  const Value ratio = flat::minimum(x, y) / select(flat::equal(larger, 0), larger.like(1), larger);
+  const Value larger = magnitudeOf(select(isFirst, x, y));
+  const Value ratio =
+      select(isFirst, y, x) / select(flat::equal(larger, 0), larger.like(1), larger);
   const Value length = larger * flat::apply(Scalar::kSqrt, 1 + ratio * ratio);
   return select(infinityIn(x) | infinityIn(y), length.like(kInfinity), length).to(a.element());
 }
@@ -82,10 +88,11 @@ Value hypotOf(Value a, Value b) {
 Value logAddExpOf(Value a, Value b) {
   const Value x = internal::widened(a);
   const Value y = internal::widened(b);
+  const Value larger = select(x >= y, x, y);
   // Equal infinities have no difference.
-  const Value gap = select(flat::equal(x, y), x.like(0), magnitudeOf(x - y));
-  return (flat::maximum(x, y) + flat::apply(Scalar::kLog1p, flat::apply(Scalar::kExp, -gap)))
-      .to(a.element());
+  const Value gap =
+      select(flat::equal(x, y) & infinityIn(x), x.like(0), select(x >= y, y, x) - larger);
+  return (larger + flat::apply(Scalar::kLog1p, flat::apply(Scalar::kExp, gap))).to(a.element());
 }
 
 /// Counts in integers that are ordered as the floats are, since kernels flush subnormal numbers.
@@ -100,7 +107,8 @@ Value nextAfterOf(Value from, Value toward) {
   const Value isNegative = (next < 0) | (flat::equal(next, 0) & (here < 0));
   const Value stepped =
       select(flat::equal(here, there), bitsIn(toward), select(isNegative, -next | sign, next));
-  return select(nanIn(from) | nanIn(toward), from + toward, b.bitcast(stepped, from.element()));
+  return internal::straightThrough(
+      from, select(nanIn(from) | nanIn(toward), from + toward, b.bitcast(stepped, from.element())));
 }
 
 /// `x` as `type`. An integer that an integer type cannot hold becomes the nearest one that it can.
@@ -184,6 +192,11 @@ Result<int64_t> rangeLength(const Tensor& start, const Tensor& stop, const Tenso
   return static_cast<int64_t>(std::max(length, 0.0));
 }
 
+bool borrows(const Tensor& x) {
+  const auto& storage = internal::stateOf(x).storage;
+  return storage && storage->isBorrowed;
+}
+
 }  // namespace
 
 Tensor astype(const Tensor& x, ElementType type) {
@@ -193,6 +206,15 @@ Tensor astype(const Tensor& x, ElementType type) {
       {.name = "astype", .operands = {x}, .attributes = {static_cast<int64_t>(type)}, .exempt = 1},
       [&](Builder&, const Values& in) { return in[0].to(type); });
 }
+
+Tensor copyOf(const Tensor& x) {
+  Tensor copy = internal::apply({.name = "copy", .operands = {x}, .layout = x.layout()},
+                                [](Builder&, const Values& in) { return in[0]; });
+  if (borrows(x) && !copy.isSymbolic()) HEDDLE_TRY(copy.wait());
+  return copy;
+}
+
+Tensor owned(const Tensor& x) { return borrows(x) ? copyOf(x) : x; }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define HEDDLE_UNARY(name, text, types, function) \
@@ -237,7 +259,7 @@ HEDDLE_UNARY(square, "square", kAsGiven, [](Value v) { return v * v; })
 HEDDLE_UNARY(tan, "tan", kFloating, Scalar::kTan)
 HEDDLE_UNARY(tanh, "tanh", kFloating, Scalar::kTanh)
 
-HEDDLE_BINARY(add, "add", kCommon, Scalar::kAdd)
+HEDDLE_BINARY(add, "add", kExact, Scalar::kAdd)
 HEDDLE_BINARY(atan2, "atan2", kFloating, Scalar::kAtan2)
 HEDDLE_BINARY(bitwiseAnd, "bitwise_and", kCommon, Scalar::kAnd)
 HEDDLE_BINARY(bitwiseLeftShift, "bitwise_left_shift", kCommon, Scalar::kShiftLeft)
@@ -246,21 +268,21 @@ HEDDLE_BINARY(bitwiseRightShift, "bitwise_right_shift", kCommon, Scalar::kShiftR
 HEDDLE_BINARY(bitwiseXor, "bitwise_xor", kCommon, Scalar::kXor)
 HEDDLE_BINARY(copySign, "copysign", kFloating, Scalar::kCopySign)
 HEDDLE_BINARY(divide, "divide", kFloating, Scalar::kDivide)
-HEDDLE_BINARY(equal, "equal", kCommon, Scalar::kEqual)
-HEDDLE_BINARY(floorDivide, "floor_divide", kCommon, Scalar::kFloorDivide)
-HEDDLE_BINARY(greater, "greater", kCommon, Scalar::kGreater)
-HEDDLE_BINARY(greaterEqual, "greater_equal", kCommon, Scalar::kGreaterEqual)
+HEDDLE_BINARY(equal, "equal", kExact, Scalar::kEqual)
+HEDDLE_BINARY(floorDivide, "floor_divide", kExact, Scalar::kFloorDivide)
+HEDDLE_BINARY(greater, "greater", kExact, Scalar::kGreater)
+HEDDLE_BINARY(greaterEqual, "greater_equal", kExact, Scalar::kGreaterEqual)
 HEDDLE_BINARY(hypot, "hypot", kFloating, &hypotOf)
-HEDDLE_BINARY(less, "less", kCommon, Scalar::kLess)
-HEDDLE_BINARY(lessEqual, "less_equal", kCommon, Scalar::kLessEqual)
+HEDDLE_BINARY(less, "less", kExact, Scalar::kLess)
+HEDDLE_BINARY(lessEqual, "less_equal", kExact, Scalar::kLessEqual)
 HEDDLE_BINARY(logAddExp, "logaddexp", kFloating, &logAddExpOf)
 HEDDLE_BINARY(maximum, "maximum", kCommon, Scalar::kMaximum)
 HEDDLE_BINARY(minimum, "minimum", kCommon, Scalar::kMinimum)
 HEDDLE_BINARY(multiply, "multiply", kCommon, Scalar::kMultiply)
 HEDDLE_BINARY(nextAfter, "nextafter", kFloating, &nextAfterOf)
-HEDDLE_BINARY(notEqual, "not_equal", kCommon, Scalar::kNotEqual)
-HEDDLE_BINARY(remainder, "remainder", kCommon, Scalar::kRemainder)
-HEDDLE_BINARY(subtract, "subtract", kCommon, Scalar::kSubtract)
+HEDDLE_BINARY(notEqual, "not_equal", kExact, Scalar::kNotEqual)
+HEDDLE_BINARY(remainder, "remainder", kExact, Scalar::kRemainder)
+HEDDLE_BINARY(subtract, "subtract", kExact, Scalar::kSubtract)
 
 #undef HEDDLE_UNARY
 #undef HEDDLE_BINARY

@@ -112,26 +112,38 @@ Composed attend(flat::Builder& b, const flat::Values& in, const AttentionOptions
   const auto batched = [&](Value operand) {
     Shape shape = batch;
     shape.insert(shape.end(), {operand.extent(-2), operand.extent(-1)});
-    return b.broadcast(operand, shape);
+    return b.broadcast(widened(operand), shape);
   };
 
   const int64_t last = std::ssize(batch) + 1;
-  Value scores = widened(b.contract(batched(in[0]), moved(batched(in[1]), last, last - 1))) *
+  Value scores = b.contract(batched(in[0]), moved(batched(in[1]), last, last - 1)) *
                  options.scale.value_or(1 / std::sqrt(std::max<double>(in[0].extent(-1), 1)));
-  // Finite, so that a row of nothing else gives no NaN.
-  const Value hidden = scores.like(std::numeric_limits<float>::lowest() / 2);
+  const Shape pairs = {scores.extent(-2), scores.extent(-1)};
+  std::optional<Value> sees;
+  if (options.causal) sees = b.iota(pairs, 1) <= b.iota(pairs, 0);
+  const Value never = scores.like(-kUnbounded);
+  std::optional<Value> seesAny;
   if (options.mask) {
-    const Value mask = b.broadcast(in[3], scores.shape());
-    if (mask.element() != ElementType::kBool && !flat::isFloat(mask.element()))
+    Value mask = in[3];
+    b.broadcast(mask, scores.shape());  // Refuses one that does not fit.
+    if (mask.rank() == 0) mask = b.reshape(mask, {1});
+    if (flat::isFloat(mask.element())) {
+      const Value bias = mask.to(scores.element());
+      scores = scores + bias;
+      mask = notEqual(bias, never);
+    } else if (mask.element() != ElementType::kBool) {
       return invalidArgument("a mask holds bools or floats, unlike {}", toString(in[3].type()));
-    scores = flat::isFloat(mask.element()) ? scores + mask.to(scores.element())
-                                           : select(mask, scores, hidden);
+    }
+    sees = sees ? *sees & mask : mask;
+    seesAny = b.reduce(*sees, Combiner::kMax, {sees->rank() - 1});
   }
-  if (options.causal) {
-    scores =
-        select(b.iota(scores.shape(), last) <= b.iota(scores.shape(), last - 1), scores, hidden);
-  }
-  return b.contract(softmaxOf(scores, last).to(in[2].element()), batched(in[2]));
+  // A query that sees no key weighs all equally, rather than make NaN.
+  if (sees)
+    scores = select(*sees, scores, seesAny ? select(*seesAny, never, never.like(0)) : never);
+  Value mixed = b.contract(softmaxOf(scores, last), batched(in[2]));
+  if (seesAny && (options.causal || flat::isFloat(in[3].element())))
+    mixed = select(*seesAny, mixed, mixed.like(0));
+  return mixed.to(in[2].element());
 }
 
 /// A Window, spelled out for every dimension of [N, spatial..., C].

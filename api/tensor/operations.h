@@ -26,6 +26,13 @@ Result<ElementType> resultType(const Tensors& operands);
 /// Floats saturate when they become integers, and NaN becomes 0.
 Tensor astype(const Tensor& x, ElementType type);
 
+// Copies. Borrowed memory has been read when these return.
+
+/// The same values and layout, in new memory.
+Tensor copyOf(const Tensor& x);
+/// A copy if `x` borrows its memory, and otherwise `x`, which can never change.
+Tensor owned(const Tensor& x);
+
 // Creation.
 
 struct CreateOptions {

@@ -341,7 +341,9 @@ Tensor distribute(const Array& whole, const std::optional<Layout>& layout) {
 }
 
 Tensor borrow(const Array& whole, const Layout& layout) {
-  return named("cannot share the array's memory", borrowBlocks(whole, layout));
+  Tensor x = named("cannot share the array's memory", borrowBlocks(whole, layout));
+  if (x.ok()) stateOf(x).storage->isBorrowed = true;
+  return x;
 }
 
 Tensor generate(ElementType type, const Shape& shape, const Layout& layout,

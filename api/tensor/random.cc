@@ -47,6 +47,22 @@ int precisionOf(ElementType type) {
 
 ElementType workingType(ElementType type) { return type == kFloat64 ? kFloat64 : kFloat32; }
 
+/// A 16-bit float in [from, to), as float32. It is one of the multiples of the widest gap between
+/// such floats in that range, and all are equally likely, which rounding would not leave them.
+Value evenlyBetween(Value from, Value to, Value share, ElementType type) {
+  flat::Builder& b = from.builder();
+  const auto size = [](Value x) { return flat::apply(Scalar::kAbs, x); };
+  const Value largest =
+      maximum(maximum(size(from), size(to)), type == kFloat16 ? 0x1p-13 : 0x1p-118);
+  constexpr int64_t kExponentBits = 0x7f800000;
+  const Value powerBelow =
+      b.bitcast((b.bitcast(largest, kInt32) - 1) & b.integer(kInt32, kExponentBits), kFloat32);
+  const Value gap = powerBelow * std::ldexp(1.0, 1 - precisionOf(type));
+  const Value first = flat::apply(Scalar::kCeil, from / gap);
+  const Value count = flat::apply(Scalar::kCeil, to / gap) - first;
+  return (first + flat::apply(Scalar::kFloor, share * count)) * gap;
+}
+
 /// `body` gets the key, and then the other operands, which broadcast to `shape`.
 Tensor draw(std::string_view name, const Tensors& operands, const Shape& shape, ElementType type,
             const CreateOptions& options, FunctionRef<Composed(const flat::Values&)> body) {
@@ -93,11 +109,14 @@ Tensor uniform(const Tensor& seed, const Shape& shape, const Tensor& low, const 
               [&](const flat::Values& in) -> Composed {
                 HEDDLE_TRY(expectFloat(type));
                 const ElementType wide = workingType(type);
-                const Value share = fraction(bitsAt(in[0], shape), wide, precisionOf(type));
+                const Value share = fraction(bitsAt(in[0], shape), wide, precisionOf(wide));
                 const Value from = in[1].to(wide);
-                const Value drawn = (from + share * (in[2].to(wide) - from)).to(type);
+                const Value to = in[2].to(wide);
+                const Value drawn = from + share * (to - from);
+                if (type != wide)
+                  return straightThrough(drawn, evenlyBetween(from, to, share, type));
                 // Rounding can reach the end that is left out.
-                return select(equal(drawn, in[2].to(type)), from.to(type), drawn);
+                return select(equal(drawn, to), from, drawn);
               });
 }
 

@@ -89,16 +89,30 @@ Tensor extreme(std::string_view name, const Tensor& x, const Along& along, Combi
   });
 }
 
+/// Gives `x` to `statistic` as floats that hold its digits. Integers give float32, or float64 if
+/// they have 64 bits.
+Value inFloats(Value x, FunctionRef<Value(Value)> statistic) {
+  using enum ElementType;
+  if (flat::isFloat(x.element())) return statistic(internal::widened(x)).to(x.element());
+  const int bits = bitsOf(x.element());
+  return statistic(x.to(bits >= 32 ? kFloat64 : kFloat32)).to(bits == 64 ? kFloat64 : kFloat32);
+}
+
 /// In two passes, which lose no digits to a large mean.
 Tensor spread(std::string_view name, const Tensor& x, const Along& along, double correction,
               bool root) {
   return reduce(
-      name, Types::kFloating, x, along, internal::attribute(correction), [&](const Reduction& r) {
-        const Value wide = internal::widened(r.x);
-        const Value deviation = wide - r.meanOf(wide);
-        const Value result = r.of(deviation * deviation, Combiner::kAdd) /
-                             std::max(static_cast<double>(r.count) - correction, 0.0);
-        return (root ? flat::apply(flat::Scalar::kSqrt, result) : result).to(r.x.element());
+      name, Types::kAsGiven, x, along, internal::attribute(correction), [&](const Reduction& r) {
+        return inFloats(r.x, [&](Value wide) {
+          const Value deviation = wide - r.meanOf(wide);
+          const Value variance = r.of(deviation * deviation, Combiner::kAdd) /
+                                 std::max(static_cast<double>(r.count) - correction, 0.0);
+          if (!root) return variance;
+          // Equal elements are a kink, as 0 is for abs(), and get no gradient.
+          const Value isFlat = flat::equal(variance, 0);
+          return select(isFlat, variance.like(0),
+                        flat::apply(flat::Scalar::kSqrt, select(isFlat, wide.like(1), variance)));
+        });
       });
 }
 
@@ -176,8 +190,8 @@ Tensor max(const Tensor& x, const Along& along) { return extreme("max", x, along
 Tensor min(const Tensor& x, const Along& along) { return extreme("min", x, along, Combiner::kMin); }
 
 Tensor mean(const Tensor& x, const Along& along) {
-  return reduce("mean", Types::kFloating, x, along, 0, [](const Reduction& r) {
-    return r.meanOf(internal::widened(r.x)).to(r.x.element());
+  return reduce("mean", Types::kAsGiven, x, along, 0, [](const Reduction& r) {
+    return inFloats(r.x, [&](Value wide) { return r.meanOf(wide); });
   });
 }
 
@@ -269,7 +283,7 @@ Tensor searchSorted(const Tensor& sorted, const Tensor& values, bool afterEquals
       {.name = "searchsorted",
        .operands = {sorted, values},
        .attributes = {afterEquals},
-       .types = Types::kCommon},
+       .types = Types::kExact},
       [&](Builder& b, const Values& in) -> Composed {
         if (sorted.rank() != 1) return invalidArgument("the sorted operand is no vector");
         const Value wanted = b.reshape(in[1], {values.size()});

@@ -27,11 +27,9 @@ struct Session {
   Status status;
 };
 
-/// Builds the gradients of the sum of `outputs[i] * cotangents[i]` for `inputs`, at the end of the
-/// builder's block, through that block's operations that follow `after`. A null cotangent is zero.
-llvm::SmallVector<mlir::Value> differentiate(Session& session, mlir::ValueRange outputs,
-                                             llvm::ArrayRef<mlir::Value> cotangents,
-                                             mlir::ValueRange inputs,
-                                             mlir::Operation* after = nullptr);
+/// Builds the gradients of the sum of `output * cotangent` for `inputs`, at the end of the
+/// builder's block, through that block's operations.
+llvm::SmallVector<mlir::Value> differentiate(Session& session, mlir::Value output,
+                                             mlir::Value cotangent, mlir::ValueRange inputs);
 
 }  // namespace heddle::autodiff

@@ -18,13 +18,42 @@ namespace {
 constexpr size_t kMaxClusterMaps = 16;
 constexpr size_t kMaxClusterInputs = 12;
 
-/// The part of `g` that operand `i` of an extremum gets. A tie shares it.
-Scalar shareOfExtremum(ArrayRef<Scalar> x, size_t i, Scalar y, Scalar g) {
-  return select(x[i] == y, select(x[1 - i] == y, g * 0.5, g), g.like(0));
+/// A cotangent, and the condition on which it counts. Elsewhere it may be anything, so that what a
+/// selection leaves out adds nothing, whatever its derivatives are.
+struct Masked {
+  Value value;
+  Value mask;  ///< Null if it always counts.
+
+  Scalar resolved(ImplicitLocOpBuilder& b) const {
+    const Scalar g(b, value);
+    return mask ? select({b, mask}, g, g.like(0)) : g;
+  }
+
+  Masked plus(ImplicitLocOpBuilder& b, const Masked& other) const {
+    if (!value) return other;
+    if (mask == other.mask) return {Scalar(b, value) + Scalar(b, other.value), mask};
+    return {resolved(b) + other.resolved(b),
+            mask && other.mask ? (Scalar(b, mask) | Scalar(b, other.mask)).value() : Value()};
+  }
+};
+
+/// For an operation that selects, the condition on which `y` is operand `i`.
+std::optional<Scalar> isSelected(Operation* op, ArrayRef<Scalar> x, size_t i, Scalar y) {
+  if (isa<arith::SelectOp>(op)) return i == 1 ? x[0] : ~x[0];
+  if (isa<arith::MaximumFOp, arith::MinimumFOp>(op)) return x[i] == y;
+  return std::nullopt;
 }
 
-/// What the cotangent `g` of the result `y` adds to that of the float operand `x[i]`. Nothing for
-/// an operation that is constant almost everywhere.
+Scalar partialOfAtan2(Scalar rise, Scalar run, size_t i) {
+  // Scaled, so that the squares neither overflow nor vanish.
+  const Scalar scale = maximum(rise.apply<math::AbsFOp>(), run.apply<math::AbsFOp>());
+  const Scalar u = rise / scale;
+  const Scalar v = run / scale;
+  return select(scale == 0, scale.like(0), (i == 0 ? v : -u) / (u * u + v * v) / scale);
+}
+
+/// What the cotangent `g` of the result `y` adds to that of the float operand `x[i]`, where that
+/// is selected. Nothing for an operation that is constant almost everywhere.
 Result<std::optional<Scalar>> partial(Operation* op, ArrayRef<Scalar> x, size_t i, Scalar y,
                                       Scalar g) {
   using namespace math;
@@ -38,10 +67,10 @@ Result<std::optional<Scalar>> partial(Operation* op, ArrayRef<Scalar> x, size_t 
       .Case([&](arith::MulFOp) { return g * x[1 - i]; })
       .Case([&](arith::DivFOp) { return i == 0 ? g / x[1] : -(g / x[1]) * y; })
       .Case([&](arith::RemFOp) { return i == 0 ? g : g * ((y - a) / x[1]).apply<RoundEvenOp>(); })
-      .Case<arith::MaximumFOp, arith::MinimumFOp>([&](auto) { return shareOfExtremum(x, i, y, g); })
-      .Case([&](arith::SelectOp) {
-        return i == 1 ? select(a, g, g.like(0)) : select(a, g.like(0), g);
+      .Case<arith::MaximumFOp, arith::MinimumFOp>([&](auto) {
+        return select(x[1 - i] == y, g * 0.5, g);  // A tie shares it.
       })
+      .Case([&](arith::SelectOp) { return g; })
       .Case<arith::ExtFOp, arith::TruncFOp>([&](auto) { return g.to(a.element()); })
       .Case<FloorOp, CeilOp, TruncOp, RoundOp, RoundEvenOp>([](auto) { return Term(); })
       .Case([&](AbsFOp) { return g * sign(a); })
@@ -60,17 +89,24 @@ Result<std::optional<Scalar>> partial(Operation* op, ArrayRef<Scalar> x, size_t 
       .Case([&](AsinOp) { return g * ((1 - a) * (1 + a)).apply<RsqrtOp>(); })
       .Case([&](AcosOp) { return -g * ((1 - a) * (1 + a)).apply<RsqrtOp>(); })
       .Case([&](AtanOp) { return g / (1 + a * a); })
-      .Case([&](Atan2Op) { return g * (i == 0 ? x[1] : -a) / (a * a + x[1] * x[1]); })
+      .Case([&](Atan2Op) { return g * partialOfAtan2(a, x[1], i); })
       .Case([&](SinhOp) { return g * a.apply<CoshOp>(); })
       .Case([&](CoshOp) { return g * a.apply<SinhOp>(); })
       .Case([&](TanhOp) { return g * ((1 - y) * (1 + y)); })
-      .Case([&](AsinhOp) { return g * (a * a + 1).apply<RsqrtOp>(); })
-      .Case([&](AcoshOp) { return g * ((a - 1) * (a + 1)).apply<RsqrtOp>(); })
+      .Case([&](AsinhOp) {
+        // Where the 1 no longer counts, the square might overflow.
+        const Scalar size = a.apply<AbsFOp>();
+        return g * select(size > 0x1p32, 1 / size, (a * a + 1).apply<RsqrtOp>());
+      })
+      .Case([&](AcoshOp) { return g * ((a - 1).apply<RsqrtOp>() * (a + 1).apply<RsqrtOp>()); })
       .Case([&](AtanhOp) { return g / ((1 - a) * (1 + a)); })
       .Case([&](ErfOp) { return g * (2 * std::numbers::inv_sqrtpi) * (-a * a).apply<ExpOp>(); })
       .Case([&](PowFOp) {
         // The limits at zero, where the formulas would multiply 0 by an infinity.
-        if (i == 0) return select(x[1] == 0, g.like(0), g * x[1] * a.apply<PowFOp>(x[1] - 1));
+        if (i == 0) {
+          const Scalar base = select((a == 0) & (x[1] == 0), a.like(1), a);
+          return g * x[1] * base.apply<PowFOp>(x[1] - 1);
+        }
         return g * y * select(a == 0, a.like(1), a).apply<LogOp>();
       })
       .Default([](Operation* other) {
@@ -126,9 +162,9 @@ class Cluster {
     }
 
     const Value result = elementOf.lookup(root_->getResult(0));
-    DenseMap<Value, Value> cotangents = {{result, elements.back().value()}};
+    DenseMap<Value, Masked> cotangents = {{result, {elements.back().value(), {}}}};
     for (Operation* op : llvm::reverse(scalars)) {
-      const Value g = cotangents.lookup(op->getResult(0));
+      const auto [g, outerMask] = cotangents.lookup(op->getResult(0));
       if (!g) continue;
       const auto x =
           llvm::map_to_vector(op->getOperands(), [&](Value v) { return Scalar(inner, v); });
@@ -138,12 +174,15 @@ class Cluster {
         if (!varies.contains(operand)) continue;
         HEDDLE_ASSIGN(const std::optional<Scalar> term, partial(op, x, i, y, {inner, g}));
         if (!term) continue;
-        Value& sum = cotangents[operand];
-        sum = sum ? Scalar(inner, sum) + *term : *term;
+        Value mask = outerMask;
+        if (const std::optional<Scalar> own = isSelected(op, x, i, y))
+          mask = mask ? Scalar(inner, mask) & *own : *own;
+        Masked& sum = cotangents[operand];
+        sum = sum.plus(inner, {*term, mask});
       }
     }
-    const Value sum = cotangents.lookup(elements[wanted]);
-    return sum ? Scalar(inner, sum) : elements[wanted].like(0);
+    const Masked sum = cotangents.lookup(elements[wanted]);
+    return sum.value ? sum.resolved(inner) : elements[wanted].like(0);
   }
 
  private:

@@ -50,16 +50,15 @@ SmallVector<Operation*> Pullback::findActiveOps(Operation* after) {
   return ops;
 }
 
-Values Pullback::run(ValueRange outputs, ArrayRef<Value> cotangents, Operation* after) {
+Cotangents Pullback::run(ValueRange outputs, ArrayRef<Cotangent> cotangents, Operation* after) {
   const SmallVector<Operation*> ops = findActiveOps(after);
-  for (auto [output, cotangent] : llvm::zip_equal(outputs, cotangents)) {
-    if (cotangent) add(output, [&] { return cotangent; });
-  }
+  for (auto [output, cotangent] : llvm::zip_equal(outputs, cotangents)) add(output, cotangent);
   const Location outer = b.getLoc();
   for (Operation* op : llvm::reverse(ops)) {
     if (llvm::none_of(op->getResults(), [&](Value result) { return cotangents_.contains(result); }))
       continue;
     b.setLoc(gradientLocation(op));
+    isPresent_ = lookup(op->getResult(0)).isPresent;
     if (auto differentiable = dyn_cast<Differentiable>(op)) {
       differentiable.pullBack(*this);
     } else if (session.status.ok()) {
@@ -67,17 +66,19 @@ Values Pullback::run(ValueRange outputs, ArrayRef<Value> cotangents, Operation* 
     }
   }
   b.setLoc(outer);
-  return llvm::map_to_vector(inputList_, [&](Value input) {
-    const Value gradient = cotangentOf(input);
-    return gradient ? gradient : zerosLike(b, input);
-  });
+  return llvm::map_to_vector(inputList_, [&](Value input) { return lookup(input); });
 }
 
 void Pullback::add(Value value, function_ref<Value()> gradient) {
   if (!isActive(value) || sizeOf(value) == 0) return;
-  const Value term = b.convert(gradient(), elementOf(value));
-  Value& sum = cotangents_[value];
-  sum = sum ? b.map(sum, term, std::plus<>()) : term;
+  add(value, Cotangent{ifPresent(b, gradient(), isPresent_), isPresent_});
+}
+
+void Pullback::add(Value value, Cotangent term) {
+  if (!term.value || !isActive(value) || sizeOf(value) == 0) return;
+  term.value = b.convert(term.value, elementOf(value));
+  const Cotangent sum = sumOf(b, lookup(value), term);
+  cotangents_[value] = sum;
 }
 
 void Pullback::through(Value result, ValueRange operands,
@@ -90,10 +91,34 @@ void Pullback::through(Value result, ValueRange operands,
     originals.push_back(copy);
     inputs.push_back(copy = identity(b, copy));
   }
-  const Values gradients = differentiate(session, equivalent(copies), cotangentOf(result), inputs,
-                                         inputs.back().getDefiningOp());
-  for (auto [original, gradient] : llvm::zip_equal(originals, gradients))
-    add(original, [&] { return gradient; });
+  const Cotangents terms =
+      Pullback(session, inputs)
+          .run(equivalent(copies), lookup(result), inputs.back().getDefiningOp());
+  for (auto [original, term] : llvm::zip_equal(originals, terms)) add(original, term);
+}
+
+Cotangent spelledOut(graph::Builder& b, Cotangent cotangent, Value primal) {
+  if (!cotangent.isPresent) cotangent.isPresent = b.splat({}, b.getBoolAttr(!!cotangent.value));
+  if (!cotangent.value) cotangent.value = zerosLike(b, primal);
+  return cotangent;
+}
+
+Cotangent sumOf(graph::Builder& b, Cotangent first, Cotangent second) {
+  if (!first.value || !second.value) return first.value ? first : second;
+  Cotangent sum = {b.map(first.value, second.value, std::plus<>()), {}};
+  if (first.isPresent == second.isPresent) {
+    sum.isPresent = first.isPresent;
+  } else if (first.isPresent && second.isPresent) {
+    sum.isPresent = b.map(first.isPresent, second.isPresent, std::bit_or<>());
+  }
+  return sum;
+}
+
+Value ifPresent(graph::Builder& b, Value tensor, Value isPresent) {
+  if (!isPresent) return tensor;
+  return b.composite(kIfPresent, Values{tensor, isPresent}, [&](ValueRange in) {
+    return b.map(in[0], in[1], [](Scalar x, Scalar is) { return select(is, x, x.like(0)); });
+  });
 }
 
 Values valuesReadBy(Operation* op) {
@@ -151,9 +176,12 @@ void attachRules(MLIRContext& context) {
   attachRegionRules(context);
 }
 
-Values differentiate(Session& session, ValueRange outputs, ArrayRef<Value> cotangents,
-                     ValueRange inputs, Operation* after) {
-  return Pullback(session, inputs).run(outputs, cotangents, after);
+Values differentiate(Session& session, Value output, Value cotangent, ValueRange inputs) {
+  const Cotangents found = Pullback(session, inputs).run(output, Cotangent{cotangent, {}});
+  Values gradients;
+  for (auto [input, gradient] : llvm::zip_equal(inputs, found))
+    gradients.push_back(gradient.value ? gradient.value : zerosLike(session.builder, input));
+  return gradients;
 }
 
 }  // namespace heddle::autodiff

@@ -16,7 +16,14 @@ void pullBack(CompositeOp op, Pullback& p) {
   Builder& b = p.b;
   const Value y = op.getResult(0);
   const Value g = p.cotangentOf(y);
-  if (op.getName() == kIdentity) return p.add(op.getOperand(0), [&] { return g; });
+  if (op.getName() == kIdentity || op.getName() == "straight_through")
+    return p.add(op.getOperand(0), p.lookup(y));
+  if (op.getName() == kIfPresent) {
+    Value isPresent = op.getOperand(1);
+    if (const Value also = p.lookup(y).isPresent)
+      isPresent = b.map(isPresent, also, std::bit_and<>());
+    return p.add(op.getOperand(0), Cotangent{ifPresent(b, g, isPresent), isPresent});
+  }
   if (op.getName() == "softmax") {
     // Along the last axis. This form needs only the result.
     return p.add(op.getOperand(0), [&] {
@@ -50,24 +57,45 @@ Values activeCaptures(Operation* op, const Pullback& p) {
   return captured.takeVector();
 }
 
-Values cotangentsOf(Operation* op, const Pullback& p) {
-  return llvm::map_to_vector(op->getResults(), [&](Value result) { return p.cotangentOf(result); });
+/// How regions pass on the cotangents of `primals`: each as its value, and whether it is present.
+Values asPairs(Builder& b, ArrayRef<Cotangent> cotangents, ValueRange primals) {
+  Values pairs;
+  for (auto [cotangent, primal] : llvm::zip_equal(cotangents, primals)) {
+    const auto [value, isPresent] = spelledOut(b, cotangent, primal);
+    pairs.append({value, isPresent});
+  }
+  return pairs;
+}
+
+Cotangents fromPairs(ValueRange pairs) {
+  Cotangents cotangents;
+  for (size_t i = 0; i < pairs.size(); i += 2) cotangents.push_back({pairs[i], pairs[i + 1]});
+  return cotangents;
 }
 
 void pullBack(scf::IfOp op, Pullback& p) {
   Builder& b = p.b;
   const Values captured = activeCaptures(op, p);
+  SmallVector<Type> types;
+  for (const Value value : captured)
+    types.append({value.getType(), RankedTensorType::get({}, b.getI1Type())});
+  const Cotangents given =
+      llvm::map_to_vector(op.getResults(), [&](Value result) { return p.lookup(result); });
   auto branch = scf::IfOp::create(
-      b, ValueRange(captured).getTypes(),
-      b.condition(op.getCondition().getDefiningOp<ConditionOp>().getValue()), true, true);
+      b, types, b.condition(op.getCondition().getDefiningOp<ConditionOp>().getValue()), true, true);
+  SmallVector<Cotangents> found;
   for (auto [forward, backward] : llvm::zip_equal(op->getRegions(), branch->getRegions())) {
     const OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToEnd(&backward.front());
     const Values results = recompute(p, forward.front(), {});
-    scf::YieldOp::create(b, differentiate(p.session, results, cotangentsOf(op, p), captured));
+    found.push_back(Pullback(p.session, captured).run(results, given));
+    scf::YieldOp::create(b, asPairs(b, found.back(), captured));
   }
-  for (auto [value, gradient] : llvm::zip_equal(captured, branch.getResults()))
-    p.add(value, [&]() -> Value { return gradient; });
+  Cotangents terms = fromPairs(branch.getResults());
+  for (auto [value, term, first, second] : llvm::zip_equal(captured, terms, found[0], found[1])) {
+    if (first.value && second.value && !first.isPresent && !second.isPresent) term.isPresent = {};
+    if (first.value || second.value) p.add(value, term);
+  }
 }
 
 /// `test` gives the `i1` that `scf` branches on.
@@ -104,12 +132,16 @@ class LoopPullback {
     // The count of iterations, then one stack for each recorded value.
     const ValueRange record = rerun(capacity());
 
-    Values initial = {record.front()};
+    Values targets;
+    Cotangents given;
     for (const size_t index : floats_) {
-      const Value g = p_.cotangentOf(op_.getResult(index));
-      initial.push_back(g ? g : zerosLike(b_, op_.getResult(index)));
+      targets.push_back(op_.getInits()[index]);
+      given.push_back(p_.lookup(op_.getResult(index)));
     }
-    for (const Value value : captured) initial.push_back(widened(b_, zerosLike(b_, value)));
+    Values initial = {record.front()};
+    initial.append(asPairs(b_, given, targets));
+    for (const Value value : captured)
+      initial.append(asPairs(b_, Cotangent(), widened(b_, zerosLike(b_, value))));
     const ValueRange gradients = buildLoop(
         b_, initial, bound_,
         [&](ValueRange state) {
@@ -117,11 +149,9 @@ class LoopPullback {
         },
         [&](ValueRange state) { return stepBack(state, record.drop_front(), captured); });
 
-    Values targets;
-    for (const size_t index : floats_) targets.push_back(op_.getInits()[index]);
     targets.append(captured);
-    for (auto [target, gradient] : llvm::zip_equal(targets, gradients.drop_front()))
-      p_.add(target, [&] { return gradient; });
+    for (auto [target, term] : llvm::zip_equal(targets, fromPairs(gradients.drop_front())))
+      p_.add(target, term);
   }
 
  private:
@@ -187,10 +217,14 @@ class LoopPullback {
     const Values results = recompute(p_, *op_.getAfterBody(), carried);
     const Values outputs =
         llvm::map_to_vector(floats_, [&](size_t index) { return results[index]; });
-    Values next =
-        differentiate(p_.session, outputs, Values(state.slice(1, floats_.size())), inputs, last);
-    for (size_t i = floats_.size(); i < next.size(); ++i)
-      next[i] = b_.map(state[i + 1], widened(b_, next[i]), std::plus<>());
+    const Cotangents before = fromPairs(state.drop_front());
+    Cotangents found = Pullback(p_.session, inputs)
+                           .run(outputs, ArrayRef(before).take_front(floats_.size()), last);
+    for (size_t i = floats_.size(); i < found.size(); ++i) {
+      if (found[i].value) found[i].value = widened(b_, found[i].value);
+      found[i] = sumOf(b_, before[i], found[i]);
+    }
+    Values next = asPairs(b_, found, inputs);
     next.insert(next.begin(), iteration);
     return next;
   }

@@ -39,6 +39,29 @@ Value keepWhere(Builder& b, Value condition, Value tensor) {
   return b.map(condition, tensor, [](Scalar keep, Scalar x) { return select(keep, x, x.like(0)); });
 }
 
+/// For parts of one long product. A zero wins over a part that has overflowed, as it does in the
+/// product itself.
+Value times(Builder& b, Value first, Value second) {
+  return b.map(first, second, [](Scalar x, Scalar y) {
+    const auto annuls = [](Scalar u, Scalar v) {
+      return (u == 0) & (v.apply<math::AbsFOp>() == INFINITY);
+    };
+    return select(annuls(x, y) | annuls(y, x), x.like(0), x * y);
+  });
+}
+
+/// Each element's neighbour at `distance` along `axis`, which is `fill` beyond the ends.
+Value shifted(Builder& b, Value tensor, int64_t axis, int64_t distance, double fill) {
+  const Value padded =
+      b.padAxis(tensor, axis, std::max<int64_t>(-distance, 0), std::max<int64_t>(distance, 0),
+                b.getFloatAttr(elementOf(tensor), fill));
+  return b.sliceAxis(padded, axis, std::max<int64_t>(distance, 0), shapeOf(tensor)[axis]);
+}
+
+Value productsBefore(Builder& b, Value tensor, int64_t axis) {
+  return shifted(b, b.scan(tensor, Combiner::Mul, axis), axis, -1, 1);
+}
+
 // Views, and other data movement.
 
 void pullBack(ReshapeOp op, Pullback& p) {
@@ -174,23 +197,45 @@ void pullBackCombiner(Pullback& p, Combiner combiner, ValueRange operands, Value
     return addEach(
         [&](Value, size_t i) { return keepWhere(b, wins[i], meeting.spread(share, i)); });
   }
-  // The product of the others, without dividing by zero.
+  // The product of the others, without dividing by zero. Where one of them is zero, that is the sum
+  // of the other zeros, which still has a derivative.
   const Values isZero =
       each([&](Value x, size_t) { return b.map(x, [](Scalar v) { return v == 0; }); });
-  const Values nonzero = each(
-      [&](Value x, size_t) { return b.map(x, [](Scalar v) { return select(v == 0, v + 1, v); }); });
+  const Values nonzero = each([&](Value x, size_t) {
+    return b.map(x, [](Scalar v) { return select(v == 0, v.like(1), v); });
+  });
+  const Values zero = each([&](Value x, size_t i) { return keepWhere(b, isZero[i], x); });
   const Value zeros = count(isZero);
+  const Value sumOfZeros = meeting.combine(zero, Combiner::Add);
   const Value scaled = b.map(g, meeting.combine(nonzero, Combiner::Mul), std::multiplies<>());
-  addEach([&](Value x, size_t i) {
-    return b.map({meeting.spread(scaled, i), meeting.spread(zeros, i), nonzero[i], x},
+  addEach([&](Value, size_t i) {
+    return b.map({meeting.spread(scaled, i), nonzero[i], meeting.spread(zeros, i), isZero[i],
+                  meeting.spread(sumOfZeros, i), zero[i]},
                  [](ArrayRef<Scalar> e) {
-                   const Scalar otherZeros = e[1] - (e[3] == 0).to(e[1].element());
-                   return select(otherZeros == 0, e[0] / e[2], e[0].like(0));
+                   const Scalar rest = e[0] / e[1];
+                   const Scalar otherZeros = e[2] - e[3].to(e[2].element());
+                   return select(otherZeros == 0, rest,
+                                 select(otherZeros == 1, rest * (e[4] - e[5]), rest.like(0)));
                  });
   });
 }
 
+/// For each element, the product of the others. With no division it holds for zeros, infinities
+/// and totals out of range, and so do its derivatives.
+Value productsOfOthers(Builder& b, Value x, ArrayRef<int64_t> axes) {
+  const int64_t axis = axes.back();
+  const Value others = times(b, productsBefore(b, x, axis),
+                             b.reverse(productsBefore(b, b.reverse(x, axis), axis), axis));
+  if (axes.size() == 1) return others;
+  return times(b, others, productsOfOthers(b, b.reduce(x, Combiner::Mul, axis), axes.drop_back()));
+}
+
 void pullBack(ReduceOp op, Pullback& p) {
+  if (op.getCombiner() == Combiner::Mul) {
+    return p.add(op.getInput(), [&] {
+      return times(p.b, p.cotangentOf(op), productsOfOthers(p.b, op.getInput(), op.getAxes()));
+    });
+  }
   pullBackCombiner(
       p, op.getCombiner(), op.getInput(), op.getResult(),
       {[&](ValueRange x, Combiner combiner) { return p.b.reduce(x[0], combiner, op.getAxes()); },
@@ -287,31 +332,23 @@ void pullBack(ScanOp op, Pullback& p) {
   const int64_t axis = op.getAxisAttr().getInt();
   const Value x = op.getInput();
   const Value g = p.cotangentOf(op);
-  const auto sumsToEnd = [&](Value terms) {
-    return b.reverse(b.scan(b.reverse(terms, axis), Combiner::Add, axis), axis);
-  };
   p.add(x, [&] {
-    if (op.getCombiner() == Combiner::Add) return sumsToEnd(g);
+    if (op.getCombiner() == Combiner::Add)
+      return b.reverse(b.scan(b.reverse(g, axis), Combiner::Add, axis), axis);
     if (op.getCombiner() != Combiner::Mul) {
       const Value isRecord = b.map(x, op.getResult(), std::equal_to<>());
       const Value holder =
           b.scan(keepWhere(b, isRecord, b.iota(shapeOf(x), axis)), Combiner::Max, axis);
       return b.scatter(zerosLike(b, x), g, holder, axis, Combiner::Add);
     }
-    // Up to the first zero, divide the products. At it, leave it out. After it, nothing matters.
-    const Value zeros = b.scan(b.map(x, [&](Scalar v) { return (v == 0).to(b.getI32Type()); }),
-                               Combiner::Add, axis);
-    const Value isFirstZero =
-        b.map(x, zeros, [](Scalar v, Scalar count) { return (v == 0) & (count == 1); });
-    const Value without =
-        b.scan(b.map(isFirstZero, x, [](Scalar is, Scalar v) { return select(is, v + 1, v); }),
-               Combiner::Mul, axis);
-    return b.map({zeros, x, sumsToEnd(b.map(g, op.getResult(), std::multiplies<>())),
-                  keepWhere(b, isFirstZero, sumsToEnd(b.map(g, without, std::multiplies<>())))},
-                 [](ArrayRef<Scalar> e) {
-                   const Scalar before = e[0] == 0;
-                   return select(before, e[2] / select(before, e[1], e[1].like(1)), e[3]);
-                 });
+    // Solves later[i] = g[i] + x[i + 1] * later[i + 1] by doubling, which needs no division.
+    Value later = g;
+    Value factors = shifted(b, x, axis, 1, 1);
+    for (int64_t reach = 1; reach < shapeOf(x)[axis].constant(); reach *= 2) {
+      later = b.map(later, times(b, factors, shifted(b, later, axis, reach, 0)), std::plus<>());
+      factors = times(b, factors, shifted(b, factors, axis, reach, 1));
+    }
+    return times(b, productsBefore(b, x, axis), later);
   });
 }
 

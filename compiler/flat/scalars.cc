@@ -71,7 +71,9 @@ Element applyToFloats(Scalar function, Element a, Element b) {
     }
     case kRemainder: {
       const Element rest = a % b;
-      return select(isOff(rest), rest + b, rest).apply<CopySignOp>(b);
+      const Element moved = select(isOff(rest), rest + b, rest);
+      // Gives a zero the sign of `b`. Unlike copysign, it has a derivative there.
+      return select(b < 0, -(0 - moved), 0 + moved);
     }
     case kFloorDivide: {
       const Element rest = a % b;

@@ -65,6 +65,13 @@ class Promotion {
     for (size_t i = 0; i < operation.operands.size(); ++i) {
       HEDDLE_TRY(checkFits(operation.operands[i], promotion.typeOf(i)));
     }
+    const auto holdsIntegers = [](const Tensor& x) {
+      return !isNumber(x) && flat::isInteger(x.type());
+    };
+    if (operation.types == Types::kExact && flat::isFloat(type) &&
+        std::ranges::any_of(operation.operands, holdsIntegers)) {
+      promotion.rounded_ = std::exchange(promotion.common_, ElementType::kFloat64);
+    }
     return promotion;
   }
 
@@ -74,11 +81,16 @@ class Promotion {
     return common_ ? *common_ : ownType(spec);
   }
 
+  flat::Value finished(flat::Value result) const {
+    return rounded_ && flat::isFloat(result.element()) ? result.to(*rounded_) : result;
+  }
+
  private:
   explicit Promotion(const Operation& operation) : operation_(&operation) {}
 
   const Operation* operation_;
   std::optional<ElementType> common_;
+  std::optional<ElementType> rounded_;
 };
 
 /// Adds the conversions, the composition and the layout of its results to `b`.
@@ -91,8 +103,9 @@ Result<flat::Values> compose(flat::Builder& b, const Operation& operation,
   Result<flat::Values> results = composition(b, operands);
   HEDDLE_TRY(b.takeStatus());
   if (!results.ok()) return results.status().within(operation.name);
-  if (operation.layout) {
-    for (flat::Value& result : *results) result = b.reshard(result, coreOf(*operation.layout));
+  for (flat::Value& result : *results) {
+    result = promotion.finished(result);
+    if (operation.layout) result = b.reshard(result, coreOf(*operation.layout));
   }
   HEDDLE_TRY(b.takeStatus());
   return results;
@@ -265,6 +278,12 @@ Result<std::vector<int64_t>> checkedAxes(const std::vector<int64_t>& axes, int64
 
 flat::Value widened(flat::Value x) {
   return flat::isFloat(x.element()) && bitsOf(x.element()) < 32 ? x.to(ElementType::kFloat32) : x;
+}
+
+flat::Value straightThrough(flat::Value model, flat::Value value) {
+  flat::Builder& b = value.builder();
+  return b.endComposite(
+      b.beginComposite("straight_through", {b.broadcast(model, value.shape()), value})[1]);
 }
 
 flat::Value moved(flat::Value x, int64_t from, int64_t to) {

@@ -29,6 +29,8 @@ enum class Types : uint8_t {
   kAsGiven,   ///< Nothing, except that numbers get the default type of their kind.
   kCommon,    ///< All are promoted to one type.
   kFloating,  ///< The same, and that is float32 if it would be no float.
+  /// As kCommon, but integers meet floats in float64, and only a float result is rounded.
+  kExact,
 };
 
 struct Operation {
@@ -70,6 +72,8 @@ Result<std::vector<int64_t>> checkedAxes(const std::vector<int64_t>& axes, int64
 
 /// `x` as float32 if it is a narrower float, for compositions that should round only once.
 flat::Value widened(flat::Value x);
+/// `value`, whose gradient goes unchanged to `model`, of the same type.
+flat::Value straightThrough(flat::Value model, flat::Value value);
 /// Moves one dimension, and keeps the others in order.
 flat::Value moved(flat::Value x, int64_t from, int64_t to);
 

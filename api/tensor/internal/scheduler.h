@@ -35,6 +35,7 @@ struct Storage {
   std::shared_ptr<Fault> fault;         ///< Why there are no blocks.
   /// The blocks are sound, but stem from a variable that missed an update because of this.
   std::shared_ptr<Fault> missedUpdate;
+  bool isBorrowed = false;  ///< The blocks are the user's memory.
 };
 
 using Storages = std::vector<std::shared_ptr<Storage>>;
