@@ -8,6 +8,7 @@
 #include "api/tensor/function.h"
 #include "api/tensor/internal/state.h"
 #include "core/flat/function.h"
+#include "runtime/devices/cuda/gpu.h"
 #include "tensor_casters.h"
 
 namespace nb = nanobind;
@@ -128,6 +129,15 @@ Result<Array> importArray(const nb::ndarray<nb::ro>& source, std::optional<Eleme
                Shape(source.stride_ptr(), source.stride_ptr() + source.ndim()),
                std::make_shared<nb::ndarray<nb::ro>>(source),
                isCuda ? source.device_id() : -1};
+}
+
+/// Waits for CUDA's legacy default stream, which the array's producer was told to have wait for its
+/// data. Our own streams do not wait for that one.
+Status awaitProducer(const Array& array) {
+  if (array.cudaDevice < 0) return {};
+  const nb::gil_scoped_release release;
+  HEDDLE_ASSIGN(const auto gpu, runtime::cuda::Gpu::open(array.cudaDevice));
+  return gpu->inContext([&] { return HEDDLE_CUDA(*gpu, cuStreamSynchronize, nullptr); });
 }
 
 /// An object with `__dlpack__`, whose elements are said to be of `type`.
@@ -318,6 +328,7 @@ void bindData(nb::module_& m) {
       .def_prop_ro("shape", [](const Array& self) { return tupleOf(self.shape); })
       .def_ro("cuda_device", &Array::cudaDevice)
       .def("on_host", [](const Array& self) { return tensor::internal::onHost(self); })
+      .def("await_producer", &awaitProducer)
       .def("export", &exportArray<nb::ro>)
       .def("export_writable", &exportArray<>);
   m.def("import_array", &importArray, "source"_a, "dtype"_a.none());
@@ -326,6 +337,11 @@ void bindData(nb::module_& m) {
       .def("__init__", [](TensorObject* self) { new (self) TensorObject{{}, tensor::Variable()}; })
       .def("_assign", [](TensorObject& self,
                          const Tensor& value) { return self.variable.value().assign(value); })
+      .def("_update",
+           [](TensorObject& self, nb::handle next) {
+             return self.variable.value().update(
+                 [&](const Tensor& old) { return nb::cast<Tensor>(next(old)); });
+           })
       .def("_has_value",
            [](TensorObject& self) { return !self.variable || self.variable->hasValue(); })
       .def_prop_ro("shape", [](const Tensor& x) { return tupleOf(checked(x).shape()); })

@@ -57,8 +57,10 @@ void bindArrayApi(nb::module_& m) {
   bindAll<Tensor (*)(const Tensor&, const Tensor&)>(m,
                                                     {HEDDLE_TENSOR_BINARY_FUNCTIONS(HEDDLE_ROW)});
 #undef HEDDLE_ROW
-  bindAll<Tensor (*)(const Tensor&)>(
-      m, {{"matrix_transpose", &matrixTranspose}, {"stop_gradient", &stopGradient}});
+  bindAll<Tensor (*)(const Tensor&)>(m, {{"matrix_transpose", &matrixTranspose},
+                                         {"stop_gradient", &stopGradient},
+                                         {"copy", &copyOf},
+                                         {"owned", &owned}});
   bindAll<Tensor (*)(const Tensor&, const Tensor&)>(
       m, {{"matmul", &matmul}, {"embedding", &embedding}});
   bindAll<Tensor (*)(const Tensor&, const Integers&)>(m, {{"reshape", &reshape},
@@ -200,6 +202,8 @@ void bindFunctions(nb::module_& m) {
     return nb::bytes(key.data(), key.size());
   });
   m.def("is_tracing", [] { return internal::Trace::staging() != nullptr; });
+  m.def("is_symbolic", [](const Tensor& x) { return x.isSymbolic(); });
+  m.def("is_taped", &internal::Trace::isTaped);
   m.def("add_argument", [](const Tensor& number) {
     internal::Trace* trace = internal::Trace::staging();
     return trace != nullptr && number.ok() ? trace->addArgument(number) : number;

@@ -11,6 +11,21 @@ namespace internal {
 
 Tensor settled(const Tensor& x) { return isNumber(x) ? positive(x) : x; }
 
+UpdateLock::UpdateLock(std::span<const std::shared_ptr<VariableState>> variables) {
+  // In one order for all threads.
+  std::vector<VariableState*> ordered;
+  ordered.reserve(variables.size());
+  for (const auto& variable : variables) ordered.push_back(variable.get());
+  std::ranges::sort(ordered);
+  locks_.reserve(ordered.size());
+  for (VariableState* variable : ordered) {
+    auto& lock = locks_.emplace_back(variable->updating, std::try_to_lock);
+    // Before its first value, there is no update to lose.
+    if (const std::optional<Tensor> value = lock ? std::nullopt : variable->get())
+      engineOf(*value->mesh()).scheduler().blocking([&] { lock.lock(); });
+  }
+}
+
 }  // namespace internal
 
 namespace {
@@ -43,6 +58,14 @@ Tensor firstValue(const Tensor& value) {
   if (value.mesh() || value.isSymbolic() || !value.ok()) return internal::settled(value);
   HEDDLE_ASSIGN(const Layout layout, internal::defaultLayout(value.shape()));
   return relayout(value, layout);
+}
+
+/// What a loop carries after a step. A number takes the type of what it replaces.
+Tensors stepped(Tensors next, const Tensors& before) {
+  for (size_t i = 0; i < std::min(next.size(), before.size()); ++i) {
+    if (internal::isNumber(next[i])) next[i] = conformed(next[i], before[i]);
+  }
+  return allSettled(std::move(next));
 }
 
 Result<bool> truthOf(const Tensor& condition) {
@@ -140,11 +163,7 @@ Result<Tensors> loop(std::string_view name, FunctionRef<Tensor(const Tensors&)> 
       return invalidArgument("the condition assigns to a variable");
     }
     HEDDLE_ASSIGN(Tensors next, body(region.enter(b.beginBody(goesOn))));
-    // A number takes the type of what it replaces.
-    for (size_t i = 0; i < std::min(next.size(), tested.size()); ++i) {
-      if (internal::isNumber(next[i])) next[i] = conformed(next[i], tested[i]);
-    }
-    HEDDLE_ASSIGN(const flat::Values last, region.leave(name, std::move(next)));
+    HEDDLE_ASSIGN(const flat::Values last, region.leave(name, stepped(std::move(next), tested)));
     return b.endWhile(last);
   });
 }
@@ -166,6 +185,11 @@ Result<Differentiated> differentiate(Trace& trace, Body body, const Tensors& par
   }
   Differentiated result;
   HEDDLE_ASSIGN(result.values, body(watched));
+  if (trace.hasMissedWork()) {
+    return invalidArgument(
+        "grad: another thread has computed with a tensor that is being differentiated, which the "
+        "tape cannot follow: do that work on this thread, or give the other stop_gradient() of it");
+  }
   if (result.values.empty()) return invalidArgument("grad: the function gives no result");
   const Tensor output = result.values[0] = internal::settled(result.values[0]);
   HEDDLE_TRY(output.status());
@@ -205,12 +229,21 @@ Tensor Variable::read() const {
 Status Variable::assign(const Tensor& value) const {
   Trace* trace = Trace::staging();
   if (trace == nullptr && value.isSymbolic()) return value.wait();
-  const Tensor cut = internal::isNumber(value) ? value : stopGradient(value);
+  const Tensor cut = internal::isNumber(value) ? value : owned(stopGradient(value));
   const Tensor next = hasValue() ? conformed(cut, read()) : firstValue(cut);
   HEDDLE_TRY(next.status());
-  if (trace == nullptr) return internal::commit({state_}, std::span(&next, 1));
-  trace->assign(state_, next);
-  return {};
+  if (trace != nullptr) {
+    trace->assign(state_, next);
+    return {};
+  }
+  const internal::UpdateLock lock({&state_, 1});
+  return internal::commit({state_}, std::span(&next, 1));
+}
+
+Status Variable::update(FunctionRef<Tensor(const Tensor&)> next) const {
+  const internal::UpdateLock lock({&state_, 1});
+  const Tensor old = read();
+  return old.ok() ? assign(next(old)) : old.status();
 }
 
 Function::Function(Context& context, std::string name,
@@ -263,7 +296,7 @@ Result<Tensors> whileLoop(FunctionRef<Tensor(const Tensors&)> condition, Body bo
       return invalidArgument("while_loop: the body gives {} values for {}", next.size(),
                              carried.size());
     }
-    carried = allSettled(std::move(next));
+    carried = stepped(std::move(next), carried);
   }
 }
 
@@ -282,7 +315,7 @@ Result<Tensors> forLoop(const Tensor& begin, const Tensor& end,
     Tensors carried = allSettled(initial);
     for (int64_t index = first[0]; index < last[0]; ++index) {
       HEDDLE_ASSIGN(Tensors next, body(Tensor::loose({ElementType::kInt64, {}, &index}), carried));
-      carried = allSettled(std::move(next));
+      carried = stepped(std::move(next), carried);
     }
     return carried;
   }

@@ -36,6 +36,9 @@ class Variable {
   Tensor read() const;
   operator Tensor() const { return read(); }
   Status assign(const Tensor& value) const;
+  /// Assigns `next(read())`, with no other thread's assignment in between. A Function's updates
+  /// are atomic too.
+  Status update(FunctionRef<Tensor(const Tensor&)> next) const;
 
  private:
   friend struct internal::Access;
@@ -79,14 +82,16 @@ struct Differentiated {
 };
 
 /// Calls `body` on float `parameters`, and differentiates its first result, a float scalar.
-/// Outside a Function the body runs eagerly, and its operations are taped. Calls may be nested.
+/// Outside a Function the body runs eagerly, and its operations are taped: the call fails if
+/// another thread computes with a taped tensor. Calls may be nested.
 Result<Differentiated> valueAndGrad(Body body, const Tensors& parameters);
 Result<Tensors> grad(Body body, const Tensors& parameters);
 /// The same values, through which no gradient flows.
 Tensor stopGradient(const Tensor& x);
 
 /// One signature of a `.tflite` model as a function of tensors. It is compiled for the mesh and the
-/// layouts of its arguments, works inside a Function, and has no gradient.
+/// layouts of its arguments, works inside a Function, and has no gradient. A Function makes every
+/// call of a model with state, in order, and refuses one inside a branch or a loop.
 class Model {
  public:
   struct Port {
@@ -95,7 +100,8 @@ class Model {
     Shape shape;  ///< -1 where the model lets a dimension vary.
   };
 
-  /// An empty `signature` stands for the model's main function.
+  /// An empty `signature` stands for the model's main function. It shares its state with the file's
+  /// other signatures. Loading one that is loaded already begins a new state.
   static Result<Model> load(Context& context, const std::string& path,
                             const std::string& signature = {});
 

@@ -2,6 +2,8 @@
 #include "api/loader/model.h"
 
 #include <algorithm>
+#include <atomic>
+#include <filesystem>
 
 #include "api/tensor/function.h"
 #include "api/tensor/internal/operation.h"
@@ -12,6 +14,14 @@
 
 namespace heddle::tensor {
 namespace internal {
+
+/// The instance that holds a model's state, for all of its signatures. Only touched inside
+/// Scheduler::exclusively.
+struct SharedState {
+  std::shared_ptr<runtime::MeshInstance> instance;
+  std::optional<Mesh> mesh;
+  std::map<size_t, std::vector<Shape>> shapes;  ///< Of the entry points that have been called.
+};
 
 struct ModelState {
   ~ModelState() { engine->forget(prefix); }
@@ -24,11 +34,51 @@ struct ModelState {
   std::vector<Model::Port> inputs;
   std::vector<Model::Port> outputs;
 
-  /// A model with state has one executable, which holds that state.
+  std::shared_ptr<SharedState> shared = std::make_shared<SharedState>();
+  /// It has state, or external calls such as random draws. Known once it has been compiled.
+  std::atomic<bool> hasEffects = false;
+  const bool isLoadedInFunction = Trace::staging() != nullptr;
+
+  /// A model with state has one executable.
   std::mutex mutex;
   std::shared_ptr<Executable> stateful;
   std::string statefulKey;
 };
+
+namespace {
+
+Status keepsFirstCall(const ModelState& model) {
+  return invalidArgument("{} has state, so it keeps the mesh and the shapes of its first call",
+                         model.source->name());
+}
+
+/// Gives `model` the state of its file's other signatures, unless its own is among them.
+Status shareState(const std::shared_ptr<ModelState>& model, const std::string& path) {
+  if (model->source->reflection().entries.size() < 2) return {};
+  std::error_code ignored;
+  HEDDLE_ASSIGN(const Digest contents, model->source->contentHash());
+  const auto file =
+      std::tuple(model->engine.get(), std::filesystem::canonical(path, ignored), contents);
+
+  static std::mutex mutex;
+  static std::map<std::remove_const_t<decltype(file)>, std::vector<std::weak_ptr<ModelState>>>
+      latest;
+  std::vector<std::shared_ptr<ModelState>> others;  // Outlives the lock, as it may free one.
+  const std::lock_guard lock(mutex);
+  std::erase_if(latest, [](auto& entry) {
+    return std::ranges::all_of(entry.second, &std::weak_ptr<ModelState>::expired);
+  });
+  for (const auto& earlier : std::exchange(latest[file], {model})) {
+    if (auto other = earlier.lock()) others.push_back(std::move(other));
+  }
+  if (others.empty() || std::ranges::count(others, model->entry, &ModelState::entry) != 0)
+    return {};
+  model->shared = others.front()->shared;
+  latest[file].insert(latest[file].end(), others.begin(), others.end());
+  return {};
+}
+
+}  // namespace
 
 Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& mesh,
                                                const Specs& inputs) {
@@ -50,8 +100,7 @@ Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& me
   }
   if (const std::lock_guard lock(model.mutex); model.stateful) {
     if (shapesKey == model.statefulKey) return model.stateful;
-    return invalidArgument("{} has state, so it keeps the mesh and the shapes of its first call",
-                           model.source->name());
+    return keepsFirstCall(model);
   }
   Engine& engine = engineOf(mesh);
   std::string key = model.prefix + shapesKey + layoutsKey;
@@ -60,14 +109,27 @@ Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& me
 
   if (stateOf(mesh).isPrivate) shards.clear();
   HEDDLE_ASSIGN(const auto module, engine.load(*model.source, mesh, overrides, shards));
+  const bool hasState = !module->program().variables.empty();
+  model.hasEffects = hasState || !module->program().calls.empty();
   std::shared_ptr<Executable> executable;
   HEDDLE_TRY(engine.scheduler().exclusively([&]() -> Status {
-    HEDDLE_ASSIGN(auto instance, runtime::MeshInstance::create(
-                                     engine.world(), module,
-                                     runtime::builtinCalls(engine.world()->plugins()->resolver())));
-    HEDDLE_TRY(instance->resize(model.entry, shapes));
+    SharedState own;
+    SharedState& state = hasState ? *model.shared : own;
+    if (!state.instance) {
+      HEDDLE_ASSIGN(state.instance,
+                    runtime::MeshInstance::create(
+                        engine.world(), module,
+                        runtime::builtinCalls(engine.world()->plugins()->resolver())));
+      state.mesh = mesh;
+    }
+    if (state.mesh != mesh) return keepsFirstCall(model);
+    if (!state.shapes.contains(model.entry)) {
+      HEDDLE_TRY(state.instance->resize(model.entry, shapes));
+      state.shapes[model.entry] = shapes;
+    }
+    if (state.shapes[model.entry] != shapes) return keepsFirstCall(model);
     HEDDLE_ASSIGN(executable, Executable::adopt(model.source->name(), mesh, ports, model.entry,
-                                                inputs, std::move(instance)));
+                                                inputs, state.instance));
     return {};
   }));
   if (stateOf(mesh).isShared) {
@@ -75,7 +137,7 @@ Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& me
     executable->identify(hash.low + model.entry, !module->program().variables.empty());
   }
   engine.insert(std::move(key), executable);
-  if (!module->program().variables.empty()) {
+  if (hasState) {
     const std::lock_guard lock(model.mutex);
     model.stateful = executable;
     model.statefulKey = shapesKey;
@@ -123,6 +185,7 @@ Result<Model> Model::load(Context& context, const std::string& path, const std::
                      .within(fmt::format("{}: '{}'", path, port.name)));
     }
   }
+  HEDDLE_TRY(internal::shareState(state, path));
   return Model(std::move(state));
 }
 
@@ -158,7 +221,26 @@ Result<Tensors> Model::operator()(const Tensors& arguments) const {
   }
   HEDDLE_ASSIGN(const auto executable, internal::specialize(*state_, mesh, specs));
   if (trace == nullptr) return executable->call(operands);
-  return trace->cross({.mesh = mesh, .model = state_}, operands, executable->outputs());
+  const bool hasEffects = state_->hasEffects;
+  if (hasEffects && trace->isInRegion()) {
+    return unsupported(
+        "{} has state or external calls, so a function cannot call it inside a branch or a loop: "
+        "use Python's, or call it outside the function",
+        name);
+  }
+  if (hasEffects && state_->isLoadedInFunction) {
+    return unsupported("{} has state or external calls, so load it outside the function", name);
+  }
+  // A trace knows a call by its first output, so one that only changes the state gets a stand-in.
+  internal::Specs results = executable->outputs();
+  if (results.empty()) {
+    HEDDLE_ASSIGN(results.emplace_back(), internal::specOf({}, Layout::replicated(mesh, 0)));
+  }
+  HEDDLE_ASSIGN(
+      Tensors given,
+      trace->cross({.mesh = mesh, .model = state_, .hasEffects = hasEffects}, operands, results));
+  given.resize(outputs().size());
+  return given;
 }
 
 }  // namespace heddle::tensor

@@ -6,15 +6,26 @@ import functools
 import itertools
 import os
 import types
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from heddle import _native
+from heddle._guards import Guards, Recorder
 from heddle._numbers import Calculation, TracedNumber
-from heddle._tensor import Operand, Tensor, Variable
-from heddle._tree import Structure, flatten, leaves_like, unflatten
+from heddle._tensor import Operand, Tensor
+from heddle._tree import (
+    Attributes,
+    Nest,
+    Snapshot,
+    Structure,
+    flatten,
+    holding,
+    nodes_of,
+    unflatten,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,33 +35,32 @@ T = TypeVar("T")
 MOST_SIGNATURES = 1024
 MOST_VARIANTS = 64
 
-_TENSOR, _NUMBER, _CONSTANT = range(3)
-_variant_ids = itertools.count()
+# Where a leaf of the arguments or of the result comes from.
+_TENSOR, _NUMBER, _OBJECT, _NODE, _CONSTANT = range(5)
 
 
-class _Variant(NamedTuple):
-    """One trace of a function."""
+def _is_tensor(attribute: object) -> bool:
+    """An argument's other attributes count only if the body reads them, which guards check."""
+    return type(attribute) is Tensor
 
-    key: bytes
-    calculation: Calculation
-    structure: Structure
-    leaves: list[tuple[int, Any]]  # Of the result: a kind, and a place or a constant.
 
-    def result(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Any:
-        sources = (tensors, numbers)
-        leaves = [x if kind == _CONSTANT else sources[kind][x] for kind, x in self.leaves]
-        return unflatten(self.structure, iter(leaves))
+def _has_identity(leaf: object) -> bool:
+    return type(leaf).__hash__ is object.__hash__
 
 
 class _Call:
-    """A call's arguments, sorted into tensors, numbers, and all that is part of the key."""
+    """A call's arguments, sorted into tensors, numbers, and objects that are part of the key."""
 
-    def __init__(self, arguments: Any) -> None:
+    def __init__(self, arguments: Any, is_method: bool) -> None:
+        self.arguments = arguments
         self.leaves: list[Any] = []
-        self.structure = flatten(arguments, self.leaves)
+        self.structure = flatten(arguments, self.leaves, _is_tensor)
         self.tensors: list[Any] = []
-        self.numbers: list[int | float] = []
-        self.roles: list[object] = []
+        self.numbers: list[Any] = []
+        self.objects: list[Any] = []
+        self.roles: list[int] = []
+        # An id stands for an object whose guard expires with it, so that the key does not keep it.
+        self.names: list[Hashable] = []
         for leaf in self.leaves:
             kind = type(leaf)
             if kind is TracedNumber:
@@ -59,34 +69,116 @@ class _Call:
             if kind is Tensor:
                 self.tensors.append(leaf)
                 self.roles.append(_TENSOR)
-            elif kind is float or kind is int or isinstance(leaf, np.integer | np.float64):
-                self.numbers.append(leaf if kind is float or kind is int else leaf.item())
+            elif kind is float or kind is int or issubclass(kind, np.number | np.bool_):
+                self.numbers.append(leaf)
                 self.roles.append(_NUMBER)
-            elif isinstance(leaf, np.ndarray | np.generic):
+            elif issubclass(kind, np.ndarray | np.generic):
                 self.tensors.append(_native.snapshot(leaf))
                 self.roles.append(_TENSOR)
-            elif isinstance(leaf, Variable):
-                # The trace holds the variable, so no other can get its id.
-                self.roles.append((Variable, id(leaf)))
-            elif isinstance(leaf, Hashable):
-                self.roles.append((kind, leaf))
             else:
-                raise TypeError(f"an argument of {kind} is neither a tensor nor hashable")
+                is_self = is_method and bool(arguments[0]) and leaf is arguments[0][0]
+                self.names.append(id(leaf) if is_self or _has_identity(leaf) else _name_of(leaf))
+                self.objects.append(leaf)
+                self.roles.append(_OBJECT)
 
     def key(self) -> Hashable:
         kinds = tuple(map(type, self.numbers))
-        return self.structure, tuple(self.roles), kinds, _native.signature(self.tensors)
+        signature = _native.signature(self.tensors)
+        return self.structure, tuple(self.roles), tuple(self.names), kinds, signature
 
     def with_stand_ins(self, tensors: Sequence[Tensor], calculation: Calculation) -> Any:
-        sources: dict[object, Any] = {
-            _TENSOR: iter(tensors),
-            _NUMBER: (TracedNumber(calculation, place) for place in itertools.count()),
-        }
-        leaves = [
-            next(sources[role]) if role in sources else leaf
-            for role, leaf in zip(self.roles, self.leaves, strict=True)
-        ]
-        return unflatten(self.structure, iter(leaves))
+        numbers = (TracedNumber(calculation, place) for place in itertools.count())
+        sources = iter(tensors), numbers, iter(self.objects)
+        return unflatten(self.structure, (next(sources[role]) for role in self.roles))
+
+    def watch(self, recorder: Recorder) -> None:
+        for index, name in enumerate(self.names):
+            recorder.watch_root(index, by_identity=type(name) is int)
+        for node in nodes_of(self.arguments, _is_tensor):
+            recorder.watch(type(node))
+
+
+def _name_of(leaf: Any) -> Hashable:
+    """What the key holds for an argument that is known by its value."""
+    if type(leaf) is Attributes:
+        return None
+    if type(leaf) is types.MethodType:
+        return id(leaf.__self__), id(leaf.__func__)
+    if not isinstance(leaf, Hashable):
+        raise TypeError(f"an argument of {type(leaf)} is neither a tensor nor hashable")
+    return type(leaf), leaf
+
+
+class _Variant:
+    """One trace of a function. Its code leaves the cache when it goes."""
+
+    guards: Guards
+    structure: Structure
+    changes: list[tuple[int, Structure]]  # To the arguments' nodes. Their leaves follow.
+
+    def __init__(self, name: str, call: _Call) -> None:
+        self.code = _native.FunctionState(name)
+        self.calculation = Calculation(call.numbers)
+        self.leaves: list[tuple[int, Any]] = []  # A role, and a place or a constant.
+        self.needs_nodes = False
+
+    def trace(self, body: Callable[..., Any], call: _Call, recorder: Recorder) -> list[Tensor]:
+        """Gives the tensors of this call's result."""
+
+        def run(stand_ins: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+            args, kwargs = arguments = call.with_stand_ins(stand_ins, self.calculation)
+            nodes = nodes_of(arguments, _is_tensor)
+            snapshots = [Snapshot(node) for node in nodes]
+            places = {id(x): (_OBJECT, place) for place, x in enumerate(call.objects)}
+            places.update({id(x): (_NODE, place) for place, x in enumerate(nodes)})
+            leaves: list[Any] = []
+            with recorder.recording():
+                result = body(*args, **kwargs)
+                self.structure = flatten(result, leaves, opaque=places)
+                self.changes = changes = [
+                    (place, flatten(change, leaves, opaque=places))
+                    for place, snapshot in enumerate(snapshots)
+                    if (change := snapshot.change())
+                ]
+            # The attributes of the arguments may have been copied without being named.
+            if changes or any(type(leaf) is Attributes for leaf in leaves):
+                for leaf in call.objects:
+                    if type(leaf) is Attributes:
+                        recorder.read_attributes(leaf)
+            results = self._sort(leaves, places)
+            self.needs_nodes = bool(changes) or any(role == _NODE for role, _ in self.leaves)
+            return results, self.calculation.arguments(self.calculation.values)
+
+        recorder.watch(body)
+        call.watch(recorder)
+        try:
+            tensors = self.code.trace(b"", call.tensors, run)
+        finally:
+            self.calculation.is_open = False
+        self.guards = recorder.finish()
+        return tensors
+
+    def _sort(self, leaves: list[Any], places: dict[int, tuple[int, int]]) -> list[Tensor]:
+        tensors: list[Tensor] = []
+        for leaf in leaves:
+            if type(leaf) is TracedNumber and leaf.calculation is self.calculation:
+                self.leaves.append((_NUMBER, leaf.place))
+            elif isinstance(leaf, Tensor):
+                self.leaves.append((_TENSOR, len(tensors)))
+                tensors.append(leaf)
+            else:
+                self.leaves.append(places.get(id(leaf), (_CONSTANT, leaf)))
+        return tensors
+
+    def result(self, call: _Call, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Any:
+        nodes = nodes_of(call.arguments, _is_tensor) if self.needs_nodes else []
+        sources = tensors, numbers, call.objects, nodes
+        leaves = [x if role == _CONSTANT else sources[role][x] for role, x in self.leaves]
+        given = iter(leaves)
+        result = unflatten(self.structure, given)
+        for place, change in self.changes:
+            unflatten(change, given).repeat_on(nodes[place])
+        return result
 
 
 class Function(Generic[P, R]):
@@ -95,8 +187,11 @@ class Function(Generic[P, R]):
     def __init__(self, body: Callable[P, R]) -> None:
         functools.update_wrapper(self, body, updated=())
         self._body = body
-        self._state: _native.FunctionState | None = None
-        self._variants: dict[Hashable, tuple[list[_Variant], list[Variable]]] = {}
+        self._is_method = False
+        self._variants: dict[Hashable, list[_Variant]] = {}
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._is_method = True
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -104,89 +199,65 @@ class Function(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if _native.is_tracing():
             return self._body(*args, **kwargs)
-        if self._state is None:
-            self._state = _native.FunctionState(getattr(self._body, "__name__", "function"))
-        call = _Call((args, kwargs))
+        call = _Call((args, kwargs), self._is_method)
         key = call.key()
-        entry = self._variants.get(key)
-        if entry is None:
-            if len(self._variants) >= MOST_SIGNATURES:
-                self._variants.pop(next(iter(self._variants)), None)
-            variables = [leaf for leaf in call.leaves if isinstance(leaf, Variable)]
-            entry = self._variants[key] = [], variables
-        variants = entry[0]
-
         result: R
-        for variant in variants:
+        for variant in self._variants.get(key, ()):
             numbers = variant.calculation.replay(call.numbers)
-            if numbers is None:
+            if numbers is None or not variant.guards.hold(call.objects):
                 continue
-            operands = call.tensors + variant.calculation.arguments(numbers)
-            tensors = self._state.run(variant.key, operands)
+            tensors = variant.code.run(b"", call.tensors + variant.calculation.arguments(numbers))
             if tensors is not None:
-                result = variant.result(tensors, numbers)
+                result = variant.result(call, tensors, numbers)
                 return result
-        variant, tensors = self._trace(self._state, call)
-        variants[:] = [variant, *variants[: MOST_VARIANTS - 1]]
-        result = variant.result(tensors, variant.calculation.values)
+            variant.guards.is_expired = True
+        variant = _Variant(getattr(self._body, "__name__", "function"), call)
+        on_expiry = functools.partial(_prune, weakref.ref(self), key)
+        tensors = variant.trace(self._body, call, Recorder(call.objects, on_expiry))
+        # A body that has changed what it read has to run again.
+        self._keep(key, [variant] if variant.guards.hold(call.objects) else [])
+        result = variant.result(call, tensors, variant.calculation.values)
         return result
 
-    def _trace(self, state: _native.FunctionState, call: _Call) -> tuple[_Variant, list[Tensor]]:
-        calculation = Calculation(call.numbers)
-        variant = _Variant(b"%d" % next(_variant_ids), calculation, None, [])
+    def _keep(self, key: Hashable, new: list[_Variant]) -> None:
+        """Lists are replaced and never changed, as other threads may be going through them."""
+        variants = new + [old for old in self._variants.get(key, ()) if not old.guards.is_expired]
+        if not variants:
+            self._variants.pop(key, None)
+            return
+        self._variants[key] = variants[:MOST_VARIANTS]
+        if len(self._variants) > MOST_SIGNATURES:
+            self._variants.pop(list(self._variants)[0], None)  # noqa: RUF015
 
-        def body(stand_ins: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
-            nonlocal variant
-            args, kwargs = call.with_stand_ins(stand_ins, calculation)
-            leaves: list[Any] = []
-            variant = variant._replace(structure=flatten(self._body(*args, **kwargs), leaves))
-            results: list[Tensor] = []
-            for leaf in leaves:
-                if type(leaf) is TracedNumber and leaf.calculation is calculation:
-                    variant.leaves.append((_NUMBER, leaf.place))
-                elif isinstance(leaf, Tensor):
-                    variant.leaves.append((_TENSOR, len(results)))
-                    results.append(leaf)
-                else:
-                    variant.leaves.append((_CONSTANT, leaf))
-            return results, calculation.arguments(calculation.values)
 
-        try:
-            tensors = state.trace(variant.key, call.tensors, body)
-        finally:
-            calculation.is_open = False
-        return variant, tensors
+def _prune(function: weakref.ref[Function[..., Any]], key: Hashable) -> None:
+    if (alive := function()) is not None:
+        alive._keep(key, [])
 
 
 def function(body: Callable[P, R]) -> Function[P, R]:
     """Traces `body` and compiles it as a whole.
 
-    It is traced again for other types, shapes or layouts of its tensors, and for other values of
-    arguments that are not numbers. A number's value counts only if the body needs it in Python, as
-    for a shape or an `if`. Variables are read and assigned at each call.
+    It is traced again for other types, shapes or layouts of its tensors, for other values of
+    arguments that are not numbers, and when a global, a closure or an attribute that it read has
+    changed. A number's value counts only if the body needs it in Python, as for a shape or an `if`.
+    Variables are read and assigned at each call.
     """
     return Function(body)
 
 
-def _same_structure(structure: Structure, tree: Any, complaint: str) -> list[Any]:
-    leaves = leaves_like(structure, tree)
-    if leaves is None:
-        raise ValueError(complaint)
-    return leaves
-
-
 def cond(pred: Operand, if_true: Callable[..., T], if_false: Callable[..., T], *operands: Any) -> T:
     """`if_true(*operands)` if `pred`, else `if_false(*operands)`, also inside a function."""
-    structures: list[Structure] = []
+    nests: list[Nest] = []
 
     def branch(body: Callable[..., T]) -> list[Any]:
         tree = body(*operands)
-        if not structures:
-            structures.append(flatten(tree, []))
-        return _same_structure(structures[0], tree, "cond: the branches give different structures")
+        if not nests:
+            nests.append(Nest(tree))
+        return nests[0].operands_of(tree, "cond: the branches give different structures")
 
     results = _native.cond(pred, lambda: branch(if_true), lambda: branch(if_false))
-    result: T = unflatten(structures[0], iter(results))
+    result: T = nests[0].with_operands(results)
     return result
 
 
@@ -195,30 +266,28 @@ _CHANGED_STATE = "the body of a loop gives another structure than it takes"
 
 def while_loop(condition: Callable[[T], Operand], body: Callable[[T], T], initial: T) -> T:
     """`state = body(state)` while `condition(state)`, also inside a function."""
-    leaves: list[Any] = []
-    structure = flatten(initial, leaves)
+    nest = Nest(initial)
     results = _native.while_loop(
-        lambda now: condition(unflatten(structure, iter(now))),
-        lambda now: _same_structure(
-            structure, body(unflatten(structure, iter(now))), _CHANGED_STATE
-        ),
-        leaves,
+        lambda now: condition(nest.with_operands(now)),
+        lambda now: nest.operands_of(body(nest.with_operands(now)), _CHANGED_STATE),
+        nest.operands,
     )
-    result: T = unflatten(structure, iter(results))
+    result: T = nest.with_operands(results)
     return result
 
 
 def for_loop(start: Operand, stop: Operand, body: Callable[[Tensor, T], T], initial: T) -> T:
     """`state = body(i, state)` for each `i` from `start` up to `stop`, without unrolling."""
-    leaves: list[Any] = []
-    structure = flatten(initial, leaves)
+    nest = Nest(initial)
 
     def step(index: Tensor, now: list[Tensor]) -> list[Any]:
-        following = body(index, unflatten(structure, iter(now)))
-        return _same_structure(structure, following, _CHANGED_STATE)
+        return nest.operands_of(body(index, nest.with_operands(now)), _CHANGED_STATE)
 
-    result: T = unflatten(structure, iter(_native.for_loop(start, stop, step, leaves)))
+    result: T = nest.with_operands(_native.for_loop(start, stop, step, nest.operands))
     return result
+
+
+_holds_floats = holding(lambda x: isinstance(x, Tensor) and x.dtype.kind not in "biu")
 
 
 def value_and_grad(
@@ -236,13 +305,12 @@ def value_and_grad(
         inside = all(-len(args) <= position < len(args) for position in positions)
         if not inside or len({position % len(args) for position in positions}) != len(positions):
             raise ValueError(f"grad: {argnums} are not distinct ones of {len(args)} arguments")
-        leaves: list[Any] = []
-        structure = flatten(tuple(args[position] for position in positions), leaves)
+        nest = Nest(tuple(args[position] for position in positions), _holds_floats)
         aux: list[Any] = []
 
         def scalar(watched: list[Tensor]) -> Any:
             arguments = list(args)
-            for position, tree in zip(positions, unflatten(structure, iter(watched)), strict=True):
+            for position, tree in zip(positions, nest.with_operands(watched), strict=True):
                 arguments[position] = tree
             result = body(*arguments, **kwargs)
             if not has_aux:
@@ -252,8 +320,8 @@ def value_and_grad(
             aux.append(result[1])
             return result[0]
 
-        value, flat = _native.value_and_grad(scalar, leaves)
-        gradients = unflatten(structure, iter(flat))
+        value, flat = _native.value_and_grad(scalar, nest.operands)
+        gradients = nest.with_operands(flat)
         return (
             (value, aux[0]) if has_aux else value,
             gradients[0] if isinstance(argnums, int) else gradients,
@@ -302,5 +370,8 @@ class Model:
 
 
 def load(path: str | os.PathLike[str], signature: str | None = None) -> Model:
-    """A `.tflite` model as a function, compiled for the mesh and layouts of its arguments."""
+    """A `.tflite` model as a function, compiled for the mesh and layouts of its arguments.
+
+    The signatures of one file share its state. Loading one a second time begins a new state.
+    """
     return Model(path, signature)

@@ -1,4 +1,4 @@
-"""Python numbers among a function's arguments, while the function is traced.
+"""Python's and NumPy's numbers among a function's arguments, while the function is traced.
 
 Each stands in for its value. Arithmetic on it is noted, and done again in Python at every call.
 Where it meets a tensor it becomes an argument of the compiled code. Only a use that needs the value
@@ -16,6 +16,8 @@ import numpy as np
 
 from heddle import _native
 
+_NUMBERS = (int, float, np.number, np.bool_)
+
 
 def _kind(value: object) -> tuple[type, bool]:
     """What decides the type that a number has in compiled code."""
@@ -30,7 +32,7 @@ def _identity(value: object) -> str:
 class Calculation:
     """What one trace has done with its numbers: straight-line code over a list of values."""
 
-    def __init__(self, numbers: Sequence[int | float]) -> None:
+    def __init__(self, numbers: Sequence[Any]) -> None:
         self.is_open = True
         self.values: list[Any] = list(numbers)
         # A function and the places of its arguments give the next value. A guard must be the same.
@@ -58,7 +60,7 @@ class Calculation:
         """Those of `values` that the compiled code takes."""
         return [values[place] for place in self._operands]
 
-    def replay(self, numbers: Sequence[int | float]) -> list[Any] | None:
+    def replay(self, numbers: Sequence[Any]) -> list[Any] | None:
         """The values for other numbers, or None if the trace would have gone differently."""
         values = list(numbers)
         for function, places, guard in self._steps:
@@ -73,7 +75,7 @@ class Calculation:
 
 
 class TracedNumber:
-    """Passes `isinstance` as an int or a float. Once its trace has ended, it is just its value."""
+    """Passes `isinstance` as its value does. Once its trace has ended, it is just its value."""
 
     __slots__ = ("calculation", "place")
 
@@ -96,7 +98,7 @@ class TracedNumber:
         calculation = self.calculation
         if any(isinstance(argument, _native.TensorBase) for argument in arguments):
             return NotImplemented
-        if not calculation.is_open or not all(isinstance(a, int | float) for a in arguments):
+        if not calculation.is_open or not all(isinstance(a, _NUMBERS) for a in arguments):
             return function(*map(concrete, arguments))
 
         def place_of(argument: Any) -> int:
@@ -109,7 +111,7 @@ class TracedNumber:
         if decides:
             return calculation.values[place]
         result = TracedNumber(calculation, place)
-        return result if isinstance(result.peek(), int | float) else result.read()
+        return result if isinstance(result.peek(), _NUMBERS) else result.read()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -118,11 +120,19 @@ class TracedNumber:
         return type(self.peek())
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("dtype", "shape", "ndim", "size") and issubclass(self.__class__, np.generic):
+            return getattr(self.peek(), name)
         getattr(self.peek(), name)  # A name that numbers lack says nothing of the value.
         return getattr(self.read(), name)
 
     def __bool__(self) -> bool:
         return bool(self.apply(bool, self, decides=True))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """Through `__array__`, a Python number would not yield to the other operand's type."""
+        if method == "__call__" and not options:
+            return self.apply(ufunc, *inputs)
+        return getattr(ufunc, method)(*map(concrete, inputs), **options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self.read(), dtype)

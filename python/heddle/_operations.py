@@ -54,9 +54,11 @@ def _dtype_of(given: DTypeLike | Tensor) -> np.dtype[Any]:
 
 
 def astype(
-    x: Operand, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
+    x: Operand, dtype: DTypeLike, /, *, copy: bool | None = None, device: Device | None = None
 ) -> Tensor:
     """Floats saturate when they become integers, and NaN becomes 0."""
+    if isinstance(x, Tensor) and copy is not False:
+        x = _native.copy(x) if copy else _native.owned(x)
     result = _native.astype(x, dtype)
     return result if device is None else copy_to_mesh(result, device)
 
@@ -260,7 +262,7 @@ def imag(x: Tensor, /) -> Tensor:
 
 
 def reshape(x: Operand, /, shape: Integers, *, copy: bool | None = None) -> Tensor:
-    return _native.reshape(x, _integers(shape))
+    return _native.reshape(_native.owned(x) if copy else x, _integers(shape))
 
 
 def broadcast_to(x: Operand, /, shape: Integers) -> Tensor:

@@ -115,7 +115,7 @@ def unpack(x: Tensor | SparseTensor) -> list[Piece] | list[SparsePiece]:
             SparsePiece(numpy_view(piece.indices), numpy_view(piece.values), tuple(piece.shape))
             for piece in x._parts.unpack()
         ]
-    return [Piece(*piece) for piece in _native.unpack(x)]
+    return [Piece(*piece, x) for piece in _native.unpack(x)]
 
 
 def matmul(x1: Operand | SparseTensor, x2: Operand, /) -> Tensor:

@@ -6,7 +6,7 @@ import atexit
 import importlib
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NoReturn, Self, TypeAlias
 
@@ -20,6 +20,7 @@ from heddle._numbers import TracedNumber
 Device: TypeAlias = Mesh | Layout
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
+LEGACY_DEFAULT_STREAM = 1  # CUDA's, as the array API standard numbers it.
 COMBINES = ("replace", "add", "multiply", "min", "max")
 
 
@@ -29,21 +30,62 @@ def dtype_named(name: DTypeLike) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def _kinds_in(data: object) -> set[type]:
+    """The types of the leaves of nested lists and tuples."""
+    if not isinstance(data, list | tuple):
+        return {type(data)}
+    kinds = set(map(type, data))
+    if any(issubclass(kind, list | tuple) for kind in kinds):
+        return set().union(*map(_kinds_in, data))
+    return kinds
+
+
+def _holds_doubles(data: object) -> bool:
+    """Whether it is or holds float64 that has that type of its own, unlike Python's floats."""
+    if isinstance(data, list | tuple):
+        return not _kinds_in(data) <= {bool, int, float} and any(map(_holds_doubles, data))
+    is_untyped = isinstance(data, int | float) and not isinstance(data, np.generic)
+    return not is_untyped and np.asarray(data).dtype == np.float64
+
+
 def host_array(data: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """As `np.asarray`, but Python's floats become float32."""
     if dtype is not None:
         return np.asarray(data, dtype_named(dtype))
     array = np.asarray(data)
-    is_typed = hasattr(data, "dtype") or array.dtype != np.float64
-    return array if is_typed else array.astype(np.float32)
+    return array if array.dtype != np.float64 or _holds_doubles(data) else array.astype(np.float32)
+
+
+def _import_dlpack(source: Any) -> _native.Array:
+    is_on_gpu = (
+        hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] == DLPACK_CUDA
+    )
+    if not is_on_gpu:
+        return _native.import_array(source, None)
+    # The producer makes that stream wait for the work that writes the array.
+    try:
+        capsule = source.__dlpack__(stream=LEGACY_DEFAULT_STREAM, max_version=(1, 0))
+    except TypeError:  # The protocol before version 1.
+        capsule = source.__dlpack__(stream=LEGACY_DEFAULT_STREAM)
+    array = _native.import_array(capsule, None)
+    array.await_producer()
+    return array
+
+
+def _refuse_if_taped(x: Tensor | None, route: str) -> None:
+    if x is not None and _native.is_taped(x):
+        raise TypeError(
+            f"a tensor that is being differentiated would lose its gradient in {route}: use "
+            "Heddle's operations, or item(), numpy() or stop_gradient() where no gradient is wanted"
+        )
 
 
 def native_array(data: object, dtype: DTypeLike | None = None) -> _native.Array:
     """A view of anything like an array, where that is possible, and otherwise a copy."""
     if dtype is None and isinstance(data, Piece):
-        return data._array
+        return data._untaped("another tensor")
     if dtype is None and hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Tensor):
-        return _native.import_array(data, None)
+        return _import_dlpack(data)
     array = host_array(data, dtype)
     if array.dtype.name == "bfloat16":
         return _native.import_array(array.view(np.uint16), array.dtype)
@@ -63,10 +105,29 @@ def numpy_view(array: _native.Array) -> NDArray[Any]:
     return view
 
 
+def _holds_tensors(source: object) -> bool:
+    is_nest = isinstance(source, list | tuple)
+    return is_nest and any(issubclass(kind, Tensor) for kind in _kinds_in(source))
+
+
+def _stacked(rows: Any, dtype: DTypeLike | None) -> Tensor:
+    """Nested lists with tensors in them, by operations that have gradients."""
+    parts = [_stacked(row, dtype) if _holds_tensors(row) else row for row in rows]
+    mesh = next(part.mesh for part in parts if isinstance(part, Tensor))
+    for place, part in enumerate(parts):
+        if not isinstance(part, Tensor | int | float):
+            parts[place] = asarray(part, dtype=dtype, device=mesh)
+        elif dtype is not None:
+            parts[place] = _native.astype(part, dtype)
+    return _native.stack(parts, 0)
+
+
 def _to_operand(source: object) -> object:
     """What the bindings take in place of something that is neither a tensor nor a number."""
     if type(source) is TracedNumber:
         return source.operand()
+    if _holds_tensors(source):
+        return _stacked(source, None)
     if isinstance(source, list | tuple) and not source:
         source = np.zeros(0, np.int64)
     if isinstance(source, np.ndarray | np.generic | list | tuple | range | Piece):
@@ -100,12 +161,19 @@ def _export(
 class Piece:
     """What one device holds of a tensor: a read-only view of that device's memory."""
 
-    __slots__ = ("_array", "device_id", "offset")
+    __slots__ = ("_array", "_taped", "device_id", "offset")
 
-    def __init__(self, device_id: int, offset: tuple[int, ...], array: _native.Array) -> None:
+    def __init__(
+        self, device_id: int, offset: tuple[int, ...], array: _native.Array, whole: Tensor
+    ) -> None:
         self.device_id = device_id
         self.offset = offset
         self._array = array
+        self._taped = whole if _native.is_taped(whole) else None
+
+    def _untaped(self, route: str) -> _native.Array:
+        _refuse_if_taped(self._taped, route)
+        return self._array
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -119,7 +187,7 @@ class Piece:
         return numpy_view(self._array)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.numpy(), dtype, copy=True) if copy else np.asarray(self.numpy(), dtype)
+        return np.array(numpy_view(self._untaped("NumPy")), dtype, copy=copy)
 
     def __dlpack__(
         self,
@@ -129,7 +197,7 @@ class Piece:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return _export(self._array, max_version, dl_device, copy)
+        return _export(self._untaped("DLPack"), max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack_device(self._array.cuda_device)
@@ -141,7 +209,7 @@ class Piece:
 class Tensor(_native.TensorBase):
     """An immutable array whose pieces live on a mesh. Its shape is always the global one."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__",)
     __array_priority__ = 100  # NumPy's operators leave the work to ours.
     __hash__ = None  # type: ignore[assignment]
 
@@ -164,7 +232,7 @@ class Tensor(_native.TensorBase):
         return self.numpy().tolist()
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        return _native.astype(self, dtype)
+        return _native.astype(_native.owned(self), dtype)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         extents: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
@@ -189,7 +257,8 @@ class Tensor(_native.TensorBase):
         return sys.modules["heddle"]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.numpy(), dtype, copy=True) if copy else np.asarray(self.numpy(), dtype)
+        _refuse_if_taped(self, "NumPy")
+        return np.array(self.numpy(), dtype, copy=copy)
 
     def _whole_piece(self) -> _native.Array | None:
         """A local device's memory, if every device holds all of the tensor."""
@@ -205,6 +274,7 @@ class Tensor(_native.TensorBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        _refuse_if_taped(self, "DLPack")
         array = self._whole_piece()
         if array is None and copy is False:
             raise BufferError("no device holds the whole tensor: export the pieces from unpack()")
@@ -236,6 +306,7 @@ class Tensor(_native.TensorBase):
         return int(self.item())
 
     def __float__(self) -> float:
+        _refuse_if_taped(self, "a Python float")  # As the functions of `math` make unasked.
         return float(self.item())
 
     def __index__(self) -> int:
@@ -261,7 +332,7 @@ class Tensor(_native.TensorBase):
         raise TypeError("a tensor is immutable: use scatter() or where(), or a Variable")
 
     def __copy__(self) -> Tensor:
-        return self
+        return _native.owned(self)
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.__copy__()
@@ -392,7 +463,8 @@ Operand: TypeAlias = (
 class Variable(Tensor):
     """A tensor that changes. It keeps the type, shape and layout of its first value.
 
-    Operations read its present value, and a tensor that was read from it never changes.
+    Operations read its present value, and a tensor that was read from it never changes. Each update
+    is atomic: no other thread's comes between its read and its assignment.
     """
 
     __slots__ = ("_first_layout",)
@@ -427,7 +499,8 @@ class Variable(Tensor):
                 operand = asarray(value, layout=self._first_layout)
         elif not isinstance(value, Tensor | int | float):
             # Python's numbers go straight to our type, which neither rounds twice nor wraps them.
-            is_direct = not hasattr(value, "dtype") and np.can_cast(
+            is_plain = not hasattr(value, "dtype") and not _holds_tensors(value)
+            is_direct = is_plain and np.can_cast(
                 np.asarray(value).dtype,
                 np.int64 if self.dtype.kind in "iu" else self.dtype,
                 "same_kind",
@@ -441,59 +514,70 @@ class Variable(Tensor):
         everywhere = Layout.replicated(self.mesh, 1) if self.mesh else None
         numbers = _native.arange(0, self.size, 1, None, everywhere)
         places = _native.reshape(numbers, self.shape)[key]
-        updates = (
-            value if isinstance(value, int | float) else _native.broadcast_to(value, places.shape)
+        updates: Any = value
+        if not isinstance(value, int | float):
+            # As in NumPy, it may have more dimensions, of size 1, in front.
+            shape = _native.snapshot(value).shape
+            extra = max(len(shape) - places.ndim, 0)
+            if extra and set(shape[:extra]) == {1}:
+                updates = _native.reshape(value, shape[extra:])
+            updates = _native.broadcast_to(updates, places.shape)
+        how = COMBINES.index("replace")
+        self._update(
+            lambda old: _native.scatter(old.reshape(-1), places, updates, 0, how).reshape(old.shape)
         )
-        changed = _native.scatter(self.reshape(-1), places, updates, 0, COMBINES.index("replace"))
-        self.assign(changed.reshape(self.shape))
+
+    def _combine(self, operation: Callable[[Tensor, Operand], Tensor], value: Operand) -> Self:
+        self._update(lambda old: operation(old, value))
+        return self
 
     def __copy__(self) -> Variable:
         return Variable(self.read()) if self._has_value() else Variable(None, self._first_layout)
 
     def assign_add(self, value: Operand) -> Self:
-        return self.assign(self + value)
+        return self._combine(_native.add, value)
 
     def assign_sub(self, value: Operand) -> Self:
-        return self.assign(self - value)
+        return self._combine(_native.subtract, value)
 
     def __iadd__(self, value: Operand) -> Self:
-        return self.assign(self + value)
+        return self._combine(_native.add, value)
 
     def __isub__(self, value: Operand) -> Self:
-        return self.assign(self - value)
+        return self._combine(_native.subtract, value)
 
     def __imul__(self, value: Operand) -> Self:
-        return self.assign(self * value)
+        return self._combine(_native.multiply, value)
 
     def __itruediv__(self, value: Operand) -> Self:
-        return self.assign(self / value)
+        return self._combine(_native.divide, value)
 
     def __ifloordiv__(self, value: Operand) -> Self:
-        return self.assign(self // value)
+        return self._combine(_native.floor_divide, value)
 
     def __imod__(self, value: Operand) -> Self:
-        return self.assign(self % value)
+        return self._combine(_native.remainder, value)
 
     def __ipow__(self, value: Operand) -> Self:
-        return self.assign(self**value)
+        return self._combine(_native.pow, value)
 
     def __imatmul__(self, value: Operand) -> Self:
-        return self.assign(self @ value)
+        return self._combine(_native.matmul, value)
 
     def __iand__(self, value: Operand) -> Self:
-        return self.assign(self & value)
+        return self._combine(_native.bitwise_and, value)
 
     def __ior__(self, value: Operand) -> Self:
-        return self.assign(self | value)
+        return self._combine(_native.bitwise_or, value)
 
     def __ixor__(self, value: Operand) -> Self:
-        return self.assign(self ^ value)
+        return self._combine(_native.bitwise_xor, value)
 
     def __ilshift__(self, value: Operand) -> Self:
-        return self.assign(self << value)
+        return self._combine(_native.bitwise_left_shift, value)
 
     def __irshift__(self, value: Operand) -> Self:
-        return self.assign(self >> value)
+        return self._combine(_native.bitwise_right_shift, value)
 
     def __repr__(self) -> str:
         if not self._has_value():
@@ -511,7 +595,9 @@ def layout_for(rank: int, layout: Layout | None, device: Device | None) -> Layou
 def distribute(array: ArrayLike | Tensor, layout: Layout) -> Tensor:
     """Copies each local device's part out of an array that every process has in full."""
     if isinstance(array, Tensor):
-        return _native.relayout(array, layout)
+        return _native.relayout(_native.owned(array), layout)
+    if _holds_tensors(array):
+        return _native.relayout(_stacked(array, None), layout)
     return _native.distribute(native_array(array), layout)
 
 
@@ -527,9 +613,15 @@ def asarray(
     """A tensor of `obj`. Without a layout or a device, the defaults choose where it goes."""
     source: Any = obj
     if isinstance(source, Tensor):
-        x = _native.snapshot(source) if dtype is None else source.astype(dtype)
-    elif _native.is_tracing() and isinstance(source, int | float):
-        x = _native.full((), source, dtype, None)
+        if copy is False and dtype is not None and dtype_named(dtype) != source.dtype:
+            raise ValueError("a change of type needs a copy")
+        x = _native.copy(source) if copy else _native.snapshot(source)
+        x = x if dtype is None else _native.astype(x, dtype)
+    elif copy is not False and _holds_tensors(source):
+        x = _stacked(source, dtype)
+    elif _native.is_tracing() and type(source) in (TracedNumber, bool, int, float):
+        own = getattr(source, "dtype", None)
+        x = _native.full((), source, own if dtype is None else dtype, None)
     elif copy is False:
         if dtype is not None and dtype_named(dtype) != getattr(source, "dtype", None):
             raise ValueError("a change of type needs a copy")
@@ -553,6 +645,8 @@ def from_dlpack(
 
     It must not change while the tensor lives. Otherwise this copies, unless `copy` is False.
     """
+    if isinstance(x, Tensor) and (_native.is_tracing() or _native.is_taped(x)):
+        return asarray(x, layout=layout, device=device, copy=copy)
     array = native_array(x)
     wanted = layout_for(len(array.shape), layout, device) or _native.default_layout(array.shape)
     if not copy:
@@ -584,6 +678,7 @@ def pack(
 
 def copy_to_mesh(x: Operand, target: Device) -> Tensor:
     """Copies to a layout, or to a mesh, where it keeps the splits whose axes that has too."""
+    x = _native.owned(x) if isinstance(x, Tensor) else x
     if isinstance(target, Layout):
         return _native.relayout(x, target)
     return _native.copy_to_mesh(x, target)

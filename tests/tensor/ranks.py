@@ -30,6 +30,22 @@ pieces = hd.unpack(a)
 assert [piece.__dlpack_device__()[0] for piece in pieces] == [1 + (mesh.driver == "cuda")] * len(
     pieces
 )
+
+
+class Producer:
+    """Notes the stream that it is given."""
+
+    def __dlpack__(self, stream=None, **options):
+        self.stream = stream
+        return pieces[0].__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return pieces[0].__dlpack_device__()
+
+
+producer = Producer()
+assert_array_equal(hd.from_dlpack(producer).numpy(), pieces[0].numpy())
+assert producer.stream == (1 if mesh.driver == "cuda" else None)
 assert_array_equal(hd.pack(pieces, rows, check_replicas=True).numpy(), A)
 ids = [np.float32([device]) for device in mesh.local_devices]
 fails(

@@ -1,5 +1,8 @@
 """hd.grad, on a tape and in functions, against finite differences."""
 
+import math
+from concurrent.futures import ThreadPoolExecutor
+
 import heddle as hd
 import numpy as np
 import pytest
@@ -166,3 +169,69 @@ def test_refusals(x, wrap):
         wrap(hd.grad(hd.sin))(1)
     with pytest.raises(ValueError, match="not distinct ones of 1 arguments"):
         wrap(hd.grad(hd.sum, 1))(x)
+
+
+def on_another_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        np.mean,
+        np.from_dlpack,
+        lambda y: np.array([y, y]),
+        lambda y: math.exp(y[0, 0]),
+        lambda y: hd.pack(hd.unpack(y), y.layout),
+        lambda y: np.asarray(hd.unpack(y)[0]),
+        lambda y: hd.sparse_pack([[0], [1], [2]], y[0], (3,), hd.Layout(y.mesh, [None])),
+        lambda y: on_another_thread(lambda: np.asarray(y)),
+    ],
+)
+def test_a_tape_refuses_a_way_out_that_nobody_asked_for(x, route):
+    with pytest.raises(TypeError, match="would lose its gradient"):
+        hd.grad(lambda y: [route(y * 2), hd.sum(y)][1])(x)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        hd.sin,
+        hd.function(hd.sin),
+        hd.grad(hd.sum),
+        lambda y: hd.copy_to_mesh(y, hd.Mesh("z=1")),
+    ],
+)
+def test_a_tape_refuses_work_on_another_thread(x, work):
+    with pytest.raises(ValueError, match="another thread"):
+        hd.grad(lambda y: hd.sum(on_another_thread(lambda: work(y))))(x)
+
+
+def test_a_tape_allows_what_is_explicit_and_carries_the_rest(x):
+    def loss(y):
+        seen = on_another_thread(lambda: (y.numpy(), hd.sum(hd.stop_gradient(y)).item()))
+        assert (seen[0].sum(), seen[1], np.sum(x)) == (y.numpy().sum(),) * 3
+        listed = hd.asarray([[y[0, 0], 1.0], [y[0, 1] * 2, y[0, 0]]])
+        return hd.sum(listed) + hd.sum(hd.from_dlpack(y)) + hd.sum(hd.distribute([y[1, 0]], row))
+
+    row = hd.Layout(x.mesh, [None])
+    value, gradient = hd.value_and_grad(loss)(x)
+    assert gradient.tolist()[:2] == [[3, 3, 1], [2, 1, 1]]
+    assert float(on_another_thread(lambda: value * 1)) == np.asarray(value)
+
+
+@BOTH_WAYS
+def test_what_control_flow_leaves_unused_has_no_say_in_the_gradient(wrap):
+    def loss(w, count):
+        def step(_, state):
+            # The second is needed from the step before, but not from the last, where it is NaN.
+            return state[0] - 1 + 0 * state[1], hd.log(state[0] - 1.5) @ w
+
+        unused = hd.log(-w) @ w
+        last = hd.for_loop(0, count, step, (w * 3, w))[0]
+        return hd.sum(hd.cond(count < 0, lambda: unused, lambda: last))
+
+    gradient = wrap(hd.grad(loss))
+    for count in (0, 1, 3):
+        assert gradient(hd.ones((1, 1)), hd.asarray(count)).item() == 3

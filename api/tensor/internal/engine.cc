@@ -80,7 +80,7 @@ Result<std::shared_ptr<Executable>> Executable::compile(std::string name, flat::
 
 Result<std::shared_ptr<Executable>> Executable::adopt(
     std::string name, const Mesh& mesh, const EntryPoint& ports, size_t entry, const Specs& inputs,
-    std::unique_ptr<runtime::MeshInstance> instance) {
+    std::shared_ptr<runtime::MeshInstance> instance) {
   auto self = std::make_shared<Executable>(std::move(name), mesh);
   for (size_t i = 0; i < inputs.size(); ++i) {
     HEDDLE_ASSIGN(self->inputs_.emplace_back(),

@@ -45,7 +45,7 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   static Result<std::shared_ptr<Executable>> adopt(std::string name, const Mesh& mesh,
                                                    const EntryPoint& ports, size_t entry,
                                                    const Specs& inputs,
-                                                   std::unique_ptr<runtime::MeshInstance> instance);
+                                                   std::shared_ptr<runtime::MeshInstance> instance);
 
   Executable(std::string name, Mesh mesh) : name_(std::move(name)), mesh_(std::move(mesh)) {}
 
@@ -74,7 +74,7 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   std::shared_ptr<const runtime::Module> module_;
   uint64_t identity_ = 0;
   size_t entry_ = 0;
-  std::unique_ptr<runtime::MeshInstance> instance_;
+  std::shared_ptr<runtime::MeshInstance> instance_;
   std::vector<const std::byte*> inputBlocks_;
   std::vector<std::byte*> outputBlocks_;
 };

@@ -29,7 +29,11 @@ class Planner {
     for (size_t i = 0; i < all_.nodes.size(); ++i) {
       if (all_.nodes[i].op == flat::Op::kCheck) checks.push_back(i);
     }
-    HEDDLE_TRY(planCrossings(trace_.reach(roots, checks, Trace::kCrossings)));
+    std::vector<int32_t> kept = roots;
+    for (const Trace::Crossing& crossing : trace_.crossings()) {
+      if (crossing.hasEffects) kept.push_back(crossing.outputs[0]);
+    }
+    HEDDLE_TRY(planCrossings(trace_.reach(kept, checks, Trace::kCrossings)));
 
     if (roots.empty() && checks.empty()) return {};
     if (trace_.meshes().empty()) {
@@ -271,6 +275,7 @@ bool Plan::isStale() const {
 }
 
 Result<Tensors> Plan::call(const Tensors& operands) {
+  const UpdateLock lock(assigned_);
   Tensors registers(registerCount_);
   for (const auto& [into, source] : loads_) {
     registers[into] = source.argument >= 0 ? operands[source.argument]

@@ -91,7 +91,18 @@ struct VariableState {
   }
 
   std::mutex mutex;
-  std::optional<Tensor> value;  ///< Placed.
+  std::optional<Tensor> value;    ///< Placed.
+  std::recursive_mutex updating;  ///< See UpdateLock.
+};
+
+/// Keeps other threads from assigning to variables, from the read of their values until the work
+/// for their next ones is queued.
+class UpdateLock {
+ public:
+  explicit UpdateLock(std::span<const std::shared_ptr<VariableState>> variables);
+
+ private:
+  std::vector<std::unique_lock<std::recursive_mutex>> locks_;
 };
 
 /// For each shape, the layout that its tensors had, or nothing once two have differed.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <mutex>
+#include <thread>
 
 namespace heddle::tensor::internal {
 namespace {
@@ -10,7 +12,35 @@ namespace {
 using flat::Op;
 
 thread_local Trace* currentTrace = nullptr;
+thread_local bool isPaused = false;
 std::atomic<uint64_t> traceCount = 0;
+
+/// The tapes that are recording, on all threads.
+struct Tapes {
+  struct Entry {
+    std::thread::id owner = std::this_thread::get_id();
+    bool hasMissedWork = false;
+  };
+
+  /// Never destroyed, since daemon threads may outlive static objects.
+  static Tapes& all() {
+    static auto* const tapes = new Tapes;
+    return *tapes;
+  }
+
+  /// Tells the tape of `x`, if that is another thread's, of a use that it does not see.
+  static void noteUse(const Tensor& x) {
+    const uint64_t id = stateOf(x).link.trace;
+    if (id == 0 || isPaused) return;
+    const std::lock_guard lock(all().mutex);
+    const auto tape = all().byId.find(id);
+    if (tape != all().byId.end() && tape->second.owner != std::this_thread::get_id())
+      tape->second.hasMissedWork = true;
+  }
+
+  std::mutex mutex;
+  std::map<uint64_t, Entry> byId;
+};
 
 /// The first node of the statement that ends at `last`: its region's opener, or `last` itself.
 size_t statementStart(const flat::Function& function, size_t last) {
@@ -29,12 +59,26 @@ bool stopsGradients(const flat::Node& node) {
 
 }  // namespace
 
-Trace::Pause::Pause() : paused_(std::exchange(currentTrace, nullptr)) {}
-Trace::Pause::~Pause() { currentTrace = paused_; }
+Trace::Pause::Pause()
+    : paused_(std::exchange(currentTrace, nullptr)), wasPaused_(std::exchange(isPaused, true)) {}
+
+Trace::Pause::~Pause() {
+  currentTrace = paused_;
+  isPaused = wasPaused_;
+}
 
 Trace::Trace(Kind kind)
-    : kind_(kind), id_(++traceCount), outer_(std::exchange(currentTrace, this)) {}
-Trace::~Trace() { currentTrace = outer_; }
+    : kind_(kind), id_(++traceCount), outer_(std::exchange(currentTrace, this)) {
+  if (kind_ != Kind::kTape) return;
+  const std::lock_guard lock(Tapes::all().mutex);
+  Tapes::all().byId.try_emplace(id_);
+}
+
+Trace::~Trace() {
+  currentTrace = outer_;
+  const std::lock_guard lock(Tapes::all().mutex);
+  Tapes::all().byId.erase(id_);
+}
 
 Trace* Trace::current() { return currentTrace; }
 
@@ -43,10 +87,25 @@ Trace* Trace::staging() {
 }
 
 Trace* Trace::tapeOf(const Tensors& operands) {
-  Trace* tape = currentTrace;
-  if (tape == nullptr || tape->kind_ != Kind::kTape) return nullptr;
-  const auto isTaped = [&](const Tensor& x) { return stateOf(x).link.trace == tape->id_; };
-  return std::ranges::any_of(operands, isTaped) ? tape : nullptr;
+  Trace* tape = nullptr;
+  for (const Tensor& x : operands) {
+    if (currentTrace != nullptr && stateOf(x).link.trace == currentTrace->id_) {
+      tape = currentTrace;
+    } else {
+      Tapes::noteUse(x);
+    }
+  }
+  return tape != nullptr && tape->kind_ == Kind::kTape ? tape : nullptr;
+}
+
+bool Trace::isTaped(const Tensor& x) {
+  const std::lock_guard lock(Tapes::all().mutex);
+  return Tapes::all().byId.contains(stateOf(x).link.trace);
+}
+
+bool Trace::hasMissedWork() const {
+  const std::lock_guard lock(Tapes::all().mutex);
+  return kind_ == Kind::kTape && Tapes::all().byId.at(id_).hasMissedWork;
 }
 
 void Trace::noteMesh(const Mesh& mesh) {
@@ -86,6 +145,7 @@ Result<flat::Value> Trace::valueOf(const Tensor& x) {
   if (!isOwn && state.isSymbolic()) {
     return invalidArgument("a symbolic tensor is used outside the trace that made it");
   }
+  if (kind_ == Kind::kTape) Tapes::noteUse(x);
   // A tape takes even numbers as arguments, so that it compiles once for all their values.
   if (state.elements && kind_ == Kind::kFunction) {
     return builder_.constant(state.spec->type, bytesOf(*state.elements));

@@ -34,6 +34,7 @@ class Trace {
     Mesh mesh;  ///< Of the inputs.
     std::optional<Layout> destination;
     std::shared_ptr<ModelState> model;
+    bool hasEffects = false;  ///< It is made even if nothing needs its outputs.
   };
 
   struct Assignment {
@@ -50,6 +51,7 @@ class Trace {
 
    private:
     Trace* paused_;
+    bool wasPaused_;
   };
 
   explicit Trace(Kind kind);
@@ -59,8 +61,13 @@ class Trace {
   static Trace* current();
   /// The current trace, if it is a function's.
   static Trace* staging();
-  /// The current trace, if it is a tape and has one of `operands`.
+  /// The current trace, if it is a tape and has one of `operands`, which are about to be used.
   static Trace* tapeOf(const Tensors& operands);
+  /// Whether a tape that is still recording, on any thread, has `x`.
+  static bool isTaped(const Tensor& x);
+  /// Whether another thread has used one of this tape's tensors.
+  bool hasMissedWork() const;
+  bool isInRegion() const { return !builder_.mark().open.empty(); }
 
   flat::Builder& builder() { return builder_; }
   const flat::Function& function() const { return builder_.function(); }
