@@ -100,14 +100,14 @@ def mismatch(got, want, float_type):
     return None if np.all(same) else f"{values[~same]} should be {want[~same]}"
 
 
-def check(cases, hosts, tensors, compiled=True):
+def check(cases, hosts, tensors, compiled=True, float_type=None):
     """Runs `cases(xp, *operands)`, a dict of results, with Heddle and with NumPy."""
 
     def run(*operands):
         return cases(hd, *operands)
 
     results = (hd.function(run) if compiled else run)(*tensors)
-    float_type = hosts[0].dtype if is_float(hosts[0].dtype) else hd.float32
+    float_type = hosts[0].dtype if is_float(hosts[0].dtype) else float_type or hd.float32
     with np.errstate(all="ignore"):
         expected = cases(np, *map(widened, hosts))
         faults = []

@@ -234,7 +234,8 @@ def test_statistics_searching_and_sorting(
     dtype, data, mesh, rows, columns, axis, keepdims, special
 ):
     a = data.draw(arrays((rows, columns), dtype, special=special and is_float(dtype)))
-    check(statistics(axis, keepdims), (a,), place(data, mesh, a))
+    float_type = hd.float64 if dtype.itemsize == 8 else hd.float32
+    check(statistics(axis, keepdims), (a,), place(data, mesh, a), float_type=float_type)
 
 
 def sized_by_data(xp, a):
