@@ -95,6 +95,10 @@ auto packLoad(Builder& b, const DeviceLoad& load) {
   return schema::CreateDeviceLoad(b, load.macs, load.weightBytes, load.arenaBytes);
 }
 
+auto packAlias(Builder& b, const Alias& alias) {
+  return schema::CreateAlias(b, alias.output, alias.input, alias.checksFirst);
+}
+
 /// Packs the tables that hold layouts, which refer to the module's meshes by index.
 struct MeshPacker {
   const std::vector<Mesh>& meshes;
@@ -109,7 +113,8 @@ struct MeshPacker {
         b, put(b, variant.inputShapes, packDims), put(b, variant.outputShapes, packDims),
         put(b, variant.shapeCode), put(b, variant.mainCode), put(b, variant.registers),
         variant.arenaBytes, variant.bufferCount, variant.mesh, put(b, variant.inputLayouts, *this),
-        put(b, variant.outputLayouts, *this), put(b, variant.deviceConstants, packDeviceConstant));
+        put(b, variant.outputLayouts, *this), put(b, variant.deviceConstants, packDeviceConstant),
+        put(b, variant.aliases, packAlias));
   }
 
   auto operator()(Builder& b, const Function& function) const {
@@ -186,6 +191,10 @@ Signature unpackSignature(const schema::Signature& signature) {
           get(signature.outputs(), unpackPort)};
 }
 
+Alias unpackAlias(const schema::Alias& alias) {
+  return {alias.output(), alias.input(), alias.checks_first()};
+}
+
 DeviceConstant unpackDeviceConstant(const schema::DeviceConstant& constant) {
   return {constant.offset_register(), constant.bytes(), get(constant.offsets())};
 }
@@ -238,6 +247,7 @@ class MeshUnpacker {
             .registers = get(variant.registers()),
             .arenaBytes = variant.arena_bytes(),
             .bufferCount = variant.buffer_count(),
+            .aliases = get(variant.aliases(), unpackAlias),
             .mesh = variant.mesh(),
             .inputLayouts = get(variant.input_layouts(), std::ref(*this)),
             .outputLayouts = get(variant.output_layouts(), std::ref(*this)),

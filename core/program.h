@@ -21,6 +21,15 @@ struct DeviceConstant {
   std::vector<int64_t> offsets;  ///< For each of the mesh's local positions.
 };
 
+/// An output that may be given the very memory of an input, which it then updates in place.
+struct Alias {
+  uint32_t output = 0;
+  uint32_t input = 0;
+  /// Whether every check comes before the first write, so that one that fails leaves the input
+  /// whole.
+  bool checksFirst = false;
+};
+
 /// One compilation of an entry point, for fixed or for symbolic shapes.
 struct Variant {
   /// The shapes that it accepts and yields, with kDynamicDim where they vary.
@@ -33,6 +42,7 @@ struct Variant {
   std::vector<int64_t> registers;
   uint64_t arenaBytes = 0;   ///< Holds every temporary whose size is fixed.
   uint32_t bufferCount = 0;  ///< Growable buffers, for the other temporaries.
+  std::vector<Alias> aliases;
 
   // On a mesh, the shapes above, the leading registers and kSetDim describe whole tensors, and the
   // slots hold blocks. The slot of a port whose layout is on another mesh is empty.

@@ -31,6 +31,7 @@ Status FunctionEmitter::emit(graph::CallOp op) {
     outputs.push_back({buffer, std::move(shape)});
   }
 
+  plan_.mayFail();
   const Operands head = {addStep(op, op.getCallee(), 0), addCallSite(std::move(site))};
   if (alwaysRuns(op) && isPredictable(inputs, outputs)) {
     predictFrom(emitCall(predicted_, Opcode::kPrepare, head, inputs, outputs));

@@ -44,11 +44,9 @@ Result<FunctionEmitter::Buffers> FunctionEmitter::addCells(mlir::TypeRange types
 }
 
 Status FunctionEmitter::inRegion(llvm::function_ref<Status()> emit) {
-  const int outerBlock = plan_.beginBlock();
   const size_t mark = main_.mark();
   HEDDLE_TRY(emit());
   main_.forgetSince(mark);
-  plan_.resumeBlock(outerBlock);
   return {};
 }
 
@@ -62,6 +60,7 @@ Status FunctionEmitter::jumpUnless(Value condition, Operand label) {
 Status FunctionEmitter::emit(mlir::scf::IfOp op) {
   HEDDLE_ASSIGN(const Buffers cells, addCells(op.getResultTypes()));
   const std::set<int> carried = bindCarriedSymbols(op.getResultTypes());
+  const MemoryPlan::Block test = plan_.block();
   const auto emitBranch = [&](mlir::Block& block) {
     return inRegion([&]() -> Status {
       HEDDLE_TRY(emitBlock(block));
@@ -76,11 +75,15 @@ Status FunctionEmitter::emit(mlir::scf::IfOp op) {
   const Operand otherwise = main_.code.newLabel();
   const Operand end = main_.code.newLabel();
   HEDDLE_TRY(jumpUnless(op.getCondition(), otherwise));
+  plan_.beginBlock({test});
   HEDDLE_TRY(emitBranch(*op.thenBlock()));
+  const MemoryPlan::Block taken = plan_.block();
+  plan_.beginBlock({test});
   main_.code.add(Opcode::kJump, {end});
   main_.code.place(otherwise);
   if (op.elseBlock() != nullptr) HEDDLE_TRY(emitBranch(*op.elseBlock()));
   main_.code.place(end);
+  plan_.beginBlock({taken, plan_.block()});
   for (const auto [result, cell] : llvm::zip_equal(op.getResults(), cells)) {
     buffers_[result] = cell;
   }
@@ -100,7 +103,8 @@ Status FunctionEmitter::emit(mlir::scf::WhileOp op) {
   const Operand end = main_.code.newLabel();
   std::map<Buffer, Buffer> cellOfSnapshot;
   Buffers passed;
-  plan_.beginLoop();
+  const MemoryPlan::Block header = plan_.beginBlock({plan_.block()});
+  MemoryPlan::Block test = header;
   main_.code.place(top);
   HEDDLE_TRY(inRegion([&]() -> Status {
     for (const auto [argument, cell] : llvm::zip_equal(op.getBeforeArguments(), cells)) {
@@ -117,7 +121,8 @@ Status FunctionEmitter::emit(mlir::scf::WhileOp op) {
     passSizes(condition.getArgs(), forwarded);
     HEDDLE_TRY(jumpUnless(condition.getCondition(), end));
 
-    plan_.beginBlock();
+    test = plan_.block();
+    plan_.beginBlock({test});
     HEDDLE_TRY(emitBlock(*op.getAfterBody()));
     const ValueRange yielded = op.getYieldOp().getOperands();
     for (const auto [cell, value] : llvm::zip_equal(cells, yielded)) {
@@ -131,7 +136,8 @@ Status FunctionEmitter::emit(mlir::scf::WhileOp op) {
     return {};
   }));
   main_.code.add(Opcode::kJump, {top});
-  plan_.endLoop();
+  plan_.jumpBackTo(header);
+  plan_.beginBlock({test});
   main_.code.place(end);
 
   // The loop ends before it writes the cells again, so they still equal their snapshots.

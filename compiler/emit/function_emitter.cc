@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "compiler/emit/update_order.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace heddle::emit {
@@ -59,6 +60,7 @@ Result<Variant> FunctionEmitter::run(mlir::func::FuncOp function) {
   variant_.registers = registers_.values();
   variant_.arenaBytes = plan_.arenaBytes();
   variant_.bufferCount = plan_.growableCount();
+  variant_.aliases = plan_.aliases();
   return std::move(variant_);
 }
 
@@ -127,7 +129,8 @@ Status FunctionEmitter::emitReturn(ValueRange results) {
 
 mlir::Value FunctionEmitter::storedAs(Value value) const {
   while (!buffers_.contains(value) &&
-         llvm::isa_and_present<graph::ReshapeOp, graph::RebindOp>(value.getDefiningOp())) {
+         llvm::isa_and_present<graph::ReshapeOp, graph::RebindOp, graph::PinOp>(
+             value.getDefiningOp())) {
     value = value.getDefiningOp()->getOperand(0);
   }
   return value;
@@ -195,6 +198,7 @@ Result<Register> FunctionEmitter::load(Value tensor) {
 }
 
 Status FunctionEmitter::emitBlock(mlir::Block& block) {
+  orderUpdates(block);
   for (mlir::Operation& op : block.without_terminator()) {
     awaitFor(op);
     plan_.advance();
@@ -204,7 +208,7 @@ Status FunctionEmitter::emitBlock(mlir::Block& block) {
                   graph::DefineDimOp, graph::ConditionOp, graph::RequireOp, graph::CheckOp,
                   mlir::arith::ConstantIntOp, mlir::scf::IfOp, mlir::scf::WhileOp,
                   spmd::CollectiveOp>([&](auto known) { return emit(known); })
-            .Case<graph::ReshapeOp, graph::RebindOp>([](auto) { return Status(); })
+            .Case<graph::ReshapeOp, graph::RebindOp, graph::PinOp>([](auto) { return Status(); })
             .Default([&](mlir::Operation* other) { return expectConstant(other); });
     HEDDLE_TRY(status);
   }
@@ -223,6 +227,8 @@ uint32_t FunctionEmitter::addStep(mlir::Operation* op, llvm::StringRef name, con
   Expr bytes;
   for (mlir::Type type : op->getOperandTypes()) bytes += bytesIn(type);
   for (mlir::Type type : op->getResultTypes()) bytes += bytesIn(type);
+  if (auto dispatch = llvm::dyn_cast<graph::DispatchOp>(op); dispatch && dispatch.getTied())
+    bytes = 2 * (bytes - 2 * bytesIn(op->getResult(0).getType()));
   tables_.steps.push_back({name.str(), sourceOperators(op->getLoc()), entry_,
                            static_cast<uint32_t>(tables_.program.functions[entry_].variants.size()),
                            flops.asConstant().value_or(0), bytes.asConstant().value_or(0)});
@@ -248,16 +254,26 @@ void FunctionEmitter::locateStepOperands() {
 }
 
 Status FunctionEmitter::emit(graph::DispatchOp op) {
+  std::optional<Buffer> updated;
+  if (op.getTied()) {
+    HEDDLE_ASSIGN(const Buffer base, bufferOf(op.getOperand(*op.getTied())));
+    const Expr bytes = bytesIn(op.getType(0));
+    updated = buffers_[op.getResult(0)] = plan_.addTemporary(bytes);
+    emitCopy(CopyKind::kTie, *updated, base, bytes);
+    plan_.advance();
+    plan_.write(*updated);
+  }
   Operands operands = {
       addStep(op, op.getName(), op.getFlops().getValue()), static_cast<uint32_t>(op.getKernel()),
       main_.evaluate(op.getUnits().getValue()), main_.evaluate(op.getCost().getValue()),
       op->getNumOperands() + op->getNumResults()};
-  for (Value input : op.getInputs()) {
-    HEDDLE_ASSIGN(const Buffer buffer, bufferOf(input));
+  for (const auto [i, input] : llvm::enumerate(op.getInputs())) {
+    HEDDLE_ASSIGN(const Buffer buffer, i == op.getTied() ? *updated : bufferOf(input));
     plan_.read(buffer);
     operands.push_back(Operand::address(buffer));
   }
-  for (Value result : op.getResults()) operands.push_back(Operand::address(define(result)));
+  for (Value result : op.getResults())
+    operands.push_back(Operand::address(updated ? *updated : define(result)));
   for (const Expr& size : op.getSizes().getValues()) operands.push_back(main_.evaluate(size));
   main_.code.add(Opcode::kDispatch, std::move(operands));
   return {};
@@ -287,6 +303,7 @@ Status FunctionEmitter::emit(graph::DefineDimOp op) {
   if (main_.canEvaluate(symbol)) return invalidArgument("symbol {} is bound twice", symbol);
   HEDDLE_ASSIGN(const Register size, load(op.getValue()));
   main_.bind(op.getSymbol(), size);
+  plan_.mayFail();
   // On registers, since expressions take a symbol's range for granted.
   const Register atLeastZero = main_.compute(Opcode::kMax, size, registers_.constant(0));
   const Register clamped =
@@ -319,6 +336,7 @@ Status FunctionEmitter::emit(graph::RequireOp op) {
       predicted_.require(nonnegative, message);
     }
     main_.require(nonnegative, message);
+    plan_.mayFail();
   }
   return {};
 }
@@ -326,6 +344,7 @@ Status FunctionEmitter::emit(graph::RequireOp op) {
 Status FunctionEmitter::emit(graph::CheckOp op) {
   HEDDLE_ASSIGN(const Register holds, load(op.getValue()));
   main_.code.add(Opcode::kCheck, {holds, tables_.message(op.getMessage())});
+  plan_.mayFail();
   return {};
 }
 

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
-#include <utility>
 #include <vector>
 
 #include "compiler/symbolic/expr.h"
 #include "core/bytecode.h"
+#include "core/program.h"
 #include "core/status.h"
 
 namespace heddle::emit {
@@ -24,17 +24,22 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
-/// Hears of a function's accesses to buffers, in program order, and then places the buffers.
+/// Hears of a function's blocks and accesses to buffers, in program order, and then places the
+/// buffers.
 ///
-/// A cell is a buffer that is written more than once: a variable, or a value that control flow
-/// carries. The emitter copies into and out of cells and outputs every time. The plan removes a
-/// copy by giving both sides one place, where that cannot change what any instruction reads.
+/// The emitter copies wherever two tensors could ever share memory: into and out of variables,
+/// values that control flow carries, and outputs, and from a scatter's base to its result. The plan
+/// coalesces those copies as a register allocator does: both sides get one place, unless one is
+/// written while the other is live.
 class MemoryPlan {
  public:
   using Buffer = uint32_t;
+  using Block = uint32_t;
 
+  /// In the order in which the plan tries to remove them.
   enum class CopyKind : uint8_t {
-    kFromCell,  ///< Into a new temporary.
+    kTie,       ///< Into a result that a kernel goes on to update.
+    kFromCell,  ///< From a variable or a carried value, into a new temporary.
     kToCell,
     kToOutput,
   };
@@ -42,64 +47,78 @@ class MemoryPlan {
   explicit MemoryPlan(bytecode::SlotLayout slots) : slots_(slots) {}
 
   Buffer addPlaced(const Expr& bytes, Place place);
-  /// Its life starts with the present instruction.
   Buffer addTemporary(const Expr& bytes);
 
-  /// Starts an instruction. The buffers of one instruction never share memory.
+  /// Starts an instruction. What it writes shares no memory with anything else that it accesses.
   void advance() { ++now_; }
-  void read(Buffer buffer);
-  void write(Buffer buffer);
+  void read(Buffer buffer) { buffers_[buffer].reads.push_back(now_); }
+  /// Replaces all of the contents, unless the instruction reads them too.
+  void write(Buffer buffer) { buffers_[buffer].writes[now_] = kNone; }
   void copy(CopyKind kind, Buffer to, Buffer from, const Expr& bytes);
+  /// The instruction can end the invocation, and variables must then hold their last assignment.
+  void mayFail() { failures_.push_back(now_); }
 
-  /// Starts a stretch of straight code, and gives what `resumeBlock` needs to return to this one.
-  int beginBlock() { return std::exchange(block_, ++blockCount_); }
-  void resumeBlock(int block) { block_ = block; }
-  void beginLoop() { loops_.push_back({.start = ++now_}); }
-  void endLoop();
+  /// The present stretch of straight code.
+  Block block() const { return static_cast<Block>(blocks_.size() - 1); }
+  Block beginBlock(std::vector<Block> predecessors);
+  void jumpBackTo(Block header) { blocks_[header].predecessors.push_back(block()); }
 
   Status solve();
   Place placeOf(Buffer buffer) const { return buffers_[rootOf(buffer)].place; }
   uint64_t arenaBytes() const { return arenaBytes_; }
   uint32_t growableCount() const { return growableCount_; }
+  /// The outputs that start as a copy of an input, which is dead by the time that they change.
+  const std::vector<Alias>& aliases() const { return aliases_; }
 
  private:
+  static constexpr Buffer kNone = UINT32_MAX;
+  /// Disjoint, closed intervals of time, by their starts.
+  using Intervals = std::map<int, int>;
+
+  /// After a merge, those of the root cover all its members.
   struct Facts {
     Expr bytes;
     bool isTemporary = false;
-    bool isCell = false;
+    /// Whether `bytes` is its size at all times.
+    bool isSteady = true;
     Place place;
-    int block = 0;
-    int first = 0;
-    int last = 0;
-    std::set<int> writes;
-    std::set<int> accesses;
+    std::vector<int> reads;
+    /// By time, with the buffer that it copies.
+    std::map<int, Buffer> writes;
+    Intervals live;
     Buffer mergedInto = 0;  ///< Itself, at first.
   };
   struct Copy {
     CopyKind kind;
     Buffer to;
     Buffer from;
-    Expr bytes;
     int time;
-    int block;
   };
-  struct Loop {
-    int start;
-    std::vector<Buffer> usedFromOutside;
+  struct BlockFacts {
+    int start = 0;
+    std::vector<Block> predecessors;
   };
 
   Buffer rootOf(Buffer buffer) const;
-  bool isRemovable(const Copy& copy) const;
-  void merge(Buffer from, Buffer into);
+  bool isVariable(const Facts& facts) const;
+  bool isReadOnly(const Facts& facts) const;
+  /// Makes the buffer live from each of `reads` back to the writes that reach it.
+  void keepLive(Facts& facts, const std::vector<int>& reads) const;
+  bool overwrites(Buffer writer, Buffer other) const;
+  bool interfere(Buffer a, Buffer b) const { return overwrites(a, b) || overwrites(b, a); }
+  void coalesce(Buffer a, Buffer b);
+  void findAliases();
   void assignGrowable(std::vector<Buffer> buffers);
+  int firstOf(Buffer buffer) const { return buffers_[buffer].live.begin()->first; }
+  int lastOf(Buffer buffer) const { return buffers_[buffer].live.rbegin()->second; }
 
   bytecode::SlotLayout slots_;
   std::vector<Facts> buffers_;
   std::vector<Copy> copies_;
-  std::vector<Loop> loops_;
+  std::vector<BlockFacts> blocks_ = {{}};
+  std::vector<int> failures_;
+  std::vector<Alias> aliases_;
   int now_ = 0;
-  int block_ = 0;
-  int blockCount_ = 0;
   uint64_t arenaBytes_ = 0;
   uint32_t growableCount_ = 0;
 };

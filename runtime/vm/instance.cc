@@ -354,7 +354,8 @@ class VmInstance final : public DeviceInstance {
   static Status stageOutputs(Entry& entry) {
     entry.staging.plan(
         entry.inputs.size(), [&](size_t i) { return entry.inputs[i].visible().extent(); },
-        entry.outputs.size(), [&](size_t i) { return entry.outputs[i].visible().extent(); });
+        entry.outputs.size(), [&](size_t i) { return entry.outputs[i].visible().extent(); },
+        entry.variant->aliases);
     for (size_t i = 0; i < entry.outputs.size(); ++i) {
       HEDDLE_TRY(entry.outputs[i].setStaged(entry.staging.isStaged(i)));
     }

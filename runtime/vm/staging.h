@@ -7,17 +7,20 @@
 
 #include "core/file.h"
 #include "core/function_ref.h"
+#include "core/program.h"
 
 namespace heddle::runtime {
 
 /// Kernels assume that an output shares no memory with another port. One that overlaps an input or
 /// an earlier output is staged: it is computed elsewhere, and copied to its place after the run.
+/// The exception is an output that starts where its alias does.
 class Staging {
  public:
   using MemoryAt = FunctionRef<Bytes(size_t position)>;
 
   /// Allocates nothing after the first time.
-  void plan(size_t inputCount, MemoryAt input, size_t outputCount, MemoryAt output);
+  void plan(size_t inputCount, MemoryAt input, size_t outputCount, MemoryAt output,
+            std::span<const Alias> aliases = {});
   bool isStaged(size_t output) const { return isStaged_[output]; }
 
  private:

@@ -43,6 +43,10 @@ class VariantVerifier {
     for (size_t i = 0; i < written_.size(); ++i) {
       if (written_[i] && holdsOffset_[i]) return invalidArgument("an offset is not constant");
     }
+    for (const Alias& alias : variant_.aliases) {
+      if (alias.output >= slots_.outputs || alias.input >= slots_.inputs)
+        return invalidArgument("an alias names no port");
+    }
     for (const DeviceConstant& constant : variant_.deviceConstants) {
       const size_t which = constant.offsetRegister;
       if (which >= written_.size() || written_[which] || offsetsOtherSlot_[which]) {

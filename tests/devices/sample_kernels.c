@@ -41,12 +41,22 @@ KERNEL(scratchSum) {
   }
 }
 
+KERNEL(update) {
+  const volatile uint32_t* b = bindings[1];
+  volatile uint32_t* c = bindings[2];
+  for (int64_t i = begin; i < end; ++i) {
+    c[i] *= 5; /* Shows a result that shares memory with b. */
+    c[i] += b[i];
+  }
+}
+
 static const HeddleKernel kKernels[] = {
     {mix, 0, 3, 0},
     {positive, 0, 2, 0},
     {append, 0, 2, 1},
     {halve, 0, 2, 0},
     {scratchSum, kScratchWords * sizeof(int32_t), 1, 0},
+    {update, 0, 3, 0},
 };
 
 const HeddleKernelLibrary heddle_kernel_library = {

@@ -15,6 +15,7 @@ enum SampleKernel : uint8_t {
   kAppend,      ///< The sizes[0] elements of the operand, then each further element's position.
   kHalve,       ///< On float32.
   kScratchSum,  ///< 2000 * position, added up in scratch memory.
+  kUpdate,      ///< c = 5 * c + b, where c is tied to a. Only on the CPU.
 };
 
 /// Has no code for a driver that lacks them.

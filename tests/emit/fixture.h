@@ -16,17 +16,21 @@ using Ints = std::vector<int32_t>;
 class EmitTest : public testing::Test {
  protected:
   /// Takes these abbreviations, where N is a size:
-  ///   T(N), a vector of int32;  mix(%a, %b; N);  append(%a; N);  test(%a; N), an i1 for scf.
+  ///   T(N), a vector of int32;  mix(%a, %b; N);  update(%a, %b; N);  append(%a; N);
+  ///   test(%a; N), an i1 for scf.
   Status load(std::string text, const runtime::CallResolver& resolver = nullptr) {
-    const auto dispatch = [](int kernel, const char* sizes, const char* units) {
+    const auto dispatch = [](int kernel, const char* sizes, const char* units,
+                             const char* tie = "") {
       return fmt::format(
-          R"(graph.dispatch "k{0}"($2) {{kernel = {0}, sizes = #graph.dims<[{1}]>, )"
+          R"(graph.dispatch "k{0}"($2) {{{3}kernel = {0}, sizes = #graph.dims<[{1}]>, )"
           "units = #graph.dim<{2}>, cost = #graph.dim<10>, flops = #graph.dim<2>}} : ",
-          kernel, sizes, units);
+          kernel, sizes, units, tie);
     };
     static const std::vector<std::pair<std::regex, std::string>> kRules = {
         {std::regex(R"((mix)\(([^;]*); ([^)]*)\))"),
          dispatch(kMix, "", "$3") + "(T($3), T($3)) -> T($3)"},
+        {std::regex(R"((update)\(([^;]*); ([^)]*)\))"),
+         dispatch(kUpdate, "", "$3", "tied = 0, ") + "(T($3), T($3)) -> T($3)"},
         {std::regex(R"((append)\(([^;]*); ([^)]*)\))"),
          dispatch(kAppend, "$3", "$3 + 1") + "(T($3)) -> T($3 + 1)"},
         {std::regex(R"((%\w+) = test\(([^;]*); ([^)]*)\))"),

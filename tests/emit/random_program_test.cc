@@ -69,7 +69,7 @@ class RandomProgram {
     std::vector<Action> actions(random_() % (depth == 0 ? 9 : 6));
     for (Action& action : actions) {
       const unsigned kind = random_() % (depth < 2 ? 8 : 6);
-      action = kind < 4    ? mix(visible)
+      action = kind < 4    ? combine(visible, /*inPlace=*/kind < 2)
                : kind == 4 ? readVariable(visible)
                : kind == 5 ? writeVariable(visible)
                : kind == 6 ? branch(visible, depth + 1)
@@ -80,11 +80,15 @@ class RandomProgram {
     };
   }
 
-  Action mix(Ids& visible) {
+  Action combine(Ids& visible, bool inPlace) {
     const Ids operands = pick(visible);
     const int id = visible.emplace_back(fresh());
-    text += fmt::format("%v{} = mix(%v{}, %v{}; {})\n", id, operands[0], operands[1], size_);
-    return [=, this] { values_[id] = values_[operands[0]] + 3 * values_[operands[1]]; };
+    text += fmt::format("%v{} = {}(%v{}, %v{}; {})\n", id, inPlace ? "update" : "mix", operands[0],
+                        operands[1], size_);
+    return [=, this] {
+      values_[id] =
+          (inPlace ? 5 : 1) * values_[operands[0]] + (inPlace ? 1 : 3) * values_[operands[1]];
+    };
   }
 
   Action readVariable(Ids& visible) {
@@ -187,6 +191,19 @@ TEST_F(EmitTest, RandomProgramsKeepValueSemantics) {
       ASSERT_ASSIGN(const std::vector<Ints> actual, run({{a}, {b}, {3 * trips}}));
       ASSERT_EQ(actual, program.evaluate(a, b, trips)) << "seed " << seed;
     }
+    // Once more, with each output that the module allows in its input's memory.
+    std::vector<Ints> memory = {{7}, {-9}, {6}};
+    for (const Alias& alias : variant().aliases) {
+      const auto bytes = std::as_writable_bytes(std::span(memory[alias.input]));
+      instance_->bindInput(0, alias.input, bytes);
+      instance_->bindOutput(0, alias.output, bytes);
+    }
+    for (size_t i = 0; i < memory.size(); ++i)
+      instance_->input(0, i).as<int32_t>()[0] = memory[i][0];
+    ASSERT_OK(instance_->invoke(0));
+    const std::vector<Ints> wanted = program.evaluate(7, -9, 2);
+    for (size_t i = 0; i < wanted.size(); ++i)
+      ASSERT_EQ(read(instance_->output(0, i)), wanted[i]) << "seed " << seed;
   }
 }
 
