@@ -36,13 +36,15 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
   if (reaches(Phase::kGraph)) {
     always(graph::createDecomposePass());
     optimize(graph::createSimplifyPass());
+    optimize(graph::createFindAttentionPass(options.gpu ? gpu::kAttentionLimits
+                                                        : cpu::kAttentionLimits));
   }
   if (options.gpu) {
     if (reaches(Phase::kFused)) {
       always(graph::createWidenPass(/*reductions=*/false));
-      optimize(gpu::createFindAttentionPass(*options.gpu));
       optimize(gpu::createPrepareProductsPass(*options.gpu));
       optimize(gpu::createSplitReductionsPass());
+      optimize(graph::createKeepNarrowPass());
       optimize(graph::createSimplifyPass());
       always(graph::createSplitConcatsPass());
       always(graph::createFusePass(options.optimize));
@@ -53,7 +55,8 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
   }
   if (reaches(Phase::kFused)) {
     always(graph::createWidenPass(/*reductions=*/true));
-    optimize(cpu::createPackPass(options.target));
+    if (options.optimize) passes.addPass(cpu::createPackPass(options.target));
+    optimize(graph::createKeepNarrowPass());
     optimize(graph::createSimplifyPass());
     optimize(graph::createSharePaddingPass());
     always(graph::createSplitConcatsPass());

@@ -44,6 +44,9 @@ class ConstantAnalysis {
   llvm::DenseMap<mlir::Value, Facts> facts_;
 };
 
+/// The same for constants that point at the same bytes.
+const void* identityOf(ConstantOp constant);
+
 /// Whether few operations lead to the value. Analyses go through all of those, so a shortcut that
 /// every operator of a deep model might try asks this first.
 bool isShallow(mlir::Value value);

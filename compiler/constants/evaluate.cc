@@ -173,7 +173,7 @@ void accumulate(Reduction op, const std::vector<T>& a, const std::vector<T>& b,
       Strided(indexing.operands.back(), op->getOperands().back().getType(), count),
       Strided(indexVariables(shapeOf(type)), type, count)};
   // Rows run along the result's last axis, where the sums are independent.
-  if (rank > 0) {
+  if (rank > 0 && box[rank - 1] > 1) {
     std::swap(box[rank - 1], box.back());
     for (Strided& layout : layouts) std::swap(layout.strides[rank - 1], layout.strides.back());
   }
@@ -220,7 +220,8 @@ void reduce(Reduction op, ArrayRef<HostTensor> operands, WritableTensor& result)
   Batch totals;
   fillBatch(identityOf(op.getCombiner(), element), result.type.getNumElements(), totals);
   const Batch a = toBatch(operands.front());
-  const Batch b = toBatch(operands.back());
+  const Batch second = operands.size() > 1 ? toBatch(operands.back()) : Batch();
+  const Batch& b = operands.size() > 1 ? second : a;
   if (element.isInteger()) {
     accumulate(op, a.integers, b.integers, totals.integers);
   } else {

@@ -14,7 +14,7 @@ using graph::Scalar;
 class CodeBuilder : public graph::IndexBuilder {
  public:
   /// Appends to `entry`. `sizes` points at the values of `symbols()`.
-  CodeBuilder(mlir::Block* entry, mlir::Value sizes, const Target& target);
+  CodeBuilder(mlir::Block* entry, mlir::Value sizes, mlir::Value scratch, const Target& target);
 
   const Target& target() const { return target_; }
   /// How many elements of this type fill a register.
@@ -29,13 +29,21 @@ class CodeBuilder : public graph::IndexBuilder {
   /// Picks lanes from the two vectors laid end to end.
   Scalar shuffle(mlir::Value a, mlir::Value b, llvm::ArrayRef<int64_t> lanes);
   Scalar takeLanes(mlir::Value value, int64_t first, int64_t count);
+  /// Swaps the rows and columns of as many vectors as each has lanes, a power of two.
+  void transpose(Values& square);
   Scalar intrinsic(llvm::StringRef name, mlir::Type result, mlir::ValueRange operands);
+
+  /// The address of scratch memory that nothing else in the kernel uses.
+  mlir::Value reserveScratch(int64_t bytes);
+  int64_t scratchBytes() const { return scratchBytes_; }
 
  private:
   mlir::Value fetchSymbol(int32_t position) override;
 
   const Target& target_;
   mlir::Value sizes_;
+  mlir::Value scratch_;
+  int64_t scratchBytes_ = 0;
 };
 
 /// 1 for a scalar.

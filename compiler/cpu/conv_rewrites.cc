@@ -107,7 +107,7 @@ void pairPixels(ConvOp op, const Target& target) {
   Extents input = shapeOf(op.getInput());
   Extents filter = shapeOf(op.getFilter());
   SmallVector<int64_t> strides(op.getStrides());
-  if (productGroup(target, op.getInput(), op.getFilter(), elementOf(op)) != 2 ||
+  if (DotInstruction::choose(target, elementOf(op), op.getInput(), op.getFilter()).depth != 2 ||
       op.getGroups() != 1 || strides.empty() || strides.back() % 2 != 0 ||
       op.getDilations().back() != 1 || mod(input.back(), 2) != 1 || !toSizes(filter) ||
       !input[strides.size()].isConstant()) {

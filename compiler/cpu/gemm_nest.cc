@@ -24,6 +24,8 @@ constexpr double kIrregularRowCycles = 2.5;
 constexpr int64_t kMaxTilesWorthPrefetching = 48;
 // An image with this many rows repays fetching all the panels again.
 constexpr int64_t kMinRowsForOwnPass = 160;
+constexpr int64_t kMaxJoinedVectors = 8;
+constexpr int64_t kMaxUnrolledRun = 8;
 
 class GemmNest {
  public:
@@ -32,12 +34,15 @@ class GemmNest {
         op_(cast<GemmOp>(stage.stage().anchor())),
         indexing_(op_.getIndexing()),
         box_(box),
-        tiling_(code().target(), elementOf(op_)),
+        dot_(&DotInstruction::named(op_.getDot())),
+        tiling_(code().target(), elementOf(op_), *dot_),
         columnAxis_(box.extents.size() - 1),
         width_(op_.getWidth()) {
     for (const Factor& factor :
          ArrayRef(indexing_.factors).drop_front(box.extents.size()).drop_back())
       depth_.push_back(factor.size);
+    chooseRun();
+    chooseWidth();
     chooseOuterAxes();
     chooseSteps();
     chooseRows();
@@ -64,6 +69,26 @@ class GemmNest {
   int64_t irregularCount(ArrayRef<Access> accesses) const {
     return llvm::count_if(
         accesses, [&](const Access& access) { return !stage_->offsetOf(access).slope(kLane); });
+  }
+
+  /// Sums that are narrow, or that have a scale of their own, join the tile's after each run of
+  /// steps.
+  void chooseRun() {
+    if (!op_.getScales() && dot_->safeSteps() == 0) return;
+    run_ = depth_.back().constant();
+    if (op_.getScales()) run_ /= shapeOf(op_.getScales()).end()[-2].constant();
+    if (dot_->safeSteps() != 0) run_ = std::gcd(run_, dot_->safeSteps());
+  }
+
+  /// Panels that were packed for more rows than there are here go several to a tile.
+  void chooseWidth() {
+    const Expr rows = product(ArrayRef(box_.extents).drop_front(op_.getBatchRank()).drop_back());
+    const Expr& columns = box_.extents.back();
+    if (!rows.isConstant() || !columns.isConstant()) return;
+    const int64_t most = run_ != 0 ? kMaxJoinedVectors / 2 : kMaxJoinedVectors;
+    while (2 * width_ <= std::min(most * lanes(), columns.constant() / 2) &&
+           tiling_.maxRows(2 * width_ / lanes()) >= rows.constant())
+      width_ *= 2;
   }
 
   /// Large images go one at a time, so that each stays cached while the panels pass over it.
@@ -154,10 +179,16 @@ class GemmNest {
     columnsFromGroup_ = !isResident && groupPanels_ == 1;
     const int64_t tiles = product(rowTiles_).asConstant().value_or(1);
     prefetches_ = !isResident && tiles > 1 && tiles <= kMaxTilesWorthPrefetching &&
-                  product(depth_).isConstant();
+                  product(depth_).isConstant() && width_ == op_.getWidth();
+    streams_ =
+        product(rowTiles_) == 1 && product(depth_).isConstant() && panels().ringRows == 0 &&
+        product(panels().shape).range().low * bytesOf(panels().element) > code().target().l1Bytes;
   }
 
-  int64_t stepBytes() const { return width_ * GemmOp(op_).getGroup() * bytesOf(panels().element); }
+  int64_t stepBytes() const {
+    return width_ * GemmOp(op_).getGroup() * bytesOf(panels().element) /
+           GemmOp(op_).getCodesInElement();
+  }
 
   void emitTile(ArrayRef<Span> blocks) {
     const Span& rowBlock = blocks.drop_back().back();
@@ -186,14 +217,13 @@ class GemmNest {
     for (const Coordinates& row : rows) prefetchEpilogue(row, columns);
 
     Coordinates panel(ArrayRef(corner).take_front(op_.getBatchRank()));
-    panel.push_back(floorDiv(corner.back(), width_));
+    panel.push_back(floorDiv(corner.back(), op_.getWidth()));
     panel.resize(panels().shape.size());
-    forEachStep(totals, [&](ArrayRef<Expr> depth) {
-      const Expr step = linearize(depth, depth_);
-      const Expr offset = panels().offsetOf(panel) + step * width_ * op_.getGroup();
-      if (prefetches_) prefetchNextGroup(blocks, panel, step);
-      multiply(rows, depth, offset, totals);
-    });
+    const auto step = [&](ArrayRef<Expr> depth, CodeBuilder::Values& sums) {
+      if (prefetches_) prefetchNextGroup(blocks, panel, linearize(depth, depth_));
+      multiply(rows, depth, panel, sums);
+    };
+    run_ != 0 ? forEachRun(totals, panel, chunks.size(), step) : forEachStep(totals, step);
 
     for (auto [index, row] : llvm::enumerate(rows)) {
       const ArrayRef<Value> sums = ArrayRef(totals).slice(index * chunks.size(), chunks.size());
@@ -221,11 +251,15 @@ class GemmNest {
                           }));
   }
 
-  void forEachStep(CodeBuilder::Values& totals, function_ref<void(ArrayRef<Expr>)> body) {
+  using Step = function_ref<void(ArrayRef<Expr> depth, CodeBuilder::Values& sums)>;
+
+  void forEachStep(CodeBuilder::Values& totals, Step body) {
     const Expr count = steps_.extentIn(depth_);
     // Only along the channels. Two taps read the same pixels, and keeping those would spill the
     // tile.
-    const int64_t unrolled = mod(depth_.back(), 2) == 0 ? 2 : mod(depth_.back(), 3) == 0 ? 3 : 1;
+    int64_t unrolled = mod(depth_.back(), 2) == 0 ? 2 : mod(depth_.back(), 3) == 0 ? 3 : 1;
+    unrolled = std::max(unrolled, op_.getCodesInElement());
+    if (streams_ && mod(depth_.back(), 4) == 0) unrolled = 4;
     Extents loops(ArrayRef(depth_).take_front(steps_.first));
     loops.push_back(floorDiv(count, unrolled));
     reductionLoops(code(), Combiner::Add, kGemmBlocks, loops, unrolled, totals, [&](auto at) {
@@ -233,9 +267,56 @@ class GemmNest {
         Coordinates depth(at.drop_back());
         depth.resize(depth_.size());
         steps_.advance(depth, depth_, at.back() * unrolled + i);
-        body(depth);
+        body(depth, totals);
       }
     });
+  }
+
+  void forEachRun(CodeBuilder::Values& totals, const Coordinates& panel, size_t vectors,
+                  Step body) {
+    const int64_t unrolled = std::gcd(run_, kMaxUnrolledRun);
+    const Type sum = dot_->sumBits != 0 ? code().getIntegerType(dot_->sumBits) : operandType();
+    Extents loops = depth_;
+    loops.back() = floorDiv(loops.back(), run_);
+    reductionLoops(code(), Combiner::Add, kGemmBlocks, loops, 1, totals, [&](ArrayRef<Expr> at) {
+      CodeBuilder::Values sums(totals.size(),
+                               code().constant(code().getZeroAttr(sum), code().lanesOf(sum)));
+      Coordinates depth(at);
+      code().loop(0, run_ / unrolled, sums, [&](const Expr& round) {
+        for (int64_t i = 0; i < unrolled; ++i) {
+          depth.back() = at.back() * run_ + round * unrolled + i;
+          body(depth, sums);
+        }
+      });
+      for (size_t vector = 0; vector < vectors; ++vector) {
+        const Value scale = op_.getScales() ? scalesOf(panel, at.back() * run_, vector) : Value();
+        for (size_t i = vector; i < totals.size(); i += vectors) {
+          const Scalar whole = dot_->widen(code(), code().wrap(sums[i])).to(elementOf(op_));
+          totals[i] = scale ? multiplyAdd(whole, code().wrap(scale), code().wrap(totals[i]))
+                            : code().wrap(totals[i]) + whole;
+        }
+      }
+    });
+  }
+
+  Value scalesOf(Coordinates panel, const Expr& step, int64_t vector) {
+    const Buffer& scales = stage_->buffer(op_.getScales());
+    const int64_t column = vector * lanes();
+    panel.truncate(op_.getBatchRank() + 1);
+    panel.back() += column / op_.getWidth();
+    panel.append({floorDiv(step, floorDiv(depth_.back(), scales.shape.end()[-2])),
+                  column % op_.getWidth() + laneOf(lanes())});
+    const Expr offset = scales.offsetOf(panel);
+    if (streams_ && column % op_.getWidth() == 0) prefetchNextTile(scales, offset.with(kLane, 0));
+    return inOrder(load(code(), scales, offset, lanes())).to(elementOf(op_));
+  }
+
+  /// Asks for the same place in the next tile's panels. The processor would stop at each page's
+  /// end.
+  void prefetchNextTile(const Buffer& buffer, const Expr& offset) {
+    const Expr panel = product(ArrayRef(buffer.shape).drop_front(op_.getBatchRank() + 1));
+    prefetch(code(), buffer,
+             (offset + panel * (width_ / op_.getWidth())) * bytesOf(buffer.element));
   }
 
   /// Spreads fetching the next group of panels evenly over the work on this one.
@@ -270,35 +351,50 @@ class GemmNest {
     }
   }
 
+  Type operandType() {
+    if (dot_->operandBits != 0) return code().getIntegerType(dot_->operandBits);
+    return op_.getScales() && elementOf(op_.getInput()).isInteger() ? code().getI32Type()
+                                                                    : elementOf(op_);
+  }
+
+  /// One vector of the tile's weights for a step.
+  Scalar weightsOf(Coordinates panel, const Expr& step, int64_t vector) {
+    const int64_t group = op_.getGroup();
+    const int64_t column = vector * lanes();
+    const int64_t part = mod(step, op_.getCodesInElement()).constant();
+    panel[op_.getBatchRank()] += column / op_.getWidth();
+    const Expr within =
+        (floorDiv(step, op_.getCodesInElement()) * op_.getWidth() + column % op_.getWidth()) *
+        group;
+    const Expr offset = panels().offsetOf(panel) + within;
+    if (streams_ && part == 0 && within.constant() * bytesOf(panels().element) % kLineBytes == 0)
+      prefetchNextTile(panels(), offset);
+    Scalar codes =
+        inOrder(load(code(), panels(), offset + laneOf(lanes() * group), lanes() * group));
+    const Type operand = operandType();
+    if (const auto bits = static_cast<int64_t>(op_.getBits()); bits != 0) {
+      codes = codes.toUnsigned(code().getIntegerType(8 * bytesOf(operand)));
+      codes = (codes.apply<arith::ShRUIOp>(codes.like(part * bits)) & ((1 << bits) - 1)) +
+              op_.getOffset();
+    }
+    return codes.to(operand);
+  }
+
   /// One step along K.
-  void multiply(ArrayRef<Coordinates> rows, ArrayRef<Expr> depth, const Expr& panelOffset,
+  void multiply(ArrayRef<Coordinates> rows, ArrayRef<Expr> depth, const Coordinates& panel,
                 CodeBuilder::Values& totals) {
     const int64_t group = op_.getGroup();
-    const Type operand = group == 1 ? elementOf(op_) : code().getIntegerType(32 / group);
-    const size_t vectors = totals.size() / rows.size();
-    CodeBuilder::Values left(rows.size());
-    CodeBuilder::Values right(vectors);
-    const auto update = [&](size_t row, size_t vector) {
-      if (!right[vector]) {
-        const Scalar loaded =
-            load(code(), panels(), panelOffset + vector * lanes() * group + laneOf(lanes() * group),
-                 lanes() * group);
-        // Otherwise LLVM clusters the loads of two steps, for which there are no registers.
-        loaded.value().getDefiningOp<LLVM::LoadOp>().setVolatile_(true);
-        right[vector] = loaded.to(operand);
-      }
-      if (!left[row])
-        left[row] = broadcastGroup(
-            stage_->read(op_.getInput(), inputPosition(rows[row], depth, laneOf(group)), group)
-                .to(operand));
-      Value& total = totals[row * vectors + vector];
-      total = accumulate(code().wrap(left[row]), code().wrap(right[vector]), code().wrap(total));
-    };
-    // The inner loop's operands stay in registers, so it takes the shorter side.
-    for (size_t i = 0; i < totals.size(); ++i) {
-      rows.size() >= vectors ? update(i / vectors, i % vectors)
-                             : update(i % rows.size(), i / rows.size());
-    }
+    updateTile(
+        totals, rows.size(),
+        [&](int64_t row) {
+          const Coordinates position = inputPosition(rows[row], depth, laneOf(group));
+          return broadcastGroup(stage_->read(op_.getInput(), position, group).to(operandType()));
+        },
+        [&](int64_t vector) { return weightsOf(panel, linearize(depth, depth_), vector); },
+        [&](Value left, Value right, Value total) {
+          return dot_->accumulate(code(), code().wrap(left), code().wrap(right),
+                                  code().wrap(total));
+        });
   }
 
   Value broadcastGroup(Scalar elements) {
@@ -309,25 +405,6 @@ class GemmNest {
     const Scalar words = code().shuffle(word, word, SmallVector<int64_t>(lanes(), 0));
     return vector::BitCastOp::create(code(), VectorType::get({group * lanes()}, elements.element()),
                                      words);
-  }
-
-  /// Adds the products of each lane's group to its total.
-  Scalar accumulate(Scalar left, Scalar right, Scalar total) {
-    if (op_.getGroup() == 1) return multiplyAdd(left, right, total);
-    const Target& target = code().target();
-    const Type sums = total.value().getType();
-    if (target.multipliesBytes()) {
-      const std::string name =
-          !target.isX86()
-              ? "llvm.aarch64.neon.sdot"
-              : fmt::format("llvm.x86.avx512.{}.{}",
-                            op_.getUnsignedInput() ? "vpdpbusd" : "vpdpwssd", 32 * lanes());
-      return code().intrinsic(name, sums, {total, left, right});
-    }
-    const StringRef name = lanes() == 16  ? "llvm.x86.avx512.pmaddw.d.512"
-                           : lanes() == 8 ? "llvm.x86.avx2.pmadd.wd"
-                                          : "llvm.x86.sse2.pmadd.wd";
-    return total + code().intrinsic(name, sums, {left, right});
   }
 
   void finishRow(const Coordinates& row, ArrayRef<Chunk> chunks, ArrayRef<Value> sums) {
@@ -364,9 +441,13 @@ class GemmNest {
   GemmOp op_;
   Indexing indexing_;
   Box box_;
+  const DotInstruction* dot_;
   GemmTiling tiling_;
   size_t columnAxis_;
+  /// Of a tile: a whole number of panels.
   int64_t width_;
+  /// In steps; 0 if all of them add straight to the tile.
+  int64_t run_ = 0;
   /// The taps, then the channel groups.
   Extents depth_;
   /// How many of the result's axes are looped over outside the panel groups.
@@ -382,6 +463,8 @@ class GemmNest {
   bool columnsFromGroup_ = false;
   Extents rowTiles_;
   bool prefetches_ = false;
+  /// Whether each weight is used by one tile alone, so that memory sets the pace.
+  bool streams_ = false;
 };
 
 }  // namespace

@@ -1,8 +1,6 @@
 #include "compiler/cpu/gemm_tile.h"
 
 #include "compiler/dialects/graph/dialect.h"
-#include "compiler/nests/byte_products.h"
-#include "compiler/nests/index_builder.h"
 
 namespace heddle::cpu {
 
@@ -10,7 +8,6 @@ namespace {
 
 // Multiplications, and loads, that current cores start in a cycle.
 constexpr double kIssueWidth = 2;
-constexpr double kMultiplyAddLatency = 4;
 // Rows at equal offsets fall into one cache bank, so broadcasts rarely pair up.
 constexpr double kBroadcastCycles = 0.9;
 constexpr int64_t kMaxRows = 12;
@@ -20,34 +17,15 @@ constexpr double kPanelLoadCycles = 0.12;
 // The last panel is stored at full width. Doubling the weights so must save this share of the time.
 constexpr double kPaddingCost = 0.2;
 
-// Weights with a zero point need each row of the input summed, which fewer than this do not repay.
-constexpr int64_t kWeightsWorthRowSums = 64 * 64;
-
 }  // namespace
 
-int64_t productGroup(const Target& target, mlir::Value input, mlir::Value weights,
-                     mlir::Type accumulator) {
-  using namespace graph;
-  if (!accumulator.isInteger(32)) return 1;
-  const bool inPairs =
-      target.isX86() && bytesOf(elementOf(input)) <= 2 && bytesOf(elementOf(weights)) <= 2;
-  const int64_t wide = inPairs ? 2 : 1;
-  const Extents filter = shapeOf(weights);
-  if (!target.multipliesBytes() || likelySize(filter.end()[-2]) <= wide || !fitsBytes(input) ||
-      !fitsBytes(weights))
-    return wide;
-  return fitsSignedBytes(weights) ||
-                 (toSizes(filter) && product(filter).constant() >= kWeightsWorthRowSums)
-             ? kBytesInWord
-             : wide;
-}
-
-GemmTiling::GemmTiling(const Target& target, mlir::Type accumulator)
+GemmTiling::GemmTiling(const Target& target, mlir::Type accumulator, const DotInstruction& dot)
     : lanes_(target.vectorBytes() / graph::bytesOf(accumulator)),
-      latency_(accumulator.isFloat() || target.multipliesBytes() ? kMultiplyAddLatency : 1) {
+      latency_(dot.depth > 1 || accumulator.isFloat() ? dot.latency : 1) {
   // Without a fused instruction, the product needs a register.
-  const bool isFused =
-      accumulator.isFloat() ? target.hasFma() : !target.isX86() || target.multipliesBytes();
+  const bool isFused = dot.depth > 1           ? dot.accumulates
+                       : accumulator.isFloat() ? target.hasFma()
+                                               : !target.isX86();
   registers_ = target.vectorRegisters() - (isFused ? 0 : 1);
 }
 
@@ -85,6 +63,24 @@ int64_t GemmTiling::chooseWidth(int64_t rows, int64_t columns) const {
     if (cost(vectors) < cost(best)) best = vectors;
   }
   return best * lanes_;
+}
+
+void updateTile(llvm::MutableArrayRef<mlir::Value> totals, size_t rows,
+                llvm::function_ref<mlir::Value(int64_t)> left,
+                llvm::function_ref<mlir::Value(int64_t)> right,
+                llvm::function_ref<mlir::Value(mlir::Value, mlir::Value, mlir::Value)> update) {
+  const size_t vectors = totals.size() / rows;
+  CodeBuilder::Values lefts(rows);
+  CodeBuilder::Values rights(vectors);
+  for (size_t i = 0; i < totals.size(); ++i) {
+    // The inner loop's operands stay in registers, so it takes the shorter side.
+    const size_t row = rows >= vectors ? i / vectors : i % rows;
+    const size_t vector = rows >= vectors ? i % vectors : i / rows;
+    if (!rights[vector]) rights[vector] = right(vector);
+    if (!lefts[row]) lefts[row] = left(row);
+    mlir::Value& total = totals[row * vectors + vector];
+    total = update(lefts[row], rights[vector], total);
+  }
 }
 
 }  // namespace heddle::cpu

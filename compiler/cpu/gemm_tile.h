@@ -1,25 +1,19 @@
 // The register tile of a matrix product, and a model of what it costs.
 #pragma once
 
-#include "compiler/cpu/target.h"
-#include "mlir/IR/Value.h"
+#include "compiler/cpu/dot_instructions.h"
 
 namespace heddle::cpu {
 
 inline constexpr int64_t kLineBytes = 64;
 
-inline constexpr int64_t kBytesInWord = 4;
-
-/// How many neighbouring channels one instruction should multiply for each sum: four bytes, two
-/// 16-bit integers, or one of anything. `weights` is [..., C, N].
-int64_t productGroup(const Target& target, mlir::Value input, mlir::Value weights,
-                     mlir::Type accumulator);
-
 /// A tile holds `rows` x `vectors` accumulators. A step along K loads that many vectors of the
 /// right side, broadcasts one element for each row, and multiplies them all.
 class GemmTiling {
  public:
-  GemmTiling(const Target& target, mlir::Type accumulator);
+  GemmTiling(const Target& target, mlir::Type accumulator, const DotInstruction& dot);
+  GemmTiling(const Target& target, mlir::Type accumulator)
+      : GemmTiling(target, accumulator, DotInstruction::choose(target, accumulator, 16)) {}
 
   int64_t lanes() const { return lanes_; }
   /// The most rows that fit the registers beside `vectors`.
@@ -40,5 +34,13 @@ class GemmTiling {
   int64_t registers_;
   double latency_;
 };
+
+/// One step on the `totals` of a tile of `rows`, in an order that fits the registers. It asks for
+/// each operand once, just before its first use.
+void updateTile(
+    llvm::MutableArrayRef<mlir::Value> totals, size_t rows,
+    llvm::function_ref<mlir::Value(int64_t row)> left,
+    llvm::function_ref<mlir::Value(int64_t vector)> right,
+    llvm::function_ref<mlir::Value(mlir::Value, mlir::Value, mlir::Value total)> update);
 
 }  // namespace heddle::cpu

@@ -4,7 +4,6 @@
 
 #include "compiler/cpu/chain.h"
 #include "compiler/cpu/nests.h"
-#include "core/abi/kernel.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace heddle::cpu {
@@ -19,10 +18,10 @@ enum Parameter : uint8_t { kBindings, kSizes, kBegin, kEnd, kScratch };
 class KernelEmitter {
  public:
   KernelEmitter(func::FuncOp function, const Target& target)
-      : entry_(function.addEntryBlock()), code_(entry_, entry_->getArgument(kSizes), target) {}
+      : entry_(function.addEntryBlock()),
+        code_(entry_, entry_->getArgument(kSizes), entry_->getArgument(kScratch), target) {}
 
   CodeBuilder& code() { return code_; }
-  int64_t scratchBytes() const { return scratchBytes_; }
 
   void bind(Value tensor, int32_t binding) {
     const Type pointer = entry_->getArgument(kBindings).getType();
@@ -77,12 +76,8 @@ class KernelEmitter {
   }
 
   void allocateRing(Value tensor, int64_t rows) {
-    const Value scratch = entry_->getArgument(kScratch);
-    const Value start = LLVM::GEPOp::create(code_, scratch.getType(), code_.getI8Type(), scratch,
-                                            ValueRange(code_.index(scratchBytes_).value()));
-    const Buffer& ring = buffers_[tensor] = {start, shapeOf(tensor), elementOf(tensor), rows};
-    scratchBytes_ +=
-        llvm::alignTo(rows * rowSize(ring) * bytesOf(ring.element), HEDDLE_KERNEL_ALIGNMENT);
+    Buffer& ring = buffers_[tensor] = {{}, shapeOf(tensor), elementOf(tensor), rows};
+    ring.pointer = code_.reserveScratch(rows * rowSize(ring) * bytesOf(ring.element));
   }
 
   static int64_t rowSize(const Buffer& ring) {
@@ -138,7 +133,6 @@ class KernelEmitter {
   CodeBuilder code_;
   DenseMap<Value, Buffer> buffers_;
   std::deque<StageEmitter> stages_;
-  int64_t scratchBytes_ = 0;
 };
 
 }  // namespace
@@ -168,11 +162,13 @@ Kernel emitKernel(FusionOp fusion, size_t number, const Target& target) {
   } else {
     kernel.units = emitter.emitSingle(fusion);
   }
+  for (ScatterOp scatter : fusion.getOps<ScatterOp>())
+    kernel.tied = cast<BlockArgument>(scatter.getBase()).getArgNumber();
   func::ReturnOp::create(emitter.code());
   kernel.sizes = emitter.code().symbols();
   kernel.function.get()->setAttr(
-      kKernelFacts,
-      types.getDenseI64ArrayAttr({emitter.scratchBytes(), bindings, std::ssize(kernel.sizes)}));
+      kKernelFacts, types.getDenseI64ArrayAttr(
+                        {emitter.code().scratchBytes(), bindings, std::ssize(kernel.sizes)}));
   return kernel;
 }
 

@@ -35,8 +35,7 @@ Scalar callOnNormals(Operation* op, ArrayRef<Scalar> operands) {
 
 }  // namespace
 
-Value MapEmitter::emit(graph::MapOp map, DenseMap<Value, Value> values) {
-  Block& body = map.getBody().front();
+Value MapEmitter::emit(Block& body, DenseMap<Value, Value> values) {
   for (Operation& op : body.without_terminator()) {
     if (values.contains(op.getResult(0))) continue;
     int64_t lanes = 1;

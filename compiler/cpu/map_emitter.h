@@ -14,7 +14,7 @@ class MapEmitter {
 
   /// `values` holds the arguments' values, and those of any operations that are already done.
   /// Work that is the same in all lanes stays scalar.
-  mlir::Value emit(graph::MapOp map, llvm::DenseMap<mlir::Value, mlir::Value> values);
+  mlir::Value emit(mlir::Block& body, llvm::DenseMap<mlir::Value, mlir::Value> values);
 
  private:
   /// An integer that equals clamp(roundeven(real), low, high) + offset. Following this through

@@ -99,6 +99,15 @@ Expr Buffer::offsetOf(ArrayRef<Expr> position) const {
   return linearize(inRing, ArrayRef(shape).drop_front(kRowAxis));
 }
 
+Buffer allocate(CodeBuilder& code, const Extents& shape, Type element) {
+  return {code.reserveScratch(product(shape).constant() * graph::bytesOf(element)), shape, element};
+}
+
+Scalar inOrder(Scalar loaded) {
+  loaded.value().getDefiningOp<LLVM::LoadOp>().setVolatile_(true);
+  return loaded;
+}
+
 Scalar load(CodeBuilder& code, const Buffer& buffer, const Expr& offset, int64_t lanes) {
   if (!offset.usesVariable(kLane)) return loadRun(code, buffer, offset, 1);
   if (isContiguous(offset)) return loadRun(code, buffer, offset.with(kLane, 0), lanes);

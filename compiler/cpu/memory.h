@@ -20,8 +20,14 @@ struct Buffer {
   Expr offsetOf(llvm::ArrayRef<Expr> position) const;
 };
 
+/// In the kernel's scratch memory. The shape is static.
+Buffer allocate(CodeBuilder& code, const Extents& shape, mlir::Type element);
+
 /// A scalar if `offset` does not use the lane.
 Scalar load(CodeBuilder& code, const Buffer& buffer, const Expr& offset, int64_t lanes);
+/// Keeps a load where it stands. LLVM would cluster the loads of a tile's steps, for which there
+/// are no registers.
+Scalar inOrder(Scalar loaded);
 void store(CodeBuilder& code, const Buffer& buffer, const Expr& offset, int64_t lanes,
            mlir::Value value);
 /// Sets `count` consecutive elements.

@@ -44,6 +44,7 @@ Nest planStage(StageEmitter& stage, const Box& box) {
     return planElementwise(stage, stage.stage().source(), box, Coordinates(box.origin.size()));
   if (auto concat = dyn_cast<ConcatOp>(anchor)) return planConcat(stage, concat);
   if (isa<GemmOp>(anchor)) return planGemm(stage, box);
+  if (isa<AttentionOp>(anchor)) return planAttention(stage);
   if (isa<TileTransformOp>(anchor)) return planTileTransform(stage);
   if (isa<ScanOp>(anchor)) return planScan(stage);
   if (isa<SortOp>(anchor)) return planSort(stage);

@@ -40,6 +40,7 @@ Nest planElementwise(StageEmitter& stage, mlir::Value tensor, const Box& box,
 /// Any reduction, in register tiles: depthwise convolutions, pools, and sums along any axes.
 Nest planReduction(StageEmitter& stage, const Box& box);
 Nest planGemm(StageEmitter& stage, const Box& box);
+Nest planAttention(StageEmitter& stage);
 Nest planTileTransform(StageEmitter& stage);
 Nest planScan(StageEmitter& stage);
 Nest planSort(StageEmitter& stage);

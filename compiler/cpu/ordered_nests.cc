@@ -180,12 +180,10 @@ Nest planSort(StageEmitter& stage) {
 Nest planScatter(StageEmitter& stage) {
   auto op = cast<ScatterOp>(stage.stage().anchor());
   CodeBuilder& code = stage.code();
-  const Nest copy = planElementwise(stage, op.getBase(), Box::whole(op), Coordinates(rankOf(op)));
   const LoopNest loops =
       loopsOver(shapeOf(op.getUpdates()), std::nullopt, movesRows(op) ? code.target().lanes() : 1);
-  // Updates may collide, so one call does them all.
+  // The result is tied to the base. Updates may collide, so one call does them all.
   return {1, [=, &stage, &code](const Expr&, const Expr&) {
-            copy.emit(0, copy.units);
             loops.emit(code, 0, loops.units(), [&](ArrayRef<Span> blocks) {
               applyUpdate(stage, op, positionOf(blocks), lanesOf(blocks));
             });

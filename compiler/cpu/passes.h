@@ -4,11 +4,15 @@
 #include <memory>
 
 #include "compiler/cpu/target.h"
+#include "compiler/transforms/passes.h"
 #include "mlir/Pass/Pass.h"
 
 namespace heddle::cpu {
 
-/// cpu-pack, on a function: turns contractions and dense convolutions into `cpu.gemm` on packed
+/// Against fewer keys the scores stay cached anyway. Wider heads would outgrow L2.
+inline constexpr graph::AttentionLimits kAttentionLimits = {.minKeys = 32, .maxWidth = 512};
+
+/// cpu-pack, on a module: turns contractions and dense convolutions into `cpu.gemm` on packed
 /// weights, and picks the types that integer products run in.
 std::unique_ptr<mlir::Pass> createPackPass(const Target& target);
 

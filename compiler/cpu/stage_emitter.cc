@@ -69,10 +69,16 @@ Value StageEmitter::compute(Value tensor, ArrayRef<Expr> position, int64_t lanes
   if (auto counter = dyn_cast<IotaOp>(*op)) return iota(counter, position, lanes);
   auto map = dyn_cast<MapOp>(*op);
   if (!map) return read(op->getOperand(0), op.getIndexing().positionIn(0, position), lanes);
-  DenseMap<Value, Value> arguments;
-  for (auto [argument, operand] : llvm::zip_equal(map.getBody().getArguments(), map.getInputs()))
-    arguments[argument] = read(operand, position, lanes);
-  return maps_.emit(map, std::move(arguments));
+  return apply(map.getBody(), llvm::map_to_vector(map.getInputs(), [&](Value operand) {
+                 return read(operand, position, lanes).value();
+               }));
+}
+
+Scalar StageEmitter::apply(Region& function, ArrayRef<Value> arguments) {
+  DenseMap<Value, Value> values;
+  for (auto [argument, value] : llvm::zip_equal(function.getArguments(), arguments))
+    values[argument] = value;
+  return code_.wrap(maps_.emit(function.front(), std::move(values)));
 }
 
 Value StageEmitter::iota(IotaOp op, ArrayRef<Expr> position, int64_t lanes) {
@@ -137,7 +143,7 @@ void StageEmitter::finish(ArrayRef<Expr> position, int64_t lanes, Value elements
                                                    : read(operand, placed.at(map), lanes).value();
       }
       if (biasAddition_ != nullptr) known[biasAddition_->getResult(0)] = elements;
-      result = maps_.emit(map, std::move(known));
+      result = maps_.emit(map.getBody().front(), std::move(known));
     }
     values[op->getResult(0)] = result;
   }

@@ -29,6 +29,8 @@ class StageEmitter {
 
   /// Computes elements of an argument, or of what is inlined on top of the arguments.
   Scalar read(mlir::Value tensor, llvm::ArrayRef<Expr> position, int64_t lanes);
+  /// Runs a scalar function, such as a map's body, on vectors.
+  Scalar apply(mlir::Region& function, llvm::ArrayRef<mlir::Value> arguments);
 
   /// What a reduction's accumulator starts from. For a sum that the epilogue goes on to add a bias
   /// to, it is that bias, which `finish` then leaves out.

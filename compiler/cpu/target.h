@@ -14,11 +14,6 @@ struct Target : CpuTarget {
   bool hasFma() const { return family != CpuFamily::kSse4; }
   /// Whether one instruction widens a vector of f16.
   bool convertsHalves() const { return family != CpuFamily::kSse4; }
-  /// Whether one instruction adds four products of bytes to each lane. x86 reads one side of them
-  /// as unsigned, and has the same for two products of 16 bits.
-  bool multipliesBytes() const {
-    return has(family == CpuFamily::kAvx512 ? "avx512vnni" : isX86() ? "avxvnni" : "dotprod");
-  }
   int64_t vectorBytes() const {
     return family == CpuFamily::kAvx512 ? 64 : family == CpuFamily::kAvx2 ? 32 : 16;
   }

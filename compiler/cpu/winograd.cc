@@ -176,10 +176,10 @@ double estimateCycles(ConvOp op, int64_t outputs, const Target& target) {
                        likelySize(ceilDiv(shape[2], outputs));
   const double weights = products * channels * features;
   // Products for each lane in a cycle. A tile's sides outgrow bytes.
-  double rate = !isInteger ? 2 : target.multipliesBytes() && target.isX86() ? 4 : 3;
-  if (outputs == 1 &&
-      productGroup(target, op.getInput(), op.getFilter(), elementOf(op)) == kBytesInWord)
-    rate = 8;
+  const double rate =
+      (outputs == 1 ? DotInstruction::choose(target, elementOf(op), op.getInput(), op.getFilter())
+                    : DotInstruction::choose(target, elementOf(op), 16))
+          .rate;
   const double multiplying = tiles * weights / (target.lanes() * rate);
   const double fetching = weights * (!isInteger ? 4 : outputs > 1 ? 2 : 1) / kMemoryBytesPerCycle;
   const double transforming =

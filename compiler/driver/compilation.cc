@@ -2,6 +2,7 @@
 
 #include "compiler/cpu/executable.h"
 #include "compiler/dialects/graph/dialect.h"
+#include "compiler/driver/caches.h"
 #include "compiler/driver/gpu_compilation.h"
 #include "compiler/driver/host_functions.h"
 #include "compiler/driver/text_program.h"
@@ -103,6 +104,7 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   }
 
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
+  if (!options_.exact) narrowCaches(program, options_.caches, model_.reflection);
   endPhase("simplify");
   if (options_.emit == EmitStage::kGraph) return writeText(program, output);
 

@@ -116,10 +116,11 @@ Status wrap(func::FuncOp kernel, ModuleOp library) {
                                     builder.getFunctionType(launch.inputs, launch.outputs));
   builder.setInsertionPointToStart(entry.addEntryBlock());
   const auto dim = [&](int64_t value) { return graph::DimAttr::get(context, Expr(value)); };
-  auto dispatch = graph::DispatchOp::create(
-      builder, location, launch.outputs, entry.getArguments(),
-      llvm::range_size(library.getOps<func::FuncOp>()), kernel.getName(),
-      graph::DimsAttr::get(context, launch.sizes), dim(*launch.blocks), dim(0), dim(0));
+  auto dispatch =
+      graph::DispatchOp::create(builder, location, launch.outputs, entry.getArguments(),
+                                llvm::range_size(library.getOps<func::FuncOp>()), kernel.getName(),
+                                graph::DimsAttr::get(context, launch.sizes), dim(*launch.blocks),
+                                dim(0), dim(0), /*tied=*/nullptr);
   func::ReturnOp::create(builder, location, dispatch.getResults());
   kernel->moveBefore(library.getBody(), library.getBody()->end());
   return {};

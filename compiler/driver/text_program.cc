@@ -36,7 +36,7 @@ bool isCompilable(Operation* op, bool bringsKernels) {
   if (isa<graph::DispatchOp>(op)) return bringsKernels;
   if (isa<graph::YieldOp>(op)) return isa<graph::CompositeOp>(op->getParentOp());
   if (isa<arith::ConstantOp>(op)) return op->getResult(0).getType().isInteger(1);
-  if (isa<graph::FusionOp, graph::QuantizeOp>(op)) return false;
+  if (isa<graph::FusionOp, graph::QuantizeOp, graph::AttentionOp, graph::PinOp>(op)) return false;
   const StringRef dialect = op->getName().getDialectNamespace();
   return dialect == "graph" || dialect == "spmd" ||
          isa<scf::IfOp, scf::WhileOp, scf::YieldOp, scf::ConditionOp, func::FuncOp, func::ReturnOp>(

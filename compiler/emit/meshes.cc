@@ -57,7 +57,7 @@ Result<Place> FunctionEmitter::storeConstant(Value value) {
   constantBytes_ += bytes;
   // A process keeps nothing of a mesh that it has no device of.
   if (!mesh_ || (!mesh_->isRemote() && !graph::differsByDevice(value))) {
-    HEDDLE_ASSIGN(const uint64_t offset, tables_.storeConstant(graph::evaluate(value)));
+    HEDDLE_ASSIGN(const uint64_t offset, tables_.storeConstant(value));
     return Place{SlotLayout::kConstants, offset};
   }
   DeviceConstant constant{registers_.add(), static_cast<uint64_t>(bytes),
@@ -137,7 +137,9 @@ void FunctionEmitter::awaitFor(mlir::Operation& op) {
     if (!needsAll && !llvm::is_contained(read, started.result)) return false;
     plan_.advance();
     plan_.read(started.from);
+    plan_.read(started.to);
     plan_.write(started.to);
+    plan_.mayFail();
     main_.code.add(Opcode::kAwait, {started.site});
     return true;
   });

@@ -18,6 +18,14 @@ Result<uint64_t> ModuleTables::storeConstant(const graph::HostTensor& tensor) {
   return found->second;
 }
 
+Result<uint64_t> ModuleTables::storeConstant(mlir::Value value) {
+  const auto [found, isNew] = offsetsByRecipe_.try_emplace(recipes_.numberOf(value));
+  if (isNew) {
+    HEDDLE_ASSIGN(found->second, storeConstant(graph::evaluate(value)));
+  }
+  return found->second;
+}
+
 void ModuleTables::addMeshOf(mlir::Operation* function) {
   const auto mark = function->getAttrOfType<spmd::LayoutAttr>(spmd::kMeshAttr);
   if (!mark || llvm::is_contained(program.meshes, mark.getValue().mesh)) return;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "compiler/constants/constants.h"
+#include "compiler/constants/recipes.h"
 #include "compiler/dialects/spmd/dialect.h"
 #include "core/module_file.h"
 #include "llvm/ADT/StringMap.h"
@@ -26,6 +27,8 @@ class ModuleTables {
 
   /// Writes a constant out, unless equal bytes are there. Gives their offset.
   Result<uint64_t> storeConstant(const graph::HostTensor& tensor);
+  /// Computes it only if no function has yet.
+  Result<uint64_t> storeConstant(mlir::Value value);
   /// Notes the mesh that a function runs on, if it has one.
   void addMeshOf(mlir::Operation* function);
   Result<uint32_t> meshIndex(const Mesh& mesh) const;
@@ -39,6 +42,8 @@ class ModuleTables {
   ModuleWriter& writer_;
   MappedFile source_;
   std::map<Digest, uint64_t> stored_;
+  graph::Recipes recipes_;
+  std::map<size_t, uint64_t> offsetsByRecipe_;
   llvm::StringMap<uint32_t> variables_;
   llvm::StringMap<uint32_t> messages_;
 };

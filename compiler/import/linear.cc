@@ -85,13 +85,13 @@ class Scheme {
     const DynamicallyQuantized input =
         quantizeDynamically(b_, real, linear_.firstSharedAxis, linear_.symmetric && !hasBlocks);
     if (hasBlocks) {
-      return floating(b_.map(input.steps, input.scale,
-                             [](Scalar x, Scalar step) { return x.to(step.element()) * step; }));
+      return floating(decode(b_, input.stored, kInt16, b_.convert(input.zeroPoint, b_.getF32Type()),
+                             input.scale));
     }
     HEDDLE_ASSIGN(const ArrayRef<float> scales, weightScales());
     if (linear_.weights.type() == kInt16) return unsupported("int16 weights need an int16 input");
     const Value sums = input.times(b_, linear_.weights, linear_.depthAxes, [&](Value x) {
-      return product_(x, linear_.weights, b_.getI32Type());
+      return product_(x, linear_.weights, byteSumType(linear_.weights));
     });
     Values operands = {sums, input.scale, perChannel(b_, b_.getF32Type(), scales)};
     if (bias_) operands.push_back(bias_);
@@ -113,14 +113,24 @@ class Scheme {
                   [&](Scalar x) { return affine.centered(x, weights.type() == kInt16 ? 32 : 16); });
   }
 
-  /// `i32` for an input of 8 bits, and `i64` for one of 16.
+  /// Sums of bytes are `i32` unless there are so many that they could wrap, as LiteRT's then do.
+  Type byteSumType(Value weights) const {
+    const int64_t terms = floorDiv(sizeOf(weights), channels()).asConstant().value_or(0);
+    const int64_t depth =
+        linear_.depthAxes.size() == 1 ? shapeOf(weights)[linear_.depthAxes[0]].range().low : terms;
+    const int64_t safe = kSafeNarrowTerms / graph::bytesOf(elementOf(weights));
+    return b_.getIntegerType(depth > safe && !node_.exact() ? 64 : 32);
+  }
+
+  /// Mostly `i32` for an input of 8 bits, and `i64` for one of 16.
   Value integerSums(const Affine& input, Value weights) {
     const auto sums = [&](Type accumulator, function_ref<Scalar(Scalar)> prepare) {
       return product_(b_.map(linear_.input, prepare), weights, accumulator);
     };
     const Type i32 = b_.getI32Type();
     const Type i64 = b_.getI64Type();
-    if (input.type != kInt16) return sums(i32, [&](Scalar x) { return input.centered(x, 16); });
+    if (input.type != kInt16)
+      return sums(byteSumType(weights), [&](Scalar x) { return input.centered(x, 16); });
 
     const int64_t terms = floorDiv(sizeOf(weights), channels()).range().high;
     if (input.zeroPoint != 0 || !elementOf(weights).isInteger(8) || terms > kSafeNarrowTerms) {
@@ -240,11 +250,12 @@ DynamicallyQuantized quantizeDynamically(Builder& b, Value real, int64_t firstAx
 Value DynamicallyQuantized::times(Builder& b, Value weights, ArrayRef<int64_t> depthAxes,
                                   function_ref<Value(Value)> product) const {
   if (!zeroPoint || depthAxes.empty()) return product(steps);
-  const Type i32 = b.getI32Type();
-  Value columns = b.reduce(b.convert(weights, i32), Combiner::Add, depthAxes);
+  const Value sums = product(stored);
+  const Type wide = elementOf(sums);
+  Value columns = b.reduce(b.convert(weights, wide), Combiner::Add, depthAxes);
   if (std::ssize(depthAxes) == rankOf(weights) - 1) columns = b.reshape(columns, sizeOf(columns));
-  return b.map({product(stored), zeroPoint, columns},
-               [&](ArrayRef<Scalar> x) { return x[0] - x[1].to(i32) * x[2]; });
+  return b.map({sums, zeroPoint, columns},
+               [&](ArrayRef<Scalar> x) { return x[0] - x[1].to(wide) * x[2]; });
 }
 
 Result<Value> Linear::apply(Node& node, Product product) const {

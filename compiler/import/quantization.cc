@@ -36,14 +36,13 @@ Result<Value> dequantizeBlocks(Node& node, const Tensor& tensor) {
         b.map(source, [&](Scalar x) { return convert(x, source.type(), b.getF32Type()); }),
         {blocks, 1});
   };
-  Value real = b.map(b.reshape(tensor, {blocks, blockSize}),
-                     [&](Scalar x) { return convert(x, tensor.type(), b.getF32Type()); });
+  Value zeroPoints = b.splat({}, b.getF32FloatAttr(0));
   if (zeroPointIndex != tflite::kOmitted) {
-    HEDDLE_ASSIGN(const Value zeroPoints, perBlock(zeroPointIndex, {kNumbers, kPacked}));
-    real = b.map(real, zeroPoints, std::minus<Scalar>());
+    HEDDLE_ASSIGN(zeroPoints, perBlock(zeroPointIndex, {kNumbers, kPacked}));
   }
   HEDDLE_ASSIGN(const Value scales, perBlock(scaleIndex, kFloats));
-  return b.reshape(b.map(real, scales, std::multiplies<Scalar>()), shape);
+  return b.reshape(
+      decode(b, b.reshape(tensor, {blocks, blockSize}), tensor.type(), zeroPoints, scales), shape);
 }
 
 }  // namespace
@@ -109,6 +108,12 @@ Value alongAxis(Builder& b, ArrayRef<float> entries, int64_t axis, int64_t rank)
   return b.constantOf(shape, b.getF32Type(), entries);
 }
 
+Value decode(Builder& b, Value codes, ElementType type, Value zeroPoints, Value scales) {
+  return b.map({codes, zeroPoints, scales}, [&](ArrayRef<Scalar> x) {
+    return (convert(x[0], type, b.getF32Type()) - x[1]) * x[2];
+  });
+}
+
 Result<Value> dequantize(Node& node, const Tensor& tensor) {
   Builder& b = node.b;
   const ElementType type = tensor.type();
@@ -127,11 +132,8 @@ Result<Value> dequantize(Node& node, const Tensor& tensor) {
   if (axis >= tensor.rank()) return invalidArgument("'{}' lost a dimension", tensor.info->name);
   HEDDLE_TRY(node.requireEqual(tensor.dim(axis), std::ssize(scales), "channels and scales"));
   const std::vector<float> offsets(zeroPoints.begin(), zeroPoints.end());
-  const Values operands = {tensor, alongAxis(b, offsets, axis, tensor.rank()),
-                           alongAxis(b, scales, axis, tensor.rank())};
-  return b.map(operands, [&](ArrayRef<Scalar> x) {
-    return (convert(x[0], type, b.getF32Type()) - x[1]) * x[2];
-  });
+  return decode(b, tensor, type, alongAxis(b, offsets, axis, tensor.rank()),
+                alongAxis(b, scales, axis, tensor.rank()));
 }
 
 }  // namespace heddle::import

@@ -40,6 +40,9 @@ Scalar roundAway(Scalar real);
 /// One f32 for each entry, shaped to broadcast along `axis` of a tensor of rank `rank`.
 Value alongAxis(Builder& b, llvm::ArrayRef<float> entries, int64_t axis, int64_t rank);
 
+/// `(codes - zeroPoints) * scales`, the last two in f32, as the one map that products absorb.
+Value decode(Builder& b, Value codes, ElementType type, Value zeroPoints, Value scales);
+
 /// The f32 values of a tensor of any float type, or of one quantized per tensor, channel or block.
 Result<Value> dequantize(Node& node, const Tensor& tensor);
 

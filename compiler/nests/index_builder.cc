@@ -170,10 +170,4 @@ Expr innermostPart(const Expr& expr) {
   return Expr::of(std::ranges::max(expr.terms(), {}, innermostVariable));
 }
 
-int64_t likelySize(const Expr& size) {
-  constexpr int64_t kLikelySymbol = 64;
-  return std::max<int64_t>(
-      size.substitute([](const Atom&) { return Expr(kLikelySymbol); }).constant(), 1);
-}
-
 }  // namespace heddle::graph

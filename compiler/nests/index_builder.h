@@ -84,7 +84,5 @@ class IndexBuilder : public mlir::ImplicitLocOpBuilder {
 
 /// The term that must be computed in the deepest loop.
 Expr innermostPart(const Expr& expr);
-/// For choosing between schedules: a symbolic size counts as a middling one.
-int64_t likelySize(const Expr& size);
 
 }  // namespace heddle::graph

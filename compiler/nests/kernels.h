@@ -19,6 +19,8 @@ struct Kernel {
   mlir::OwningOpRef<mlir::func::FuncOp> function;
   Extents sizes;
   Expr units, cost, flops;
+  /// See `graph.dispatch`.
+  std::optional<int64_t> tied;
 };
 
 /// Calls `emit`, in parallel, once for each group of fusions with equal bodies.

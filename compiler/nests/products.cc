@@ -21,6 +21,27 @@ void replaceProducts(Operation* root, function_ref<Value(Operation*)> rewrite) {
   }
 }
 
+Value beneathViews(Value tensor) {
+  while (auto view = tensor.getDefiningOp<View>()) tensor = view->getOperand(0);
+  return tensor;
+}
+
+Value replayViews(Builder& builder, Value tensor, Value source) {
+  auto view = tensor.getDefiningOp<View>();
+  if (!view) return source;
+  const Value input = replayViews(builder, view->getOperand(0), source);
+  Operation* copy = builder.clone(*view);
+  copy->setOperand(0, input);
+  copy->getResult(0).setType(tensorType(shapeOf(tensor), elementOf(source)));
+  return copy->getResult(0);
+}
+
+Expr offsetBeneathViews(Value tensor, Coordinates position) {
+  for (; auto view = tensor.getDefiningOp<View>(); tensor = view->getOperand(0))
+    position = view.getIndexing().positionIn(0, position);
+  return linearize(position, shapeOf(tensor));
+}
+
 Value convertUnderViews(Builder& builder, Value tensor, function_ref<Value(Value)> convert,
                         function_ref<TypedAttr(TypedAttr)> convertFill) {
   // A slice of less than one part in this many is cheaper to convert alone.
@@ -37,6 +58,33 @@ Value convertUnderViews(Builder& builder, Value tensor, function_ref<Value(Value
   copy->getResult(0).setType(tensorType(shapeOf(tensor), elementOf(input)));
   if (auto pad = dyn_cast<PadOp>(copy)) pad.setFillAttr(convertFill(pad.getFill()));
   return copy->getResult(0);
+}
+
+Value beforeWidening(Builder& builder, Value tensor) {
+  auto map = beneathViews(tensor).getDefiningOp<MapOp>();
+  auto widening =
+      map ? map.getBody().front().getTerminator()->getOperand(0).getDefiningOp<arith::ExtFOp>()
+          : nullptr;
+  const auto narrow = widening ? dyn_cast<BlockArgument>(widening.getIn()) : nullptr;
+  return narrow ? replayViews(builder, tensor, map.getOperand(narrow.getArgNumber())) : tensor;
+}
+
+bool variesAlong(Value tensor, int64_t axis) {
+  return offsetBeneathViews(tensor, indexVariables(shapeOf(tensor))).usesVariable(axis);
+}
+
+int64_t repeatAlong(Value tensor, int64_t axis) {
+  constexpr int64_t kLongestRun = 1024;
+  const Extents shape = shapeOf(tensor);
+  const int64_t extent = shape[axis].asConstant().value_or(1);
+  if (extent <= 1 || !variesAlong(tensor, axis)) return std::max<int64_t>(extent, 1);
+  for (int64_t run = std::min(extent / 2, kLongestRun); run > 1; --run) {
+    if (extent % run != 0) continue;
+    Coordinates position = indexVariables(shape);
+    position[axis] = indexVariable(axis, extent / run) * run + indexVariable(shape.size(), run);
+    if (!offsetBeneathViews(tensor, position).usesVariable(shape.size())) return run;
+  }
+  return 1;
 }
 
 Value partsFirst(Builder& builder, Value tensor, int64_t axis, int64_t parts) {

@@ -9,11 +9,27 @@ namespace heddle::graph {
 void replaceProducts(mlir::Operation* root,
                      llvm::function_ref<mlir::Value(mlir::Operation*)> rewrite);
 
+/// What lies under the views that give `tensor`.
+mlir::Value beneathViews(mlir::Value tensor);
+/// The same views, of `source` instead.
+mlir::Value replayViews(Builder& builder, mlir::Value tensor, mlir::Value source);
+/// The offset, in what lies under its views, of the element at `position`.
+Expr offsetBeneathViews(mlir::Value tensor, Coordinates position);
+
 /// Converts what lies under the views and pads of `tensor`. There the conversion joins the kernel
 /// that produces it, and the views stay free.
 mlir::Value convertUnderViews(Builder& builder, mlir::Value tensor,
                               llvm::function_ref<mlir::Value(mlir::Value)> convert,
                               llvm::function_ref<mlir::TypedAttr(mlir::TypedAttr)> convertFill);
+
+/// The narrower floats of which `tensor` holds exact copies, or else `tensor` itself.
+mlir::Value beforeWidening(Builder& builder, mlir::Value tensor);
+
+/// Whether the views that give `tensor` move at all along `axis`.
+bool variesAlong(mlir::Value tensor, int64_t axis);
+/// The length of the aligned runs along `axis` in which those views repeat one element. It divides
+/// the axis, and is 1 for one of symbolic size.
+int64_t repeatAlong(mlir::Value tensor, int64_t axis);
 
 /// Cuts `axis` into equal `parts`, which a new first dimension counts.
 mlir::Value partsFirst(Builder& builder, mlir::Value tensor, int64_t axis, int64_t parts);

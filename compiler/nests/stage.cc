@@ -132,11 +132,14 @@ int64_t Stage::mapWork() const {
 }
 
 Expr Stage::flops() const {
+  if (auto attention = dyn_cast_or_null<AttentionOp>(anchor_))
+    return 2 * shapeOf(attention.getKeys()).end()[-2] *
+           (sizeOf(attention.getQueries()) + sizeOf(source_));
   auto reduction = dyn_cast_or_null<Reduction>(anchor_);
   if (!reduction)
     return sizeOf(source_) *
            (mapWork() + (anchor_ == nullptr || isa<ConcatOp>(anchor_) ? 0 : kOtherAnchorWork));
-  Expr points = reduction->getNumOperands();
+  Expr points = std::min(reduction->getNumOperands(), 2U);
   for (const Factor& factor : reduction.getIndexing().factors) points *= factor.size;
   return points;
 }

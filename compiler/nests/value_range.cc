@@ -13,7 +13,7 @@ namespace {
 
 // Wider types get a range that no sum below can overflow, and that no proof accepts.
 constexpr unsigned kMaxBits = 40;
-constexpr int kMaxMaps = 3;
+constexpr int kMaxMaps = 5;
 
 Interval rangeOfType(Type type) {
   const unsigned bits = std::min(type.getIntOrFloatBitWidth(), kMaxBits);
@@ -25,9 +25,14 @@ std::optional<Interval> rangeOfResult(Operation* op, function_ref<Interval(Value
     return Interval{value.getSExtValue(), value.getSExtValue()};
   if (auto quantize = dyn_cast<QuantizeOp>(op))
     return Interval{quantize.getLow(), quantize.getHigh()};
-  if (isa<arith::ExtSIOp>(op)) return known(op->getOperand(0));
-  if (isa<arith::ExtUIOp>(op))
-    return Interval{0, 2 * rangeOfType(op->getOperand(0).getType()).high + 1};
+  if (isa<arith::ExtSIOp>(op) ||
+      (isa<arith::TruncIOp>(op) && bytesOf(op->getOperand(0).getType()) <= 4))
+    return known(op->getOperand(0));
+  if (isa<arith::ExtUIOp>(op)) {
+    const Interval narrow = known(op->getOperand(0));
+    return narrow.low >= 0 ? narrow
+                           : Interval{0, 2 * rangeOfType(op->getOperand(0).getType()).high + 1};
+  }
   if (APInt bits; isa<arith::AndIOp, arith::ShRSIOp>(op) &&
                   matchPattern(op->getOperand(1), m_ConstantInt(&bits)) && bits.isNonNegative()) {
     if (isa<arith::AndIOp>(op)) return Interval{0, bits.getSExtValue()};

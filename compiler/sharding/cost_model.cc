@@ -36,6 +36,11 @@ double timeOf(Operation* op, ArrayRef<Expr> factors, const Machine& machine) {
   for (const Expr& size : reduction ? factors : factors.take_front(rankOf(op->getResult(0))))
     points *= std::max(likely(size), 0.0);
   if (reduction && op->getNumOperands() == 2) return points * machine.multiplyAdd;
+  if (isa<AttentionOp>(op)) {
+    const double scores = points / likely(factors.end()[-3]) * likely(factors.end()[-2]);
+    return scores * (likely(factors.back() + factors.end()[-3]) * machine.multiplyAdd +
+                     kMathFunctionCost * machine.scalarOperation);
+  }
 
   double operations = kIrregularCost;
   if (isa<View, PadOp>(op)) {
@@ -90,6 +95,8 @@ double CostModel::work(const Node& node, Choice choice) const {
         rule.factor + 1 == node.rank && size > 0) {
       part = roundUp(std::round(part * size), machine_.lanes) / roundUp(size, machine_.lanes);
     }
+    // Each block of attention's features needs all the scores.
+    if (rule.factor + 1 == node.rank && isa<AttentionOp>(node.primitive)) part = (1 + part) / 2;
     if (!rule.reduces || isReduction) fraction *= part;
   }
   time += fraction * timeOf(node.primitive, node.splitting.factors, machine_);

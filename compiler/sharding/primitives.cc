@@ -225,6 +225,7 @@ void registerSplittablePrimitives(DialectRegistry& registry) {
     PoolOp::attachInterface<PoolModel>(*context);
     ContractOp::attachInterface<ContractModel>(*context);
     ConvOp::attachInterface<ConvModel>(*context);
+    AttentionOp::attachInterface<PlainModel<AttentionOp>>(*context);
     ScanOp::attachInterface<PlainModel<ScanOp>>(*context);
     SortOp::attachInterface<PlainModel<SortOp>>(*context);
     FftOp::attachInterface<PlainModel<FftOp>>(*context);

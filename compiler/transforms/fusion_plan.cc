@@ -53,7 +53,12 @@ bool keepsRowsTogether(View view) {
 
 /// Whether some element of the operand is read for more than one point of the iteration space.
 bool readsRepeatedly(Primitive op, const Indexing& indexing, size_t operand) {
-  if (isa<PadOp, ConcatOp>(*op) || sizeOf(op->getOperand(operand)) == 0) return false;
+  const Expr size = sizeOf(op->getOperand(operand));
+  if (isa<PadOp, ConcatOp>(*op) || size == 0) return false;
+  // A look-up reads less than all of a large table, and a scatter reads each update once.
+  if (isa<ScatterOp>(*op) ||
+      (isa<GatherOp>(*op) && likelySize(sizeOf(op->getResult(0))) < likelySize(size)))
+    return false;
   for (auto [index, factor] : llvm::enumerate(indexing.factors)) {
     if (factor.size == 1) continue;
     const bool spanned = llvm::any_of(indexing.operands[operand],
@@ -61,6 +66,18 @@ bool readsRepeatedly(Primitive op, const Indexing& indexing, size_t operand) {
     if (factor.kind == FactorKind::kWindowed || (!spanned && !isa<ReshapeOp>(*op))) return true;
   }
   return false;
+}
+
+/// Whether a nest that computes `tensor` itself might read the memory of `stored`.
+bool mayInline(Value tensor, Value stored) {
+  while (auto reshape = stored.getDefiningOp<ReshapeOp>()) stored = reshape.getInput();
+  SetVector<Value> reached;
+  reached.insert(tensor);
+  for (size_t i = 0; i < reached.size() && i < kMaxInlineDepth; ++i) {
+    if (Operation* op = reached[i].getDefiningOp(); op != nullptr && isInlinable(op))
+      reached.insert_range(op->getOperands());
+  }
+  return reached.contains(stored);
 }
 
 /// Whether computing it twice costs less than storing it.
@@ -108,7 +125,7 @@ void FusionPlan::growEpilogues() {
   int64_t lastEffect = 0;
   for (Operation& op : block_) {
     int64_t readyAt = ++now;
-    if (isa<ConstantOp>(op) || (isa<Primitive>(op) && !runs(&op))) continue;
+    if (isa<ConstantOp, PinOp>(op) || (isa<Primitive>(op) && !runs(&op))) continue;
     if (!isa<Primitive>(op)) {
       if (!isa<ReadOp, WriteOp, SizesOp, CheckOp>(op)) lastEffect = now;
     } else {
@@ -193,6 +210,14 @@ void FusionPlan::placeTheRest() {
       depths[&op] = 0;
     }
 
+    // Updates that are made from the base are made first, so that it can change in place.
+    if (auto scatter = dyn_cast<ScatterOp>(op)) {
+      for (const Value operand : op.getOperands().drop_front()) {
+        Operation* producer = beforeBroadcast(operand).getDefiningOp();
+        if (producer != nullptr && mayInline(operand, scatter.getBase()))
+          demands[producer].stored = true;
+      }
+    }
     auto primitive = cast<Primitive>(op);
     const Indexing indexing = primitive.getIndexing();
     for (OpOperand& operand : op.getOpOperands()) {

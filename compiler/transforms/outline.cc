@@ -14,7 +14,7 @@ FusionOp outline(ArrayRef<Operation*> ops, ValueRange results, Operation* place)
   SmallVector<Location> locations;
   for (Operation* op : ops) {
     locations.push_back(op->getLoc());
-    for (const Value operand : op->getOperands()) {
+    for (const Value operand : op->getOperands().drop_front(isa<ScatterOp>(op) ? 1 : 0)) {
       if (!inside.contains(operand.getDefiningOp())) inputs.insert(operand);
     }
   }
@@ -26,7 +26,14 @@ FusionOp outline(ArrayRef<Operation*> ops, ValueRange results, Operation* place)
   IRMapping mapping;
   for (const Value input : inputs)
     mapping.map(input, body->addArgument(input.getType(), input.getLoc()));
-  for (Operation* op : ops) builder.clone(*op, mapping);
+  for (Operation* op : ops) {
+    Operation* copy = builder.clone(*op, mapping);
+    if (!isa<ScatterOp>(op)) continue;
+    // The base may be updated in place, so nothing else reads it through the same argument.
+    const Value base = op->getOperand(0);
+    fusion.getInputsMutable().append(base);
+    copy->setOperand(0, body->addArgument(base.getType(), base.getLoc()));
+  }
   YieldOp::create(builder, location, llvm::map_to_vector(results, [&](Value result) {
                     return mapping.lookup(result);
                   }));
@@ -36,7 +43,7 @@ FusionOp outline(ArrayRef<Operation*> ops, ValueRange results, Operation* place)
 SmallVector<Block*> programBlocks(Operation* root) {
   SmallVector<Block*> blocks;
   root->walk([&](Block* block) {
-    if (!isa<MapOp, FusionOp>(block->getParentOp())) blocks.push_back(block);
+    if (!isa<Primitive, FusionOp>(block->getParentOp())) blocks.push_back(block);
   });
   return blocks;
 }

@@ -13,6 +13,19 @@ std::unique_ptr<mlir::Pass> createDecomposePass();
 /// graph-simplify: cancels views, inlines scalar constants, and drops dead or repeated work.
 std::unique_ptr<mlir::Pass> createSimplifyPass();
 
+/// The attention that a back end runs better whole than in pieces.
+struct AttentionLimits {
+  int64_t minQueries = 1;
+  int64_t minKeys = 1;
+  int64_t maxWidth = INT64_MAX;
+};
+
+/// graph-find-attention: turns a product, a softmax and a second product into `graph.attention`.
+std::unique_ptr<mlir::Pass> createFindAttentionPass(const AttentionLimits& limits = {});
+
+/// graph-keep-narrow: pins the large constants that look-ups and maps would otherwise get decoded.
+std::unique_ptr<mlir::Pass> createKeepNarrowPass();
+
 /// graph-share-padding: lets every reader of a padded tensor use the padded copy, so that the
 /// producer writes just that one.
 std::unique_ptr<mlir::Pass> createSharePaddingPass();

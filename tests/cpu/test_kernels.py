@@ -1,8 +1,6 @@
 """Each fast path, against NumPy in 64 bits. Every test asserts that the path was really taken."""
 
 import math
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,47 +76,11 @@ class Program:
         return "\n".join([header, *self.lines, f"return {self.name} : {result}", "}"])
 
 
-CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
-# Each target, with the flag that it needs of this machine.
-NEEDS = {
-    "sse4": "sse4_2",
-    "avx2": "avx2",
-    "avx2+avxvnni": "avx_vnni",
-    "avx512": "avx512bw",
-    "avx512+avx512vnni": "avx512_vnni",
-    "neon": "asimd",
-    "neon+dotprod": "asimddp",
-}
-
-
-@pytest.fixture(params=[target for target, flag in NEEDS.items() if flag in CPU_FLAGS])
-def target(request):
-    return request.param
-
-
 @pytest.fixture
-def run(target, heddle_cli, tmp_path):
-    """Gives a program's result, and the text of its dispatches and kernels."""
-
-    def heddle(*arguments):
-        command = [heddle_cli, *arguments, "--target", target]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
-
+def run(run_file, tmp_path):
     def run(program):
-        source, listing, folder = tmp_path / "p.mlir", tmp_path / "p.txt", tmp_path / "out"
-        source.write_text(program.text())
-        np.save(tmp_path / "x.npy", program.input)
-        heddle("compile", source, "--emit", "dispatch", "-o", listing)
-        heddle(
-            "run",
-            source,
-            "--input",
-            tmp_path / "x.npy",
-            "--output-dir",
-            folder,
-        )
-        return np.load(next(folder.glob("*.npy"))), listing.read_text()
+        (tmp_path / "p.mlir").write_text(program.text())
+        return run_file(tmp_path / "p.mlir", [program.input])
 
     return run
 

@@ -53,9 +53,11 @@ int main(int argc, char** argv) {
   mlir::registerCSEPass();
   sharding::registerPasses();
   gpu::registerPasses(gpuTarget);
-  for (const auto create : {graph::createDecomposePass, graph::createSimplifyPass,
-                            graph::createSharePaddingPass, graph::createSplitConcatsPass})
+  for (const auto create :
+       {graph::createDecomposePass, graph::createSimplifyPass, graph::createKeepNarrowPass,
+        graph::createSharePaddingPass, graph::createSplitConcatsPass})
     mlir::registerPass(create);
+  mlir::registerPass([] { return graph::createFindAttentionPass(); });
   mlir::registerPass([] { return graph::createFusePass(); });
   mlir::registerPass([gpu = options->gpu.has_value()] { return graph::createWidenPass(!gpu); });
   for (const auto create :
@@ -65,8 +67,7 @@ int main(int argc, char** argv) {
   for (const auto create : {gpu::createSplitReductionsPass, gpu::createJoinRowsPass}) {
     mlir::registerPass(create);
   }
-  for (const auto create :
-       {gpu::createFindAttentionPass, gpu::createPrepareProductsPass, gpu::createEmitKernelsPass}) {
+  for (const auto create : {gpu::createPrepareProductsPass, gpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(gpuTarget); });
   }
   for (const auto& [flag, phase] :

@@ -26,7 +26,11 @@ int64_t GemmOp::getWidth() { return getPanels().getType().getShape().drop_back()
 
 int64_t GemmOp::getGroup() { return getPanels().getType().getShape().back(); }
 
-bool GemmOp::needsStored(size_t operand) { return operand == 1 || getChannelsFirst(); }
+int64_t GemmOp::getCodesInElement() {
+  return getBits() == 0 ? 1 : 8 / static_cast<int64_t>(getBits());
+}
+
+bool GemmOp::needsStored(size_t operand) { return operand > 0 || getChannelsFirst(); }
 
 Indexing GemmOp::getIndexing() {
   const Extents shape = shapeOf(getType());
@@ -44,12 +48,20 @@ Indexing GemmOp::getIndexing() {
     input[axis] = input[axis] * stride + packed.back() * dilation;
     ++axis;
   }
-  packed.push_back(indexing.addFactor(panels[packed.size()], FactorKind::kReduced));
+  const Expr steps = panels[packed.size()] * getCodesInElement();
+  const Expr step = indexing.addFactor(steps, FactorKind::kReduced);
+  packed.push_back(floorDiv(step, getCodesInElement()));
   const Expr member = indexing.addFactor(getGroup(), FactorKind::kReduced);
-  input.back() = packed.back() * getGroup() + member;
+  input.back() = step * getGroup() + member;
   if (getChannelsFirst()) std::swap(input.back(), input[input.size() - 2]);
   packed.append({mod(column, getWidth()), member});
   indexing.operands = {input, packed};
+  if (getScales()) {
+    packed.truncate(getBatchRank() + 1);
+    packed.append(
+        {floorDiv(step, floorDiv(steps, shapeOf(getScales()).end()[-2])), mod(column, getWidth())});
+    indexing.operands.push_back(packed);
+  }
   return indexing;
 }
 
@@ -63,7 +75,7 @@ LogicalResult GemmOp::verify() {
   }
   const Extents panels = shapeOf(getPanels());
   if (provablyDifferent(panels[getBatchRank()], ceilDiv(shapeOf(getType()).back(), getWidth())) ||
-      provablyDifferent(panels[panels.size() - 3] * getGroup(),
+      provablyDifferent(panels[panels.size() - 3] * getCodesInElement() * getGroup(),
                         shapeOf(getInput())[rank - (getChannelsFirst() ? 2 : 1)])) {
     return emitOpError("needs panels that cover its columns and its input's channels");
   }

@@ -13,13 +13,18 @@ def Cpu_GemmOp : Op<Cpu_Dialect, "gemm",
   let description = [{
     `input` is [batch..., rows..., C] and the result [batch..., rows..., N]. A window slides along the
     last row dimensions, one for each stride. `panels` is [batch..., ceil(N / width), taps...,
-    C / group, width, group]: the kernel walks one panel front to back, and one instruction multiplies
-    `group` neighbouring channels. With `channels_first`, `input` is stored with its last two
-    dimensions swapped. With `unsigned_input`, its elements are read as unsigned.
+    C / group, width, group]: the kernel walks one panel front to back, and the instruction `dot`
+    multiplies `group` neighbouring channels. With `channels_first`, `input` is stored with its last
+    two dimensions swapped.
+
+    With `bits`, a byte of the panels holds unsigned codes for `8 / bits` successive steps along C, the
+    first in its low bits, and a weight is its code plus `offset`. With `scales`, which are [batch...,
+    panels, blocks, width], C is cut into equal blocks, and each block's sum is scaled into a float.
   }];
-  let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$panels, DenseI64ArrayAttr:$strides,
-                       DenseI64ArrayAttr:$dilations, UnitAttr:$channels_first,
-                       UnitAttr:$unsigned_input);
+  let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$panels, Optional<Graph_Tensor>:$scales,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations, StrAttr:$dot,
+                       UnitAttr:$channels_first, DefaultValuedAttr<I64Attr, "0">:$bits,
+                       DefaultValuedAttr<SI32Attr, "0">:$offset);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
@@ -27,6 +32,7 @@ def Cpu_GemmOp : Op<Cpu_Dialect, "gemm",
     int64_t getBatchRank();
     int64_t getWidth();
     int64_t getGroup();
+    int64_t getCodesInElement();
   }];
 }
 

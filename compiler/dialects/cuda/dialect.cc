@@ -60,34 +60,4 @@ LogicalResult GemmOp::verify() {
   return success();
 }
 
-Indexing AttentionOp::getIndexing() {
-  const Extents shape = shapeOf(getType());
-  const Extents keys = shapeOf(getKeys());
-  Indexing indexing(shape);
-  Coordinates batch = indexVariables(shape);
-  const Expr column = batch.pop_back_val();
-  const Expr row = batch.pop_back_val();
-  const Expr key = indexing.addFactor(keys[batch.size()], FactorKind::kUnsplittable);
-  const Expr depth = indexing.addFactor(keys.back(), FactorKind::kUnsplittable);
-  const auto at = [&](const Expr& first, const Expr& second) {
-    Coordinates position = batch;
-    position.append({first, second});
-    return position;
-  };
-  indexing.operands = {at(row, depth), at(key, depth), at(key, column)};
-  indexing.operands.append(getExtras().size(), at(row, key));
-  return indexing;
-}
-
-LogicalResult AttentionOp::verify() {
-  const int64_t rank = rankOf(getResult());
-  if (rank < 2 || llvm::any_of(getOperands(), [&](Value v) { return rankOf(v) != rank; }))
-    return emitOpError("needs tensors of one rank, at least 2");
-  if (!shapeOf(getKeys()).back().isConstant() || !shapeOf(getValues()).back().isConstant())
-    return emitOpError("needs keys and values of a static width");
-  if (getBody().getNumArguments() != 1 + getExtras().size())
-    return emitOpError("needs a body that takes the product and an element of each extra");
-  return success();
-}
-
 }  // namespace heddle::gpu

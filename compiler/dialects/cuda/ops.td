@@ -26,16 +26,3 @@ def Cuda_GemmOp : Cuda_Op<"gemm", [Graph_Reduction]> {
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let extraClassDeclaration = [{ int64_t getBatchRank(); }];
 }
-
-def Cuda_AttentionOp : Cuda_Op<"attention", [IsolatedFromAbove]> {
-  let summary = "softmax(beta * logits) times the values, with no tensor of scores in between";
-  let description = [{
-    `queries` is [batch..., M, D], `keys` [batch..., L, D], `values` [batch..., L, E] and the result
-    [batch..., M, E]. The body turns a query's product with a key, and the elements of `extras`
-    ([batch..., M, L], such as a mask), into a logit. `beta` is positive.
-  }];
-  let arguments = (ins Graph_Tensor:$queries, Graph_Tensor:$keys, Graph_Tensor:$values,
-                       Variadic<Graph_Tensor>:$extras, F64Attr:$beta);
-  let regions = (region SizedRegion<1>:$body);
-  let assemblyFormat = "`(` operands `)` attr-dict `:` functional-type(operands, results) $body";
-}

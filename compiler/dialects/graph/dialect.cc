@@ -66,6 +66,12 @@ Extents shapeOf(Type tensor) {
   return toExtents(type.getShape());
 }
 
+int64_t likelySize(const Expr& size) {
+  constexpr int64_t kLikelySymbol = 64;
+  return std::max<int64_t>(
+      size.substitute([](const Atom&) { return Expr(kLikelySymbol); }).constant(), 1);
+}
+
 int64_t rankOf(Value tensor) { return cast<RankedTensorType>(tensor.getType()).getRank(); }
 
 Type elementOf(Value tensor) { return cast<RankedTensorType>(tensor.getType()).getElementType(); }

@@ -32,6 +32,8 @@ mlir::RankedTensorType tensorType(llvm::ArrayRef<Expr> shape, mlir::Type element
 Extents shapeOf(mlir::Type tensor);
 inline Extents shapeOf(mlir::Value tensor) { return shapeOf(tensor.getType()); }
 inline Expr sizeOf(mlir::Value tensor) { return product(shapeOf(tensor)); }
+/// For choosing between schedules: a symbolic size counts as a middling one.
+int64_t likelySize(const Expr& size);
 /// The tensor that a broadcast repeats, or `tensor` itself.
 mlir::Value beforeBroadcast(mlir::Value tensor);
 int64_t rankOf(mlir::Value tensor);

@@ -136,6 +136,8 @@ Indexing ScatterOp::getIndexing() {
   return indexing;
 }
 
+bool ScatterOp::needsStored(size_t operand) { return operand == 0; }
+
 Indexing ReduceOp::getIndexing() {
   Indexing indexing = pointwise(*this);
   for (const int64_t axis : getAxes()) detach(indexing, *this, 0, axis, FactorKind::kReduced);
@@ -174,6 +176,27 @@ Indexing ConvOp::getIndexing() {
   const Expr group = groups == 1 ? 0 : floorDiv(feature, floorDiv(filter.back(), groups));
   indexing.operands[0].back() = group * depth + channel;
   indexing.operands[1].append({channel, feature});
+  return indexing;
+}
+
+Indexing AttentionOp::getIndexing() {
+  const Extents shape = shapeOf(getType());
+  const Extents keys = shapeOf(getKeys());
+  Indexing indexing(shape);
+  Coordinates batch = indexVariables(shape);
+  const Expr column = batch.pop_back_val();
+  const Expr row = batch.pop_back_val();
+  const Expr key = indexing.addFactor(keys[batch.size()], FactorKind::kUnsplittable);
+  const Expr depth = indexing.addFactor(keys.back(), FactorKind::kUnsplittable);
+  const auto at = [&](const Expr& first, const Expr& second) {
+    Coordinates position = batch;
+    position.append({first, second});
+    return position;
+  };
+  indexing.operands = {at(row, depth), at(key, depth), at(key, column)};
+  indexing.operands.append(getExtras().size(), at(row, key));
+  if (const auto block = getBlock())
+    indexing.operands.push_back(at(floorDiv(row, (*block)[0]), floorDiv(key, (*block)[1])));
   return indexing;
 }
 

@@ -24,12 +24,21 @@ def Graph_DispatchOp : Graph_Op<"dispatch", [Pure]> {
   let description = [{
     `kernel` is the position in the executable's table. `sizes` and `units` are as in the kernel ABI;
     `units` may be 0. `cost` estimates nanoseconds on one core. The location names the source
-    operators. No result may share memory with an input.
+    operators. No result may share memory with an input, but for this: with `tied`, the only result
+    starts as a copy of that input, which the kernel never reads, and the kernel changes a part of it.
   }];
   let arguments = (ins Variadic<Graph_Tensor>:$inputs, I64Attr:$kernel, StrAttr:$name,
-                       Graph_Dims:$sizes, Graph_Dim:$units, Graph_Dim:$cost, Graph_Dim:$flops);
+                       Graph_Dims:$sizes, Graph_Dim:$units, Graph_Dim:$cost, Graph_Dim:$flops,
+                       OptionalAttr<I64Attr>:$tied);
   let results = (outs Variadic<Graph_Tensor>:$results);
   let assemblyFormat = "$name `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)";
+}
+
+def Graph_PinOp : Graph_Op<"pin", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "A constant that the module holds as it is: nothing that reads it is folded";
+  let arguments = (ins Graph_Tensor:$input);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
 }
 
 // State.

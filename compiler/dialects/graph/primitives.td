@@ -109,7 +109,8 @@ def Graph_GatherOp : Graph_PrimitiveOp<"gather"> {
                        DenseI64ArrayAttr:$axes);
 }
 
-def Graph_ScatterOp : Graph_PrimitiveOp<"scatter"> {
+def Graph_ScatterOp
+    : Graph_PrimitiveOp<"scatter", [DeclareOpInterfaceMethods<Graph_Primitive, ["needsStored"]>]> {
   let summary = "The mirror of gather: writes updates, in row-major order, over a copy of `base`";
   let description = [{
     Each of `indices` has the shape of `updates`. An update replaces the old element, or joins it by
@@ -155,6 +156,26 @@ def Graph_ConvOp : Graph_PrimitiveOp<"conv", [Graph_Reduction]> {
   }];
   let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$filter, DenseI64ArrayAttr:$strides,
                        DenseI64ArrayAttr:$dilations, I64Attr:$groups);
+}
+
+def Graph_AttentionOp
+    : Graph_PrimitiveOp<"attention", [IsolatedFromAbove, AttrSizedOperandSegments]> {
+  let summary = "softmax(beta * logits) times the values, with no tensor of scores in between";
+  let description = [{
+    `queries` is [batch..., M, D], `keys` [batch..., L, D], `values` [batch..., L, E] and the result
+    [batch..., M, E], all floats no wider than `f32`. The body turns a query's product with a key, and
+    the elements of `extras` ([batch..., M, L], such as a mask), into a logit. `beta` is positive.
+    `visible` has an element for each `block` of queries by keys, which is false only if the logits
+    there get no weight.
+  }];
+  let arguments = (ins Graph_Tensor:$queries, Graph_Tensor:$keys, Graph_Tensor:$values,
+                       Variadic<Graph_Tensor>:$extras, Optional<RankedTensorOf<[I1]>>:$visible,
+                       F64Attr:$beta, OptionalAttr<DenseI64ArrayAttr>:$block);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    `(` $queries `,` $keys `,` $values (`,` $extras^)? `)` (`where` $visible^)? attr-dict `:`
+    functional-type(operands, results) $body
+  }];
 }
 
 // Operations along a whole axis.

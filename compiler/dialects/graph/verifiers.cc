@@ -142,6 +142,35 @@ LogicalResult IotaOp::verify() {
   return verifyAxes(*this, getAxisAttr().getInt(), rankOf(*this));
 }
 
+LogicalResult AttentionOp::verify() {
+  const Extents shape = shapeOf(getType());
+  const auto fits = [&](Value tensor) { return rankOf(tensor) == std::ssize(shape); };
+  VERIFY(expect(*this, shape.size() >= 2 && llvm::all_of(getOperands(), fits),
+                "tensors of one rank, at least 2"));
+  const Extents keys = shapeOf(getKeys());
+  const auto hasShape = [&](Value tensor, const Expr& rows, const Expr& columns) {
+    Extents wanted = shape;
+    wanted.end()[-2] = rows;
+    wanted.back() = columns;
+    return llvm::none_of(llvm::zip_equal(shapeOf(tensor), wanted),
+                         [](auto pair) { return std::apply(provablyDifferent, pair); });
+  };
+  const Expr& queries = shape.end()[-2];
+  const Expr& length = keys.end()[-2];
+  VERIFY(expect(
+      *this,
+      hasShape(getQueries(), queries, keys.back()) && hasShape(getKeys(), length, keys.back()) &&
+          hasShape(getValues(), length, shape.back()) &&
+          llvm::all_of(getExtras(), [&](Value extra) { return hasShape(extra, queries, length); }),
+      "queries, keys, values and extras whose sizes agree"));
+  VERIFY(expect(*this, keys.back().isConstant() && shape.back().isConstant(),
+                "keys and values of a static width"));
+  VERIFY(expect(*this, getVisible() ? getBlock() && getBlock()->size() == 2 : !getBlock(),
+                "the two sizes of its visible blocks"));
+  return expect(*this, getBody().getNumArguments() == 1 + getExtras().size(),
+                "a body that takes the product and an element of each extra");
+}
+
 LogicalResult MapOp::verify() {
   SmallVector<Type> elements;
   for (const Value input : getInputs()) {

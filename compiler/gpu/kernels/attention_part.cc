@@ -2,7 +2,6 @@
 
 #include <numbers>
 
-#include "compiler/dialects/cuda/dialect.h"
 #include "compiler/gpu/kernels/gemm_tile.h"
 #include "compiler/gpu/kernels/tile_finisher.h"
 

@@ -92,11 +92,6 @@ Kernel emitKernel(FusionOp fusion, size_t number, const GpuTarget& target) {
   if (!isJoined) fusions.push_back(fusion);
 
   Kernel kernel = Kernel::of(fusions, number, GpuTarget::kWarpThreads);
-  if (auto attention = dyn_cast_or_null<AttentionOp>(Stage(fusions.front()).anchor())) {
-    // Two products of each query with each key.
-    const Extents keys = shapeOf(attention.getKeys());
-    kernel.flops = 2 * keys[keys.size() - 2] * (sizeOf(attention.getQueries()) + sizeOf(attention));
-  }
   kernel.function = func::FuncOp::create(UnknownLoc::get(context), kernel.name,
                                          FunctionType::get(context, {}, {}));
   Block* entry = kernel.function->addEntryBlock();

@@ -3,13 +3,15 @@
 
 #include <memory>
 
+#include "compiler/transforms/passes.h"
 #include "core/gpu_target.h"
 #include "mlir/Pass/Pass.h"
 
 namespace heddle::gpu {
 
-/// gpu-find-attention: turns a product, a softmax and a second product into `cuda.attention`.
-std::unique_ptr<mlir::Pass> createFindAttentionPass(const GpuTarget& target);
+/// One query's accumulators stay in registers. With few queries, as in decoding, two reductions
+/// spread over more of the GPU.
+inline constexpr graph::AttentionLimits kAttentionLimits = {.minQueries = 8, .maxWidth = 128};
 
 /// gpu-prepare-products: turns contractions and dense convolutions into `cuda.gemm`, on operands of
 /// the types that tensor cores take.

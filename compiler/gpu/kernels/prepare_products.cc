@@ -132,6 +132,13 @@ struct PrepareProductsPass : NamedPass<PrepareProductsPass> {
   }
 
   void runOnOperation() override {
+    getOperation().walk([&](AttentionOp op) {
+      graph::Builder builder(op.getLoc(), op.getOperation());
+      const Type element = elementOf(op.getQueries());
+      for (OpOperand& operand : op->getOpOperands().take_front(3))
+        operand.set(
+            narrowFloats(builder, builder.convert(operand.get(), element), target.precision));
+    });
     replaceProducts(getOperation(), [&](Operation* op) {
       ProductWriter writer(target, op);
       return isa<ConvOp>(op) ? writer.rewrite(cast<ConvOp>(op))

@@ -1,26 +1,19 @@
 // Finds softmax(f(Q K)) V among primitives, however its arithmetic is spread over maps.
 
 #include "compiler/constants/constants.h"
-#include "compiler/dialects/cuda/dialect.h"
-#include "compiler/gpu/kernels/operand_types.h"
-#include "compiler/gpu/kernels/passes.h"
-#include "compiler/nests/index_builder.h"
+#include "compiler/dialects/graph/builder.h"
 #include "compiler/transforms/named_pass.h"
 #include "compiler/transforms/outline.h"
+#include "compiler/transforms/passes.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 
-namespace heddle::gpu {
+namespace heddle::graph {
 
 using namespace mlir;
-using namespace graph;
 
 namespace {
 
-// One query's accumulators stay in registers.
-constexpr int64_t kMaxHeadWidth = 128;
-// With fewer queries, as in decoding, two reductions spread over more of the GPU.
-constexpr int64_t kMinQueries = 8;
 constexpr int kMaxLogitDepth = 8;
 
 /// Looks through the views that keep every row as it is, or repeat its only element.
@@ -164,10 +157,10 @@ class LogitFunction {
     if (isOnPath(tensor)) return true;
     tensor = sameRows(tensor);
     const Extents shape = shapeOf(tensor);
-    if (ArrayRef(shape).take_back(2) != ArrayRef(shape_).take_back(2)) return false;
-    auto product = tensor.getDefiningOp<ContractOp>();
-    if (product && !scores_ && rankOf(product.getRhs()) == rankOf(product)) {
-      scores_ = product;
+    if (shape.empty() || shape.back() != shape_.back() || product(shape) != product(shape_))
+      return false;
+    if (!scores_ && tensor.getDefiningOp<ContractOp>()) {
+      scores_ = tensor.getDefiningOp<ContractOp>();
       return true;
     }
     auto map = tensor.getDefiningOp<MapOp>();
@@ -184,66 +177,78 @@ class LogitFunction {
   SetVector<MapOp> maps_;  ///< Producers first.
 };
 
-bool isHeadWidth(const Expr& width) {
-  return width.isConstant() && width.constant() > 0 && width.constant() <= kMaxHeadWidth;
+/// A gradient reads the weights too, and they must then be stored anyway.
+bool hasOneReader(Value weights) {
+  for (; weights.hasOneUse(); weights = weights.getDefiningOp()->getOperand(0)) {
+    if (weights == sameRows(weights)) return true;
+  }
+  return false;
 }
 
-void rewrite(ContractOp op, Precision precision) {
+void rewrite(ContractOp op, const AttentionLimits& limits) {
+  const auto isHeadWidth = [&](const Expr& width) {
+    return width.isConstant() && width.constant() > 0 && width.constant() <= limits.maxWidth;
+  };
   const Type element = elementOf(op);
-  const Extents shape = shapeOf(op.getLhs());
-  const int64_t rank = std::ssize(shape);
-  if (!element.isFloat() || element.isF64() || rankOf(op.getRhs()) != rank ||
-      !isHeadWidth(shapeOf(op.getType()).back()) || likelySize(shape[rank - 2]) < kMinQueries)
+  const Extents left = shapeOf(op.getLhs());
+  const Extents batch(ArrayRef<Expr>(shapeOf(op.getRhs())).drop_back(2));
+  const auto batched = [&](const Expr& rows, const Expr& columns) {
+    Extents shape = batch;
+    shape.append({rows, columns});
+    return shape;
+  };
+  const auto rowsOf = [](ContractOp of) {
+    return product(
+        ArrayRef<Expr>(shapeOf(of.getLhs())).drop_front(rankOf(of.getRhs()) - 2).drop_back());
+  };
+  const Expr rows = rowsOf(op);
+  const Expr features = shapeOf(op.getType()).back();
+  if (!element.isFloat() || element.isF64() || !isHeadWidth(features) ||
+      likelySize(rows) < limits.minQueries || likelySize(left.back()) < limits.minKeys)
     return;
   const std::optional<Softmax> softmax = matchSoftmax(op.getLhs());
-  if (!softmax) return;
-  const LogitFunction logit(softmax->logits, shape);
+  if (!softmax || !hasOneReader(op.getLhs())) return;
+  const LogitFunction logit(softmax->logits, batched(rows, left.back()));
   ContractOp scores = logit.scores();
-  if (!scores || elementOf(scores) != element || !isHeadWidth(shapeOf(scores.getLhs()).back()) ||
+  if (!scores || !elementOf(scores).isFloat() || elementOf(scores).isF64() ||
+      !isHeadWidth(shapeOf(scores.getLhs()).back()) || rowsOf(scores) != rows ||
       ConstantAnalysis().isKnown(op))
     return;
 
-  graph::Builder builder(
+  Builder builder(
       FusedLoc::get(op.getContext(), {scores.getLoc(), softmax->logits.getLoc(), op.getLoc()}), op);
-  const auto inBatches = [&](Value matrices) {
-    Extents batched(ArrayRef(shape).drop_back(2));
-    llvm::append_range(batched, ArrayRef<Expr>(shapeOf(matrices)).take_back(2));
-    return narrowFloats(builder, builder.reshape(matrices, batched), precision);
-  };
-  auto order = llvm::to_vector(llvm::seq(rank));
-  std::swap(order[rank - 2], order.back());
-  const Value queries = inBatches(scores.getLhs());
-  const Value keys = builder.transpose(inBatches(scores.getRhs()), order);
-  const Value values = inBatches(op.getRhs());
-  auto attention =
-      AttentionOp::create(builder, op.getType(), queries, keys, values, logit.extras(builder),
-                          builder.getF64FloatAttr(softmax->beta));
+  const Expr depth = shapeOf(scores.getLhs()).back();
+  auto order = llvm::to_vector(llvm::seq(std::ssize(batch) + 2));
+  std::swap(order.end()[-2], order.back());
+  const Value queries = builder.reshape(scores.getLhs(), batched(rows, depth));
+  const Value keys =
+      builder.transpose(builder.reshape(scores.getRhs(), batched(depth, left.back())), order);
+  auto attention = AttentionOp::create(builder, tensorType(batched(rows, features), element),
+                                       queries, keys, op.getRhs(), logit.extras(builder), Value(),
+                                       builder.getF64FloatAttr(softmax->beta), nullptr);
   logit.build(builder, attention.getBody());
-  op.replaceAllUsesWith(attention.getResult());
+  op.replaceAllUsesWith(builder.reshape(attention, shapeOf(op.getType())));
   op.erase();
 }
 
 struct FindAttentionPass : NamedPass<FindAttentionPass> {
-  static constexpr StringRef kName = "gpu-find-attention";
+  static constexpr StringRef kName = "graph-find-attention";
   static constexpr StringRef kSummary = "Join a product, a softmax and a second product";
 
-  explicit FindAttentionPass(Precision precision) : precision(precision) {}
-  void getDependentDialects(DialectRegistry& registry) const override {
-    registry.insert<CudaDialect>();
-  }
+  explicit FindAttentionPass(const AttentionLimits& limits) : limits(limits) {}
 
   void runOnOperation() override {
-    getOperation().walk([&](ContractOp op) { rewrite(op, precision); });
+    getOperation().walk([&](ContractOp op) { rewrite(op, limits); });
     for (Block* block : programBlocks(getOperation())) eraseDeadOps(*block);
   }
 
-  Precision precision;
+  AttentionLimits limits;
 };
 
 }  // namespace
 
-std::unique_ptr<Pass> createFindAttentionPass(const GpuTarget& target) {
-  return std::make_unique<FindAttentionPass>(target.precision);
+std::unique_ptr<Pass> createFindAttentionPass(const AttentionLimits& limits) {
+  return std::make_unique<FindAttentionPass>(limits);
 }
 
-}  // namespace heddle::gpu
+}  // namespace heddle::graph

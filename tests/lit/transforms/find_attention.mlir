@@ -1,10 +1,10 @@
-// RUN: env HEDDLE_TARGET=sm_90a heddle-opt --gpu-find-attention %s | FileCheck %s
+// RUN: heddle-opt --graph-find-attention %s | FileCheck %s
 
 !square = tensor<16x16xf32>
 
 // CHECK-LABEL: @masked
 // CHECK-NEXT: %[[KEYS:.*]] = graph.transpose %arg1
-// CHECK-NEXT: cuda.attention(%arg0, %[[KEYS]], %arg2, %arg3) {beta = 2.0
+// CHECK-NEXT: graph.attention(%arg0, %[[KEYS]], %arg2, %arg3) {beta = 2.0
 // CHECK: arith.addf
 // CHECK-NOT: graph.contract
 func.func @masked(%q: !square, %k: !square, %v: !square, %mask: !square) -> !square {
@@ -36,7 +36,7 @@ func.func @masked(%q: !square, %k: !square, %v: !square, %mask: !square) -> !squ
 }
 
 // CHECK-LABEL: @normalized_by_columns
-// CHECK-NOT: cuda.attention
+// CHECK-NOT: graph.attention
 func.func @normalized_by_columns(%q: !square, %k: !square, %v: !square, %mask: !square) -> !square {
   %scores = graph.contract %q, %k : (!square, !square) -> !square
   %logits = graph.map(%scores, %mask) : (!square, !square) -> !square {

@@ -1,0 +1,99 @@
+#include "compiler/driver/caches.h"
+
+#include "compiler/dialects/graph/builder.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+namespace heddle {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+/// One function's use of a cache.
+struct CacheUse {
+  BlockArgument argument;
+  ScatterOp write;
+  OpOperand* returned = nullptr;
+  EntryPoint* entry = nullptr;
+};
+
+bool isOnlyAttended(OpOperand& use) {
+  Operation* user = use.getOwner();
+  return isa<View>(user) ? llvm::all_of(user->getUses(), isOnlyAttended) : isa<AttentionOp>(user);
+}
+
+std::optional<CacheUse> useOf(BlockArgument argument, EntryPoint& entry) {
+  const auto type = cast<RankedTensorType>(argument.getType());
+  auto write = argument.hasOneUse() ? dyn_cast<ScatterOp>(*argument.user_begin()) : nullptr;
+  if (!write || write.getBase() != argument || write.getCombiner() || write.getAxes().size() != 1 ||
+      !type.getElementType().isF32() || !type.hasStaticShape() || type.getRank() < 2)
+    return std::nullopt;
+  CacheUse found{argument, write, nullptr, &entry};
+  for (OpOperand& use : write->getUses()) {
+    if (isa<func::ReturnOp>(use.getOwner()) && found.returned == nullptr) {
+      found.returned = &use;
+    } else if (!isOnlyAttended(use)) {
+      return std::nullopt;
+    }
+  }
+  return found.returned != nullptr ? std::optional(found) : std::nullopt;
+}
+
+void narrow(CacheUse use) {
+  ScatterOp write = use.write;
+  graph::Builder b(write.getLoc(), write.getOperation());
+  const int64_t rank = rankOf(write);
+  auto order = llvm::to_vector(llvm::seq(rank));
+  order.erase(order.begin() + write.getAxes().front());
+  order.insert(order.end() - 1, write.getAxes().front());
+
+  Shape shape;
+  for (const int64_t axis : order) shape.push_back(write.getType().getDimSize(axis));
+  use.argument.setType(RankedTensorType::get(shape, b.getF16Type()));
+  const Value updates = b.transpose(b.convert(write.getUpdates(), b.getF16Type()), order);
+  const Value index = b.transpose(beforeBroadcast(write.getIndices().front()), order);
+  const Value written = b.scatter(use.argument, updates, index, {rank - 2});
+  use.returned->set(written);
+  write.replaceAllUsesWith(
+      b.transpose(b.convert(written, b.getF32Type()), invertPermutationVector(order)));
+  write.erase();
+
+  auto function = cast<func::FuncOp>(use.returned->getOwner()->getParentOp());
+  function.setType(b.getFunctionType(function.front().getArgumentTypes(),
+                                     use.returned->getOwner()->getOperandTypes()));
+  for (TensorInfo* port : {&use.entry->inputs[use.argument.getArgNumber()],
+                           &use.entry->outputs[use.returned->getOperandNumber()]}) {
+    port->type = ElementType::kFloat16;
+    port->shape = shape;
+    port->shapeSignature.clear();
+  }
+}
+
+/// Nothing unless all the functions that take the cache can store it in the same new way.
+std::vector<CacheUse> usesOf(ModuleOp program, const std::string& name, Reflection& reflection) {
+  std::vector<CacheUse> uses;
+  for (func::FuncOp function : program.getOps<func::FuncOp>()) {
+    const auto entry = function->getAttrOfType<IntegerAttr>("heddle.entry");
+    const auto signature = llvm::find_if(reflection.signatures, [&](const Signature& each) {
+      return entry && each.entry == entry.getInt();
+    });
+    if (signature == reflection.signatures.end()) continue;
+    const auto port = std::ranges::find(signature->inputs, name, &SignaturePort::name);
+    if (port == signature->inputs.end()) continue;
+    std::optional<CacheUse> use =
+        useOf(function.getArgument(port->position), reflection.entries[signature->entry]);
+    if (!use || (!uses.empty() && use->write.getAxes() != uses.front().write.getAxes())) return {};
+    uses.push_back(*use);
+  }
+  return uses;
+}
+
+}  // namespace
+
+void narrowCaches(ModuleOp program, ArrayRef<std::string> names, Reflection& reflection) {
+  for (const std::string& name : names) llvm::for_each(usesOf(program, name, reflection), narrow);
+}
+
+}  // namespace heddle

@@ -1,0 +1,16 @@
+// Chooses how the caches that a session owns are stored.
+#pragma once
+
+#include <string>
+
+#include "core/reflection.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace heddle {
+
+/// Makes each named cache `f16`, with its positions along the second axis from the end, if all that
+/// the program does with it is to write positions, attend to it and give it back.
+void narrowCaches(mlir::ModuleOp program, llvm::ArrayRef<std::string> names,
+                  Reflection& reflection);
+
+}  // namespace heddle
