@@ -438,8 +438,11 @@ Result<ModuleFile> ModuleFile::read(MappedFile file) {
 Result<ModuleDetails> ModuleFile::details() const {
   const auto* table = fields::verified<schema::Details>(encodedDetails);
   if (table == nullptr) return damaged("its details are malformed");
-  ModuleDetails details = {get(table->subgraphs(), unpackSubgraph),
-                           get(table->steps(), unpackStep)};
+  const auto unpackMetadata = [](const schema::MetadataEntry& entry) {
+    return MetadataEntry{get(entry.name()), get(entry.data())};
+  };
+  ModuleDetails details = {get(table->subgraphs(), unpackSubgraph), get(table->steps(), unpackStep),
+                           get(table->metadata(), unpackMetadata)};
   if (details.steps.size() != program.stepCount ||
       !std::ranges::all_of(details.subgraphs, haveKnownTypes, &SubgraphInfo::tensors)) {
     return damaged("its details do not fit its program");
@@ -495,9 +498,13 @@ Status ModuleWriter::finish(const Reflection& reflection, const Program& program
     return section;
   };
 
+  const auto packMetadata = [](Builder& b, const MetadataEntry& entry) {
+    return schema::CreateMetadataEntry(b, put(b, entry.name), put(b, entry.data));
+  };
   Builder b;
   b.Finish(schema::CreateDetails(b, put(b, details.subgraphs, packSubgraph),
-                                 put(b, details.steps, packStep)));
+                                 put(b, details.steps, packStep),
+                                 put(b, details.metadata, packMetadata)));
   HEDDLE_ASSIGN(const schema::Section detailsSection, writeSection(fields::finished(b)));
 
   b.Clear();

@@ -97,10 +97,17 @@ struct StepInfo {
   std::vector<StepOperand> outputs;
 };
 
+/// One of the source model's named blocks of bytes.
+struct MetadataEntry {
+  std::string name;
+  std::string data;
+};
+
 /// The bulky part, which is decoded only on request.
 struct ModuleDetails {
   std::vector<SubgraphInfo> subgraphs;  ///< From the importer.
   std::vector<StepInfo> steps;          ///< From the emitter.
+  std::vector<MetadataEntry> metadata;  ///< From the importer. Older modules have none.
 };
 
 }  // namespace heddle

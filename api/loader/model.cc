@@ -198,6 +198,8 @@ Status Model::describeModule() {
   reflection_ = std::move(module.reflection);
   meshes_ = std::move(module.program.meshes);
   subgraphs_ = std::move(details.subgraphs);
+  moduleMetadata_ = std::move(details.metadata);
+  for (const auto& [name, data] : moduleMetadata_) metadata_[name] = bytesOf(data);
   // A module that was compiled from text has no subgraphs, and its ports are all its tensors.
   const bool fromText = subgraphs_.empty();
   if (fromText) subgraphs_.resize(reflection_.entries.size());

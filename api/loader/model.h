@@ -133,6 +133,7 @@ class Model {
   std::vector<Mesh> meshes_;
   std::vector<SubgraphInfo> subgraphs_;
   std::map<std::string, Bytes, std::less<>> metadata_;
+  std::vector<MetadataEntry> moduleMetadata_;  ///< What `metadata_` points into, for a module.
 
   ProcessMutex mutex_;
   std::optional<Digest> contentHash_;

@@ -163,6 +163,9 @@ Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
     HEDDLE_TRY(importEntry(state, i, imported.reflection));
   }
   imported.details.subgraphs = tflite::subgraphsOf(model);
+  for (const auto& [name, data] : model.metadata) {
+    imported.details.metadata.push_back({std::string(name), std::string(textOf(data))});
+  }
   return imported;
 }
 

@@ -418,6 +418,13 @@ def test_audio_is_resampled_to_the_model(feed, tmp_path, rate):
     np.testing.assert_array_equal(feed(described(model, metadata(audio=(16000, 1)))), by_flag)
 
 
+def test_a_module_keeps_the_sample_rate(heddle, tmp_path):
+    model = described(models.identity([1], signature=[-1]), metadata(audio=(8000, 1)))
+    heddle("compile", models.save(model, tmp_path / "m.tflite"), "-o", "m.heddle")
+    (tmp_path / "in").write_bytes(wav(bytes(200), rate=16000))
+    assert "float32[50]" in heddle("run", "m.heddle", "--input", "in").stdout
+
+
 def test_a_model_of_two_channels_gets_both(feed, tmp_path):
     model = described(models.identity([1, 2], "int16", signature=[-1, 2]), metadata((16000, 2)))
     (tmp_path / "in").write_bytes(wav(np.int16([1, 2, 3, 4]).tobytes(), channels=2))
