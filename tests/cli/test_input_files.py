@@ -65,8 +65,8 @@ def wav(data, code=1, bits=16, channels=1, rate=16000, size=None):
     return b"RIFF" + struct.pack("<I", size or len(body)) + body
 
 
-def metadata(audio):
-    """Describes one input by its sample rate and channels."""
+def metadata(audio=None, normalization=None):
+    """Describes one input: `audio` is a rate and channels, `normalization` means and scales."""
     builder = flatbuffers.Builder()
 
     def table(fields, kind=None):
@@ -83,10 +83,14 @@ def metadata(audio):
         builder.PrependUOffsetTRelative(offset)
         return builder.EndVector()
 
-    builder.StartObject(2)
-    for slot, value in enumerate(audio):
-        builder.PrependUint32Slot(slot, value, 0)
-    tensor = table({3: table({1: builder.EndObject()}, kind=4)})
+    if audio:
+        builder.StartObject(2)
+        for slot, value in enumerate(audio):
+            builder.PrependUint32Slot(slot, value, 0)
+        tensor = table({3: table({1: builder.EndObject()}, kind=4)})
+    else:
+        lists = [builder.CreateNumpyVector(np.float32(values)) for values in normalization]
+        tensor = table({4: list_of(table({1: table(dict(enumerate(lists)))}, kind=1))})
     builder.Finish(table({3: list_of(table({2: list_of(tensor)}))}), b"M001")
     return bytes(builder.Output())
 
@@ -299,6 +303,13 @@ def test_pixels_span_a_16_bit_quantized_input(feed, tmp_path, scale):
     (tmp_path / "in").write_bytes(png(np.uint8([[[0], [51], [255]]])))
     model = models.identity([1, 3, 1], "int16", Quantization(scale, 0))
     assert feed(model).ravel().tolist() == [0, 6553, 32767]
+
+
+def test_the_metadata_gives_a_float_input_its_mean_and_scale(feed, tmp_path):
+    (tmp_path / "in").write_bytes(png(PIXELS))
+    model = described(models.identity([2, 3, 3]), metadata(normalization=([1, 2, 3], [4])))
+    np.testing.assert_array_equal(feed(model), (PIXELS - np.array([1, 2, 3])) / 4)
+    np.testing.assert_array_equal(feed(model, "--scale=1"), PIXELS)
 
 
 def test_jpeg(feed):

@@ -64,7 +64,7 @@ def input_seeds(_):
     yield from (written(save, array, array.T) for save in (np.savez, np.savez_compressed))
     yield written(write_wav)
     yield from (photo_held(6, ">"), png(PIXELS), bmp(PIXELS))
-    yield metadata(audio=(8000, 2))
+    yield from (metadata(audio=(8000, 2)), metadata(normalization=([1], [2])))
     yield from ("\ufeff1 cat\r\n2: dog\r\n".encode(code) for code in ("utf-8", "utf-16-le"))
 
 

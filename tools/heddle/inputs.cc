@@ -128,19 +128,19 @@ Status setPixel(Array& array, size_t index, double sample, bool isDeep, const Po
   return {};
 }
 
-Result<Array> fromImage(const Port& input, Bytes bytes, const InputArguments& arguments) {
+Result<Array> fromImage(const Port& input, Bytes bytes, const InputMetadata& expected) {
   const ElementType type = input.declared.type;
   Shape shape = input.shape();
   const std::optional<ImageLayout> layout = imageLayoutOf(shape);
   if (!layout || !isNumber(type)) return mismatch(input, "an image");
   const size_t channels = layout->channels;
-  for (const std::vector<double>* values : {&arguments.mean, &arguments.scale}) {
+  for (const std::vector<double>* values : {&expected.mean, &expected.scale}) {
     if (values->size() > 1 && values->size() != channels) {
       return invalidArgument("--mean and --scale take one value, or one for each of {} channels",
                              channels);
     }
   }
-  if (std::ranges::count(arguments.scale, 0.0) > 0) return invalidArgument("--scale cannot be 0");
+  if (std::ranges::count(expected.scale, 0.0) > 0) return invalidArgument("--scale cannot be 0");
 
   // A size that the user has set counts, although the model would take any.
   const Shape wanted = shape == input.declared.shape ? input.pattern() : shape;
@@ -151,7 +151,7 @@ Result<Array> fromImage(const Port& input, Bytes bytes, const InputArguments& ar
   shape[axis + 1] = image.width;
   HEDDLE_ASSIGN(Array array, Array::zeros(type, shape));
 
-  const bool raw = files::isInteger(type) && arguments.mean.empty() && arguments.scale.empty();
+  const bool raw = files::isInteger(type) && expected.mean.empty() && expected.scale.empty();
   const auto valueFor = [](const std::vector<double>& values, size_t channel, double fallback) {
     return values.empty() ? fallback : values[channel % values.size()];
   };
@@ -163,8 +163,8 @@ Result<Array> fromImage(const Port& input, Bytes bytes, const InputArguments& ar
     if (raw) {
       HEDDLE_TRY(setPixel(array, target, sample, image.isDeep, input));
     } else {
-      const double centred = sample / Image::kByteStep - valueFor(arguments.mean, channel, 0);
-      setReal(array, target, centred / valueFor(arguments.scale, channel, 255), input);
+      const double centred = sample / Image::kByteStep - valueFor(expected.mean, channel, 0);
+      setReal(array, target, centred / valueFor(expected.scale, channel, 255), input);
     }
   }
   return array;
@@ -310,7 +310,8 @@ class InputReader {
     if (input.declared.type == ElementType::kString) return fromLines(input, path, bytes);
     if (files::looksLikeImage(bytes)) {
       hasImage_ = true;
-      return fromImage(input, bytes, arguments_);
+      HEDDLE_ASSIGN(const InputMetadata expected, pixelsExpectedBy(input));
+      return fromImage(input, bytes, expected);
     }
     if (files::looksLikeAudio(bytes)) {
       hasAudio_ = true;
@@ -328,6 +329,15 @@ class InputReader {
     if (!bytes) return InputMetadata();
     return files::decodeInputMetadata(*bytes, session_.entry->subgraph,
                                       &input - session_.inputs.data());
+  }
+
+  /// An integer input's quantization already maps the pixels to what the metadata asks for.
+  Result<InputMetadata> pixelsExpectedBy(const Port& input) const {
+    if (arguments_.mean.empty() && arguments_.scale.empty() &&
+        files::isFloat(input.declared.type)) {
+      return metadataOf(input);
+    }
+    return InputMetadata{.mean = arguments_.mean, .scale = arguments_.scale};
   }
 
   /// With no position, this fills the first input that is still empty.

@@ -13,6 +13,11 @@ const Table* itemAt(const flatbuffers::Vector<flatbuffers::Offset<Table>>* table
   return tables != nullptr && index < tables->size() ? tables->Get(index) : nullptr;
 }
 
+std::vector<double> doublesOf(const flatbuffers::Vector<float>* values) {
+  const std::vector<float> floats = fields::get(values);
+  return {floats.begin(), floats.end()};
+}
+
 }  // namespace
 
 Result<InputMetadata> decodeInputMetadata(Bytes bytes, size_t subgraph, size_t input) {
@@ -29,6 +34,12 @@ Result<InputMetadata> decodeInputMetadata(Bytes bytes, size_t subgraph, size_t i
   if (const auto* audio = content ? content->properties_as_AudioProperties() : nullptr) {
     found.sampleRate = audio->sample_rate();
     found.audioChannels = std::max(audio->channels(), 1U);
+  }
+  for (size_t i = 0; const auto* unit = itemAt(tensor->process_units(), i); ++i) {
+    if (const auto* normalization = unit->options_as_NormalizationOptions()) {
+      found.mean = doublesOf(normalization->mean());
+      found.scale = doublesOf(normalization->std());
+    }
   }
   return found;
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "core/file.h"
 #include "core/status.h"
@@ -15,6 +16,9 @@ inline constexpr std::string_view kMetadataName = "TFLITE_METADATA";
 struct InputMetadata {
   uint32_t sampleRate = 0;  ///< 0 if the model does not say.
   uint32_t audioChannels = 1;
+  /// value = (pixel - mean) / scale: none, one, or one for each channel.
+  std::vector<double> mean;
+  std::vector<double> scale;
 };
 
 /// `input` counts among the subgraph's inputs. One that is not described gets the defaults.
