@@ -54,6 +54,7 @@ Value evenlyBetween(Value from, Value to, Value share, ElementType type) {
   const auto size = [](Value x) { return flat::apply(Scalar::kAbs, x); };
   const Value largest =
       maximum(maximum(size(from), size(to)), type == kFloat16 ? 0x1p-13 : 0x1p-118);
+  if (type == kFloat16) b.check(largest <= 0x1p16, "[low, high) is beyond float16");
   constexpr int64_t kExponentBits = 0x7f800000;
   const Value powerBelow =
       b.bitcast((b.bitcast(largest, kInt32) - 1) & b.integer(kInt32, kExponentBits), kFloat32);

@@ -163,6 +163,7 @@ class Cluster {
 
     const Value result = elementOf.lookup(root_->getResult(0));
     DenseMap<Value, Masked> cotangents = {{result, {elements.back().value(), {}}}};
+    bool mayHavePole = false;
     for (Operation* op : llvm::reverse(scalars)) {
       const auto [g, outerMask] = cotangents.lookup(op->getResult(0));
       if (!g) continue;
@@ -174,6 +175,8 @@ class Cluster {
         if (!varies.contains(operand)) continue;
         HEDDLE_ASSIGN(const std::optional<Scalar> term, partial(op, x, i, y, {inner, g}));
         if (!term) continue;
+        mayHavePole |=
+            isa<math::MathDialect>(op->getDialect()) || (isa<arith::DivFOp>(op) && i == 1);
         Value mask = outerMask;
         if (const std::optional<Scalar> own = isSelected(op, x, i, y))
           mask = mask ? Scalar(inner, mask) & *own : *own;
@@ -182,7 +185,13 @@ class Cluster {
       }
     }
     const Masked sum = cotangents.lookup(elements[wanted]);
-    return sum.value ? sum.resolved(inner) : elements[wanted].like(0);
+    if (!sum.value) return elements[wanted].like(0);
+    const Scalar term = sum.resolved(inner);
+    if (!mayHavePole) return term;
+    // An element that a slice, a gather or a selection further on leaves out has a cotangent of
+    // zero. Other terms stay as they are, since a second derivative passes through them.
+    const Scalar isNan = term != term;  // NOLINT(misc-redundant-expression)
+    return select((elements.back() == 0) & isNan, term.like(0), term);
   }
 
  private:

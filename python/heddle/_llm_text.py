@@ -197,7 +197,9 @@ class Text:
             tail = range(max(0, end - self._longest_control), end)
             places = {match.start() for match in self._control_start.finditer(text)}
             for at in places | {at for at in tail if text[at:end] in self._control_prefixes}:
-                if text[at] not in stand_ins and not stand_ins.setdefault(text[at], next(unused, "")):
+                if text[at] not in stand_ins and not stand_ins.setdefault(
+                    text[at], next(unused, "")
+                ):
                     raise ValueError("the messages hold every private-use character")
                 letters[at] = stand_ins[text[at]]
             return "".join(letters)

@@ -246,7 +246,9 @@ class Stream(Iterator[str]):
             if self._reader.has_stopped:
                 self.finish_reason = "stop"
             elif token is None:
-                self.finish_reason = ("stop", "max_tokens", "context")[self._generation.finish() - 1]
+                self.finish_reason = ("stop", "max_tokens", "context")[
+                    self._generation.finish() - 1
+                ]
             if piece:
                 return piece
         raise StopIteration

@@ -98,3 +98,8 @@ def test_a_hidden_key_never_outweighs_one_that_is_seen():
 def test_a_remainder_of_zero_has_the_sign_of_the_divisor():
     got = hd.asarray([3.0, -3.0, 3.0, -3.0]) % hd.asarray([3.0, 3.0, -3.0, -3.0])
     assert np.signbit(got.numpy()).tolist() == [False, False, True, True]
+
+
+def test_a_uniform_range_beyond_the_type_is_refused():
+    with pytest.raises(RuntimeError, match="beyond float16"):
+        hd.random.uniform(0, 4, 0, 1e6, dtype=hd.float16).wait()

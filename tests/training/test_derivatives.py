@@ -227,6 +227,7 @@ def test_narrower_floats_follow_float64(dtype, tolerance):
         (hd.std, [2, 2, 2], [0, 0, 0]),
         (lambda x: hd.nextafter(x, 9.0), [0, 1], [1, 1]),
         (lambda x: hd.where(x > 0, hd.sqrt(x), x), [-1, 0, 4], [1, 1, 0.25]),
+        (lambda x: hd.sqrt(x)[1:] + hd.max(hd.log(x)) + (1 / x)[1], [0, 1], [0, 0.5]),
         (lambda x: hd.maximum(hd.log(x), -1.0), [0, 2], [0, 0.5]),
         (lambda x: x * hd.stop_gradient(x), [2, 3], [2, 3]),
         (lambda x: x * hd.astype(hd.astype(x, hd.int32), x.dtype), [2.5], [2]),
