@@ -1,6 +1,8 @@
 // Attention in one pass over the keys, with a running maximum and sum for each query. A block of
 // scores lives in scratch memory, and both products are outer products on a register tile.
 
+#include <numbers>
+
 #include "compiler/cpu/attention.h"
 #include "compiler/cpu/gemm_tile.h"
 #include "compiler/cpu/nests.h"
@@ -103,6 +105,18 @@ class AttentionNest {
       return stage_.costOf(accesses, lanes_);
     };
     return cost(batches_.size() + 1) <= cost(batches_.size());
+  }
+
+  /// With few queries, memory sets the pace, and the two products take turns at it.
+  void prefetchRow(Value tensor, const Expr& key) {
+    SmallVector<Access> accesses;
+    Stage::traceReads(tensor, positionOf(key, 0), accesses);
+    for (const Access& access : accesses) {
+      if (access.dependsOnData()) continue;
+      const int64_t bytes = bytesOf(elementOf(access.tensor));
+      for (int64_t at = 0; at < shapeOf(tensor).back().constant() * bytes; at += kLineBytes)
+        prefetch(code_, stage_.buffer(access.tensor), stage_.offsetOf(access) * bytes + at);
+    }
   }
 
   /// Covers [0, count) with vectors, and then single elements.
@@ -222,6 +236,7 @@ class AttentionNest {
       const auto keys = llvm::map_to_vector(llvm::seq(kQuad), [&](int64_t i) {
         return pin(min(block_ * kKeys + quad * kQuad + i, keyCount_ - 1));
       });
+      for (const Expr& key : keys) prefetchRow(op_.getKeys(), key + kKeys);
       for (int64_t first = 0; first < tiling_.rows; first += most) {
         const int64_t rows = std::min(most, tiling_.rows - first);
         CodeBuilder::Values totals(rows * kQuad, real(0, lanes_));
@@ -299,7 +314,7 @@ class AttentionNest {
     // While every key so far is masked, subtracting the peak would give NaN.
     const Scalar origin = select(after == -INFINITY, after.like(0), after);
     const auto weight = [&](Scalar logit) {
-      return emitExp((logit - origin) * op_.getBeta().convertToDouble());
+      return emitDecay((logit - origin) * (op_.getBeta().convertToDouble() * std::numbers::log2e));
     };
     CodeBuilder::Values total = {real(0, lanes_)};
     code_.loop(0, vectors, total, [&](const Expr& i) {
@@ -324,6 +339,7 @@ class AttentionNest {
           [&](int64_t row, const Expr& key) { return get(scores_, {first + row, key}, 1); },
           [&](int64_t vector, const Expr& key) {
             const Expr column = vector * lanes_ + lane;
+            if (readsValues_ && vector == 0) prefetchRow(op_.getValues(), (block_ + 1) * kKeys + key);
             return readsValues_ ? read(op_.getValues(), block_ * kKeys + key,
                                        panel * width_ + column, lanes_)
                                 : inOrder(get(values_, {panel, key, column}, lanes_));

@@ -24,8 +24,9 @@ constexpr double kIrregularRowCycles = 2.5;
 constexpr int64_t kMaxTilesWorthPrefetching = 48;
 // An image with this many rows repays fetching all the panels again.
 constexpr int64_t kMinRowsForOwnPass = 160;
-constexpr int64_t kMaxJoinedVectors = 8;
 constexpr int64_t kMaxUnrolledRun = 8;
+// With this many row tiles, decoding a panel into scratch memory costs less than doing so in each.
+constexpr int64_t kMinTilesWorthDecoding = 5;
 
 class GemmNest {
  public:
@@ -51,6 +52,7 @@ class GemmNest {
 
   Expr units() const { return loops_.units(); }
   void emit(const Expr& begin, const Expr& end) {
+    if (decodes_) fill(code(), decodedPanels_, 0, decodedPanels_.shape[0], code().getI64IntegerAttr(-1));
     loops_.emit(code(), begin, end, [&](ArrayRef<Span> blocks) { emitTile(blocks); });
   }
 
@@ -85,7 +87,7 @@ class GemmNest {
     const Expr rows = product(ArrayRef(box_.extents).drop_front(op_.getBatchRank()).drop_back());
     const Expr& columns = box_.extents.back();
     if (!rows.isConstant() || !columns.isConstant()) return;
-    const int64_t most = run_ != 0 ? kMaxJoinedVectors / 2 : kMaxJoinedVectors;
+    const int64_t most = GemmTiling::kMaxVectors / (run_ != 0 ? 2 : 1);
     while (2 * width_ <= std::min(most * lanes(), columns.constant() / 2) &&
            tiling_.maxRows(2 * width_ / lanes()) >= rows.constant())
       width_ *= 2;
@@ -142,7 +144,14 @@ class GemmNest {
     Blocks panelBlocks = Blocks::fixed(columns, width_);
     if (!panelBlocks.tailCount.isConstant()) panelBlocks.tailCount = min(panelBlocks.tailCount, 1);
     const int64_t panelCount = likelySize(panelBlocks.total());
-    const int64_t fitting = code().target().l2Bytes / 3 / likelySize(product(depth_) * stepBytes());
+    const int64_t rows = likelySize(product(ArrayRef(box_.extents).drop_back()));
+    const Expr decodedBytes = product(depth_) * width_ * op_.getGroup() * bytesOf(operandType());
+    // Widening bytes to pairs costs next to nothing, and halves what is read.
+    decodes_ = (op_.getBits() != 0 || (operandType().isFloat() && operandType() != panels().element)) &&
+               op_.getBatchRank() == 0 && columns.isConstant() && rows >= kMinTilesWorthDecoding * tileRows_ &&
+               provablyAtMost(decodedBytes, code().target().l2Bytes / 2);
+    const int64_t fitting =
+        code().target().l2Bytes / 3 / likelySize(decodes_ ? decodedBytes : product(depth_) * stepBytes());
     // A batch of small right sides can still be too much to stay cached, and needs fetching ahead.
     const bool isStreamed =
         op_.getBatchRank() > 0 && panels().ringRows == 0 &&
@@ -175,6 +184,11 @@ class GemmNest {
       loops_.add(panelBlocks);
     } else {
       loops_.add({groupPanels_, width_});
+    }
+    if (decodes_) {
+      const int64_t slots = isResident ? panelCount : groupPanels_;
+      decoded_ = allocate(code(), {slots, product(depth_), width_ * op_.getGroup()}, operandType());
+      decodedPanels_ = allocate(code(), {slots}, code().getI64Type());
     }
     columnsFromGroup_ = !isResident && groupPanels_ == 1;
     const int64_t tiles = product(rowTiles_).asConstant().value_or(1);
@@ -219,6 +233,8 @@ class GemmNest {
     Coordinates panel(ArrayRef(corner).take_front(op_.getBatchRank()));
     panel.push_back(floorDiv(corner.back(), op_.getWidth()));
     panel.resize(panels().shape.size());
+    slot_ = blocks.back().index;
+    if (decodes_) decodePanel(panel);
     const auto step = [&](ArrayRef<Expr> depth, CodeBuilder::Values& sums) {
       if (prefetches_) prefetchNextGroup(blocks, panel, linearize(depth, depth_));
       multiply(rows, depth, panel, sums);
@@ -322,6 +338,8 @@ class GemmNest {
   /// Spreads fetching the next group of panels evenly over the work on this one.
   void prefetchNextGroup(ArrayRef<Span> blocks, Coordinates panel, const Expr& step) {
     const Expr panelSteps = product(depth_);
+    const int64_t share = ceilDiv(stepBytes(), product(rowTiles_)).constant();
+    if (step.constant() * share % kLineBytes >= share) return;
     panel[op_.getBatchRank()] = (blocks[groupLoop_].index + 1) * groupPanels_;
     const auto rowBlocks = blocks.slice(groupLoop_ + 1, rowTiles_.size());
     const Expr tile = linearize(
@@ -329,7 +347,7 @@ class GemmNest {
     const Expr done = (tile * groupPanels_ + blocks.back().index) * panelSteps + step;
     prefetch(code(), panels(),
              panels().offsetOf(panel) * bytesOf(panels().element) +
-                 done * ceilDiv(stepBytes(), product(rowTiles_)));
+                 done * share);
   }
 
   /// Starts fetching what the epilogue reads and writes in large tensors, while the tile
@@ -380,6 +398,27 @@ class GemmNest {
     return codes.to(operand);
   }
 
+  /// Unless the panel's slot holds it already.
+  void decodePanel(const Coordinates& panel) {
+    const Scalar number = code().index(panel.front());
+    code().when(load(code(), decodedPanels_, slot_, 1) != number, [&] {
+      store(code(), decodedPanels_, slot_, 1, number);
+      const int64_t count = op_.getCodesInElement();
+      code().loop(0, floorDiv(product(depth_), count), [&](const Expr& element) {
+        for (int64_t i = 0; i < count * width_ / lanes(); ++i) {
+          const Expr step = element * count + i % count;
+          store(code(), decoded_, decodedOffset(step, i / count), lanes() * op_.getGroup(),
+                weightsOf(panel, step, i / count));
+        }
+      });
+    });
+  }
+
+  Expr decodedOffset(const Expr& step, int64_t vector) {
+    const int64_t count = lanes() * op_.getGroup();
+    return decoded_.offsetOf({slot_, step, vector * count + laneOf(count)});
+  }
+
   /// One step along K.
   void multiply(ArrayRef<Coordinates> rows, ArrayRef<Expr> depth, const Coordinates& panel,
                 CodeBuilder::Values& totals) {
@@ -390,7 +429,11 @@ class GemmNest {
           const Coordinates position = inputPosition(rows[row], depth, laneOf(group));
           return broadcastGroup(stage_->read(op_.getInput(), position, group).to(operandType()));
         },
-        [&](int64_t vector) { return weightsOf(panel, linearize(depth, depth_), vector); },
+        [&](int64_t vector) {
+          const Expr step = linearize(depth, depth_);
+          return decodes_ ? inOrder(load(code(), decoded_, decodedOffset(step, vector), lanes() * group))
+                          : weightsOf(panel, step, vector);
+        },
         [&](Value left, Value right, Value total) {
           return dot_->accumulate(code(), code().wrap(left), code().wrap(right),
                                   code().wrap(total));
@@ -465,6 +508,11 @@ class GemmNest {
   bool prefetches_ = false;
   /// Whether each weight is used by one tile alone, so that memory sets the pace.
   bool streams_ = false;
+  /// Whether tiles read `decoded_`, which has a slot for each panel of a group.
+  bool decodes_ = false;
+  Buffer decoded_;
+  Buffer decodedPanels_;  ///< The number of the panel in each slot.
+  Expr slot_;             ///< Of the present tile.
 };
 
 }  // namespace

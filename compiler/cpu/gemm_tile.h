@@ -11,6 +11,8 @@ inline constexpr int64_t kLineBytes = 64;
 /// right side, broadcasts one element for each row, and multiplies them all.
 class GemmTiling {
  public:
+  static constexpr int64_t kMaxVectors = 8;
+
   GemmTiling(const Target& target, mlir::Type accumulator, const DotInstruction& dot);
   GemmTiling(const Target& target, mlir::Type accumulator)
       : GemmTiling(target, accumulator, DotInstruction::choose(target, accumulator, 16)) {}
@@ -21,7 +23,7 @@ class GemmTiling {
   /// The cycles that a step takes over all of `rows`, in tiles of at most `tileRows`.
   double stepCycles(int64_t rows, int64_t tileRows, int64_t vectors) const;
   /// The best panel width, in elements.
-  int64_t chooseWidth(int64_t rows, int64_t columns) const;
+  int64_t chooseWidth(int64_t rows, int64_t columns, int64_t mostVectors = kMaxVectors) const;
 
   /// The cycles that a step takes over the whole product, at that width.
   double cycles(int64_t rows, int64_t columns) const {

@@ -54,11 +54,17 @@ LogicalResult lowerToLlvmDialect(ModuleOp kernels) {
 void LlvmCodegen::prepare() {
   static std::once_flag initialized;
   std::call_once(initialized, initializeTargets);
-  // The emitters order instructions so that a tile fits the registers; rescheduling spills it.
-  llvm::cl::getRegisteredOptions()["enable-misched"]->addOccurrence(0, "enable-misched", "false");
+  const auto set = [](StringRef option, StringRef value) {
+    llvm::cl::getRegisteredOptions()[option]->addOccurrence(0, option, value);
+  };
+  // The emitters order instructions so that a tile fits the registers and shares the ports well.
+  // Rescheduling spills it, and so does turning a chain of integer additions into a tree.
+  set("enable-misched", "false");
+  set("x86-machine-combiner", "false");
+  set("opt-disable", "lrshrink");
   // They also hoist addresses. Strength reduction would take two thirds of the time and gain
   // nothing.
-  llvm::cl::getRegisteredOptions()["disable-lsr"]->addOccurrence(0, "disable-lsr", "true");
+  set("disable-lsr", "true");
 }
 
 Result<LlvmCodegen> LlvmCodegen::create(const Target& target) {

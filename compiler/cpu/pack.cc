@@ -206,7 +206,9 @@ class Packer {
     if (const Value halves = beforeWidening(builder_, weights);
         isNarrow && (target_.convertsHalves() || !elementOf(halves).isF16()))
       weights = halves;
-    PanelFormat format{GemmTiling(target_, accumulator_, dot).chooseWidth(rows.high, columns),
+    // Two levels of sums take twice the registers.
+    const int64_t vectors = GemmTiling::kMaxVectors / (scales || dot.safeSteps() != 0 ? 2 : 1);
+    PanelFormat format{GemmTiling(target_, accumulator_, dot).chooseWidth(rows.high, columns, vectors),
                        dot.depth, elementOf(weights)};
     if (dot.operandBits == 16) input = builder_.convert(input, builder_.getI16Type());
     if (dot.operandBits == 16 && !isNarrow && !scales) {

@@ -105,6 +105,16 @@ Scalar emitExp(Scalar x) {
          (biased << kMantissaBits).bitcast(x.element());
 }
 
+Scalar emitDecay(Scalar x) {
+  // Adding 2^23 rounds, and leaves the biased exponent in the low bits. That of -127 gives 0.
+  constexpr int kShifter = (1 << kMantissaBits) + kExponentBias;
+  x = maximum(x, -kExponentBias);
+  const Scalar biased = x + kShifter;
+  return polynomial(x - (biased - kShifter),
+                    {1, 0.693146978, 0.240222421, 0.0555073375, 0.00967151297, 0.00132647274}) *
+         (biased.bitcast(x.builder().getI32Type()) << kMantissaBits).bitcast(x.element());
+}
+
 Scalar emitLog(Scalar x) {
   // x = 2^n (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)).
   constexpr auto kLowest = std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2);
