@@ -337,6 +337,10 @@ void bindData(nb::module_& m) {
       .def("__init__", [](TensorObject* self) { new (self) TensorObject{{}, tensor::Variable()}; })
       .def("_assign", [](TensorObject& self,
                          const Tensor& value) { return self.variable.value().assign(value); })
+      .def("_assign_at",
+           [](TensorObject& self, const nb::tuple& key, const Tensor& values) {
+             return self.variable.value().assignAt(indicesOf(key), values);
+           })
       .def("_update",
            [](TensorObject& self, nb::handle next) {
              return self.variable.value().update(

@@ -11,7 +11,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/tensor/context.h"
-#include "api/tensor/tensor.h"
+#include "api/tensor/operations.h"
 
 namespace heddle::python {
 
@@ -29,6 +29,7 @@ T valueOrThrow(Result<T> result) {
 tensor::Context& context();
 
 bool tensorFromPython(nanobind::handle source, tensor::Tensor& tensor) noexcept;
+std::vector<tensor::Index> indicesOf(const nanobind::tuple& key);
 nanobind::handle tensorToPython(const tensor::Tensor& tensor) noexcept;
 bool typeFromPython(nanobind::handle source, ElementType& type) noexcept;
 nanobind::handle typeToPython(ElementType type) noexcept;

@@ -33,24 +33,6 @@ std::optional<int64_t> boundOf(nb::handle slice, const char* name) {
   return clipped;
 }
 
-Tensor subscript(const Tensor& x, const nb::tuple& key) {
-  std::vector<Index> indices;
-  for (const nb::handle entry : key) {
-    if (entry.is_none()) {
-      indices.emplace_back(NewAxis());
-    } else if (entry.is(Py_Ellipsis)) {
-      indices.emplace_back(Ellipsis());
-    } else if (PySlice_Check(entry.ptr())) {
-      indices.emplace_back(Slice{boundOf(entry, "start"), boundOf(entry, "stop"),
-                                 boundOf(entry, "step").value_or(1)});
-    } else if (!tensorFromPython(entry, std::get<Tensor>(indices.emplace_back()))) {
-      throw nb::index_error(
-          "an index is an integer, a slice, None, an ellipsis, or an array of integers or bools");
-    }
-  }
-  return index(x, indices);
-}
-
 void bindArrayApi(nb::module_& m) {
 #define HEDDLE_ROW(name, standardName) {#standardName, &tensor::name},
   bindAll<Tensor (*)(const Tensor&)>(m, {HEDDLE_TENSOR_UNARY_FUNCTIONS(HEDDLE_ROW)});
@@ -141,7 +123,7 @@ void bindArrayApi(nb::module_& m) {
   m.def("unstack", &unstack);
   m.def("split", &split);
   m.def("pad", &pad);
-  m.def("index", &subscript);
+  m.def("index", [](const Tensor& x, const nb::tuple& key) { return index(x, indicesOf(key)); });
   m.def("diff", &diff);
   m.def("nonzero", &nonzero);
   m.def("searchsorted", &searchSorted);
@@ -266,6 +248,24 @@ void bindSparse(nb::module_& m) {
 }
 
 }  // namespace
+
+std::vector<Index> indicesOf(const nb::tuple& key) {
+  std::vector<Index> indices;
+  for (const nb::handle entry : key) {
+    if (entry.is_none()) {
+      indices.emplace_back(NewAxis());
+    } else if (entry.is(Py_Ellipsis)) {
+      indices.emplace_back(Ellipsis());
+    } else if (PySlice_Check(entry.ptr())) {
+      indices.emplace_back(Slice{boundOf(entry, "start"), boundOf(entry, "stop"),
+                                 boundOf(entry, "step").value_or(1)});
+    } else if (!tensorFromPython(entry, std::get<Tensor>(indices.emplace_back()))) {
+      throw nb::index_error(
+          "an index is an integer, a slice, None, an ellipsis, or an array of integers or bools");
+    }
+  }
+  return indices;
+}
 
 void bindOperations(nb::module_& module) {
   bindArrayApi(module);

@@ -21,9 +21,36 @@ UpdateLock::UpdateLock(std::span<const std::shared_ptr<VariableState>> variables
   for (VariableState* variable : ordered) {
     auto& lock = locks_.emplace_back(variable->updating, std::try_to_lock);
     // Before its first value, there is no update to lose.
-    if (const std::optional<Tensor> value = lock ? std::nullopt : variable->get())
-      engineOf(*value->mesh()).scheduler().blocking([&] { lock.lock(); });
+    if (lock) continue;
+    std::unique_lock reading(variable->mutex);
+    const std::optional<Mesh> mesh = variable->value ? variable->value->mesh() : std::nullopt;
+    reading.unlock();
+    if (mesh) engineOf(*mesh).scheduler().blocking([&] { lock.lock(); });
   }
+}
+
+std::optional<Tensor> VariableState::get() {
+  std::unique_lock lock(mutex);
+  if (!isOffered) return value;
+  lock.unlock();
+  const std::shared_ptr<VariableState> self = shared_from_this();
+  const UpdateLock finished({&self, 1});
+  lock.lock();
+  return value;
+}
+
+Offer::Offer(VariableState& variable) : variable_(variable) {
+  const std::lock_guard lock(variable.mutex);
+  const auto& state = Access::state(*variable.value);
+  if (state.use_count() != 2 || state->storage->tensors != 1) return;
+  storage_ = state->storage;
+  storage_->isOffered = variable.isOffered = true;
+}
+
+Offer::~Offer() {
+  if (!storage_) return;
+  const std::lock_guard lock(variable_.mutex);
+  storage_->isOffered = variable_.isOffered = false;
 }
 
 }  // namespace internal
@@ -244,6 +271,15 @@ Status Variable::update(FunctionRef<Tensor(const Tensor&)> next) const {
   const internal::UpdateLock lock({&state_, 1});
   const Tensor old = read();
   return old.ok() ? assign(next(old)) : old.status();
+}
+
+Status Variable::assignAt(const std::vector<Index>& indices, const Tensor& values) const {
+  const internal::UpdateLock lock({&state_, 1});
+  const Tensor old = read();
+  HEDDLE_TRY(old.status());
+  std::optional<internal::Offer> offer;
+  if (Trace::current() == nullptr) offer.emplace(*state_);
+  return assign(replaceAt(old, indices, values));
 }
 
 Function::Function(Context& context, std::string name,

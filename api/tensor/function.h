@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/tensor/context.h"
+#include "api/tensor/operations.h"
 #include "api/tensor/tensor.h"
 #include "core/function_ref.h"
 
@@ -36,6 +37,9 @@ class Variable {
   Tensor read() const;
   operator Tensor() const { return read(); }
   Status assign(const Tensor& value) const;
+  /// NumPy's `x[indices...] = values`. It costs what it writes, unless a tensor that was read from
+  /// the variable is still alive.
+  Status assignAt(const std::vector<Index>& indices, const Tensor& values) const;
   /// Assigns `next(read())`, with no other thread's assignment in between. A Function's updates
   /// are atomic too.
   Status update(FunctionRef<Tensor(const Tensor&)> next) const;

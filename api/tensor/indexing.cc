@@ -103,19 +103,23 @@ std::optional<flat::Combiner> combinerOf(Combine combine) {
   return std::nullopt;
 }
 
+Status checkUpdates(std::string_view name, const Tensor& x, const Tensor& updates,
+                    const Tensors& operands) {
+  const Result<ElementType> type = resultType({x, updates});
+  if (type.ok() && *type == x.type()) return internal::checkFits(updates, x.type()).within(name);
+  return internal::refuse(name, operands,
+                          invalidArgument("updates of {} do not fit a tensor of {}",
+                                          nameOf(updates.type()), nameOf(x.type())))
+      .status();
+}
+
 /// Is given the base, the checked indices, the updates in the base's type, and the axis.
 using Scatterer = FunctionRef<Composed(Value, Value, Value, int64_t)>;
 
 Tensor scatterWith(std::string_view name, const Tensors& operands, int64_t axis, Combine combine,
                    Scatterer scatterer) {
   const Tensor& x = operands[0];
-  const Result<ElementType> type = resultType({x, operands[2]});
-  if (!type.ok() || *type != x.type()) {
-    return internal::refuse(name, operands,
-                            invalidArgument("updates of {} do not fit a tensor of {}",
-                                            nameOf(operands[2].type()), nameOf(x.type())));
-  }
-  HEDDLE_TRY(internal::checkFits(operands[2], x.type()).within(name));
+  HEDDLE_TRY(checkUpdates(name, x, operands[2], operands));
   return internal::apply({.name = name,
                           .operands = operands,
                           .attributes = {axis, static_cast<int64_t>(combine)},
@@ -172,16 +176,30 @@ class Subscript {
   }
 
   Tensor applyTo(const Tensor& x) const {
-    internal::Operation operation{.name = "index", .operands = {x}, .attributes = {separated_}};
+    return internal::apply(operationOn("index", x),
+                           [&](Builder& b, const Values& in) { return compose(b, in); });
+  }
+
+  Tensor replaceIn(const Tensor& x, const Tensor& values) const {
+    internal::Operation operation = operationOn("assign", x);
+    operation.operands.push_back(values);
+    operation.layout = x.layout();
+    // A number keeps its digits until it takes the type of `x`.
+    operation.exempt = UINT32_MAX;
+    return internal::apply(operation, [&](Builder& b, const Values& in) { return replace(b, in); });
+  }
+
+ private:
+  internal::Operation operationOn(std::string_view name, const Tensor& x) const {
+    internal::Operation operation{.name = name, .operands = {x}, .attributes = {separated_}};
     operation.operands.insert(operation.operands.end(), indices_.begin(), indices_.end());
     for (const Integers* list :
          {&starts_, &extents_, &strides_, &indexed_, &origins_, &expanded_}) {
       operation.attributes.insert(operation.attributes.end(), list->begin(), list->end());
     }
-    return internal::apply(operation, [&](Builder& b, const Values& in) { return compose(b, in); });
+    return operation;
   }
 
- private:
   void addDimension(int64_t start, int64_t extent, int64_t stride) {
     starts_.push_back(extent == 0 ? 0 : start);
     extents_.push_back(extent);
@@ -254,6 +272,42 @@ class Subscript {
     return gathered(x, 0, places);
   }
 
+  /// Subscripts each dimension's own coordinates to learn the places. Whole dimensions at the end
+  /// need none, and move as rows.
+  Composed replace(Builder& b, Values in) const {
+    const Value x = in[0];
+    int64_t rank = x.rank();
+    const auto isWhole = [&](int64_t axis) {
+      return extents_[axis] == whole_[axis] && strides_[axis] == 1 &&
+             std::ranges::count(origins_, axis) == 0;
+    };
+    while (rank > 0 && isWhole(rank - 1)) --rank;
+    HEDDLE_ASSIGN(const Value selected, compose(b, in));
+    Value updates = in.back().to(x.element());
+    // As in NumPy, they may have more dimensions, of size 1, in front.
+    Shape shape = updates.shape();
+    while (std::ssize(shape) > selected.rank() && shape.front() == 1) shape.erase(shape.begin());
+    updates = b.broadcast(b.reshape(updates, shape), selected.shape());
+    HEDDLE_TRY(b.status());
+    const int64_t count = *elementCount(selected.shape());
+    if (count == 0) return x;
+    if (rank == 0) return b.reshape(updates, whole_);
+
+    const int64_t row = *elementCount(ShapeView(whole_).subspan(rank));
+    Shape listed(whole_.size(), 1);
+    listed[rank - 1] = count / row;
+    Values places;
+    Integers axes;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      in[0] = b.iota(whole_, axes.emplace_back(axis));
+      HEDDLE_ASSIGN(const Value coordinates, compose(b, in));
+      places.push_back(b.reshape(
+          b.slice(b.reshape(coordinates, {count / row, row}), {0, 0}, {count / row, 1}), listed));
+    }
+    std::copy(whole_.begin() + rank, whole_.end(), listed.begin() + rank);
+    return b.scatter(x, b.reshape(updates, listed), places, axes, std::nullopt);
+  }
+
   Shape whole_;
   // The slice.
   Integers starts_;
@@ -277,16 +331,27 @@ Index placedBeside(const Index& entry, const Tensor& x) {
   return known.ok() ? distribute(*known, Layout::replicated(*x.mesh(), mask->rank())) : *mask;
 }
 
-}  // namespace
-
-Tensor index(const Tensor& x, const std::vector<Index>& indices) {
+Result<Subscript> subscriptOf(const Tensor& x, const std::vector<Index>& indices) {
   HEDDLE_TRY(x.status());
   std::vector<Index> entries;
   entries.reserve(indices.size());
   for (const Index& entry : indices) entries.push_back(placedBeside(entry, x));
   Subscript subscript;
   HEDDLE_TRY(subscript.read(x, entries).within("index"));
+  return subscript;
+}
+
+}  // namespace
+
+Tensor index(const Tensor& x, const std::vector<Index>& indices) {
+  HEDDLE_ASSIGN(const Subscript subscript, subscriptOf(x, indices));
   return subscript.applyTo(x);
+}
+
+Tensor replaceAt(const Tensor& x, const std::vector<Index>& indices, const Tensor& values) {
+  HEDDLE_ASSIGN(const Subscript subscript, subscriptOf(x, indices));
+  HEDDLE_TRY(checkUpdates("assign", x, values, {x, values}));
+  return subscript.replaceIn(x, values);
 }
 
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {

@@ -152,6 +152,8 @@ using Index = std::variant<Tensor, Slice, NewAxis, Ellipsis>;
 
 /// NumPy's `x[indices...]`.
 Tensor index(const Tensor& x, const std::vector<Index>& indices);
+/// `x`, with `values` at the places that `index` would read. The last of several for a place stays.
+Tensor replaceAt(const Tensor& x, const std::vector<Index>& indices, const Tensor& values);
 /// The dimensions of `indices` take the place of `axis`.
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis = 0);
 Tensor takeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis = -1);

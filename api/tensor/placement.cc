@@ -78,7 +78,17 @@ Result<SpecPointer> specOf(flat::Type type, std::optional<Layout> layout, bool i
 }
 
 Tensor tensorOf(TensorState state) {
-  return Access::wrap<Tensor>(std::make_shared<const TensorState>(std::move(state)));
+  struct Counted : TensorState {
+    explicit Counted(TensorState own) : TensorState(std::move(own)) {
+      if (storage) ++storage->tensors;
+    }
+    Counted(const Counted&) = delete;
+    ~Counted() {
+      if (storage) --storage->tensors;
+    }
+  };
+  return Access::wrap<Tensor>(
+      std::shared_ptr<const TensorState>(std::make_shared<Counted>(std::move(state))));
 }
 
 Tensor placed(SpecPointer spec, std::shared_ptr<Storage> storage) {

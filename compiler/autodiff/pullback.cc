@@ -18,6 +18,41 @@ bool holdsFloats(Value value) {
   return isa<RankedTensorType>(value.getType()) && elementOf(value).isFloat();
 }
 
+/// `total` plus the gradient of an index or a slice, as an update that costs what that holds. Null
+/// if `term` is neither.
+Value addSparse(graph::Builder& b, Value total, Value term) {
+  constexpr int64_t kMostShare = 8;
+  while (auto reshape = term.getDefiningOp<ReshapeOp>()) term = reshape.getInput();
+  const auto update = [&](Value updates, ValueRange indices, ArrayRef<int64_t> axes) -> Value {
+    if (!provablyAtMost(sizeOf(updates) * kMostShare, sizeOf(term))) return {};
+    return b.reshape(
+        b.scatter(b.reshape(total, shapeOf(term)), updates, indices, axes, Combiner::Add),
+        shapeOf(total));
+  };
+  const Attribute zero = b.getZeroAttr(elementOf(term));
+  if (auto pad = term.getDefiningOp<PadOp>(); pad && pad.getFill() == zero) {
+    const Extents shape = shapeOf(pad.getInput());
+    Values indices;
+    SmallVector<int64_t> axes;
+    for (auto [axis, low] : llvm::enumerate(pad.getLow().getValues())) {
+      if (shape[axis] == shapeOf(term)[axis]) continue;
+      Extents line(shape.size(), 1);
+      line[axis] = shape[axis];
+      axes.push_back(axis);
+      indices.push_back(b.map(b.iota(line, axis), b.sizes(low, b.getI32Type()), std::plus<>()));
+    }
+    return update(pad.getInput(), indices, axes);
+  }
+  auto scatter = term.getDefiningOp<ScatterOp>();
+  if (!scatter || scatter.getCombiner() != Combiner::Add) return {};
+  Value base = scatter.getBase();
+  while (auto view = base.getDefiningOp<View>()) base = view->getOperand(0);
+  auto constant = base.getDefiningOp<ConstantOp>();
+  auto splat = constant ? dyn_cast<SplatElementsAttr>(constant.getValue()) : nullptr;
+  if (!splat || splat.getSplatValue<Attribute>() != zero) return {};
+  return update(scatter.getUpdates(), scatter.getIndices(), scatter.getAxes());
+}
+
 /// Such as "gradient of matmul", for traces.
 Location gradientLocation(Operation* op) {
   auto named = dyn_cast<NameLoc>(op->getLoc());
@@ -105,7 +140,8 @@ Cotangent spelledOut(graph::Builder& b, Cotangent cotangent, Value primal) {
 
 Cotangent sumOf(graph::Builder& b, Cotangent first, Cotangent second) {
   if (!first.value || !second.value) return first.value ? first : second;
-  Cotangent sum = {b.map(first.value, second.value, std::plus<>()), {}};
+  Cotangent sum = {addSparse(b, first.value, second.value), {}};
+  if (!sum.value) sum.value = b.map(first.value, second.value, std::plus<>());
   if (first.isPresent == second.isPresent) {
     sum.isPresent = first.isPresent;
   } else if (first.isPresent && second.isPresent) {

@@ -339,7 +339,8 @@ class AttentionNest {
           [&](int64_t row, const Expr& key) { return get(scores_, {first + row, key}, 1); },
           [&](int64_t vector, const Expr& key) {
             const Expr column = vector * lanes_ + lane;
-            if (readsValues_ && vector == 0) prefetchRow(op_.getValues(), (block_ + 1) * kKeys + key);
+            if (readsValues_ && vector == 0)
+              prefetchRow(op_.getValues(), (block_ + 1) * kKeys + key);
             return readsValues_ ? read(op_.getValues(), block_ * kKeys + key,
                                        panel * width_ + column, lanes_)
                                 : inOrder(get(values_, {panel, key, column}, lanes_));

@@ -52,7 +52,8 @@ class GemmNest {
 
   Expr units() const { return loops_.units(); }
   void emit(const Expr& begin, const Expr& end) {
-    if (decodes_) fill(code(), decodedPanels_, 0, decodedPanels_.shape[0], code().getI64IntegerAttr(-1));
+    if (decodes_)
+      fill(code(), decodedPanels_, 0, decodedPanels_.shape[0], code().getI64IntegerAttr(-1));
     loops_.emit(code(), begin, end, [&](ArrayRef<Span> blocks) { emitTile(blocks); });
   }
 
@@ -147,11 +148,13 @@ class GemmNest {
     const int64_t rows = likelySize(product(ArrayRef(box_.extents).drop_back()));
     const Expr decodedBytes = product(depth_) * width_ * op_.getGroup() * bytesOf(operandType());
     // Widening bytes to pairs costs next to nothing, and halves what is read.
-    decodes_ = (op_.getBits() != 0 || (operandType().isFloat() && operandType() != panels().element)) &&
-               op_.getBatchRank() == 0 && columns.isConstant() && rows >= kMinTilesWorthDecoding * tileRows_ &&
-               provablyAtMost(decodedBytes, code().target().l2Bytes / 2);
-    const int64_t fitting =
-        code().target().l2Bytes / 3 / likelySize(decodes_ ? decodedBytes : product(depth_) * stepBytes());
+    decodes_ =
+        (op_.getBits() != 0 || (operandType().isFloat() && operandType() != panels().element)) &&
+        op_.getBatchRank() == 0 && columns.isConstant() &&
+        rows >= kMinTilesWorthDecoding * tileRows_ &&
+        provablyAtMost(decodedBytes, code().target().l2Bytes / 2);
+    const int64_t fitting = code().target().l2Bytes / 3 /
+                            likelySize(decodes_ ? decodedBytes : product(depth_) * stepBytes());
     // A batch of small right sides can still be too much to stay cached, and needs fetching ahead.
     const bool isStreamed =
         op_.getBatchRank() > 0 && panels().ringRows == 0 &&
@@ -345,9 +348,7 @@ class GemmNest {
     const Expr tile = linearize(
         llvm::map_to_vector(rowBlocks, [](const Span& block) { return block.index; }), rowTiles_);
     const Expr done = (tile * groupPanels_ + blocks.back().index) * panelSteps + step;
-    prefetch(code(), panels(),
-             panels().offsetOf(panel) * bytesOf(panels().element) +
-                 done * share);
+    prefetch(code(), panels(), panels().offsetOf(panel) * bytesOf(panels().element) + done * share);
   }
 
   /// Starts fetching what the epilogue reads and writes in large tensors, while the tile
@@ -431,8 +432,9 @@ class GemmNest {
         },
         [&](int64_t vector) {
           const Expr step = linearize(depth, depth_);
-          return decodes_ ? inOrder(load(code(), decoded_, decodedOffset(step, vector), lanes() * group))
-                          : weightsOf(panel, step, vector);
+          return decodes_
+                     ? inOrder(load(code(), decoded_, decodedOffset(step, vector), lanes() * group))
+                     : weightsOf(panel, step, vector);
         },
         [&](Value left, Value right, Value total) {
           return dot_->accumulate(code(), code().wrap(left), code().wrap(right),

@@ -82,7 +82,8 @@ void updateTile(llvm::MutableArrayRef<mlir::Value> totals, size_t rows,
     total = update(lefts[row], rights[vector], total);
     // Two multiplications and then their two additions share Zen's ports best: 5% faster.
     if (auto addition = previous.getDefiningOp<mlir::arith::AddIOp>();
-        addition && total.getDefiningOp<mlir::arith::AddIOp>() && std::min(rows, vectors) == 2 && i % 2 == 1)
+        addition && total.getDefiningOp<mlir::arith::AddIOp>() && std::min(rows, vectors) == 2 &&
+        i % 2 == 1)
       addition->moveBefore(total.getDefiningOp());
     previous = total;
   }

@@ -208,8 +208,9 @@ class Packer {
       weights = halves;
     // Two levels of sums take twice the registers.
     const int64_t vectors = GemmTiling::kMaxVectors / (scales || dot.safeSteps() != 0 ? 2 : 1);
-    PanelFormat format{GemmTiling(target_, accumulator_, dot).chooseWidth(rows.high, columns, vectors),
-                       dot.depth, elementOf(weights)};
+    PanelFormat format{
+        GemmTiling(target_, accumulator_, dot).chooseWidth(rows.high, columns, vectors), dot.depth,
+        elementOf(weights)};
     if (dot.operandBits == 16) input = builder_.convert(input, builder_.getI16Type());
     if (dot.operandBits == 16 && !isNarrow && !scales) {
       format.element = builder_.getI16Type();

@@ -510,22 +510,13 @@ class Variable(Tensor):
         return self
 
     def __setitem__(self, key: object, value: Operand) -> None:
-        # Numbering the elements lets every kind of index name its places.
-        everywhere = Layout.replicated(self.mesh, 1) if self.mesh else None
-        numbers = _native.arange(0, self.size, 1, None, everywhere)
-        places = _native.reshape(numbers, self.shape)[key]
-        updates: Any = value
-        if not isinstance(value, int | float):
-            # As in NumPy, it may have more dimensions, of size 1, in front.
-            shape = _native.snapshot(value).shape
-            extra = max(len(shape) - places.ndim, 0)
-            if extra and set(shape[:extra]) == {1}:
-                updates = _native.reshape(value, shape[extra:])
-            updates = _native.broadcast_to(updates, places.shape)
-        how = COMBINES.index("replace")
-        self._update(
-            lambda old: _native.scatter(old.reshape(-1), places, updates, 0, how).reshape(old.shape)
-        )
+        key = key if isinstance(key, tuple) else (key,)
+        try:
+            self._assign_at(key, value)
+        except ValueError as error:
+            if str(error).startswith("index: "):
+                raise IndexError(*error.args) from None
+            raise
 
     def _combine(self, operation: Callable[[Tensor, Operand], Tensor], value: Operand) -> Self:
         self._update(lambda old: operation(old, value))

@@ -1,6 +1,8 @@
 """einsum, network layers and random values against NumPy."""
 
 import math
+import subprocess
+import sys
 
 import heddle as hd
 import ml_dtypes
@@ -257,3 +259,15 @@ def test_distributions():
         assert abs(np.corrcoef(first, second)[0, 1]) < margin
         with pytest.raises(RuntimeError, match="empty, or beyond uint8"):
             hd.random.integers(3, count, 250, 257, dtype=hd.uint8).wait()
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_is_one_kernel_with_no_score_matrix(causal):
+    # The scores of these 16 heads would take 1 GiB.
+    program = f"""
+import heddle as hd, resource
+q, k = hd.ones((2, 8, 4096, 8)), hd.ones((2, 1, 4096, 8))
+assert float(hd.mean(hd.nn.attention(q, k, k, causal={causal}))) == 1
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert int(done.stdout) < 400

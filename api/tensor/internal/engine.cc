@@ -37,6 +37,21 @@ bool isBrief(const flat::Function& function) {
   return work <= kBriefWork;
 }
 
+/// Whether a run ends soon, so that it need not be cancelled, and whether all of `devices` fail a
+/// check together, as they do one that concerns scalars alone.
+bool failsAsAWhole(const flat::Function& function, int32_t devices) {
+  std::vector<bool> isScalar(function.types.size());
+  for (const flat::Node& node : function.nodes) {
+    const bool onScalars =
+        std::ranges::all_of(node.operands, [&](int32_t v) { return isScalar[v]; });
+    if (node.op == flat::Op::kWhile || (node.op == flat::Op::kCheck && devices > 1 && !onScalars))
+      return false;
+    for (int32_t value = node.firstValue; value < node.firstValue + node.valueCount; ++value)
+      isScalar[value] = onScalars && function.types[value].shape.empty();
+  }
+  return true;
+}
+
 /// A private device is no mesh to the compiler.
 flat::Function withoutLayouts(flat::Function function) {
   for (flat::Node& node : function.nodes) {
@@ -74,6 +89,11 @@ Result<std::shared_ptr<Executable>> Executable::compile(std::string name, flat::
   }
   self->isBrief_ = isBrief(function) && (state.isAllLocal() || !runtime::needsEveryRank(program));
   if (state.isShared) self->identity_ = historyOf(function);
+  // Ranks learn only after a run whether they agreed on it.
+  if (!state.isShared && failsAsAWhole(function, state.core.size())) {
+    std::ranges::copy_if(program.functions[0].variants[0].aliases,
+                         std::back_inserter(self->aliases_), &Alias::checksFirst);
+  }
   self->function_ = std::move(function);
   return self;
 }
@@ -128,8 +148,14 @@ Result<Tensors> Executable::call(const Tensors& operands) {
   for (const SpecPointer& spec : outputs_) {
     results.push_back(placed(spec, task.outputs.emplace_back(std::make_shared<Storage>())));
   }
-  task.work = [self = shared_from_this()](const Task& own) {
-    const Status status = self->run(own);
+  std::vector<Alias> donated;
+  for (const Alias& alias : aliases_) {
+    const std::shared_ptr<Storage>& input = task.inputs[alias.input];
+    if (tape == nullptr && input->isOffered && std::ranges::count(task.inputs, input) == 1)
+      donated.push_back(alias);
+  }
+  task.work = [self = shared_from_this(), donated = std::move(donated)](const Task& own) {
+    const Status status = self->run(own, donated);
     // The message of a failed check names its operation already.
     return status.ok() || status.message().find(self->name_ + ": ") != std::string_view::npos
                ? status
@@ -140,7 +166,7 @@ Result<Tensors> Executable::call(const Tensors& operands) {
   return results;
 }
 
-Status Executable::run(const Task& task) {
+Status Executable::run(const Task& task, std::span<const Alias> donated) {
   const MeshState& mesh = stateOf(mesh_);
   uint64_t history = identity_;
   if (mesh.isShared) {
@@ -162,18 +188,27 @@ Status Executable::run(const Task& task) {
   for (const auto& input : task.inputs) {
     for (const runtime::Buffer& block : input->blocks) inputBlocks_.push_back(block.get());
   }
+  // A view of a block, such as a NumPy array, shares its ownership.
+  const auto donorOf = [&](size_t output, size_t local) -> runtime::Buffer {
+    const auto alias = std::ranges::find(donated, output, &Alias::output);
+    if (alias == donated.end() || task.inputs[alias->input]->isBorrowed) return {};
+    const runtime::Buffer& block = task.inputs[alias->input]->blocks[local];
+    return block.use_count() == 1 ? block : nullptr;
+  };
   outputBlocks_.clear();
   for (size_t i = 0; i < outputs_.size(); ++i) {
     std::vector<runtime::Buffer>& blocks = task.outputs[i]->blocks;
     blocks.reserve(mesh.memories.size());
     for (size_t local = 0; local < mesh.memories.size(); ++local) {
-      Result<runtime::Buffer> block = mesh.memories[local]->allocate(outputs_[i]->blockBytes);
+      Result<runtime::Buffer> block = donorOf(i, local);
+      if (!*block) block = mesh.memories[local]->allocate(outputs_[i]->blockBytes);
       if (!block.ok()) {
         return block.status().within(mesh.core.describeDevice(mesh.core.localPositions()[local]));
       }
       outputBlocks_.push_back(blocks.emplace_back(*std::move(block)).get());
     }
   }
+  const auto shield = donated.empty() ? std::unique_lock<std::mutex>() : mesh.engine->shieldRun();
   const Status status = instance_->invoke(entry_, inputBlocks_, outputBlocks_, history);
   if (hasState_ && status.ok()) identity_ = history;
   mesh.engine->countCollectives(instance_->traffic());
@@ -186,7 +221,9 @@ Engine::Engine(ContextOptions options, loader::Options loaderOptions, loader::Jo
       job_(std::move(job)),
       userOperators_(world()->plugins()->operatorNames()),
       compiler_(std::make_shared<loader::CompilerProcess>()),
-      scheduler_(options_, [this] { world()->cancel(); }) {}
+      scheduler_(options_, [this] {
+        if (const std::unique_lock lock(cancelMutex_, std::try_to_lock); lock) world()->cancel();
+      }) {}
 
 /// Labels are a part of what the cache on disk knows a module by, so only strict sharding asks.
 std::string Engine::sourceLine() const {

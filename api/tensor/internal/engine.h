@@ -60,13 +60,16 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   Result<Tensors> call(const Tensors& operands) override;
 
  private:
-  Status run(const Task& task);
+  /// The outputs of `donated` may take the memory of their inputs.
+  Status run(const Task& task, std::span<const Alias> donated);
 
   std::string name_;
   Mesh mesh_;
   Specs inputs_;
   Specs outputs_;
   std::optional<flat::Function> function_;  ///< For tapes. A model has none.
+  /// The updates in place that leave their inputs whole if the run fails.
+  std::vector<Alias> aliases_;
   bool isBrief_ = false;
   bool hasState_ = false;
 
@@ -116,6 +119,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
                                                       std::vector<ShapeOverride> shapes = {},
                                                       std::vector<std::string> shards = {});
 
+  /// No cancellation reaches the running task while it holds this.
+  std::unique_lock<std::mutex> shieldRun() { return std::unique_lock(cancelMutex_); }
+
   void countCollectives(runtime::MeshInstance::Traffic traffic);
   void countTransfer(int64_t bytes);
   Stats stats();
@@ -153,6 +159,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::mutex compilerMutex_;  ///< One compiler serves all functions.
   const std::shared_ptr<loader::CompilerProcess> compiler_;
 
+  std::mutex cancelMutex_;
   Scheduler scheduler_;
 };
 

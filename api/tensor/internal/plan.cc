@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <list>
 #include <unordered_map>
 
 #include "core/hash.h"
@@ -266,7 +267,22 @@ Result<std::shared_ptr<Plan>> Plan::of(Trace& trace, const std::string& name,
     if (!variable->get()) plan->initialized_.push_back(variable);
   }
   HEDDLE_TRY(Planner(trace, name, sharesStages, *plan).plan(wanted).within(name));
+  plan->findReplaced();
   return plan;
+}
+
+void Plan::findReplaced() {
+  if (steps_.empty()) return;
+  const auto holds = [](const std::vector<size_t>& registers, size_t wanted) {
+    return std::ranges::count(registers, wanted) != 0;
+  };
+  const auto values = std::span(results_).last(assigned_.size());
+  for (const auto& [into, source] : loads_) {
+    const auto variable = std::ranges::find(assigned_, source.variable);
+    if (variable != assigned_.end() && !holds(results_, into) &&
+        holds(steps_.back().outputs, values[variable - assigned_.begin()]))
+      replaced_.push_back(*variable);
+  }
 }
 
 bool Plan::isStale() const {
@@ -282,7 +298,11 @@ Result<Tensors> Plan::call(const Tensors& operands) {
                       : source.variable    ? *source.variable->get()
                                            : source.tensor;
   }
+  std::list<Offer> offers;
   for (const Step& step : steps_) {
+    if (&step == &steps_.back()) {
+      for (const auto& variable : replaced_) offers.emplace_back(*variable);
+    }
     Tensors inputs;
     inputs.reserve(step.inputs.size());
     for (const size_t input : step.inputs) inputs.push_back(registers[input]);

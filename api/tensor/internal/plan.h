@@ -35,12 +35,16 @@ class Plan final : public Callable {
     Trace::Source source;
   };
 
+  void findReplaced();
+
   size_t registerCount_ = 0;
   std::vector<Load> loads_;
   std::vector<Step> steps_;
   std::vector<size_t> results_;  ///< Then the new values of the variables.
   std::vector<std::shared_ptr<VariableState>> assigned_;
   std::vector<std::shared_ptr<VariableState>> initialized_;
+  /// Those that the last step gives a value, and whose old one nothing reads after it.
+  std::vector<std::shared_ptr<VariableState>> replaced_;
 };
 
 /// A function's entries in the cache, which go when it does.

@@ -35,7 +35,9 @@ struct Storage {
   std::shared_ptr<Fault> fault;         ///< Why there are no blocks.
   /// The blocks are sound, but stem from a variable that missed an update because of this.
   std::shared_ptr<Fault> missedUpdate;
-  bool isBorrowed = false;  ///< The blocks are the user's memory.
+  bool isBorrowed = false;           ///< The blocks are the user's memory.
+  std::atomic<int32_t> tensors = 0;  ///< How many have it as theirs.
+  bool isOffered = false;            ///< See Offer.
 };
 
 using Storages = std::vector<std::shared_ptr<Storage>>;

@@ -80,11 +80,8 @@ struct TensorState {
   bool isSymbolic() const { return status.ok() && !elements && !storage; }
 };
 
-struct VariableState {
-  std::optional<Tensor> get() {
-    const std::lock_guard lock(mutex);
-    return value;
-  }
+struct VariableState : std::enable_shared_from_this<VariableState> {
+  std::optional<Tensor> get();
   void set(std::optional<Tensor> next) {
     const std::lock_guard lock(mutex);
     value.swap(next);
@@ -93,6 +90,7 @@ struct VariableState {
   std::mutex mutex;
   std::optional<Tensor> value;    ///< Placed.
   std::recursive_mutex updating;  ///< See UpdateLock.
+  bool isOffered = false;         ///< See Offer.
 };
 
 /// Keeps other threads from assigning to variables, from the read of their values until the work
@@ -103,6 +101,21 @@ class UpdateLock {
 
  private:
   std::vector<std::unique_lock<std::recursive_mutex>> locks_;
+};
+
+/// Lets the next task update a variable's memory in place, if nobody else can see that. Readers of
+/// the variable wait until the offer ends.
+class Offer {
+ public:
+  /// The caller holds the UpdateLock, and one copy of the value. Before the offer ends it gives
+  /// that to one task alone, and assigns one of that task's results.
+  explicit Offer(VariableState& variable);
+  Offer(const Offer&) = delete;
+  ~Offer();
+
+ private:
+  VariableState& variable_;
+  std::shared_ptr<Storage> storage_;
 };
 
 /// For each shape, the layout that its tensors had, or nothing once two have differed.
