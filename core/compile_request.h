@@ -75,8 +75,8 @@ struct CompileOptions {
 
   /// Which graph of a .litertlm file; empty for the main one.
   std::string section;
-  /// The signatures' names for inputs and outputs whose memory is opaque to their user. The compiler
-  /// may make these float16, with their positions along the second axis from the end.
+  /// The signatures' names for inputs and outputs whose memory is opaque to their user. The
+  /// compiler may make these float16, with their positions along the second axis from the end.
   std::vector<std::string> caches;
 };
 

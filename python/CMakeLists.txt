@@ -13,7 +13,9 @@ endforeach()
 
 # How this build's `heddle` starts the commands that are written in Python.
 file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/heddle-python
-  CONTENT "#!/bin/sh\nPYTHONPATH='${PROJECT_BINARY_DIR}/python' exec '${Python_EXECUTABLE}' \"$@\"\n"
+  CONTENT "#!/bin/sh
+export PYTHONPATH='${PROJECT_BINARY_DIR}/python'\${PYTHONPATH:+:$PYTHONPATH}
+exec '${Python_EXECUTABLE}' \"$@\"\n"
   FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 
 # It holds its own copy of the runtime and exports nothing, so that it can share a process with

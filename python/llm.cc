@@ -138,18 +138,19 @@ void bindLanguageModels(nb::module_& module) {
              return std::vector(tokens.begin(), tokens.end());
            })
       .def("feed", &Session::feed)
-      .def("assign",
-           [](Session& self, const std::vector<Token>& tokens) { return self.idle().assign(tokens); })
+      .def("assign", [](Session& self,
+                        const std::vector<Token>& tokens) { return self.idle().assign(tokens); })
       .def("rewind", [](Session& self, int64_t length) { return self.idle().rewind(length); })
       .def("fork", [](Session& self) {
         return Session(self.run([](llm::Session& session) { return session.fork(); }));
       });
 
   nb::class_<llm::Generation>(module, "Generation")
-      .def("next",
-           [](llm::Generation& self, Session& on) {
-             return on.run([&](llm::Session& session) { return self.next(session, isInterrupted); });
-           })
+      .def(
+          "next",
+          [](llm::Generation& self, Session& on) {
+            return on.run([&](llm::Session& session) { return self.next(session, isInterrupted); });
+          })
       .def("finish", [](const llm::Generation& self) { return static_cast<int>(self.finish()); });
 
   module.def("option_specs", [] {

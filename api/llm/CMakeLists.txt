@@ -8,5 +8,5 @@ set_target_properties(heddle_llm PROPERTIES LINK_DEPENDS ${exports})
 # It is never unloaded, since handlers for fork and thread exit point into it.
 target_link_options(heddle_llm PRIVATE LINKER:--version-script=${exports},-Bsymbolic,-z,nodelete)
 
-install(TARGETS heddle_llm COMPONENT runtime)
+install(TARGETS heddle_llm COMPONENT llm)
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT headers)

@@ -30,7 +30,8 @@ Result<std::optional<Token>> Generation::next(Session& session, const Interrupt&
   if (finish_ == Finish::kNotYet && maxTokens_ == std::ssize(sampled_)) {
     finish_ = Finish::kMaxTokens;
   }
-  if (finish_ == Finish::kNotYet && std::ssize(session.tokens()) == session.model().contextLength()) {
+  if (finish_ == Finish::kNotYet &&
+      std::ssize(session.tokens()) == session.model().contextLength()) {
     finish_ = Finish::kContextFull;
   }
   if (finish_ != Finish::kNotYet) return std::nullopt;

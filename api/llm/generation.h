@@ -24,7 +24,8 @@ class Generation {
   static Result<Generation> create(const Model& model, GenerationSettings settings);
 
   /// Appends a token to `session` and gives it, or gives nothing once it has finished. A stop token
-  /// is neither appended nor given. If the file stops at a sequence, that is true of its last token.
+  /// is neither appended nor given. If the file stops at a sequence, that is true of its last
+  /// token.
   Result<std::optional<Token>> next(Session& session, const Interrupt& interrupt = nullptr);
   Finish finish() const { return finish_; }
 

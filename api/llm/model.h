@@ -16,7 +16,8 @@ namespace heddle::llm {
 /// share one, and their steps take turns.
 class Model {
  public:
-  /// Compiles, unless the module is in the cache. It uses every core unless `options` say otherwise.
+  /// Compiles, unless the module is in the cache. It uses every core unless `options` say
+  /// otherwise.
   static Result<std::shared_ptr<Model>> open(const std::string& path, loader::Options options);
 
   int64_t contextLength() const { return signatures_.contextLength; }

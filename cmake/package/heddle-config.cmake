@@ -1,5 +1,6 @@
 # find_package(heddle) gives these targets:
 #   heddle::tflite  the TFLite C API
+#   heddle::llm     the C API for language models
 #   heddle::plugin  the headers that a plug-in needs
 #   heddle::tensor  distributed tensors in C++20, if fmt's headers are installed
 get_filename_component(_heddle_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
@@ -10,11 +11,15 @@ set(heddle_COMPILER "${_heddle_prefix}/bin/heddle-compile")
 if(NOT TARGET heddle::tflite)
   add_library(heddle::plugin INTERFACE IMPORTED)
   add_library(heddle::tflite SHARED IMPORTED)
-  set_target_properties(heddle::plugin heddle::tflite PROPERTIES
+  add_library(heddle::llm SHARED IMPORTED)
+  set_target_properties(heddle::plugin heddle::tflite heddle::llm PROPERTIES
     INTERFACE_INCLUDE_DIRECTORIES "${_heddle_prefix}/include")
   set_target_properties(heddle::tflite PROPERTIES
     IMPORTED_LOCATION "${_heddle_prefix}/lib/libtensorflowlite_c.so"
     IMPORTED_SONAME libtensorflowlite_c.so)
+  set_target_properties(heddle::llm PROPERTIES
+    IMPORTED_LOCATION "${_heddle_prefix}/lib/libheddle_llm.so"
+    IMPORTED_SONAME libheddle_llm.so)
 
   find_path(HEDDLE_FMT_HEADERS fmt/core.h)
   if(HEDDLE_FMT_HEADERS)

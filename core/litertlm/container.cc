@@ -116,8 +116,9 @@ Result<Container> Container::read(Bytes file) {
 }
 
 const Section* Container::find(SectionKind kind, std::string_view role) const {
-  const auto found = std::ranges::find_if(
-      sections, [&](const Section& section) { return section.kind == kind && section.role == role; });
+  const auto found = std::ranges::find_if(sections, [&](const Section& section) {
+    return section.kind == kind && section.role == role;
+  });
   return found == sections.end() ? nullptr : &*found;
 }
 

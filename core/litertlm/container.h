@@ -50,7 +50,8 @@ struct Container {
 bool looksLikeContainer(Bytes bytes);
 
 /// Reads a .tflite file, or the graph of a container that has this role; the main one if that is
-/// empty. Constants' offsets count from the start of `file`. Gives kNotFound if weights are missing.
+/// empty. Constants' offsets count from the start of `file`. Gives kNotFound if weights are
+/// missing.
 Result<tflite::Model> readGraph(Bytes file, std::string_view role = {});
 
 struct Part {

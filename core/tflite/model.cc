@@ -133,7 +133,8 @@ class Reader {
       return unsupported("its data has the unknown packing '{}'", packing);
     }
     HEDDLE_TRY(checkIndex(table.group(), countOf(root_.external_buffer_groups()), "buffer group"));
-    const std::string_view name = viewOf(root_.external_buffer_groups()->Get(table.group())->name());
+    const std::string_view name =
+        viewOf(root_.external_buffer_groups()->Get(table.group())->name());
     const auto group = groups_.find(name);
     if (group == groups_.end()) {
       return failure(StatusCode::kNotFound,

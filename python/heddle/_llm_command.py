@@ -62,7 +62,7 @@ def parser_for(command: str) -> argparse.ArgumentParser:
 
 
 def open_model(arguments: argparse.Namespace) -> Model:
-    options = {
+    options: dict[str, Any] = {
         name: separator.join(values) if separator else values[-1]
         for name, _, _, separator in _native.option_specs()
         if (values := getattr(arguments, name))
@@ -114,7 +114,7 @@ def chat(model: Model, system: str | None, sampling: dict[str, Any]) -> int:
     history = [] if system is None else [{"role": "system", "content": system}]
     session = model.session()
     # Faults in the flags or in the template show before the first line is typed.
-    model.chat([*history, {"role": "user", "content": ""}], stream=True, **sampling)
+    model.chat([*history, {"role": "user", "content": "Hello"}], stream=True, **sampling)
     for line in lines():
         asked = [*history, {"role": "user", "content": line}]
         try:
@@ -147,6 +147,6 @@ def main(command: str, flags: Sequence[str]) -> int:
         # Python would otherwise fail again, flushing at its exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except Exception as error:  # noqa: BLE001 (the libraries for downloads have many kinds)
+    except Exception as error:  # The libraries for downloads have many kinds.
         note(f"error: {error}")
         return 1

@@ -111,8 +111,10 @@ class Text:
         self._control_prefixes = {text[:n] for text in spellings for n in range(1, len(text))}
         self._longest_control = len(spellings[0]) if spellings else 0
 
-        start = facts["start"] or self.tokenizer.start
+        start = facts["start"] or (self.tokenizer.start if tokenizer_path else [])
         self._start: list[int] = self._encode_markup(start) if isinstance(start, str) else start
+        # The exporter also names a start token that only the chat template writes.
+        self._plain_start = self._start if is_pieces else self.tokenizer.start
         self._bos_token = facts.get("bos_token") or self._spell(self._start)
         self._read_stops(facts["stops"] or [[n] for n in [self.tokenizer.end] if n is not None])
 
@@ -150,7 +152,7 @@ class Text:
 
     def encode(self, text: str) -> list[int]:
         text.encode()
-        return self._start + self.tokenizer.encode([text])
+        return self._plain_start + self.tokenizer.encode([text]) or list(self._start)
 
     @cached_property
     def _template(self) -> Any:

@@ -99,7 +99,7 @@ class Model:
         return Session(self, self._native.session())
 
     def encode(self, text: str) -> list[int]:
-        """The tokens of a prompt, after the model's start token. Text is never a control token."""
+        """A prompt's tokens, after a start token if one is due. Text is never a control token."""
         return self._text.encode(text)
 
     def decode(self, tokens: Iterable[int]) -> str:

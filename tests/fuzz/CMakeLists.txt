@@ -11,7 +11,8 @@ function(heddle_fuzzer name)
 endfunction()
 
 find_package(nlohmann_json REQUIRED)
-heddle_fuzzer(fuzz_readers heddle_codecs heddle_layer_api heddle_vm nlohmann_json::nlohmann_json)
+heddle_fuzzer(fuzz_readers heddle_codecs heddle_layer_api heddle_litertlm heddle_vm
+  nlohmann_json::nlohmann_json)
 # All of the tensor library would take minutes to build with sanitizers.
 target_sources(fuzz_readers PRIVATE ${PROJECT_SOURCE_DIR}/api/tensor/internal/safetensors.cc)
 if(HEDDLE_COMPILER)

@@ -9,6 +9,7 @@
 #include "core/flatbuffer_fields.h"
 #include "core/gpu_executable.h"
 #include "core/layout.h"
+#include "core/litertlm/metadata.h"
 #include "core/module_generated.h"
 #include "runtime/vm/verifier.h"
 #include "tools/files/codecs/audio.h"
@@ -139,14 +140,35 @@ Status readCheckpoint(Bytes bytes) {
   return {};
 }
 
+Status readContainer(Bytes bytes) {
+  const auto isInside = [&](Bytes part) {
+    return part.empty() || (part.data() >= bytes.data() && part.size() <= bytes.size() &&
+                            part.data() <= bytes.last(part.size()).data());
+  };
+  HEDDLE_ASSIGN(const auto container, litertlm::Container::read(bytes));
+  for (const litertlm::Section& section : container.sections) {
+    expect(isInside(section.bytes), "a section lies outside its container");
+  }
+  HEDDLE_TRY(litertlm::Metadata::read(container).status());
+  HEDDLE_ASSIGN(const tflite::Model model, litertlm::readGraph(bytes));
+  for (const tflite::Subgraph& subgraph : model.subgraphs) {
+    for (const tflite::Tensor& tensor : subgraph.tensors) {
+      expect(isInside(tensor.data), "a constant lies outside its container");
+    }
+  }
+  return {};
+}
+
 Status (*chosenReader())(Bytes) {
   const std::map<std::string_view, Status (*)(Bytes)> readers = {{"module", readModule},
                                                                  {"layout", readLayout},
                                                                  {"input", readInput},
+                                                                 {"container", readContainer},
                                                                  {"checkpoint", readCheckpoint}};
   const char* name = std::getenv("FUZZ_READER");
   const auto found = readers.find(name != nullptr ? name : "");
-  expect(found != readers.end(), "FUZZ_READER must be module, layout, input or checkpoint");
+  expect(found != readers.end(),
+         "FUZZ_READER must be module, layout, input, container or checkpoint");
   return found->second;
 }
 

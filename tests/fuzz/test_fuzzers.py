@@ -14,6 +14,8 @@ from tests import models
 from tests.cli.test_input_files import PIXELS, bmp, metadata, photo_held, png
 from tests.differential.case import GENERATORS, Case
 from tests.differential.harness import Harness  # noqa: F401 (importing it registers the generators)
+from tests.llm import container
+from tests.llm.test_files import split
 from tests.tflite_builder import Model
 
 SECONDS = os.environ.get("FUZZ_SECONDS")
@@ -68,6 +70,18 @@ def input_seeds(_):
     yield from ("\ufeff1 cat\r\n2: dog\r\n".encode(code) for code in ("utf-8", "utf-16-le"))
 
 
+def container_seeds(_):
+    graph, weights = split()
+    settings = container.llm_metadata("<s>", [[1, 2], "."], "{{ x }}", [("a", "b")], (2, 0.5), [3])
+    sections = [
+        (container.LLM_METADATA, None, settings),
+        (container.EXECUTOR_METADATA, None, container.executor_metadata({"k": 2, "c": None}, 8)),
+        (container.GRAPH, "prefill_decode", graph),
+        (container.WEIGHTS, "prefill_decode", weights),
+    ]
+    yield container.container(sections, block=1024)
+
+
 def checkpoint_seeds(_):
     tensors = {
         "__metadata__": {"heddle.version": "1"},
@@ -79,7 +93,8 @@ def checkpoint_seeds(_):
 
 
 @pytest.mark.parametrize(
-    "seeds", [tflite_seeds, module_seeds, layout_seeds, input_seeds, checkpoint_seeds]
+    "seeds",
+    [tflite_seeds, module_seeds, layout_seeds, input_seeds, container_seeds, checkpoint_seeds],
 )
 def test_nothing_is_found(seeds, heddle_cli, build_dir, tmp_path):
     def compile_model(model, *flags):

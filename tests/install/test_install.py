@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests import models
+from tests.llm import scripted
 
 CONSUMER = Path(__file__).parent / "consumer"
 FIRST_SCORE = pytest.approx(np.tanh(models.WEIGHTS[0].sum()), abs=1e-5)
@@ -90,3 +91,7 @@ def test_pip_installs_all_that_a_model_needs(dense, tmp_path):
     assert "scores" in output_of(
         programs / "heddle", "run", dense, "--signature=serve", cwd=tmp_path, PYTHONPATH=""
     )
+    output_of(programs / "pip", "install", "heddle-ml[llm]", PYTHONPATH="")
+    speaker = scripted.save_speaker(tmp_path / "m.litertlm", "Hi<|end|>")
+    command = ["sh", "-c", 'echo Hello | "$0" chat "$1"', programs / "heddle", speaker]
+    assert output_of(*command, cwd=tmp_path, PYTHONPATH="") == "Hi\n"

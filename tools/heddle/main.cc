@@ -57,7 +57,9 @@ CLI::App* addCommand(CLI::App& app, const char* name, const char* summary, const
                      ModelArguments& model) {
   CLI::App* command = app.add_subcommand(name, summary);
   command->footer(fmt::format("Examples:\n{}", examples));
-  command->add_option("MODEL", model.path, "A .tflite or .litertlm model, a .heddle module, or .mlir text")
+  command
+      ->add_option("MODEL", model.path,
+                   "A .tflite or .litertlm model, a .heddle module, or .mlir text")
       ->required()
       ->type_name("");
   command->add_option("--section", model.section, "The graph of a .litertlm file, such as embedder")

@@ -22,7 +22,8 @@ Result<std::shared_ptr<loader::Model>> openModel(const ModelArguments& arguments
   }
   // Whoever names a module knows that it is code. One that is called .tflite is a surprise.
   HEDDLE_ASSIGN(const bool allowed, loader::modulesAllowed());
-  const bool isSource = arguments.path.ends_with(".tflite") || arguments.path.ends_with(".litertlm");
+  const bool isSource =
+      arguments.path.ends_with(".tflite") || arguments.path.ends_with(".litertlm");
   return loader::Model::open(arguments.path, allowed || !isSource, arguments.section);
 }
 
