@@ -63,7 +63,7 @@ Status writeBundle(int fd, std::span<const BundledModule> modules) {
   return {};
 }
 
-Result<Bytes> chooseFromBundle(Bytes bundle) {
+Result<Bytes> chooseFromBundle(Bytes bundle, FunctionRef<bool(std::string_view target)> isWanted) {
   BundleHeader header = {};
   if (bundle.size() < sizeof(header)) return brokenBundle("is cut short");
   std::memcpy(&header, bundle.data(), sizeof(header));
@@ -78,15 +78,19 @@ Result<Bytes> chooseFromBundle(Bytes bundle) {
   std::vector<BundleEntry> entries(header.count);
   std::memcpy(entries.data(), list.data(), list.size());
 
-  const BundleEntry* chosen = nullptr;
+  const BundleEntry* chosen = entries.data();
+  int best = 0;
   for (const BundleEntry& entry : entries) {
     if (entry.offset % kBundleAlignment != 0 || entry.offset > bundle.size() ||
         entry.bytes > bundle.size() - entry.offset || entry.target.back() != 0)
       return brokenBundle("points outside the file");
     const Result<CpuTarget> target = parseCpuTarget(entry.target.data());
-    if (chosen == nullptr && target.ok() && checkHostRuns(*target).ok()) chosen = &entry;
+    const int merit = (isWanted(entry.target.data()) ? 2 : 0) +
+                      (target.ok() && checkHostRuns(*target).ok() ? 1 : 0);
+    if (merit <= best) continue;
+    best = merit;
+    chosen = &entry;
   }
-  if (chosen == nullptr) chosen = entries.data();
   return bundle.subspan(chosen->offset, chosen->bytes);
 }
 

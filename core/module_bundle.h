@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/file.h"
+#include "core/function_ref.h"
 #include "core/status.h"
 
 namespace heddle {
@@ -19,8 +20,11 @@ bool looksLikeBundle(Bytes bytes);
 /// The best comes first.
 Status writeBundle(int fd, std::span<const BundledModule> modules);
 
-/// The first module that this machine runs. If there is none it is the first, whose load then says
-/// what the machine lacks.
-Result<Bytes> chooseFromBundle(Bytes bundle);
+/// The first module that this machine runs, among those whose targets are wanted. If there is none,
+/// it is one whose load then says what is wrong.
+Result<Bytes> chooseFromBundle(Bytes bundle, FunctionRef<bool(std::string_view target)> isWanted);
+inline Result<Bytes> chooseFromBundle(Bytes bundle) {
+  return chooseFromBundle(bundle, [](std::string_view) { return true; });
+}
 
 }  // namespace heddle

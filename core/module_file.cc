@@ -118,7 +118,7 @@ struct MeshPacker {
   }
 
   auto operator()(Builder& b, const Function& function) const {
-    return schema::CreateFunction(b, put(b, function.variants, *this));
+    return schema::CreateFunction(b, put(b, function.variants, *this), put(b, function.refusal));
   }
 
   auto operator()(Builder& b, const Variable& variable) const {
@@ -255,7 +255,7 @@ class MeshUnpacker {
   }
 
   Function operator()(const schema::Function& function) {
-    return {get(function.variants(), std::ref(*this))};
+    return {get(function.variants(), std::ref(*this)), get(function.refusal())};
   }
 
   Variable operator()(const schema::Variable& variable) {
@@ -359,15 +359,20 @@ Status checkReferences(const ModuleFile& module) {
   return {};
 }
 
-/// Checks a section. Only its first `hotBytes` stay resident.
-Result<Bytes> readSection(const MappedFile& file, Bytes all, const schema::Section& section,
-                          std::string_view name, uint64_t hotBytes) {
+Result<Bytes> locateSection(Bytes all, const schema::Section& section, std::string_view name) {
   const uint64_t padded = alignUp(section.bytes(), kModuleAlignment);
   if (section.offset() > all.size() || section.bytes() > all.size() ||
       padded > all.size() - section.offset() || section.offset() % kModuleAlignment != 0) {
     return damaged(fmt::format("its {} section lies outside the file", name));
   }
-  const Bytes bytes = all.subspan(section.offset(), section.bytes());
+  return all.subspan(section.offset(), section.bytes());
+}
+
+/// Checks a section. Only its first `hotBytes` stay resident.
+Result<Bytes> readSection(const MappedFile& file, Bytes all, const schema::Section& section,
+                          std::string_view name, uint64_t hotBytes) {
+  HEDDLE_ASSIGN(const Bytes bytes, locateSection(all, section, name));
+  const uint64_t padded = alignUp(bytes.size(), kModuleAlignment);
   const Bytes padding = all.subspan(section.offset(), padded).subspan(bytes.size());
   const Bytes hot = bytes.first(std::min<uint64_t>(hotBytes, bytes.size()));
   if (Hasher().add(hot).addFile(file, bytes.subspan(hot.size())).digest().low !=
@@ -403,7 +408,7 @@ bool looksLikeModule(Bytes bytes) {
   return textOf(bytes).starts_with(kMagic) || looksLikeBundle(bytes);
 }
 
-Result<ModuleFile> ModuleFile::read(MappedFile file) {
+Result<ModuleFile> ModuleFile::read(MappedFile file, bool checksConstants) {
   HEDDLE_ASSIGN(const Bytes all,
                 looksLikeBundle(file.bytes()) ? chooseFromBundle(file.bytes()) : file.bytes());
   HEDDLE_ASSIGN(const schema::Module* table, readTable(file, all));
@@ -418,7 +423,8 @@ Result<ModuleFile> ModuleFile::read(MappedFile file) {
                     .stepCount = table->step_count(),
                     .meshes = unpack.meshes(),
                     .collectives = get(table->collectives(), unpackCollective),
-                    .deviceLoads = get(table->device_loads(), unpackLoad)};
+                    .deviceLoads = get(table->device_loads(), unpackLoad),
+                    .options = get(table->options())};
   if (!unpack.isSound()) return damaged("a mesh or a layout is malformed");
   HEDDLE_TRY(checkReferences(module));
   for (const auto* image : get(table->executables(), [](const auto& item) { return &item; })) {
@@ -428,8 +434,10 @@ Result<ModuleFile> ModuleFile::read(MappedFile file) {
   // A rank may use the constants of only some of the module's devices.
   size_t devices = 0;
   for (const Mesh& mesh : module.program.meshes) devices += mesh.localPositions().size();
-  HEDDLE_ASSIGN(module.constants, readSection(file, all, *table->constants(), "constants",
-                                              devices > 1 ? 0 : table->hot_constant_bytes()));
+  HEDDLE_ASSIGN(module.constants, checksConstants
+                                      ? readSection(file, all, *table->constants(), "constants",
+                                                    devices > 1 ? 0 : table->hot_constant_bytes())
+                                      : locateSection(all, *table->constants(), "constants"));
   HEDDLE_ASSIGN(module.encodedDetails, readSection(file, all, *table->details(), "details", 0));
   module.file = std::move(file);
   return module;
@@ -521,7 +529,7 @@ Status ModuleWriter::finish(const Reflection& reflection, const Program& program
       put(b, program.calls, packCall), put(b, program.messages), program.stepCount,
       b.CreateVector(images), &constants, hotEnd_, &detailsSection,
       put(b, program.meshes, packMesh), put(b, program.collectives, packCollective),
-      put(b, program.deviceLoads, packLoad)));
+      put(b, program.deviceLoads, packLoad), put(b, program.options)));
   HEDDLE_ASSIGN(const schema::Section footer, writeSection(fields::finished(b)));
   HEDDLE_TRY(append(objectBytes(footer)));
   return writeAll(fd_, pending_);

@@ -37,8 +37,9 @@ struct ModuleFile {
   Bytes constants;
   Bytes encodedDetails;
 
-  /// Damage gives kDataLoss; another format version gives kUnsupported.
-  static Result<ModuleFile> read(MappedFile file);
+  /// Damage gives kDataLoss; another format version gives kUnsupported. Checking the constants
+  /// is most of the work.
+  static Result<ModuleFile> read(MappedFile file, bool checksConstants = true);
 
   Result<ModuleDetails> details() const;
 };

@@ -56,6 +56,7 @@ struct Variant {
 /// several meshes, the first of each.
 struct Function {
   std::vector<Variant> variants;
+  std::string refusal;  ///< If there are none, why it could not be compiled.
 };
 
 /// State that lasts from one invocation to the next, shared by all entry points.
@@ -97,6 +98,8 @@ struct Program {
   std::vector<Mesh> meshes;
   std::vector<CollectiveSite> collectives;
   std::vector<DeviceLoad> deviceLoads;  ///< For each position of each mesh, in order.
+
+  std::vector<std::string> options;  ///< See recordOf. Empty in a module from before it.
 };
 
 }  // namespace heddle

@@ -5,6 +5,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "api/llm/generation.h"
+#include "gil.h"
 #include "tensor_casters.h"
 
 namespace nb = nanobind;
@@ -20,6 +21,7 @@ nb::object text(std::string_view bytes) {
 
 /// Runs signal handlers, and leaves their exception set.
 bool isInterrupted() {
+  if (!isMainThread()) return false;
   const nb::gil_scoped_acquire acquire;
   return PyErr_CheckSignals() != 0;
 }
@@ -27,11 +29,9 @@ bool isInterrupted() {
 template <typename Work>
 auto withoutGil(Work work) {
   auto result = [&] {
-    const nb::gil_scoped_release release;
+    const GilReleased released;
     return work();
   }();
-  // Ctrl-C also ends the compiler's process, and is then the better explanation.
-  if (!result.ok() && PyErr_Occurred() == nullptr) PyErr_CheckSignals();
   return valueOrThrow(std::move(result));
 }
 

@@ -5,12 +5,14 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <csignal>
 #include <map>
 
 #include "api/tflite/interpreter.h"
 #include "core/litertlm/container.h"
 #include "core/string_tensor.h"
 #include "core/tflite/sparse.h"
+#include "gil.h"
 #include "llm.h"
 #include "tensor_casters.h"
 
@@ -26,7 +28,8 @@ nb::object text(std::string_view bytes) {
 
 void check(const Status& status, PyObject* exception = PyExc_ValueError) {
   if (status.ok()) return;
-  PyErr_SetObject(exception, text(status.message()).ptr());
+  // An interrupted compilation has left its KeyboardInterrupt.
+  if (PyErr_Occurred() == nullptr) PyErr_SetObject(exception, text(status.message()).ptr());
   throw nb::python_error();
 }
 
@@ -39,6 +42,21 @@ T take(Result<T> result) {
 template <typename... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
   if (!condition) check(invalidArgument(format, std::forward<Args>(args)...));
+}
+
+/// Raises KeyboardInterrupt if Ctrl-C is about to. A handler of the program's own runs only after
+/// the call, since locks are held here.
+bool raisesKeyboardInterrupt() {
+  if (!isMainThread()) return false;
+  const nb::gil_scoped_acquire held;
+  if (PyOS_InterruptOccurred() == 0) return false;
+  const nb::module_ signals = nb::module_::import_("_signal");
+  if (!signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"))) {
+    PyErr_SetInterrupt();
+    return false;
+  }
+  PyErr_SetNone(PyExc_KeyboardInterrupt);
+  return true;
 }
 
 /// The memory of a C-contiguous array.
@@ -93,8 +111,9 @@ class Interpreter {
     tflite::InterpreterConfig config{take(loader::Options::resolve(settings)), threads,
                                      preserveAllTensors};
     const bool allowModule = take(loader::modulesAllowed());
-    auto model = take(isPath ? loader::Model::open(std::string(bytes), allowModule)
-                             : loader::Model::borrow(bytesOf(bytes), allowModule));
+    auto model =
+        take(isPath ? loader::Model::open(std::string(bytes), allowModule, {}, &config.options)
+                    : loader::Model::borrow(bytesOf(bytes), allowModule));
     impl_ = take(tflite::Interpreter::create(std::move(model), std::move(config)));
   }
 
@@ -115,7 +134,7 @@ class Interpreter {
       const tflite::Interpreter::Entry& target = impl_->entries()[signature.entry];
       list.append(nb::make_tuple(text(signature.key), target.subgraph,
                                  named(signature.inputs, target.inputs),
-                                 named(signature.outputs, target.outputs)));
+                                 named(signature.outputs, target.results)));
     }
     return list;
   }
@@ -144,6 +163,7 @@ class Interpreter {
     fields["sparsity"] = nb::dict();
     // Only weights have these two, so few callers pay for reading the file again.
     if (live.allocation_type != kTfLiteMmapRo) return fields;
+    check(model().checkUnchanged(), PyExc_RuntimeError);
     if (!file_) file_ = take(litertlm::readGraph(model().bytes()));
     const tflite::Tensor& stored = file_->subgraphs[subgraph].tensors[index];
     if (stored.blocks) fields["block_size"] = stored.blocks->blockSize;
@@ -193,40 +213,41 @@ class Interpreter {
   }
 
   void resize(int subgraph, int index, const Shape& shape, bool strict) {
-    tensor(subgraph, index);
-    check(impl_->resize(entry(subgraph), index, shape, strict), PyExc_RuntimeError);
+    if (tflite::hasShape(tensor(subgraph, index), shape) && !strict) return;
+    auto& target = entry(subgraph);
+    withoutGil(subgraph, [&] { return impl_->resize(target, index, shape, strict); });
   }
 
   void allocate(int subgraph) {
     auto& target = entry(subgraph);
-    withoutGil([&] { return impl_->allocate(target); });
+    withoutGil(subgraph, [&] { return impl_->allocate(target); });
   }
 
   void invoke(int subgraph) {
     auto& target = entry(subgraph);
-    withoutGil([&] { return impl_->invoke(target); });
+    withoutGil(subgraph, [&] { return impl_->invoke(target); });
   }
 
   void reset(bool allState) {
-    withoutGil([&] { return allState ? impl_->resetState() : impl_->resetVariableTensors(); });
+    withoutGil(0, [&] { return allState ? impl_->resetState() : impl_->resetVariableTensors(); });
   }
 
  private:
   const loader::Model& model() const { return impl_->model(); }
 
-  void requireIdle() const {
-    if (running_)
+  void requireIdle(int subgraph) const {
+    if (std::ranges::count(running_, subgraph) != 0)
       throw std::runtime_error(
           "the interpreter is in another thread's call: give each thread its own interpreter");
   }
 
-  void withoutGil(FunctionRef<Status()> work) {
-    requireIdle();
-    running_ = true;
-    const std::unique_ptr<bool, void (*)(bool*)> finish(&running_,
-                                                        [](bool* flag) { *flag = false; });
+  void withoutGil(int subgraph, FunctionRef<Status()> work) {
+    requireIdle(subgraph);
+    running_.push_back(subgraph);
+    const auto leave = [subgraph](std::vector<int>* running) { std::erase(*running, subgraph); };
+    const std::unique_ptr<std::vector<int>, decltype(leave)> finish(&running_, leave);
     const Status status = [&] {
-      const nb::gil_scoped_release release;
+      const GilReleased released;
       return work();
     }();
     check(status, PyExc_RuntimeError);
@@ -245,7 +266,7 @@ class Interpreter {
   }
 
   tflite::TensorTable& table(int subgraph) {
-    requireIdle();
+    requireIdle(subgraph);
     if (auto* found = findEntry(subgraph)) return *found->tensors;
     require(static_cast<size_t>(subgraph) < subgraphCount(),
             "there is no subgraph {}: the model has {}", subgraph, subgraphCount());
@@ -268,11 +289,15 @@ class Interpreter {
 
   std::span<std::byte> data(int subgraph, int index) {
     const TfLiteTensor& source = tensor(subgraph, index);
+    // Any signature's call may move or reset a variable tensor.
+    if (source.is_variable && !running_.empty()) requireIdle(running_.front());
+    if (source.allocation_type == kTfLiteMmapRo)
+      check(model().checkUnchanged(), PyExc_RuntimeError);
     if (source.data.data) return tflite::dataOf(source);
     const auto* owner = findEntry(subgraph);
     require(owner, "tensor '{}' is inside control flow, where values are not kept", source.name);
     const bool isPort =
-        std::ranges::count(owner->inputs, index) + std::ranges::count(owner->outputs, index) > 0;
+        std::ranges::count(owner->inputs, index) + std::ranges::count(owner->results, index) > 0;
     require(isPort || source.is_variable || impl_->preservesAllTensors(),
             "tensor '{}' is an intermediate, whose value is kept only with "
             "experimental_preserve_all_tensors=True",
@@ -293,7 +318,7 @@ class Interpreter {
   std::unique_ptr<tflite::Interpreter> impl_;
   std::map<int, tflite::TensorTable> innerTables_;
   std::optional<tflite::Model> file_;
-  bool running_ = false;  ///< Guarded by the GIL.
+  std::vector<int> running_;  ///< The subgraphs that are in a call. Guarded by the GIL.
 };
 
 }  // namespace
@@ -303,6 +328,7 @@ NB_MODULE(_native, module) {
   using heddle::python::Interpreter;
   nb::set_leak_warnings(false);  // A program may well end while it holds an interpreter.
   module.attr("VERSION") = HEDDLE_VERSION;
+  heddle::loader::CompilerProcess::isInterrupted = heddle::python::raisesKeyboardInterrupt;
   heddle::python::bindTensors(module);
   heddle::python::bindOperations(module);
   heddle::python::bindNn(module);

@@ -8,6 +8,7 @@
 #include "api/tensor/function.h"
 #include "api/tensor/internal/state.h"
 #include "core/flat/function.h"
+#include "gil.h"
 #include "runtime/devices/cuda/gpu.h"
 #include "tensor_casters.h"
 
@@ -55,8 +56,7 @@ Status openContext() {
     return moduleState().wasInterrupted = PyErr_CheckSignals() != 0;
   };
   self.options.aroundBlocking = [](FunctionRef<void()> stretch) {
-    std::optional<nb::gil_scoped_release> release;
-    if (PyGILState_Check() != 0) release.emplace();
+    const GilReleased released;
     stretch();
   };
   self.options.sourceLine = [] {
@@ -135,7 +135,7 @@ Result<Array> importArray(const nb::ndarray<nb::ro>& source, std::optional<Eleme
 /// data. Our own streams do not wait for that one.
 Status awaitProducer(const Array& array) {
   if (array.cudaDevice < 0) return {};
-  const nb::gil_scoped_release release;
+  const GilReleased released;
   HEDDLE_ASSIGN(const auto gpu, runtime::cuda::Gpu::open(array.cudaDevice));
   return gpu->inContext([&] { return HEDDLE_CUDA(*gpu, cuStreamSynchronize, nullptr); });
 }

@@ -15,7 +15,7 @@ Result<std::shared_ptr<Model>> Model::open(const std::string& path, loader::Opti
   auto model = std::make_shared<Model>();
   model->options_ = std::move(options);
   HEDDLE_ASSIGN(const bool allowModule, loader::modulesAllowed());
-  HEDDLE_ASSIGN(model->source_, loader::Model::open(path, allowModule));
+  HEDDLE_ASSIGN(model->source_, loader::Model::open(path, allowModule, {}, &model->options_));
   HEDDLE_TRY(model->load(path).within(path));
   // The descriptions of the graphs took megabytes.
   malloc_trim(0);
@@ -47,7 +47,8 @@ Status Model::readContainer(const std::string& path) {
   for (const auto& [role, section] : {std::pair{Role::kEmbeddings, "embedder"},
                                       {Role::kPerLayerEmbeddings, "per_layer_embedder"}}) {
     if (container.find(kGraph, section) == nullptr) continue;
-    HEDDLE_ASSIGN(const auto source, loader::Model::open(path, /*allowModule=*/false, section));
+    HEDDLE_ASSIGN(const auto source,
+                  loader::Model::open(path, /*allowModule=*/false, section, &options_));
     HEDDLE_ASSIGN(auto instance, instantiate(*source, {options_}));
     HEDDLE_ASSIGN(embedders_[role], Embedder::create(std::move(instance)));
   }

@@ -1,6 +1,7 @@
 #include "api/loader/compiler_process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -10,6 +11,8 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+
+#include "runtime/tasks/threads.h"
 
 namespace heddle::loader {
 namespace {
@@ -30,8 +33,12 @@ Result<pid_t> spawn(const std::string& path, int socket) {
   posix_spawnattr_init(&attributes);
   sigset_t signals;
   sigemptyset(&signals);
+  // Signals for the host's process group, such as Ctrl-C, are for the host to handle: the compiler
+  // ends when its socket closes. From a group of its own it must still show its progress.
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTTOU);
   posix_spawnattr_setsigmask(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
 
   std::string program = path;
   std::string flag = "--serve";
@@ -66,21 +73,42 @@ Status CompilerProcess::start(const std::string& path) {
   const Descriptor theirs(ends[1]);
   HEDDLE_ASSIGN(process_, spawn(path, theirs.get()));
   socket_ = std::move(ours);
-  parent_ = getpid();
   path_ = path;
+  parent_ = getpid();
+  end_.reset();
+  reaper_ = runtime::startThread(
+      [](void* self) -> void* {
+        pthread_setname_np(pthread_self(), "heddle-reaper");
+        static_cast<CompilerProcess*>(self)->reap();
+        return nullptr;
+      },
+      this);
   return {};
 }
 
-std::optional<int> CompilerProcess::stop() {
-  const Descriptor socket = std::move(socket_);
-  if (!socket.valid() || parent_ != getpid()) return std::nullopt;
-  // Closing would not do: children that the host has forked hold this socket too.
-  shutdown(socket.get(), SHUT_RDWR);
+void CompilerProcess::reap() {
   int status = 0;
-  while (waitpid(process_, &status, 0) < 0) {
-    if (errno != EINTR) return std::nullopt;
+  pid_t ended = -1;
+  do {
+    ended = waitpid(process_, &status, 0);
+  } while (ended < 0 && errno == EINTR);
+  if (ended >= 0) end_ = status;
+  // A child that the host forked during the start holds the compiler's end open.
+  shutdown(socket_.get(), SHUT_RDWR);
+}
+
+std::optional<int> CompilerProcess::stop() {
+  if (socket_.valid() && parent_ == getpid()) {
+    // Closing would not do: children that the host has forked hold this socket too.
+    shutdown(socket_.get(), SHUT_RDWR);
+    if (reaper_) {
+      pthread_join(*reaper_, nullptr);
+    } else {
+      reap();
+    }
   }
-  return status;
+  socket_ = {};
+  return end_;
 }
 
 CompileReply CompilerProcess::compile(const std::string& path, const CompileRequest& request,
@@ -91,6 +119,12 @@ CompileReply CompilerProcess::compile(const std::string& path, const CompileRequ
     if (Status started = start(path); !started.ok()) return {started};
   }
   const Status sent = sendRequest(socket_.get(), request, source, output);
+  pollfd answer = {.fd = socket_.get(), .events = POLLIN};
+  while (sent.ok() && poll(&answer, 1, -1) < 0 && errno == EINTR) {
+    if (isInterrupted == nullptr || !isInterrupted()) continue;
+    stop();
+    return {Status(StatusCode::kCancelled, "the compilation was interrupted")};
+  }
   Result<CompileReply> reply = sent.ok() ? receiveReply(socket_.get()) : sent;
   if (reply.ok()) return *std::move(reply);
 

@@ -2,8 +2,10 @@
 // host.
 #pragma once
 
+#include <pthread.h>
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 
 #include "core/compile_request.h"
@@ -24,8 +26,13 @@ class CompilerProcess {
   CompileReply compile(const std::string& path, const CompileRequest& request, int source,
                        int output);
 
+  /// If set, a thread that a signal wakes while it waits for a reply asks this whether to give up,
+  /// with kCancelled. For a host that only notes a signal in its handler, as Python does.
+  static inline bool (*isInterrupted)() = nullptr;
+
  private:
   Status start(const std::string& path);
+  void reap();
   /// Waits for the process to end, and gives its wait status if the host has not taken that.
   std::optional<int> stop();
 
@@ -33,6 +40,9 @@ class CompilerProcess {
   Descriptor socket_;
   pid_t process_ = -1;
   pid_t parent_ = -1;
+  /// Waits for the process from the start, so that one that leaves by itself is no zombie.
+  std::optional<pthread_t> reaper_;
+  std::optional<int> end_;
 };
 
 }  // namespace heddle::loader

@@ -14,6 +14,7 @@ Digest deploymentKey(const Digest& content, const LoadRequest& request) {
   std::vector<std::string> settings;
   if (options.wantsGpu()) settings.emplace_back("cuda");
   if (options.exact) settings.emplace_back("exact");
+  if (!options.optimize) settings.emplace_back("plain");
   if (options.precision != Precision::kF32) settings.emplace_back(nameOf(options.precision));
   if (options.mesh) settings.push_back("mesh " + options.mesh->str());
   if (options.strictSharding) settings.emplace_back("strict");
@@ -33,9 +34,15 @@ Status deploy(const Digest& content, const LoadRequest& request, Bytes module) {
   return ModuleCache::deploy(request.options.cacheDir, deploymentKey(content, request), module);
 }
 
-Result<MappedFile> findDeployed(const Digest& key, const Options& options) {
-  HEDDLE_ASSIGN(const ModuleCache cache, ModuleCache::open(options.cacheDir, options.cacheBytes));
-  return cache.findDeployed(key);
+Result<MappedFile> findDeployed(const Digest& content, const LoadRequest& request) {
+  HEDDLE_ASSIGN(const ModuleCache cache, ModuleCache::open(request.options));
+  Result<MappedFile> found = cache.findDeployed(deploymentKey(content, request));
+  if (found.ok() || request.options.optimize) return found;
+  // The first release stored both under one name.
+  Options optimized = request.options;
+  optimized.optimize = true;
+  return cache.findDeployed(deploymentKey(
+      content, {optimized, request.shapes, request.userOperators, request.preserveAllTensors}));
 }
 
 }  // namespace heddle::loader

@@ -12,6 +12,7 @@ Status deploy(const Digest& content, const LoadRequest& request, Bytes module);
 /// release.
 Digest deploymentKey(const Digest& content, const LoadRequest& request);
 
-Result<MappedFile> findDeployed(const Digest& key, const Options& options);
+/// The options that are no part of the name are for the caller to check.
+Result<MappedFile> findDeployed(const Digest& content, const LoadRequest& request);
 
 }  // namespace heddle::loader

@@ -1,6 +1,7 @@
 #include "api/loader/model.h"
 
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "api/loader/deployment.h"
 #include "api/loader/module_cache.h"
 #include "api/loader/programs.h"
+#include "api/loader/stored_module.h"
 #include "api/loader/world.h"
 #include "core/cpu_target.h"
 #include "core/gpu_target.h"
@@ -36,10 +38,16 @@ Result<std::string> findCompiler(const Options& options) {
                  found.status().message());
 }
 
-std::array<int64_t, 3> versionOf(const Descriptor& file) {
-  struct stat status{};
-  if (file.valid()) fstat(file.get(), &status);
-  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+/// Whether a module's file should be copied, so that writing to it cannot reach a running program.
+/// Ranks share theirs, since each reads only a part.
+bool isExposed(const SourceFile& file, const LoadRequest& request) {
+  const std::optional<Mesh>& mesh = request.placedMesh;
+  if (mesh && std::ssize(mesh->localPositions()) < mesh->size()) return false;
+  struct stat facts{};
+  struct statvfs system{};
+  fstat(file.descriptor(), &facts);
+  fstatvfs(file.descriptor(), &system);
+  return (facts.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) != 0 && (system.f_flag & ST_RDONLY) == 0;
 }
 
 void cannotCache(const Status& cause) {
@@ -49,17 +57,21 @@ void cannotCache(const Status& cause) {
 
 }  // namespace
 
+CompileOptions compileOptionsOf(const Options& options) {
+  return {.target = options.target,
+          .exact = options.exact,
+          .precision = options.precision,
+          .optimize = options.optimize,
+          .tuning = options.tune,
+          .mesh = options.mesh ? options.mesh->str() : "",
+          .shards = options.shards,
+          .strictSharding = options.strictSharding,
+          .microBatches = options.microBatches,
+          .deviceMemory = options.deviceMemory};
+}
+
 Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::Device* device) {
-  CompileOptions compile = {.target = options.target,
-                            .exact = options.exact,
-                            .precision = options.precision,
-                            .optimize = options.optimize,
-                            .tuning = options.tune,
-                            .mesh = options.mesh ? options.mesh->str() : "",
-                            .shards = options.shards,
-                            .strictSharding = options.strictSharding,
-                            .microBatches = options.microBatches,
-                            .deviceMemory = options.deviceMemory};
+  CompileOptions compile = compileOptionsOf(options);
   if (!options.wantsGpu()) {
     HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(options.target));
     compile.target = target.name();
@@ -80,39 +92,31 @@ Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::
   return compile;
 }
 
-void Model::ProcessMutex::lock() {
-  const int self = getpid();
-  while (holder_.exchange(self, std::memory_order_acquire) == self) holder_.wait(self);
-}
-
-void Model::ProcessMutex::unlock() {
-  holder_.store(0, std::memory_order_release);
-  holder_.notify_all();
-}
-
 Result<std::shared_ptr<Model>> Model::open(const std::string& path, bool allowModule,
-                                           std::string section) {
+                                           std::string section, const Options* options) {
   auto model = std::make_shared<Model>();
   model->name_ = path;
   model->section_ = std::move(section);
-  HEDDLE_ASSIGN(model->descriptor_, Descriptor::openForReading(path));
-  model->version_ = versionOf(model->descriptor_);
-  Result<MappedFile> file = MappedFile::map(model->descriptor_.get());
+  // A bad variable is reported when the model is used, unless a setting overrides it.
+  Result<Options> known = options != nullptr ? *options : Options::resolve();
+  if (!known.ok()) known = Options{.cacheBytes = 0};
+  HEDDLE_ASSIGN(model->source_, SourceFile::open(path, *known));
+  Result<MappedFile> file = MappedFile::map(model->source_->descriptor());
   if (!file.ok()) return file.status().within(path);
   model->file_ = *std::move(file);
   model->bytes_ = model->file_.bytes();
   Status described = model->describe(allowModule);
   if (described.code() == StatusCode::kNotFound && tflite::looksLikeTflite(model->bytes_)) {
-    HEDDLE_TRY(model->mapWeightFiles().within(path));
+    HEDDLE_TRY(model->mapWeightFiles(*known).within(path));
     described = model->describe(allowModule);
   }
   HEDDLE_TRY(described.within(path));
   return model;
 }
 
-Status Model::mapWeightFiles() {
+Status Model::mapWeightFiles(const Options& options) {
   HEDDLE_ASSIGN(const std::vector<std::string> names, tflite::weightFilesOf(bytes_));
-  std::vector<litertlm::Part> parts = {{"", descriptor_.get(), bytes_.size()}};
+  std::vector<litertlm::Part> parts = {{"", source_->descriptor(), bytes_.size()}};
   for (const std::string& name : names) {
     // Otherwise a model could have any of the user's files read out as its weights.
     const std::filesystem::path relative(name);
@@ -120,15 +124,13 @@ Status Model::mapWeightFiles() {
         std::count(relative.begin(), relative.end(), "..") != 0) {
       return invalidArgument("its weights must lie in its own folder, not at '{}'", name);
     }
-    HEDDLE_ASSIGN(Descriptor file, Descriptor::openForReading(
-                                       std::filesystem::path(name_).parent_path() / relative));
-    const std::array<int64_t, 3> version = versionOf(file);
-    parts.push_back({name, file.get(), static_cast<uint64_t>(version[0])});
-    parts_.emplace_back(std::move(file), version);
+    HEDDLE_ASSIGN(std::unique_ptr<SourceFile> file,
+                  SourceFile::open(std::filesystem::path(name_).parent_path() / relative, options));
+    parts.push_back({name, file->descriptor(), file->size()});
+    weightFiles_.push_back(std::move(file));
   }
   HEDDLE_ASSIGN(file_, litertlm::mapAsContainer(parts));
   bytes_ = file_.bytes();
-  parts_.emplace_back(std::move(descriptor_), std::exchange(version_, {}));
   return {};
 }
 
@@ -169,8 +171,9 @@ Result<MappedFile> Model::compileText(const std::string& path, const LoadRequest
   Model text;
   text.name_ = path;
   text.kind_ = SourceKind::kMlir;
-  HEDDLE_ASSIGN(text.descriptor_, Descriptor::openForReading(path));
-  text.version_ = versionOf(text.descriptor_);
+  HEDDLE_ASSIGN(text.source_, SourceFile::open(path, request.options));
+  HEDDLE_ASSIGN(text.file_, MappedFile::map(text.source_->descriptor()));
+  text.bytes_ = text.file_.bytes();
   HEDDLE_ASSIGN(Job job, text.plan(request, stage));
   return text.compileInMemory(job);
 }
@@ -193,7 +196,7 @@ Status Model::describe(bool allowModule) {
 }
 
 Status Model::describeModule() {
-  HEDDLE_ASSIGN(ModuleFile module, readModule());
+  HEDDLE_ASSIGN(ModuleFile module, ModuleFile::read(file_, /*checksConstants=*/false));
   HEDDLE_ASSIGN(ModuleDetails details, module.details());
   reflection_ = std::move(module.reflection);
   meshes_ = std::move(module.program.meshes);
@@ -221,11 +224,16 @@ Status Model::describeModule() {
   return reflection_.entries.empty() ? damaged : Status();
 }
 
-/// Otherwise a module could differ from the description, or be cached under another model's key.
-Status Model::checkUnchanged() const {
-  const auto isUnchanged = [](const auto& part) { return versionOf(part.first) == part.second; };
-  if (versionOf(descriptor_) == version_ && std::ranges::all_of(parts_, isUnchanged)) return {};
-  return failure(StatusCode::kDataLoss, "{} was rewritten while it was open: open it again", name_);
+Result<ModuleFile> Model::readModule(const LoadRequest& request) const {
+  HEDDLE_ASSIGN(MappedFile file, selectModule(file_, request, /*isExposed=*/false));
+  HEDDLE_ASSIGN(ModuleFile module, ModuleFile::read(std::move(file)));
+  HEDDLE_TRY(checkOptions(module, request).within(name_));
+  return module;
+}
+
+Status Model::checkUnchanged(bool isThorough) const {
+  for (const auto& file : weightFiles_) HEDDLE_TRY(file->checkUnchanged(isThorough));
+  return source_ ? source_->checkUnchanged(isThorough) : Status();
 }
 
 Bytes Model::constantData(const TensorInfo& tensor) const {
@@ -267,7 +275,7 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
   if (!compiler.ok() && request.options.compiler.empty()) {
     HEDDLE_ASSIGN(const Digest content, hashOnce(request.trace));
     key = deploymentKey(content, request);
-    Result<MappedFile> deployed = findDeployed(key, request.options);
+    Result<MappedFile> deployed = findDeployed(content, request);
     if (!deployed.ok()) {
       return failure(compiler.code(),
                      "{}. Nor is there a module from --to-cache for these options: {}",
@@ -282,14 +290,30 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
     HEDDLE_ASSIGN(Job planned, plan(request, EmitStage::kModule, device.get()));
     HEDDLE_ASSIGN(key, keyOf(job.emplace(std::move(planned))));
   }
+  if (!job) key = Hasher().addField(key.hex()).addField(request.options.target).digest();
   std::weak_ptr<const runtime::Module>& loaded = modules_[{key, device.get()}];
   ModulePointer module = loaded.lock();
   if (!module) {
     HEDDLE_ASSIGN(module, job ? loadThroughCache(*job, key, device)
-                              : runtime::Module::load(device, precompiled));
+                              : loadStored(request, precompiled, device));
     loaded = module;
   }
+  if (!job) HEDDLE_TRY(checkOptions(module->file(), request).within(name_));
+  if (source_ && !isModule_) source_->remember(request.options);
+  for (const auto& file : weightFiles_) file->remember(request.options);
   return module;
+}
+
+Result<ModulePointer> Model::loadStored(const LoadRequest& request, const MappedFile& file,
+                                        const std::shared_ptr<runtime::Device>& device) const {
+  const bool isOwnFile = isModule_ && source_;
+  if (isOwnFile) HEDDLE_TRY(checkUnchanged());
+  Result<MappedFile> selected =
+      selectModule(file, request, isOwnFile && isExposed(*source_, request));
+  if (isOwnFile) HEDDLE_TRY(checkUnchanged());
+  HEDDLE_TRY(selected.status());
+  Result<ModulePointer> module = runtime::Module::load(device, *std::move(selected));
+  return module.ok() ? module : module.status().within(name_);
 }
 
 Result<MappedFile> Model::emit(const LoadRequest& request, EmitStage stage) {
@@ -324,9 +348,11 @@ Result<Digest> Model::contentHash(Trace* trace) {
 
 Result<Digest> Model::hashOnce(Trace* trace) {
   if (!contentHash_) {
-    HEDDLE_TRY(checkUnchanged());
     const Trace::Scope scope(trace, "load", "hash model");
-    contentHash_ = file_.bytes().empty() ? hashOf(bytes_) : Hasher().addFile(file_).digest();
+    contentHash_ = source_ ? source_->hash() : hashOf(bytes_);
+    for (const auto& file : weightFiles_) {
+      contentHash_ = hashOf(bytesOf(contentHash_->hex() + file->hash().hex()));
+    }
     if (!section_.empty()) contentHash_ = hashOf(bytesOf(contentHash_->hex() + section_));
   }
   return *contentHash_;
@@ -351,11 +377,15 @@ Result<ModulePointer> Model::loadThroughCache(const Job& job, const Digest& key,
   };
   if (options.cacheBytes == 0) return loadUncached();
 
-  const Result<ModuleCache> cache = ModuleCache::open(options.cacheDir, options.cacheBytes);
-  if (std::optional<MappedFile> entry = cache.ok() ? cache->find(key) : std::nullopt) {
-    Result<ModulePointer> module = runtime::Module::load(device, *std::move(entry));
-    if (module.ok()) return module;
-  }
+  const Result<ModuleCache> cache = ModuleCache::open(options);
+  Result<ModulePointer> cached = nullptr;
+  const auto loads = [&](const MappedFile& entry, bool wasSound) {
+    Result<ModuleFile> contents = ModuleFile::read(entry, /*checksConstants=*/!wasSound);
+    cached =
+        contents.ok() ? runtime::Module::load(device, *std::move(contents)) : contents.status();
+    return cached.ok();
+  };
+  if (cache.ok() && cache->find(key, loads)) return cached;
   Result<ModuleCache::Draft> draft = cache.ok() ? cache->draft(key) : cache.status();
   Result<MappedFile> file = draft.ok() ? compile(job, draft->descriptor()) : draft.status();
   if (!file.ok()) {
@@ -376,11 +406,29 @@ Result<MappedFile> Model::compileInMemory(const Job& job) {
 
 Result<MappedFile> Model::compile(const Job& job, int output) {
   const Trace::Scope scope(job.load.trace, "load", "compile");
-  Descriptor copy;
-  if (!descriptor_.valid()) {
-    HEDDLE_ASSIGN(copy, Descriptor::inMemory("heddle-model", bytes_));
+  // A module of other contents would differ from the description, and poison the cache.
+  if (source_ && weightFiles_.empty()) {
+    const SourceFile::Version before = source_->version();
+    HEDDLE_TRY(checkUnchanged());
+    const Status compiled = compileFrom(source_->descriptor(), job, output);
+    HEDDLE_TRY(checkUnchanged(/*isThorough=*/true));
+    if (source_->version() == before) {
+      HEDDLE_TRY(compiled);
+      return MappedFile::map(output);
+    }
+    // It was only touched, or else it changed and changed back while the compiler read it.
+    if (ftruncate(output, 0) != 0 || lseek(output, 0, SEEK_SET) != 0) {
+      return systemFailure("cannot write the module");
+    }
   }
-  const int source = copy.valid() ? copy.get() : descriptor_.get();
+  HEDDLE_TRY(checkUnchanged());
+  HEDDLE_ASSIGN(const Descriptor copy, Descriptor::inMemory("heddle-model", bytes_));
+  HEDDLE_TRY(checkUnchanged(/*isThorough=*/true));
+  HEDDLE_TRY(compileFrom(copy.get(), job, output));
+  return MappedFile::map(output);
+}
+
+Status Model::compileFrom(int source, const Job& job, int output) {
   CompileReply reply = compiler_->compile(job.compiler, job.request, source, output);
   if (job.load.trace) {
     for (CompilePhase& phase : reply.phases) {
@@ -388,9 +436,7 @@ Result<MappedFile> Model::compile(const Job& job, int output) {
           {"compile", std::move(phase.name), {}, phase.start, phase.end, Trace::kCompilerThread});
     }
   }
-  HEDDLE_TRY(checkUnchanged());
-  HEDDLE_TRY(reply.status);
-  return MappedFile::map(output);
+  return reply.status;
 }
 
 }  // namespace heddle::loader

@@ -1,8 +1,6 @@
 // A model that a user has opened, and the way from it to a loaded module.
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,6 +10,7 @@
 
 #include "api/loader/compiler_process.h"
 #include "api/loader/options.h"
+#include "api/loader/source_file.h"
 #include "api/loader/trace.h"
 #include "core/file.h"
 #include "core/hash.h"
@@ -32,8 +31,10 @@ struct LoadRequest {
   std::vector<std::string> caches;  ///< See CompileOptions.
 };
 
-/// The part of a request that follows from the options alone. The target "host" becomes that of
-/// `device`, or if that is null, of the device that the options name.
+/// The part of a request that follows from the options alone.
+CompileOptions compileOptionsOf(const Options& options);
+/// The same, where the target "host" becomes that of `device`, or if that is null, of the device
+/// that the options name.
 Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::Device* device);
 
 /// A `.tflite` model, one graph of a `.litertlm` file, or a compiled module. Threads may share one,
@@ -41,9 +42,11 @@ Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::
 class Model {
  public:
   /// A module is native code, so it is refused unless `allowModule`. `section` is the role of a
-  /// container's graph, or empty for the main one.
+  /// container's graph, or empty for the main one. `options` name the cache that may know the
+  /// file's hash; if they are null, the environment does.
   static Result<std::shared_ptr<Model>> open(const std::string& path, bool allowModule,
-                                             std::string section = {});
+                                             std::string section = {},
+                                             const Options* options = nullptr);
   /// `bytes` must outlive the model.
   static Result<std::shared_ptr<Model>> borrow(Bytes bytes, bool allowModule);
   static Result<std::shared_ptr<Model>> ofModule(MappedFile module, std::string name);
@@ -58,9 +61,12 @@ class Model {
 
   const std::string& name() const { return name_; }
   Bytes bytes() const { return bytes_; }
+  /// Fails if the file's contents are not those that were opened. `bytes()`, constants and metadata
+  /// are views of the file, which are safe to read only if this succeeds.
+  Status checkUnchanged(bool isThorough = false) const;
   bool isModule() const { return isModule_; }
-  /// Only for a module.
-  Result<ModuleFile> readModule() const { return ModuleFile::read(file_); }
+  /// Only for a module. Fails if it was compiled for other options than the request's.
+  Result<ModuleFile> readModule(const LoadRequest& request) const;
 
   /// Those that a module was compiled for.
   const std::vector<Mesh>& meshes() const { return meshes_; }
@@ -71,6 +77,10 @@ class Model {
   const std::vector<SubgraphInfo>& subgraphs() const { return subgraphs_; }
   /// Empty for a tensor that is not a constant, and in a module, which holds only packed weights.
   Bytes constantData(const TensorInfo& tensor) const;
+  /// Lets the pages of a constant go, after it was copied.
+  void evict(Bytes constant) const {
+    if (source_) file_.evict(constant);
+  }
   std::optional<Bytes> metadata(std::string_view name) const;
 
   /// Frees `subgraphs()`, and the file's pages until they are read again. Not for a shared model.
@@ -89,16 +99,6 @@ class Model {
   Result<MappedFile> emit(const LoadRequest& request, EmitStage stage);
 
  private:
-  /// A mutex that a forked child can take although one of its parent's threads held it.
-  class ProcessMutex {
-   public:
-    void lock();
-    void unlock();
-
-   private:
-    std::atomic<int> holder_ = 0;
-  };
-
   /// One request to one compiler.
   struct Job {
     const LoadRequest& load;
@@ -108,22 +108,24 @@ class Model {
 
   Status describe(bool allowModule);
   Status describeModule();
-  Status mapWeightFiles();
-  Status checkUnchanged() const;
+  Status mapWeightFiles(const Options& options);
   Result<Job> plan(const LoadRequest& request, EmitStage stage,
                    const runtime::Device* device = nullptr) const;
   Result<Digest> hashOnce(Trace* trace);
   Result<Digest> keyOf(const Job& job);
   Result<std::shared_ptr<const runtime::Module>> loadThroughCache(
       const Job& job, const Digest& key, const std::shared_ptr<runtime::Device>& device);
+  Result<std::shared_ptr<const runtime::Module>> loadStored(
+      const LoadRequest& request, const MappedFile& file,
+      const std::shared_ptr<runtime::Device>& device) const;
   Result<MappedFile> compile(const Job& job, int output);
+  Status compileFrom(int source, const Job& job, int output);
   Result<MappedFile> compileInMemory(const Job& job);
 
   std::string name_;
-  Descriptor descriptor_;  ///< Kept, so that the compiler sees this file even if it is replaced.
-  std::array<int64_t, 3> version_{};  ///< Its size and time of change when it was opened.
-  /// If weights lie in other files: those and the model's own, which `file_` then maps as one.
-  std::vector<std::pair<Descriptor, std::array<int64_t, 3>>> parts_;
+  std::unique_ptr<SourceFile> source_;  ///< Null for a model in memory.
+  /// If there are any, `file_` maps them and the source as one.
+  std::vector<std::unique_ptr<SourceFile>> weightFiles_;
   std::string section_;
   MappedFile file_;
   Bytes bytes_;

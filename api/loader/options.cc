@@ -209,6 +209,7 @@ std::span<const OptionSpec> optionSpecs() { return kSpecs; }
 
 Status Options::set(std::string_view name, std::string_view value) {
   HEDDLE_ASSIGN(const OptionSpec* spec, findSpec(name));
+  given.emplace(spec->name);
   return spec->parse(value, *this).within(fmt::format("option {}", spec->name));
 }
 
@@ -221,6 +222,7 @@ Result<Options> Options::resolve(const Settings& settings, std::string_view defa
     });
     const std::string variable = spec.variable();
     if (const std::string_view value = environment(variable); !value.empty() && !overridden) {
+      options.given.emplace(spec.name);
       HEDDLE_TRY(spec.parse(value, options).within(variable));
     }
   }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,6 +39,9 @@ struct Options {
   int devicesPerRank = 0;
   double timeout = 60;      ///< In seconds.
   std::optional<bool> mpi;  ///< If unset, it depends on how the process was started.
+
+  /// The names of those that were set, which may be to their defaults.
+  std::set<std::string, std::less<>> given;
 
   /// The defaults, then each HEDDLE_* variable that is not empty, then `settings`. If none of
   /// them names a device, a GPU target implies "cuda". Fails if the options contradict each other.

@@ -17,7 +17,9 @@ std::string folderOf(const std::string& path) { return path.substr(0, path.rfind
 
 /// The folder of the file that holds this code, with links followed.
 Result<std::string> ownFolder() {
-  std::string file = "/proc/self/exe";
+  // The process's link is gone once its main thread has ended, and emulators fake only that one.
+  std::string file =
+      access("/proc/self/exe", F_OK) == 0 ? "/proc/self/exe" : "/proc/thread-self/exe";
   std::array<char, PATH_MAX> buffer{};
   Dl_info info{};
   link_map* library = nullptr;

@@ -21,11 +21,12 @@ std::string jsonString(std::string_view text) {
 
 /// Starts the file, and tells this program's file from an earlier one's.
 const std::string& header() {
-  static const std::string text = fmt::format(
+  // Never destroyed, since other threads may go on while the program exits.
+  static const auto& text = *new std::string(fmt::format(
       R"({{"otherData":{{"started":{}}},"displayTimeUnit":"ns","traceEvents":[)"
       "\n"
       R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"heddle-compile"}}}})",
-      nowNanos(), getpid(), Trace::kCompilerThread);
+      nowNanos(), getpid(), Trace::kCompilerThread));
   return text;
 }
 

@@ -72,8 +72,8 @@ Interpreter::Interpreter(std::shared_ptr<loader::Model> model, InterpreterConfig
     entry.subgraph = point.subgraph;
     entry.tensors = std::make_unique<TensorTable>(*model_, point.subgraph);
     for (const TensorInfo& input : point.inputs) entry.inputs.push_back(input.index);
-    for (const TensorInfo& output : point.outputs) entry.outputs.push_back(output.index);
-    entry.outputs.resize(entry.outputs.size() - point.preservedCount);
+    for (const TensorInfo& output : point.outputs) entry.results.push_back(output.index);
+    entry.outputs.assign(entry.results.begin(), entry.results.end() - point.preservedCount);
     for (const TensorInfo& tensor : model_->subgraphs()[point.subgraph].tensors) {
       if (tensor.isVariable) entry.variables.push_back(tensor.index);
     }
@@ -85,6 +85,8 @@ Interpreter::~Interpreter() = default;
 Result<std::unique_ptr<Interpreter>> Interpreter::create(std::shared_ptr<loader::Model> model,
                                                          InterpreterConfig config) {
   std::unique_ptr<Interpreter> self(new Interpreter(std::move(model), std::move(config)));
+  for (Entry& entry : self->entries_)
+    HEDDLE_TRY(entry.tensors->detach(*self->model_, entry.results));
   const loader::Options& options = self->config_.options;
   const bool onMesh = (options.mesh || !self->model_->meshes().empty()) && !self->config_.neverRuns;
   HEDDLE_TRY(onMesh ? self->joinMesh() : self->openDevice());
@@ -147,8 +149,8 @@ Status Interpreter::joinMesh() {
 
 int Interpreter::threadCount() const { return context_->pool().threadCount(); }
 
-Status Interpreter::inTurn(std::string_view name, FunctionRef<Status()> work) {
-  const Turn turn(busy_);
+Status Interpreter::inTurn(Entry& entry, std::string_view name, FunctionRef<Status()> work) {
+  const Turn turn(turnstile_, entry);
   if (!turn) return Turn::refusal();
   const int64_t start = trace_ ? nowNanos() : 0;
   return traced(name, start, work());
@@ -162,8 +164,8 @@ Status Interpreter::traced(std::string_view name, int64_t start, Status status) 
 }
 
 Status Interpreter::resize(Entry& entry, int index, ShapeView shape, bool strict) {
-  return inTurn("ResizeInputTensor", [&]() -> Status {
-    if (!contains(entry.inputs, index)) return invalidArgument("tensor {} is not an input", index);
+  return inTurn(entry, "ResizeInputTensor", [&]() -> Status {
+    if (!entry.tensors->find(index)) return invalidArgument("there is no tensor {}", index);
     const TensorInfo& declared = model_->subgraphs()[entry.subgraph].tensors[index];
     if (strict && !admits(declared, shape)) {
       return invalidArgument(
@@ -173,6 +175,12 @@ Status Interpreter::resize(Entry& entry, int index, ShapeView shape, bool strict
     }
     TfLiteTensor& tensor = (*entry.tensors)[index];
     if (hasShape(tensor, shape)) return {};
+    if (declared.sourceBytes != 0 && !contains(entry.inputs, index)) {
+      return invalidArgument("'{}' is a constant, which cannot be resized", declared.name);
+    }
+    if (declared.isVariable && model_->isModule()) {
+      return unsupported("a module cannot be compiled for another shape of '{}'", declared.name);
+    }
     const Result<int64_t> bytes = byteSize(declared.type, shape);
     HEDDLE_TRY(bytes.status().within(fmt::format("cannot resize '{}'", declared.name)));
     HEDDLE_TRY(setDims(tensor, shape));
@@ -186,7 +194,7 @@ Status Interpreter::resize(Entry& entry, int index, ShapeView shape, bool strict
 }
 
 Status Interpreter::setCustomAllocation(Entry& entry, int index, TfLiteCustomAllocation memory) {
-  return inTurn("SetCustomAllocationForTensor", [&]() -> Status {
+  return inTurn(entry, "SetCustomAllocationForTensor", [&]() -> Status {
     if (!contains(entry.inputs, index) && !contains(entry.outputs, index)) {
       return invalidArgument("tensor {} is neither an input nor an output", index);
     }
@@ -211,12 +219,29 @@ Status Interpreter::setCustomAllocation(Entry& entry, int index, TfLiteCustomAll
 }
 
 Status Interpreter::allocate(Entry& entry) {
-  return inTurn("AllocateTensors", [&]() -> Status {
+  return inTurn(entry, "AllocateTensors", [&]() -> Status {
     if (entry.allocated && inputShapes(entry) == entry.shapes) return {};
     HEDDLE_TRY(fit(entry));
     // As in LiteRT, where a new memory plan loses their values.
-    return entry.variables.empty() ? Status() : instance_->resetVariableTensors();
+    return entry.variables.empty() ? Status() : resetVariablesOf(entry);
   });
+}
+
+/// An instance resets all its variable tensors, so those of other entries are put back.
+Status Interpreter::resetVariablesOf(const Entry& entry) {
+  const std::vector<Variable>& variables = module().program().variables;
+  std::map<size_t, std::vector<std::byte>> kept;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (variables[i].tensor < 0 || variables[i].subgraph == entry.subgraph ||
+        std::ranges::count(entries_, variables[i].subgraph, &Entry::subgraph) == 0) {
+      continue;
+    }
+    const std::span<std::byte> memory = instance_->variable(i);
+    kept[i].assign(memory.begin(), memory.end());
+  }
+  HEDDLE_TRY(instance_->resetVariableTensors());
+  for (const auto& [i, value] : kept) std::ranges::copy(value, instance_->variable(i).begin());
+  return {};
 }
 
 std::vector<Shape> Interpreter::inputShapes(const Entry& entry) const {
@@ -228,20 +253,34 @@ std::vector<Shape> Interpreter::inputShapes(const Entry& entry) const {
 
 bool Interpreter::needsOwnCompilation(const Entry& entry) const {
   const std::vector<TensorInfo>& declared = model_->reflection().entries[entry.index].inputs;
-  return !std::ranges::equal(declared, inputShapes(entry), admits);
+  return !std::ranges::equal(declared, inputShapes(entry), admits) ||
+         !overridesFor(entry, /*specialize=*/false).empty();
+}
+
+/// The variable tensors that were resized, and if `specialize`, all the inputs.
+std::vector<ShapeOverride> Interpreter::overridesFor(const Entry& entry, bool specialize) const {
+  std::vector<ShapeOverride> overrides;
+  const auto add = [&](int index) {
+    overrides.push_back({entry.subgraph, index, shapeOf((*entry.tensors)[index].dims)});
+  };
+  if (specialize) std::ranges::for_each(entry.inputs, add);
+  const std::vector<TensorInfo>& declared = model_->subgraphs()[entry.subgraph].tensors;
+  for (const int index : entry.variables) {
+    if (!hasShape((*entry.tensors)[index], declared[index].shape)) add(index);
+  }
+  return overrides;
 }
 
 loader::LoadRequest Interpreter::loadRequest() const {
-  std::vector<Shape> shapes;
   return loadRequest([&](const Entry& entry) {
-    shapes = inputShapes(entry);
     const std::vector<TensorInfo>& declared = model_->reflection().entries[entry.index].inputs;
-    return std::ranges::equal(declared, shapes, {}, &TensorInfo::shape) ? nullptr : &shapes;
+    return overridesFor(entry,
+                        !std::ranges::equal(declared, inputShapes(entry), {}, &TensorInfo::shape));
   });
 }
 
 loader::LoadRequest Interpreter::loadRequest(
-    FunctionRef<const std::vector<Shape>*(const Entry&)> shapesFor) const {
+    FunctionRef<std::vector<ShapeOverride>(const Entry&)> overrides) const {
   loader::LoadRequest request{.options = config_.options,
                               .shapes = userOperators_->rankOverrides(),
                               .userOperators = userOperators_->names(),
@@ -252,10 +291,7 @@ loader::LoadRequest Interpreter::loadRequest(
     request.userOperators.push_back(std::move(name));
   }
   for (const Entry& entry : entries_) {
-    const std::vector<Shape>* shapes = shapesFor(entry);
-    for (size_t i = 0; shapes && i < shapes->size(); ++i) {
-      request.shapes.push_back({entry.subgraph, entry.inputs[i], (*shapes)[i]});
-    }
+    std::ranges::move(overrides(entry), std::back_inserter(request.shapes));
   }
   return request;
 }
@@ -277,6 +313,10 @@ Status Interpreter::fit(Entry& entry) {
   };
   if (model_->isModule() || !needsOwnCompilation(entry)) {
     Status status = attempt(false);
+    if (status.code() == StatusCode::kUnsupported && !asDeclared && !model_->isModule()) {
+      // An entry that was left out of the module may have failed for its declared shapes alone.
+      return attempt(true).ok() ? Status() : status;
+    }
     const bool shapesAtFault =
         status.code() == StatusCode::kNotFound || status.code() == StatusCode::kInvalidArgument;
     if (status.ok() || asDeclared || !shapesAtFault) return status;
@@ -286,10 +326,9 @@ Status Interpreter::fit(Entry& entry) {
 }
 
 Status Interpreter::activate(Entry& entry, const std::vector<Shape>& shapes, bool specialize) {
-  const loader::LoadRequest request = loadRequest([&](const Entry& other) {
-    if (&other == &entry) return specialize ? &shapes : nullptr;
-    return other.specialized ? &*other.shapes : nullptr;
-  });
+  const std::vector<ShapeOverride> overrides = overridesFor(entry, specialize);
+  const loader::LoadRequest request = loadRequest(
+      [&](const Entry& other) { return &other == &entry ? overrides : other.overrides; });
   std::unique_ptr<runtime::Instance> fresh;
   if (!instance_ || !sameOverrides(request.shapes, overrides_)) {
     HEDDLE_ASSIGN(fresh, instantiate(request));
@@ -300,7 +339,7 @@ Status Interpreter::activate(Entry& entry, const std::vector<Shape>& shapes, boo
     overrides_ = request.shapes;
   }
   entry.shapes = shapes;
-  entry.specialized = specialize;
+  entry.overrides = overrides;
   return bind(entry);
 }
 
@@ -328,22 +367,26 @@ Status Interpreter::adopt(std::unique_ptr<runtime::Instance> instance) {
     instance_.swap(instance);
   }
   for (Entry& entry : entries_) {
-    for (const int variable : entry.variables) (*entry.tensors)[variable].data.data = nullptr;
-    const std::vector<Variable>& variables = module().program().variables;
-    for (size_t i = 0; i < variables.size(); ++i) {
-      if (variables[i].subgraph != entry.subgraph ||
-          !contains(entry.variables, variables[i].tensor)) {
-        continue;
-      }
-      TfLiteTensor& tensor = (*entry.tensors)[variables[i].tensor];
-      tensor.data.data = instance_->variable(i).data();
-      tensor.bytes = instance_->variable(i).size();
-    }
-  }
-  for (Entry& entry : entries_) {
-    if (entry.allocated) HEDDLE_TRY(bind(entry));
+    bindVariables(entry);
+    // Another thread may be at its inputs or outputs, so those wait for its own turn.
+    entry.bound = entry.direct = false;
   }
   return watchSteps();
+}
+
+/// One that was resized has no memory until there is a module for its shape.
+void Interpreter::bindVariables(Entry& entry) {
+  for (const int variable : entry.variables) (*entry.tensors)[variable].data.data = nullptr;
+  const std::vector<Variable>& variables = module().program().variables;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (variables[i].subgraph != entry.subgraph ||
+        !contains(entry.variables, variables[i].tensor)) {
+      continue;
+    }
+    TfLiteTensor& tensor = (*entry.tensors)[variables[i].tensor];
+    if (tensor.bytes <= instance_->variable(i).size())
+      tensor.data.data = instance_->variable(i).data();
+  }
 }
 
 /// Gives the inputs and outputs their shapes and memory, and the instance their addresses. The
@@ -351,6 +394,7 @@ Status Interpreter::adopt(std::unique_ptr<runtime::Instance> instance) {
 Status Interpreter::bind(Entry& entry) {
   entry.allocated = entry.direct = false;
   entry.dynamicOutputs.clear();
+  bindVariables(entry);
   TensorTable& tensors = *entry.tensors;
   bool hasStrings = false;
   for (size_t position = 0; position < entry.inputs.size(); ++position) {
@@ -391,7 +435,7 @@ Status Interpreter::bind(Entry& entry) {
     tensor.allocation_type = kTfLiteDynamic;
     entry.dynamicOutputs.emplace_back(position, index);
   }
-  entry.allocated = true;
+  entry.allocated = entry.bound = true;
   entry.direct = !trace_ && userOperators_->empty() && !hasStrings && entry.dynamicOutputs.empty();
   return {};
 }
@@ -426,6 +470,7 @@ Status Interpreter::runOnce(Entry& entry) {
     if (!hasShape(tensors[entry.inputs[position]], (*entry.shapes)[position]))
       HEDDLE_TRY(fit(entry));
   }
+  if (!entry.bound) HEDDLE_TRY(bind(entry));
   for (size_t position = 0; position < entry.inputs.size(); ++position) {
     TfLiteTensor& input = tensors[entry.inputs[position]];
     if (input.type != kTfLiteString) continue;
@@ -463,16 +508,16 @@ void Interpreter::cancel() {
 }
 
 Status Interpreter::resetVariableTensors() {
-  return inTurn("ResetVariableTensors",
+  return inTurn(main(), "ResetVariableTensors",
                 [&] { return instance_ ? instance_->resetVariableTensors() : Status(); });
 }
 
 Status Interpreter::resetState() {
-  return inTurn("Reset", [&] { return instance_ ? instance_->resetState() : Status(); });
+  return inTurn(main(), "Reset", [&] { return instance_ ? instance_->resetState() : Status(); });
 }
 
 Status Interpreter::suggestThreads(int threads) {
-  return inTurn("SetNumThreads", [&]() -> Status {
+  return inTurn(main(), "SetNumThreads", [&]() -> Status {
     const int capped = runtime::Context::threadsFor(threads);
     // Ranks may have different numbers of cores, and must all come to the same decision.
     const bool isSame =
@@ -482,15 +527,14 @@ Status Interpreter::suggestThreads(int threads) {
     context_ = std::make_shared<runtime::Context>(context_->device(),
                                                   world_ ? world_->threadCount() : capped);
     if (!instance_) return {};
-    HEDDLE_ASSIGN(auto instance, instantiate(loadRequest([](const Entry& entry) {
-                    return entry.specialized ? &*entry.shapes : nullptr;
-                  })));
+    HEDDLE_ASSIGN(auto instance,
+                  instantiate(loadRequest([](const Entry& entry) { return entry.overrides; })));
     return adopt(std::move(instance));
   });
 }
 
 Status Interpreter::setStepListener(StepListener listener) {
-  const Turn turn(busy_);
+  const Turn turn(turnstile_, main());
   if (!turn) return Turn::refusal();
   listener_ = std::move(listener);
   return instance_ ? watchSteps() : Status();

@@ -12,6 +12,7 @@
 #include "api/loader/options.h"
 #include "api/tflite/operator_registry.h"
 #include "api/tflite/tensors.h"
+#include "api/tflite/turnstile.h"
 #include "runtime/vm/instance.h"
 
 namespace heddle::runtime {
@@ -38,7 +39,8 @@ struct InterpreterConfig {
   bool neverRuns = false;
 };
 
-/// A call that overlaps another thread's gives an error, except for cancel().
+/// Calls for different entries wait for each other. One that overlaps another for the same entry
+/// gives an error, except for cancel(). Those that name no entry count as the main one's.
 class Interpreter {
  public:
   /// A subgraph that can be invoked: one of Reflection::entries.
@@ -50,14 +52,19 @@ class Interpreter {
     std::vector<int> inputs;
     std::vector<int> outputs;
     std::vector<int> variables;
+    /// The outputs, then the other tensors that a signature may give.
+    std::vector<int> results;
 
    private:
     friend class Interpreter;
     /// The input shapes that the instance was last resized to.
     std::optional<std::vector<Shape>> shapes;
-    /// Whether the module was compiled for those very shapes, in place of the declared ones.
-    bool specialized = false;
+    /// The shapes of its tensors that the module was compiled for, in place of the declared ones.
+    std::vector<ShapeOverride> overrides;
     bool allocated = false;
+    /// Whether the present instance knows its tensors' memory.
+    bool bound = false;
+    std::unique_ptr<std::atomic<bool>> busy = std::make_unique<std::atomic<bool>>();
     /// Whether invoking needs nothing but the instance.
     bool direct = false;
     /// Outputs whose size is known only after an invoke, as pairs of position and tensor.
@@ -75,6 +82,7 @@ class Interpreter {
   std::span<Entry> entries() { return entries_; }
   Entry& main() { return entries_.front(); }
 
+  /// Of an input or a variable tensor. Any other takes its shape from those when it is allocated.
   /// If `strict`, only dimensions that the model marks -1 may change.
   Status resize(Entry& entry, int tensor, ShapeView shape, bool strict = false);
   Status setCustomAllocation(Entry& entry, int tensor, TfLiteCustomAllocation allocation);
@@ -82,7 +90,7 @@ class Interpreter {
   Status allocate(Entry& entry);
 
   Status invoke(Entry& entry) {
-    const Turn turn(busy_);
+    const Turn turn(turnstile_, entry);
     if (!turn) [[unlikely]] {
       return Turn::refusal();
     }
@@ -109,18 +117,24 @@ class Interpreter {
   /// One thread's use of the interpreter.
   class Turn {
    public:
-    explicit Turn(std::atomic<bool>& busy)
-        : busy_(busy), granted_(!busy.exchange(true, std::memory_order_acquire)) {}
+    Turn(Turnstile& turnstile, Entry& entry) : turnstile_(turnstile), busy_(*entry.busy) {
+      if (busy_.exchange(true, std::memory_order_acquire)) return;
+      granted_ = turnstile.enter();
+      if (!granted_) busy_.store(false, std::memory_order_release);
+    }
     Turn(const Turn&) = delete;
     ~Turn() {
-      if (granted_) busy_.store(false, std::memory_order_release);
+      if (!granted_) return;
+      turnstile_.leave();
+      busy_.store(false, std::memory_order_release);
     }
     explicit operator bool() const { return granted_; }
     static Status refusal();
 
    private:
+    Turnstile& turnstile_;
     std::atomic<bool>& busy_;
-    bool granted_;
+    bool granted_ = false;
   };
 
   Interpreter(std::shared_ptr<loader::Model> model, InterpreterConfig config);
@@ -129,21 +143,25 @@ class Interpreter {
   Status joinMesh();
 
   /// Runs `work` as this thread's turn, and as a span of the trace.
-  Status inTurn(std::string_view name, FunctionRef<Status()> work);
+  Status inTurn(Entry& entry, std::string_view name, FunctionRef<Status()> work);
   Status traced(std::string_view name, int64_t start, Status status);
   Status invokeWithCare(Entry& entry);
   Status runOnce(Entry& entry);
 
   std::vector<Shape> inputShapes(const Entry& entry) const;
   bool needsOwnCompilation(const Entry& entry) const;
+  std::vector<ShapeOverride> overridesFor(const Entry& entry, bool specialize) const;
   loader::LoadRequest loadRequest(
-      FunctionRef<const std::vector<Shape>*(const Entry&)> shapes) const;
+      FunctionRef<std::vector<ShapeOverride>(const Entry&)> overrides) const;
   Status fit(Entry& entry);
   Status activate(Entry& entry, const std::vector<Shape>& shapes, bool specialize);
   Result<std::unique_ptr<runtime::Instance>> instantiate(const loader::LoadRequest& request);
   Status adopt(std::unique_ptr<runtime::Instance> instance);
 
+  Status resetVariablesOf(const Entry& entry);
+
   Status bind(Entry& entry);
+  void bindVariables(Entry& entry);
   Status provideMemory(Entry& entry, int tensor);
   Status watchSteps();
 
@@ -167,7 +185,7 @@ class Interpreter {
   bool invoked_ = false;                   ///< Tracked only where an entry is not direct.
   std::vector<std::string_view> strings_;  ///< Scratch, kept so that invoking does not allocate.
 
-  std::atomic<bool> busy_ = false;
+  Turnstile turnstile_;
   /// Keeps cancel() from an instance that is being replaced.
   std::mutex instanceMutex_;
 };

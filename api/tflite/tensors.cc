@@ -166,4 +166,18 @@ Status TensorTable::allocate(int index) {
   return {};
 }
 
+Status TensorTable::detach(const loader::Model& model, std::span<const int> indices) {
+  for (const int index : indices) {
+    TfLiteTensor* tensor = find(index);
+    if (!tensor || tensor->allocation_type != kTfLiteMmapRo || storage_.contains(index)) continue;
+    HEDDLE_TRY(model.checkUnchanged());
+    const Bytes value = dataOf(*tensor);
+    HEDDLE_TRY(allocate(index));
+    std::ranges::copy(value, dataOf(*tensor).begin());
+    tensor->allocation_type = kTfLiteMmapRo;
+    model.evict(value);
+  }
+  return {};
+}
+
 }  // namespace heddle::tflite

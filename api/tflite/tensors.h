@@ -54,6 +54,8 @@ class TensorTable {
   /// Points a tensor at `bytes` of aligned memory that the table owns. The memory moves, and is
   /// zeroed, only when it must grow.
   Status allocate(int index);
+  /// Copies those of these tensors that are constants out of the model's file, which may change.
+  Status detach(const loader::Model& model, std::span<const int> indices);
 
  private:
   struct Storage {

@@ -293,7 +293,9 @@ Result<std::unique_ptr<UserOperators>> UserOperators::create(const loader::Model
       node = std::make_unique<Node>(*operators, context, subgraph, info, *registration);
       // LiteRT calls init now. A module gives the options only when it is loaded.
       if (model.isModule()) continue;
+      HEDDLE_TRY(context.tensors().detach(model, info.inputs));
       if (!file) {
+        HEDDLE_TRY(model.checkUnchanged());
         HEDDLE_ASSIGN(file, Model::read(model.bytes()));
       }
       HEDDLE_TRY(node->start(file->subgraphs[subgraph].operators[index].customOptions));

@@ -11,6 +11,7 @@
 #include "compiler/pipeline.h"
 #include "compiler/sharding/sharding.h"
 #include "core/clock.h"
+#include "core/module_options.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
@@ -153,7 +154,7 @@ Status Compilation::generate(mlir::ModuleOp program, const PipelineOptions& pipe
   }
   if (!host.empty()) executables.push_back(host.restore(program));
   HEDDLE_TRY(emit::emitModule(program, model_.reflection, std::move(model_.details), executables,
-                              output, sourceFile_));
+                              output, sourceFile_, model_.refusals, recordOf(options_)));
   endPhase("write module");
   return {};
 }

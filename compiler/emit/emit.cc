@@ -65,9 +65,6 @@ Result<std::vector<std::vector<FuncOp>>> variantsByEntry(mlir::ModuleOp program,
           function);
     }
   }
-  if (llvm::any_of(variants, [](const auto& functions) { return functions.empty(); })) {
-    return invalidArgument("an entry point has no function");
-  }
   return variants;
 }
 
@@ -100,8 +97,8 @@ Result<Reflection> describeFunctions(mlir::ModuleOp program) {
 }
 
 Status emitModule(mlir::ModuleOp program, const Reflection& reflection, ModuleDetails details,
-                  const std::vector<ExecutableImage>& executables, int fd,
-                  const MappedFile& source) {
+                  const std::vector<ExecutableImage>& executables, int fd, const MappedFile& source,
+                  const std::map<size_t, std::string>& refusals, std::vector<std::string> options) {
   HEDDLE_ASSIGN(const auto variants, variantsByEntry(program, reflection.entries.size()));
   ModuleWriter writer(fd);
   ModuleTables tables(writer, source);
@@ -112,7 +109,13 @@ Status emitModule(mlir::ModuleOp program, const Reflection& reflection, ModuleDe
     HEDDLE_TRY(tables.addVariable(variable));
   }
 
+  tables.program.options = std::move(options);
   tables.program.functions.resize(variants.size());
+  for (size_t entry = 0; entry < variants.size(); ++entry) {
+    if (!variants[entry].empty()) continue;
+    if (!refusals.contains(entry)) return invalidArgument("an entry point has no function");
+    tables.program.functions[entry].refusal = refusals.at(entry);
+  }
   const auto emitVariant = [&](FuncOp function, size_t entry) -> Status {
     FunctionEmitter emitter(entry, reflection.entries[entry], tables);
     Result<Variant> variant = emitter.run(function);

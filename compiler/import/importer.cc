@@ -1,6 +1,6 @@
 #include "compiler/import/importer.h"
 
-#include "compiler/import/operator_table.h"
+#include "compiler/import/known_operators.h"
 #include "compiler/import/scope.h"
 #include "core/litertlm/container.h"
 #include "core/tflite/description.h"
@@ -11,23 +11,12 @@ using namespace mlir;
 
 namespace {
 
-std::string describeMissing(const tflite::Operator& op) {
-  if (op.builtin() == schema::BuiltinOperator::DELEGATE || op.name == "edgetpu-custom-op" ||
-      op.name == "DISPATCH_OP" || op.name == "ethos-u") {
-    return op.name + " (compiled for an accelerator: use the model from before that step)";
-  }
-  if (!op.isCustom()) return op.name;
-  if (op.name.starts_with("Flex")) {
-    return op.name + " (a Flex operator, which needs TensorFlow itself)";
-  }
-  return op.name + " (a custom operator, which the program or a plug-in must register)";
-}
-
 Status checkOperators(const ModelState& state) {
   std::set<std::string> missing;
   for (const tflite::Subgraph& subgraph : state.model.subgraphs) {
     for (const tflite::Operator& op : subgraph.operators) {
-      if (!findOperator(op) && !state.isUserOperator(op)) missing.insert(describeMissing(op));
+      if (state.isUserOperator(op)) continue;
+      if (const Status known = checkKnown(op); !known.ok()) missing.emplace(known.message());
     }
   }
   if (missing.empty()) return {};
@@ -50,14 +39,14 @@ bool isVisible(const TensorInfo& tensor) {
 }
 
 /// The intermediate tensors that a caller can ask to see.
-std::vector<int32_t> intermediatesOf(const tflite::Subgraph& subgraph) {
+std::vector<int32_t> intermediatesOf(const tflite::Subgraph& subgraph, const EntryPoint& entry) {
   llvm::SetVector<int32_t, std::vector<int32_t>> found;
   for (const tflite::Operator& op : subgraph.operators) {
     for (const int32_t output : op.outputs) {
       if (isVisible(subgraph.tensors[output])) found.insert(output);
     }
   }
-  found.set_subtract(subgraph.outputs);
+  for (const TensorInfo& output : entry.outputs) found.remove(output.index);
   return found.takeVector();
 }
 
@@ -74,7 +63,7 @@ Status applyRequest(const ModelState& state, EntryPoint& entry) {
                        nameOf(port.type));
   }
   if (state.options.preserveAllTensors) {
-    for (const int32_t tensor : intermediatesOf(subgraph)) {
+    for (const int32_t tensor : intermediatesOf(subgraph, entry)) {
       entry.outputs.push_back(subgraph.tensors[tensor]);
       ++entry.preservedCount;
     }
@@ -149,6 +138,29 @@ Status importEntry(ModelState& state, size_t index, Reflection& reflection) {
   return {};
 }
 
+/// As in LiteRT, an entry point that cannot run leaves the others usable.
+Status importEntries(ModelState& state, ImportedModel& imported) {
+  Reflection& reflection = imported.reflection;
+  Status first;
+  for (size_t i = 0; i < reflection.entries.size(); ++i) {
+    const Status status = importEntry(state, i, reflection);
+    if (status.ok()) continue;
+    const EntryPoint& entry = reflection.entries[i];
+    if (first.ok()) first = status;
+    imported.refusals[i] = status.message();
+    reflection.notes.push_back(fmt::format("'{}' cannot run: {}", entry.name, status.message()));
+    // Shapes are given for an entry point that is meant to run.
+    if (llvm::is_contained(
+            llvm::map_range(state.options.shapes, std::mem_fn(&ShapeOverride::subgraph)),
+            entry.subgraph)) {
+      return status;
+    }
+  }
+  if (imported.refusals.size() < reflection.entries.size()) return {};
+  HEDDLE_TRY(checkOperators(state));
+  return first;
+}
+
 }  // namespace
 
 Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
@@ -157,11 +169,8 @@ Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
   context.loadDialect<graph::GraphDialect>();
   ImportedModel imported{ModuleOp::create(UnknownLoc::get(&context))};
   ModelState state(model, options, *imported.module);
-  HEDDLE_TRY(checkOperators(state));
   HEDDLE_ASSIGN(imported.reflection, tflite::reflectionOf(model));
-  for (size_t i = 0; i < imported.reflection.entries.size(); ++i) {
-    HEDDLE_TRY(importEntry(state, i, imported.reflection));
-  }
+  HEDDLE_TRY(importEntries(state, imported));
   imported.details.subgraphs = tflite::subgraphsOf(model);
   for (const auto& [name, data] : model.metadata) {
     imported.details.metadata.push_back({std::string(name), std::string(textOf(data))});

@@ -1,6 +1,8 @@
 // From a .tflite file to the graph dialect.
 #pragma once
 
+#include <map>
+
 #include "core/compile_request.h"
 #include "core/reflection.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -15,6 +17,8 @@ struct ImportedModel {
   mlir::OwningOpRef<mlir::ModuleOp> module;
   Reflection reflection;
   ModuleDetails details;
+  /// The entry points that have no function, and why.
+  std::map<size_t, std::string> refusals;
 };
 
 /// The module's weights point into `file`, which must outlive `context`.

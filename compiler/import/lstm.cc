@@ -204,7 +204,9 @@ class IntegerCell final : public Cell {
   static constexpr int kGateBits = 3;  ///< Integer bits of a gate before its activation.
 
   Result<Affine> intermediate(size_t i) const {
-    return Affine::of(node_.scope().subgraph().tensors[node_.op().intermediates[i]]);
+    const int32_t index = node_.op().intermediates[i];
+    if (index == tflite::kOmitted) return invalidArgument("intermediate {} cannot be omitted", i);
+    return Affine::of(node_.scope().subgraph().tensors[index]);
   }
 
   Result<float> loadVector(size_t input, Value& vector) {

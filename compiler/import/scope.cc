@@ -2,6 +2,7 @@
 
 #include "compiler/dialects/graph/limits.h"
 #include "compiler/dialects/spmd/given_layouts.h"
+#include "compiler/import/known_operators.h"
 #include "compiler/import/operator_table.h"
 #include "llvm/ADT/ScopeExit.h"
 
@@ -144,6 +145,7 @@ Result<Values> Scope::run(ValueRange arguments) {
 
 Status Scope::importOperator(int32_t index) {
   const tflite::Operator& op = subgraph().operators[index];
+  if (!state_.isUserOperator(op)) HEDDLE_TRY(checkKnown(op).within("unsupported operator"));
   const std::string name = Node(*this, op, index, {}).name();
   state_.b.setLoc(NameLoc::get(state_.b.getStringAttr(name)));
   std::vector<Tensor> inputs(op.inputs.size());
@@ -167,6 +169,7 @@ Status Scope::importOperator(int32_t index) {
 Result<Tensor> Scope::tensor(int32_t index) {
   const tflite::Tensor& info = subgraph().tensors[index];
   if (info.isVariable) {
+    HEDDLE_TRY(tflite::checkShape(state_.requestedShape(index_, index)).within(info.name));
     graph::VariableOp variable = variableOf(info);
     return Tensor{&info, graph::ReadOp::create(state_.b, variable.getType(), variable.getName())};
   }
@@ -197,8 +200,8 @@ Status Scope::define(int32_t index, Value value) {
   HEDDLE_ASSIGN(value, withGivenLayout(state_, info, value));
   values_[index] = value;
   if (!info.isVariable) return {};
-  if (shape != toExtents(info.shape)) {
-    return invalidArgument("variable '{}' has shape {}, not {}", info.name, formatShape(info.shape),
+  if (const Shape& kept = state_.requestedShape(index_, index); shape != toExtents(kept)) {
+    return invalidArgument("variable '{}' has shape {}, not {}", info.name, formatShape(kept),
                            toString(shape));
   }
   graph::WriteOp::create(state_.b, variableOf(info).getName(), value);
@@ -209,7 +212,8 @@ graph::VariableOp Scope::variableOf(const tflite::Tensor& tensor) {
   const std::string name = fmt::format("tensor.{}.{}", index_, tensor.index);
   if (graph::VariableOp known = state_.findVariable(name)) return known;
   Builder& b = state_.b;
-  const auto type = tensorType(b.getContext(), tensor.type, toExtents(tensor.shape));
+  const auto type = tensorType(b.getContext(), tensor.type,
+                               toExtents(state_.requestedShape(index_, tensor.index)));
   // LiteRT resets int8 state to its zero point, and every other type to zero bits.
   ElementsAttr initial;
   if (const auto& zeroPoints = tensor.quantization.zeroPoints;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <set>
 
+#include "core/tflite/result_types.h"
+
 namespace heddle::tflite {
 
 namespace {
@@ -82,12 +84,19 @@ class Reader {
     Model model;
     HEDDLE_TRY(readAll(root_.subgraphs(), "subgraph", model.subgraphs,
                        [&](auto& table, Subgraph& to) { return readSubgraph(table, to); }));
+    for (Subgraph& subgraph : model.subgraphs) deriveResultTypes(subgraph);
     HEDDLE_TRY(readAll(root_.signature_defs(), "signature", model.signatures,
-                       [&](auto& table, auto& to) { return readSignature(table, model, to); }));
+                       [&](auto& table, auto& to) { return readSignature(table, to); }));
     HEDDLE_TRY(readAll(root_.metadata(), "metadata entry", model.metadata,
                        [&](auto& table, Metadata& to) -> Status {
                          to.name = copy(table.name());
-                         HEDDLE_ASSIGN(to.data, buffer(table.buffer()));
+                         // Tools that drop buffers leave such entries, and nothing runs on them.
+                         const Result<Bytes> data = buffer(table.buffer());
+                         if (data.ok()) {
+                           to.data = *data;
+                         } else {
+                           model.metadata.pop_back();
+                         }
                          return {};
                        }));
     return model;
@@ -260,22 +269,20 @@ class Reader {
     op.table = &table;
     HEDDLE_ASSIGN(op.inputs, tensorIndices(table.inputs(), subgraph, /*mayOmit=*/true));
     HEDDLE_ASSIGN(op.outputs, tensorIndices(table.outputs(), subgraph));
-    HEDDLE_ASSIGN(op.intermediates, tensorIndices(table.intermediates(), subgraph));
+    HEDDLE_ASSIGN(op.intermediates,
+                  tensorIndices(table.intermediates(), subgraph, /*mayOmit=*/true));
     HEDDLE_ASSIGN(op.customOptions,
                   locate(table.custom_options(), table.large_custom_options_offset(),
                          table.large_custom_options_size()));
     return {};
   }
 
-  Status readSignature(const schema::SignatureDef& table, const Model& model,
-                       SignatureDef& signature) {
-    HEDDLE_TRY(checkIndex(table.subgraph_index(), model.subgraphs.size(), "subgraph"));
+  Status readSignature(const schema::SignatureDef& table, SignatureDef& signature) {
     signature.key = copy(table.signature_key());
     signature.subgraph = table.subgraph_index();
     const auto readPort = [&](const schema::TensorMap& from, SignatureTensor& to) {
       to = {copy(from.name()), static_cast<int32_t>(from.tensor_index())};
-      return checkIndex(from.tensor_index(), model.subgraphs[signature.subgraph].tensors.size(),
-                        "tensor");
+      return Status();
     };
     HEDDLE_TRY(readAll(table.inputs(), "input", signature.inputs, readPort));
     return readAll(table.outputs(), "output", signature.outputs, readPort);

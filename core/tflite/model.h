@@ -1,5 +1,6 @@
 // A .tflite file, verified. The file is untrusted: whatever `Model::read` returns has had its
-// indices, shapes and sizes checked. Only operators' options and sparse encodings are still raw.
+// indices, shapes and sizes checked. Only operators' options, sparse encodings and signatures are
+// still raw.
 #pragma once
 
 #include <cstdint>

@@ -18,16 +18,17 @@ struct LibraryFile {
 
 Result<LibraryFile> writeToMemory(Bytes elf) {
   HEDDLE_ASSIGN(Descriptor file, Descriptor::inMemory("heddle-kernels", elf));
-  // Not /proc/self itself, which a debugger would take to mean its own process.
-  std::array<char, 32> process = {};
+  // Not the link itself, which a debugger would take to mean its own thread. Nor /proc/self, which
+  // has no descriptors once the main thread has ended.
+  std::array<char, 64> thread = {};
   struct stat facts = {};
-  if (::readlink("/proc/self", process.data(), process.size() - 1) < 0 ||
+  if (::readlink("/proc/thread-self", thread.data(), thread.size() - 1) < 0 ||
       ::fstat(file.get(), &facts) != 0) {
     return systemFailure("cannot load kernels without /proc; set HEDDLE_KERNEL_DIR to a folder");
   }
   // dlopen knows libraries by path, and descriptor numbers are reused. Spelling the inode number
   // with steps that go nowhere makes the path unique, so the descriptor need not stay open.
-  std::string path = fmt::format("/proc/{}/fd/", process.data());
+  std::string path = fmt::format("/proc/{}/fd/", thread.data());
   for (uint64_t bits = facts.st_ino; bits != 0; bits >>= 1) path += (bits & 1) != 0 ? "./" : "/";
   path += std::to_string(file.get());
   return LibraryFile{std::move(file), std::move(path)};

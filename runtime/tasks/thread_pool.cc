@@ -11,7 +11,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <csignal>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -19,6 +18,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "runtime/tasks/threads.h"
 
 namespace heddle::runtime {
 namespace {
@@ -37,9 +37,6 @@ constexpr int64_t kSleepAfter = 500'000;
 
 constexpr uint32_t kMaxSharesPerThread = 5;
 constexpr size_t kCacheLine = 128;  // Prefetchers move 64-byte lines in pairs.
-
-/// Counts the forks that led to this process. Threads do not survive one.
-std::atomic<uint64_t> forkCount = 0;
 
 /// Spins until `ready` or until `limit` has passed, and says which.
 template <typename Ready>
@@ -135,16 +132,7 @@ struct Loop {
 class ThreadPool::Crew {
  public:
   explicit Crew(int threads) : lanes_(threads) {
-    static const int kForkWatch = ::pthread_atfork(nullptr, nullptr, [] { ++forkCount; });
-    (void)kForkWatch;
-    // Workers inherit this mask, so the program's signals go to its own threads.
-    sigset_t blocked;
-    sigset_t previous;
-    ::sigfillset(&blocked);
-    for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF}) ::sigdelset(&blocked, fault);
-    ::pthread_sigmask(SIG_BLOCK, &blocked, &previous);
     for (int i = 1; i < threads; ++i) startWorker(lanes_[i]);
-    ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
   ~Crew() {
@@ -156,7 +144,7 @@ class ThreadPool::Crew {
     }
   }
 
-  bool livesInThisProcess() const { return birth_ == forkCount.load(std::memory_order_relaxed); }
+  bool livesInThisProcess() const { return birth_ == forkCount(); }
 
   /// Gives false, having done nothing, if another loop is running.
   bool tryRun(const Loop& loop) {
@@ -216,8 +204,7 @@ class ThreadPool::Crew {
       own.crew->work(own);
       return nullptr;
     };
-    pthread_t thread;
-    if (::pthread_create(&thread, nullptr, start, &lane) == 0) lane.thread = thread;
+    lane.thread = startThread(start, &lane);
   }
 
   void ringWorkers(int parts) {
@@ -269,7 +256,7 @@ class ThreadPool::Crew {
   }
 
   // Grouped into cache lines by who writes them, and how often.
-  const uint64_t birth_ = forkCount;
+  const uint64_t birth_ = forkCount();
   std::vector<Lane> lanes_;
   std::atomic<bool> stopping_ = false;
   std::atomic<size_t> queuedTasks_ = 0;

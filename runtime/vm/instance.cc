@@ -434,6 +434,7 @@ class VmInstance final : public DeviceInstance {
 
 Result<const Variant*> selectVariant(const Function& function, const EntryPoint& ports,
                                      std::span<const Shape> shapes, uint32_t mesh) {
+  if (!function.refusal.empty()) return unsupported("{}", function.refusal);
   if (shapes.size() != ports.inputs.size()) {
     return invalidArgument("expected {} input shapes, got {}", ports.inputs.size(), shapes.size());
   }

@@ -25,6 +25,11 @@ Result<std::unique_ptr<Executable>> loadFirstThatRuns(Device& device, const Modu
 Result<std::shared_ptr<const Module>> Module::load(std::shared_ptr<Device> device,
                                                    MappedFile file) {
   HEDDLE_ASSIGN(ModuleFile contents, ModuleFile::read(std::move(file)));
+  return load(std::move(device), std::move(contents));
+}
+
+Result<std::shared_ptr<const Module>> Module::load(std::shared_ptr<Device> device,
+                                                   ModuleFile contents) {
   HEDDLE_ASSIGN(std::shared_ptr<Module> module, loadFrom(std::move(device), std::move(contents)));
   return module;
 }

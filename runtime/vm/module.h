@@ -16,6 +16,8 @@ class Module {
   /// Damage gives kDataLoss. A module is native code: load only those that you trust.
   static Result<std::shared_ptr<const Module>> load(std::shared_ptr<Device> device,
                                                     MappedFile file);
+  static Result<std::shared_ptr<const Module>> load(std::shared_ptr<Device> device,
+                                                    ModuleFile contents);
 
   /// The same module for one device of one of its meshes.
   Result<std::shared_ptr<const Module>> loadFor(std::shared_ptr<Device> device, uint32_t mesh,

@@ -1,4 +1,5 @@
 // Threads, cancellation and fork.
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -109,6 +110,55 @@ TEST_F(CApi, WorksAndRecompilesInAForkedChild) {
   EXPECT_EQ(status, 0);
   ASSERT_TFLITE_OK(resize({4, 1}));
   EXPECT_TRUE(works());
+}
+
+TEST_F(CApi, CompilesAndLoadsAfterTheMainThreadHasEnded) {
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+  GTEST_SKIP() << "ThreadSanitizer cannot start threads after a fork";
+#endif
+#endif
+  ASSERT_TFLITE_OK(HeddleInterpreterOptionsSet(options_, "cache-size", "0"));
+  const pid_t child = fork();
+  if (child == 0) {
+    std::thread([this] {
+      while (access("/proc/self/fd/1", F_OK) == 0) std::this_thread::yield();
+      load(kAddModel);
+      _exit(run({1, 1}) == std::vector<float>{2, 3} ? 0 : 1);
+    }).detach();
+    // As pthread_exit does, but with no unwinding through the test's frames.
+    syscall(SYS_exit, 0);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(CApi, SignaturesTakeTurnsButCannotCallEachOther) {
+  static TfLiteSignatureRunner* other = nullptr;
+  static std::jthread waiter;
+  const TfLiteRegistration caller = {.invoke = [](TfLiteContext*, TfLiteNode*) {
+    EXPECT_EQ(TfLiteSignatureRunnerInvoke(other), kTfLiteError);
+    waiter = std::jthread([] { EXPECT_EQ(TfLiteSignatureRunnerInvoke(other), kTfLiteOk); });
+    std::this_thread::yield();
+    return kTfLiteOk;
+  }};
+  TfLiteInterpreterOptionsAddBuiltinOp(options_, kTfLiteBuiltinAbs, &caller, 1, 1);
+  load(R"(operator_codes: [{builtin_code: ABS}, {builtin_code: NEG}], buffers: [{}],
+    subgraphs: [
+      {tensors: [{shape: [1]}, {shape: [1]}], inputs: [0], outputs: [1],
+       operators: [{inputs: [0], outputs: [1]}]},
+      {tensors: [{shape: [1]}, {shape: [1]}], inputs: [0], outputs: [1],
+       operators: [{opcode_index: 1, inputs: [0], outputs: [1]}]}],
+    signature_defs: [{signature_key: "negate", subgraph_index: 1, inputs: [{name: "x"}],
+                      outputs: [{name: "y", tensor_index: 1}]}])");
+  other = TfLiteInterpreterGetSignatureRunner(interpreter_, "negate");
+  ASSERT_TFLITE_OK(TfLiteSignatureRunnerAllocateTensors(other));
+  fill(TfLiteSignatureRunnerGetInputTensor(other, "x"), {5});
+  EXPECT_EQ(TfLiteInterpreterInvoke(interpreter_), kTfLiteOk);
+  waiter.join();
+  EXPECT_THAT(floatsOf(TfLiteSignatureRunnerGetOutputTensor(other, "y")), ElementsAre(-5));
+  TfLiteSignatureRunnerDelete(other);
 }
 
 TEST_F(CApi, LeavesNoProcessOrDescriptorBehind) {

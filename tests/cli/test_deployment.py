@@ -72,3 +72,36 @@ def test_a_bundle_that_is_cut_short_is_refused(heddle, dense, tmp_path, kept):
     module = tmp_path / "m.heddle"
     module.write_bytes(module.read_bytes()[:kept])
     assert "damaged" in heddle("run", module, status=1).stderr
+
+
+@pytest.mark.parametrize("flag", ["--exact", "--optimize=0", f"--target={OWN}@16,128,1024"])
+def test_a_module_honours_an_option_or_names_it(heddle, dense, run_dense, flag):
+    heddle("compile", dense, "-o", "with.heddle", flag)
+    heddle("compile", dense, "-o", "without.heddle")
+    run_dense("with.heddle")
+    run_dense("with.heddle", flag)
+    assert flag[2:].split("=")[0] in heddle("run", "without.heddle", flag, status=1).stderr
+
+
+def test_an_option_that_is_set_to_its_default_counts(heddle, dense):
+    heddle("compile", dense, "-o", "m.heddle", "--optimize=0")
+    assert "optimize=1" in heddle("run", "m.heddle", status=1, HEDDLE_OPTIMIZE=1).stderr
+
+
+def test_the_target_chooses_among_several(heddle, dense, run_dense):
+    second = f"{OWN}@16,128,1024"
+    heddle("compile", dense, "-o", "m.heddle", "--target", f"host,{second},{FOREIGN}")
+    run_dense("m.heddle", "--target", second)
+    described = json.loads(heddle("inspect", "m.heddle", "--json", "--target", second).stdout)
+    assert described["targets"] == [second]
+    assert FOREIGN in heddle("run", "m.heddle", "--target", FOREIGN, status=1).stderr
+
+
+def test_a_plain_entry_is_kept_apart(heddle, dense, run_alone, tmp_path):
+    heddle("compile", dense, "--to-cache", "--cache-dir=cache")
+    refused = run_alone(dense, "--cache-dir=cache", "--optimize=0")
+    assert refused.returncode == 1 and "optimize=0" in refused.stderr
+    heddle("compile", dense, "--to-cache", "--cache-dir=cache", "--optimize=0")
+    assert len(list((tmp_path / "cache").iterdir())) == 2
+    for flag in ("--optimize=0", "--optimize=1"):
+        assert run_alone(dense, "--cache-dir=cache", flag).returncode == 0

@@ -20,3 +20,10 @@ def test_format_version_1(heddle_cli, name):
         return done.stdout
 
     assert best_digits(HERE / f"{name}_version1.heddle") == best_digits(DIGITS / "digits.tflite")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the module holds SSE4 code")
+def test_a_module_that_records_no_options_says_so(heddle):
+    module = HERE / "digits_version1.heddle"
+    assert "warning" not in heddle("run", module).stderr
+    assert "whether it was compiled with exact=1" in heddle("run", module, "--exact").stderr

@@ -65,6 +65,10 @@ class Cache : public testing::Test {
     ASSERT_OK(cache.commit(std::move(draft), {0, key}));
   }
 
+  static std::optional<MappedFile> find(const ModuleCache& cache, uint64_t key) {
+    return cache.find({0, key}, [](const MappedFile&, bool) { return true; });
+  }
+
   TemporaryFolder folder_;
 };
 
@@ -75,10 +79,10 @@ TEST_F(Cache, LivesInAPrivateFolderUnderXdgCacheHome) {
   const fs::directory_entry entry = *fs::directory_iterator(folder_ / "new/deep/heddle");
   EXPECT_EQ(fs::status(entry.path().parent_path()).permissions(), fs::perms::owner_all);
   EXPECT_EQ(entry.status().permissions(), fs::perms::owner_read | fs::perms::owner_write);
-  EXPECT_EQ(cache.find({0, 1})->bytes().size(), 10);
+  EXPECT_EQ(find(cache, 1)->bytes().size(), 10);
 
   fs::permissions(entry, fs::perms::others_write, fs::perm_options::add);
-  EXPECT_FALSE(cache.find({0, 1}));
+  EXPECT_FALSE(find(cache, 1));
   fs::permissions(entry.path().parent_path(), fs::perms::all);
   EXPECT_THAT(ModuleCache::open("", 100), FailsWith("other users can write"));
 }
@@ -88,7 +92,7 @@ TEST_F(Cache, ADraftIsNeverFoundAndLeavesNothingBehind) {
   {
     ASSERT_ASSIGN(const ModuleCache::Draft draft, cache.draft({0, 1}));
     ASSERT_OK(writeAll(draft.descriptor(), bytesOf("half")));
-    EXPECT_FALSE(cache.find({0, 1}));
+    EXPECT_FALSE(find(cache, 1));
   }
   EXPECT_TRUE(fs::is_empty(folder_.path()));
 }
@@ -102,13 +106,43 @@ TEST_F(Cache, DropsTheLeastRecentlyUsedAndNothingThatIsNotItsOwn) {
   }
   store(cache, 1, 40, 30);
   store(cache, 2, 40, 20);
-  EXPECT_TRUE(cache.find({0, 1}));
+  EXPECT_TRUE(find(cache, 1));
   store(cache, 3, 40, 10);
-  store(cache, 4, 101);
-  EXPECT_TRUE(cache.find({0, 1}) && cache.find({0, 3}));
-  EXPECT_FALSE(cache.find({0, 2}) || cache.find({0, 4}));
+  ASSERT_ASSIGN(ModuleCache::Draft large, cache.draft({0, 4}));
+  ASSERT_OK(writeAll(large.descriptor(), bytesOf(std::string(101, 'x'))));
+  EXPECT_THAT(cache.commit(std::move(large), {0, 4}), FailsWith("cache-size"));
+  EXPECT_TRUE(find(cache, 1) && find(cache, 3));
+  EXPECT_FALSE(find(cache, 2) || find(cache, 4));
   EXPECT_TRUE(fs::exists(folder_ / "mine.heddle"));
   EXPECT_FALSE(fs::exists(abandoned));
+}
+
+TEST_F(Cache, GrowsForALargeEntryUnlessItsSizeWasSet) {
+  ASSERT_ASSIGN(const ModuleCache cache,
+                ModuleCache::open(Options{.cacheDir = folder_.path(), .cacheBytes = 100}));
+  store(cache, 1, 90, 30);
+  store(cache, 2, 150, 20);
+  store(cache, 3, 90, 10);
+  EXPECT_FALSE(find(cache, 1));
+  EXPECT_TRUE(find(cache, 2) && find(cache, 3));
+}
+
+TEST_F(Cache, TrustsALargeEntryUntilItIsWrittenTo) {
+  ASSERT_ASSIGN(const ModuleCache cache, ModuleCache::open(folder_.path(), 1 << 30));
+  store(cache, 1, ModuleCache::kSlowToHash);
+  const auto isTrusted = [&](bool passes) {
+    bool trusted = false;
+    cache.find({0, 1}, [&](const MappedFile&, bool wasSound) {
+      trusted = wasSound;
+      return passes;
+    });
+    return trusted;
+  };
+  EXPECT_TRUE(isTrusted(true));
+  std::fstream(fs::directory_iterator(folder_.path())->path()) << 'y';
+  EXPECT_FALSE(isTrusted(false));
+  EXPECT_FALSE(isTrusted(true));
+  EXPECT_TRUE(isTrusted(true));
 }
 
 class FakeCompiler : public testing::Test {

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <mutex>
 #include <new>
+#include <thread>
 
 #include "compiler/driver/compilation.h"
 #include "core/gpu_target.h"
@@ -75,6 +76,12 @@ void turnFaultsIntoErrors() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
+/// Ends the process once nobody can receive a reply, in the middle of a compilation too.
+void exitOnHangUp(int socket) {
+  pollfd closed = {.fd = socket, .events = POLLRDHUP};
+  if (::poll(&closed, 1, -1) > 0) ::_exit(EXIT_SUCCESS);
+}
+
 /// Delivers the reply before it takes the program apart, which is slow.
 Status answer(mlir::MLIRContext& context, const CompileRequest& request, int source,
               Descriptor output, llvm::function_ref<Status(const CompileReply&)> deliver) {
@@ -100,6 +107,7 @@ Status answer(mlir::MLIRContext& context, const CompileRequest& request, int sou
 }
 
 Status serve(int socket) {
+  std::thread(exitOnHangUp, socket).detach();
   llvm::DefaultThreadPool threads;
   for (;;) {
     // Made ready while no one waits for it.

@@ -18,8 +18,8 @@ namespace {
 /// A module for this machine comes through the cache. Others are only read, never loaded.
 Result<ModuleFile> moduleOf(const Session& session) {
   loader::Model& model = *session.model;
-  if (model.isModule()) return model.readModule();
   loader::LoadRequest request = session.interpreter->loadRequest();
+  if (model.isModule()) return model.readModule(request);
   // With no local device, the compiler plans for all and evaluates the weights of none.
   if (request.options.mesh) request.placedMesh = request.options.mesh->withLocalIds({});
   if (request.placedMesh || request.options.target != "host" || request.options.wantsGpu()) {

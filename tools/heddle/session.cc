@@ -24,7 +24,7 @@ Result<std::shared_ptr<loader::Model>> openModel(const ModelArguments& arguments
   HEDDLE_ASSIGN(const bool allowed, loader::modulesAllowed());
   const bool isSource =
       arguments.path.ends_with(".tflite") || arguments.path.ends_with(".litertlm");
-  return loader::Model::open(arguments.path, allowed || !isSource, arguments.section);
+  return loader::Model::open(arguments.path, allowed || !isSource, arguments.section, &options);
 }
 
 /// Without a key, this is the signature of the first subgraph, if it has one.
@@ -124,8 +124,8 @@ Result<Session> Session::open(const ModelArguments& arguments, bool willRun) {
   session.entry = &session.interpreter->entries()[signature ? signature->entry : 0];
   session.inputs =
       portsOf(session, session.entry->inputs, signature ? &signature->inputs : nullptr);
-  session.outputs =
-      portsOf(session, session.entry->outputs, signature ? &signature->outputs : nullptr);
+  session.outputs = portsOf(session, signature ? session.entry->results : session.entry->outputs,
+                            signature ? &signature->outputs : nullptr);
   HEDDLE_TRY(applyShapes(session, arguments.shapes));
   return session;
 }

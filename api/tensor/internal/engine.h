@@ -12,6 +12,7 @@
 
 #include "api/loader/compiler_process.h"
 #include "api/loader/options.h"
+#include "api/loader/process_mutex.h"
 #include "api/loader/world.h"
 #include "api/tensor/internal/state.h"
 #include "runtime/collectives/world.h"
@@ -156,7 +157,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::map<const runtime::Device*, std::shared_ptr<Memory>> memories_;
   int64_t meshCount_ = 0;
 
-  std::mutex compilerMutex_;  ///< One compiler serves all functions.
+  loader::ProcessMutex compilerMutex_;  ///< One compiler serves all functions.
   const std::shared_ptr<loader::CompilerProcess> compiler_;
 
   std::mutex cancelMutex_;

@@ -85,7 +85,7 @@ TfLiteSignatureRunner* TfLiteInterpreterGetSignatureRunner(const TfLiteInterpret
       TfLiteInterpreter::Entry& entry = interpreter->impl->entries()[signature.entry];
       runner = new TfLiteSignatureRunner{*interpreter, entry,
                                          namedBySignature(signature.inputs, entry.inputs),
-                                         namedBySignature(signature.outputs, entry.outputs)};
+                                         namedBySignature(signature.outputs, entry.results)};
       return {};
     }
     if (key) return heddle::invalidArgument("the model has no signature '{}'", key);
