@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <span>
 #include <vector>
 
 #include "core/clock.h"
+#include "runtime/devices/cpu_device.h"
 
 namespace heddle::cli {
 namespace {
@@ -18,9 +20,11 @@ constexpr int kSums = 12;
 constexpr int64_t kSmallestSet = 16 << 10;
 constexpr int64_t kLargestSet = 256 << 20;
 constexpr int64_t kBytesPerTrial = 64 << 20;
+/// A core has too few reads in flight for one stream to reach memory's limit.
+constexpr size_t kStreams = 4;
 
 struct alignas(64) Block {
-  std::array<float, 128> values;
+  std::array<float, 32> values;
 };
 
 using Vector4 [[gnu::vector_size(16)]] = float;
@@ -46,11 +50,15 @@ struct Loops {
   }
 
   [[gnu::always_inline]] static void read(std::span<const Block> blocks) {
-    for (const Block& block : blocks) {
-      const auto* vectors = reinterpret_cast<const volatile Vector*>(&block);
-#pragma GCC unroll 32
-      for (size_t i = 0; i < sizeof(Block) / sizeof(Vector); ++i) {
-        [[maybe_unused]] const Vector loaded = vectors[i];
+    const size_t length = blocks.size() / kStreams;
+    for (size_t at = 0; at < length; ++at) {
+#pragma GCC unroll 4
+      for (size_t stream = 0; stream < kStreams; ++stream) {
+        const auto* vectors = reinterpret_cast<const volatile Vector*>(&blocks[stream * length + at]);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < sizeof(Block) / sizeof(Vector); ++i) {
+          [[maybe_unused]] const Vector loaded = vectors[i];
+        }
       }
     }
   }
@@ -108,13 +116,17 @@ double Roofline::bytesPerNanosecond(int64_t workingSet) {
   const int64_t bytes = std::bit_floor<uint64_t>(std::clamp(workingSet, kSmallestSet, kLargestSet));
   double& bandwidth = bandwidths_[bytes];
   if (bandwidth > 0) return bandwidth;
-  const int64_t count = std::max<int64_t>(1, bytes / pool_.threadCount() / sizeof(Block));
-  const std::vector<Block> blocks(count * pool_.threadCount(), Block{{1}});
+  const int64_t count = alignUp(bytes / pool_.threadCount() / sizeof(Block) + 1, kStreams);
+  // With huge pages, as the kernels' buffers have.
+  const auto memory = runtime::openCpuDevice()->allocate(count * pool_.threadCount() * sizeof(Block));
+  if (!memory.ok()) return INFINITY;
+  const std::span blocks(reinterpret_cast<Block*>(memory->get()), count * pool_.threadCount());
+  std::ranges::fill(blocks, Block{{1}});
   const int64_t passes = std::max<int64_t>(1, kBytesPerTrial / bytes);
   const auto read = widestProbes().read;
   return bandwidth = bestRate(pool_, [&](int64_t share) -> int64_t {
            for (int64_t pass = 0; pass < passes; ++pass)
-             read(std::span(blocks).subspan(share * count, count));
+             read(blocks.subspan(share * count, count));
            return passes * count * sizeof(Block);
          });
 }
