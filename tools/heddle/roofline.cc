@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/clock.h"
+#include "core/shape.h"
 #include "runtime/devices/cpu_device.h"
 
 namespace heddle::cli {
