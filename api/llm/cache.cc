@@ -56,6 +56,21 @@ Result<Cache> Cache::copy(int64_t length) const {
   return other;
 }
 
+bool Cache::overflows(int64_t begin, int64_t end) const {
+  // Only an exponent of all ones carries into the sign. With no early exit, this is vectorized.
+  uint16_t carries = 0;
+  for (const StateLayout& layout : layouts_) {
+    if (!layout.isNarrowed) continue;
+    forSlots(layout, begin, end, [&](size_t offset, size_t bytes) {
+      const std::span halves(reinterpret_cast<const uint16_t*>(memory_.get() + offset), bytes / 2);
+      uint16_t found = 0;
+      for (const uint16_t half : halves) found |= (half & 0x7c00) + 0x0400;
+      carries |= found;
+    });
+  }
+  return (carries & 0x8000) != 0;
+}
+
 bool Cache::truncate(int64_t length, int64_t kept) {
   if (kept >= length) return true;
   const auto isOverwritten = [&](const StateLayout& layout) { return length > layout.slots; };

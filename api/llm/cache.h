@@ -17,7 +17,8 @@ struct StateLayout {
   size_t bytes = 0;
   /// The extent of the time axis, or 0 if every token changes all of it.
   int64_t slots = 0;
-  size_t rowBytes = 0;  ///< Of the axes after the time axis.
+  size_t rowBytes = 0;      ///< Of the axes after the time axis.
+  bool isNarrowed = false;  ///< From float32 to float16.
 };
 
 /// Starts as zeros, and a page takes memory only once it is written.
@@ -30,6 +31,9 @@ class Cache {
 
   /// A copy of a cache that holds `length` tokens.
   Result<Cache> copy(int64_t length) const;
+
+  /// Whether a narrowed state has an infinity or a NaN at the positions [begin, end).
+  bool overflows(int64_t begin, int64_t end) const;
 
   /// Makes a cache of `length` tokens one of the first `kept`, as if the others had never been
   /// written. Gives false, and does nothing, if they have overwritten something.

@@ -47,6 +47,7 @@ Status Decoder::layOutStates(const Signature& decode, const Signatures& signatur
       const size_t axis = isNarrowed ? state.shape.size() - 2 : *declared.timeAxis;
       HEDDLE_ASSIGN(layout.rowBytes, byteSize(state.type, state.shape.subspan(axis + 1)));
       layout.slots = state.shape[axis];
+      layout.isNarrowed = isNarrowed;
       ringSlots_ = std::min(ringSlots_, layout.slots);
     }
     mayPad_ &= layout.slots >= contextLength_;
@@ -195,6 +196,8 @@ Result<int64_t> Decoder::step(Cache& cache, int64_t start, std::span<const Token
     bind(graph, cache);
     HEDDLE_TRY(instance_->invoke(graph.entry));
   }
+  // The logits would not tell: quantizing an activation turns a NaN into a number.
+  if (cache.overflows(start, start + graph.rows)) return 0;
   cache.truncate(start + graph.rows, start + count);
   if (beforeLast == 0) {
     std::ranges::copy(instance_->output(graph.entry, logitsPosition_).as<float>(), logits.begin());

@@ -34,7 +34,7 @@ class Decoder {
 
   /// Runs one graph on the first of `tokens`, which follow the `start` that `cache` holds and fit
   /// the context. Gives how many it took. The last is taken alone, and then `logits` are written.
-  /// After a failure, the cache is of no use.
+  /// It gives 0 if a narrowed cache overflowed. After that or a failure, the cache is of no use.
   Result<int64_t> step(Cache& cache, int64_t start, std::span<const Token> tokens,
                        std::span<float> logits);
 

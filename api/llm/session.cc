@@ -1,22 +1,8 @@
 #include "api/llm/session.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace heddle::llm {
-namespace {
-
-/// On the bits, and with no early exit, so that the loop is vectorized.
-bool areFinite(std::span<const float> values) {
-  constexpr uint32_t kExponent = 0x7f800000;
-  uint32_t faults = 0;
-  for (const float value : values) {
-    faults |= static_cast<uint32_t>((std::bit_cast<uint32_t>(value) & kExponent) == kExponent);
-  }
-  return faults == 0;
-}
-
-}  // namespace
 
 Session::Session(std::shared_ptr<Model> model)
     : model_(std::move(model)), decoder_(model_->decoder()) {}
@@ -49,11 +35,6 @@ Result<std::span<const float>> Session::logits(const Interrupt& interrupt) {
   if (tokens_.empty()) return invalidArgument("there are no logits before the first token");
   if (!hasLogits_) {
     HEDDLE_TRY(catchUp(interrupt));
-    if (decoder_->hasNarrowCaches() && !areFinite(logits_)) {
-      truncateCache(0);
-      HEDDLE_ASSIGN(decoder_, model_->widen());
-      HEDDLE_TRY(catchUp(interrupt));
-    }
     hasLogits_ = true;
   }
   return std::span<const float>(logits_);
@@ -71,19 +52,21 @@ Result<std::span<const float>> Session::feed(std::span<const Token> tokens,
 Status Session::catchUp(const Interrupt& interrupt) {
   // The logits come from the step that takes the last token.
   truncateCache(std::ssize(tokens_) - 1);
-  if (!cache_) {
-    HEDDLE_ASSIGN(cache_, decoder_->newCache());
-  }
   logits_.resize(model_->vocabularySize());
   while (cached_ < std::ssize(tokens_)) {
     if (interrupt && interrupt()) return {StatusCode::kCancelled, "interrupted"};
+    if (!cache_) {
+      HEDDLE_ASSIGN(cache_, decoder_->newCache());
+    }
     const Result<int64_t> taken =
         decoder_->step(*cache_, cached_, tokens().subspan(cached_), logits_);
-    if (!taken.ok()) {
-      truncateCache(0);
-      return taken.status();
+    if (taken.ok() && *taken != 0) {
+      cached_ += *taken;
+      continue;
     }
-    cached_ += *taken;
+    truncateCache(0);
+    HEDDLE_TRY(taken.status());
+    HEDDLE_ASSIGN(decoder_, model_->widen());
   }
   return {};
 }

@@ -15,6 +15,7 @@ namespace heddle::litertlm {
 
 /// The format's numbers. A file may have others, which are ignored.
 enum class SectionKind : uint8_t {
+  kNone = 0,
   kGraph = 3,
   kSentencePiece = 4,
   kLlmMetadata = 5,

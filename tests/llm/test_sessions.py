@@ -41,7 +41,17 @@ def tokens_for(design, seed=0):
 EXACT, HALF = 1e-4, 1e-2
 
 
-def check(logits, expected, tolerance=HALF):
+def oracle(design, tokens, is_exact=False):
+    """LiteRT's logits, and how far from them Heddle's may be."""
+    expected = tiny.reference(design, tokens)
+    if design.weights == "float32":
+        return expected, EXACT if is_exact else HALF
+    # Each engine rounds activations to 8 bits, and may err as far as LiteRT does.
+    unrounded = tiny.reference(replace(design, is_dequantized=True), tokens)
+    return expected, 2 * abs(expected - unrounded).max()
+
+
+def check(logits, expected, tolerance):
     np.testing.assert_allclose(logits, expected, atol=tolerance, rtol=0)
 
 
@@ -64,11 +74,7 @@ def test_any_walk_gives_the_logits_of_litert(name, is_exact, tmp_path):
     model = Model(path, threads=2, exact=is_exact, trace=tmp_path / "trace.json")
     assert (model.context_length, model.vocabulary_size) == (design.context, design.vocabulary)
     tokens, detour = tokens_for(design), tokens_for(design, 1)
-    expected, tolerance = tiny.reference(design, tokens), EXACT if is_exact else HALF
-    if design.weights != "float32":
-        # Each engine rounds activations to 8 bits, and may err as far as LiteRT does.
-        unrounded = tiny.reference(replace(design, is_dequantized=True), tokens)
-        tolerance = 2 * abs(expected - unrounded).max()
+    expected, tolerance = oracle(design, tokens, is_exact)
 
     for length in (1, 2, 12, 17, 41, design.context):
         check(model.session().feed(tokens[:length]), expected[length - 1], tolerance)
@@ -103,13 +109,17 @@ def test_a_prompt_takes_the_cheapest_steps(tmp_path):
     ]
 
 
-def test_values_too_large_for_16_bits_give_the_right_logits(tmp_path):
-    design = Design(value_scale=1e6)
-    model, tokens = Model(tiny.save(design, tmp_path / "m.litertlm")), tokens_for(design)[:20]
-    expected, first, second = tiny.reference(design, tokens), model.session(), model.session()
-    for session in (first, second, model.session()):
-        check(session.feed(tokens[:-1]), expected[-2])
-        check(session.fork().feed(tokens[-1:]), expected[-1])
+@pytest.mark.parametrize("weights", ["float32", "int8", "int4"])
+@pytest.mark.parametrize("scale", [{"key_scale": 3e4}, {"value_scale": 3e4}], ids=str)
+def test_caches_too_large_for_16_bits_give_the_right_logits(weights, scale, tmp_path):
+    design, trace = Design(weights=weights, **scale), tmp_path / "trace.json"
+    model = Model(tiny.save(design, tmp_path / "m.litertlm"), trace=trace)
+    tokens = tokens_for(design)[:20]
+    expected, tolerance = oracle(design, tokens)
+    for session in (model.session(), model.session()):
+        check(session.feed(tokens[:-1]), expected[-2], tolerance)
+        check(session.fork().feed(tokens[-1:]), expected[-1], tolerance)
+    assert trace.read_text().count("load module") == 2
 
 
 def lookup_model(table, is_dynamic=False):

@@ -29,6 +29,7 @@ class Design:
     activation: str = "SILU"
     has_bias: bool = False
     softcap: float = 0
+    key_scale: float = 1  # These two change only what the caches hold.
     value_scale: float = 1
     mask: str | None = "float32"  # With None, the graph makes its own.
     window: int = 0
@@ -268,11 +269,14 @@ class Step(Writer):
         design, group = self.design, self.design.heads // self.design.key_heads
         keys = self.rotate(self.heads(x, f"keys {layer}", design.key_heads))
         values = self.heads(x, f"values {layer}", design.key_heads)
+        if design.key_scale != 1:
+            keys = self.mul(keys, design.key_scale)
         if design.value_scale != 1:
             values = self.mul(values, design.value_scale)
         keys = self.remember(f"kv_cache_k_{layer}", keys, 2)
         values = self.remember(f"kv_cache_v_{layer}", values, 3)
-        queries = self.mul(self.rotate(self.heads(x, f"queries {layer}", design.heads)), HEAD**-0.5)
+        queries = self.rotate(self.heads(x, f"queries {layer}", design.heads))
+        queries = self.mul(queries, HEAD**-0.5 / design.key_scale)
         queries = self.reshape(queries, 1, design.key_heads, group * self.rows, HEAD)
         scores = self.product(queries, keys)
         if design.softcap:
