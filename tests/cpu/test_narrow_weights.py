@@ -59,7 +59,7 @@ class Weights:
 
 
 def dense(graph, x, weights):
-    settings = options("FullyConnected", asymmetricQuantizeInputs=True)
+    settings = options("FullyConnected")
     return graph.op("FULLY_CONNECTED", [x, weights, None], graph.tensor("float32"), settings)
 
 

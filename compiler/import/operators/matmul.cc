@@ -29,7 +29,8 @@ Status fullyConnected(Node& node) {
                 .bias = optionalInput(node, 2),
                 .limits = Limits::of(activation),
                 .rescaling = Linear::Rescaling::kDouble,
-                .symmetric = !options.asymmetric_quantize_inputs(),
+                // XNNPACK, LiteRT's default, always uses the whole range, and models expect it.
+                .symmetric = !options.asymmetric_quantize_inputs() && node.exact(),
                 .depthAxes = {1}};
   if (linear.weights.type() == kInt16) linear.rescaling = Linear::Rescaling::kFixedPoint;
   if (options.weights_format() != schema::FullyConnectedOptionsWeightsFormat::DEFAULT) {

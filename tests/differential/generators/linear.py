@@ -162,7 +162,8 @@ def fully_connected(c):
         "FullyConnected",
         fusedActivationFunction=activation(c),
         keepNumDims=keep,
-        asymmetricQuantizeInputs=c.chance(),
+        # The reference kernel's symmetric scheme is only for exact mode.
+        asymmetricQuantizeInputs=c.chance() or not c.exact,
         quantizedBiasType=x.bias_option(),
     )
     return c.op(c.name, [x.input, x.weights, c.choice(x.bias, x.bias, None)], x.result, settings)
