@@ -83,15 +83,21 @@ class GemmNest {
     if (dot_->safeSteps() != 0) run_ = std::gcd(run_, dot_->safeSteps());
   }
 
-  /// Panels that were packed for more rows than there are here go several to a tile.
+  /// Panels that were packed for more rows than there are here go several to a tile. Those lie
+  /// far apart, so that each is the next part of a long stream: memory is a third faster that way.
   void chooseWidth() {
     const Expr rows = product(ArrayRef(box_.extents).drop_front(op_.getBatchRank()).drop_back());
     const Expr& columns = box_.extents.back();
     if (!rows.isConstant() || !columns.isConstant()) return;
-    const int64_t most = GemmTiling::kMaxVectors / (run_ != 0 ? 2 : 1);
-    while (2 * width_ <= std::min(most * lanes(), columns.constant() / 2) &&
+    while (2 * width_ <= std::min(GemmTiling::kMaxVectors * lanes(), columns.constant() / 2) &&
            tiling_.maxRows(2 * width_ / lanes()) >= rows.constant())
       width_ *= 2;
+    if (columns.constant() % width_ == 0) panelStride_ = columns.constant() / width_;
+  }
+
+  /// How far a tile's column lies from its first.
+  int64_t placeOf(int64_t column) {
+    return column / op_.getWidth() * panelStride_ * op_.getWidth() + column % op_.getWidth();
   }
 
   /// Large images go one at a time, so that each stays cached while the panels pass over it.
@@ -197,9 +203,6 @@ class GemmNest {
     const int64_t tiles = product(rowTiles_).asConstant().value_or(1);
     prefetches_ = !isResident && tiles > 1 && tiles <= kMaxTilesWorthPrefetching &&
                   product(depth_).isConstant() && width_ == op_.getWidth();
-    streams_ =
-        product(rowTiles_) == 1 && product(depth_).isConstant() && panels().ringRows == 0 &&
-        product(panels().shape).range().low * bytesOf(panels().element) > code().target().l1Bytes;
   }
 
   int64_t stepBytes() const {
@@ -210,7 +213,8 @@ class GemmNest {
   void emitTile(ArrayRef<Span> blocks) {
     const Span& rowBlock = blocks.drop_back().back();
     const Span& columnBlock = columnsFromGroup_ ? blocks[groupLoop_] : blocks.back();
-    const Expr firstColumn = blocks[groupLoop_].start + blocks.back().start;
+    Expr firstColumn = blocks[groupLoop_].start + blocks.back().start;
+    if (panelStride_ != 1) firstColumn = floorDiv(firstColumn, width_) * op_.getWidth();
     const bool isRagged = columnBlock.isTail && !mod(box_.extents.back(), width_).isConstant();
     const int64_t columns = isRagged ? width_ : columnBlock.size;
 
@@ -222,7 +226,8 @@ class GemmNest {
     for (auto [index, row] : llvm::enumerate(rows))
       rows_.advance(row, box_.extents, rowBlock.start + index);
 
-    const SmallVector<Chunk> chunks = chunksOf(columns, lanes(), code().target());
+    SmallVector<Chunk> chunks = chunksOf(columns, lanes(), code().target());
+    for (Chunk& chunk : chunks) chunk.offset = placeOf(chunk.offset);
     CodeBuilder::Values totals;
     for (const Coordinates& row : rows) {
       for (const Chunk chunk : chunks) {
@@ -231,7 +236,7 @@ class GemmNest {
       }
     }
 
-    for (const Coordinates& row : rows) prefetchEpilogue(row, columns);
+    for (const Coordinates& row : rows) prefetchEpilogue(row, std::min(columns, op_.getWidth()));
 
     Coordinates panel(ArrayRef(corner).take_front(op_.getBatchRank()));
     panel.push_back(floorDiv(corner.back(), op_.getWidth()));
@@ -278,7 +283,6 @@ class GemmNest {
     // tile.
     int64_t unrolled = mod(depth_.back(), 2) == 0 ? 2 : mod(depth_.back(), 3) == 0 ? 3 : 1;
     unrolled = std::max(unrolled, op_.getCodesInElement());
-    if (streams_ && mod(depth_.back(), 4) == 0) unrolled = 4;
     Extents loops(ArrayRef(depth_).take_front(steps_.first));
     loops.push_back(floorDiv(count, unrolled));
     reductionLoops(code(), Combiner::Add, kGemmBlocks, loops, unrolled, totals, [&](auto at) {
@@ -322,20 +326,11 @@ class GemmNest {
     const Buffer& scales = stage_->buffer(op_.getScales());
     const int64_t column = vector * lanes();
     panel.truncate(op_.getBatchRank() + 1);
-    panel.back() += column / op_.getWidth();
+    panel.back() += placeOf(column) / op_.getWidth();
     panel.append({floorDiv(step, floorDiv(depth_.back(), scales.shape.end()[-2])),
                   column % op_.getWidth() + laneOf(lanes())});
     const Expr offset = scales.offsetOf(panel);
-    if (streams_ && column % op_.getWidth() == 0) prefetchNextTile(scales, offset.with(kLane, 0));
     return inOrder(load(code(), scales, offset, lanes())).to(elementOf(op_));
-  }
-
-  /// Asks for the same place in the next tile's panels. The processor would stop at each page's
-  /// end.
-  void prefetchNextTile(const Buffer& buffer, const Expr& offset) {
-    const Expr panel = product(ArrayRef(buffer.shape).drop_front(op_.getBatchRank() + 1));
-    prefetch(code(), buffer,
-             (offset + panel * (width_ / op_.getWidth())) * bytesOf(buffer.element));
   }
 
   /// Spreads fetching the next group of panels evenly over the work on this one.
@@ -381,13 +376,11 @@ class GemmNest {
     const int64_t group = op_.getGroup();
     const int64_t column = vector * lanes();
     const int64_t part = mod(step, op_.getCodesInElement()).constant();
-    panel[op_.getBatchRank()] += column / op_.getWidth();
+    panel[op_.getBatchRank()] += placeOf(column) / op_.getWidth();
     const Expr within =
         (floorDiv(step, op_.getCodesInElement()) * op_.getWidth() + column % op_.getWidth()) *
         group;
     const Expr offset = panels().offsetOf(panel) + within;
-    if (streams_ && part == 0 && within.constant() * bytesOf(panels().element) % kLineBytes == 0)
-      prefetchNextTile(panels(), offset);
     Scalar codes =
         inOrder(load(code(), panels(), offset + laneOf(lanes() * group), lanes() * group));
     const Type operand = operandType();
@@ -459,7 +452,8 @@ class GemmNest {
     for (size_t i = 0; i < chunks.size(); ++i) {
       Chunk chunk = chunks[i];
       Value elements = code().takeLanes(sums[i], 0, chunk.lanes);
-      if (narrows && i + 1 < chunks.size() && chunks[i + 1].lanes == lanes()) {
+      if (narrows && i + 1 < chunks.size() && chunks[i + 1].lanes == lanes() &&
+          chunks[i + 1].offset == chunk.offset + lanes()) {
         chunk.lanes *= 2;
         elements = code().shuffle(elements, sums[++i], llvm::to_vector(llvm::seq(chunk.lanes)));
       }
@@ -491,6 +485,8 @@ class GemmNest {
   size_t columnAxis_;
   /// Of a tile: a whole number of panels.
   int64_t width_;
+  /// Between those panels.
+  int64_t panelStride_ = 1;
   /// In steps; 0 if all of them add straight to the tile.
   int64_t run_ = 0;
   /// The taps, then the channel groups.
@@ -508,8 +504,6 @@ class GemmNest {
   bool columnsFromGroup_ = false;
   Extents rowTiles_;
   bool prefetches_ = false;
-  /// Whether each weight is used by one tile alone, so that memory sets the pace.
-  bool streams_ = false;
   /// Whether tiles read `decoded_`, which has a slot for each panel of a group.
   bool decodes_ = false;
   Buffer decoded_;

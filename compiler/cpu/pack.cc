@@ -206,8 +206,11 @@ class Packer {
     if (const Value halves = beforeWidening(builder_, weights);
         isNarrow && (target_.convertsHalves() || !elementOf(halves).isF16()))
       weights = halves;
-    // Two levels of sums take twice the registers.
-    const int64_t vectors = GemmTiling::kMaxVectors / (scales || dot.safeSteps() != 0 ? 2 : 1);
+    // Two levels of sums take twice the registers. One row reads several narrow panels at once.
+    int64_t vectors = GemmTiling::kMaxVectors / (scales || dot.safeSteps() != 0 ? 2 : 1);
+    if (rows.high == 1 && likelySize(sizeOf(weights)) >= kElementsNeverWide &&
+        mod(shape.back(), GemmTiling::kMaxVectors * target_.lanes()) == 0)
+      vectors = 2;
     PanelFormat format{
         GemmTiling(target_, accumulator_, dot).chooseWidth(rows.high, columns, vectors), dot.depth,
         elementOf(weights)};
