@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -93,6 +94,28 @@ def test_any_walk_gives_the_logits_of_litert(name, is_exact, tmp_path):
         session.rewind(begin)
         check(session.feed(tokens[begin:end]), expected[end - 1], tolerance)
         assert session.tokens == tokens[:end]
+
+
+@pytest.mark.parametrize("name", ["llama int4", "qwen", "gemma", "older converter.tflite"])
+def test_a_step_copies_no_cache(name, heddle_cli, empty_cache, tmp_path):
+    Model(tiny.save(DESIGNS[name], tmp_path / ("m.tflite" if "." in name else "m.litertlm")))
+    (module,) = empty_cache.glob("*.heddle")
+    command = [heddle_cli, "inspect", module, "--signature", "decode", "--json"]
+    plan = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    inputs = [port["name"] for port in plan["inputs"]]
+    caches = {i: port for i, port in enumerate(plan["outputs"]) if port["name"] in inputs}
+    assert caches
+
+    def touching(memory, side):
+        return [k["name"] for k in plan["kernels"] if memory in [x["memory"] for x in k[side]]]
+
+    for position, port in caches.items():
+        assert (port["in_place_of"], port["type"]) == (port["name"], "float16")
+        (writer,) = touching(f"output {position}", "outputs")
+        (reader,) = touching(f"output {position}", "inputs")
+        assert writer.endswith("_scatter")
+        assert reader.endswith("_attention")
+        assert touching(f"input {inputs.index(port['name'])}", "inputs") == [writer]
 
 
 def test_a_prompt_takes_the_cheapest_steps(tmp_path):

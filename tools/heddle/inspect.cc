@@ -128,6 +128,10 @@ Result<Json> describe(const Session& session, const ModuleFile& module) {
   Json json;
   json["inputs"] = describePorts(session.inputs, module.reflection.entries[entry].inputs);
   json["outputs"] = describePorts(session.outputs, module.reflection.entries[entry].outputs);
+  for (const Alias& alias : variants.empty() ? std::vector<Alias>() : variants.front().aliases) {
+    if (alias.output < session.outputs.size() && alias.input < session.inputs.size())
+      json["outputs"][alias.output]["in_place_of"] = session.inputs[alias.input].name;
+  }
   json["signatures"] = Json::array();
   for (const Signature& signature : module.reflection.signatures) {
     json["signatures"].push_back(signature.key);
