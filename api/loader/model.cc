@@ -298,7 +298,7 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
                               : loadStored(request, precompiled, device));
     loaded = module;
   }
-  if (!job) HEDDLE_TRY(checkOptions(module->file(), request).within(name_));
+  if (!job) HEDDLE_TRY(checkOptions(module->file(), request, device.get()).within(name_));
   if (source_ && !isModule_) source_->remember(request.options);
   for (const auto& file : weightFiles_) file->remember(request.options);
   return module;

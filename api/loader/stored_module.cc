@@ -53,10 +53,14 @@ Result<MappedFile> selectModule(const MappedFile& file, const LoadRequest& reque
   return copyOut(file, module);
 }
 
-Status checkOptions(const ModuleFile& module, const LoadRequest& request) {
+Status checkOptions(const ModuleFile& module, const LoadRequest& request,
+                    const runtime::Device* device) {
   const Options& options = request.options;
   const auto fits = [&](const ExecutableImage& x) { return isTarget(x.target, options.target); };
-  if (!module.executables.empty() && std::ranges::none_of(module.executables, fits)) {
+  // To name the GPU at hand is to say "host".
+  const bool isAtHand =
+      device != nullptr && options.wantsGpu() && device->target() == options.target;
+  if (!isAtHand && !module.executables.empty() && std::ranges::none_of(module.executables, fits)) {
     return unsupported("the module was compiled for the target {}, not {}",
                        module.executables.front().target, options.target);
   }

@@ -11,6 +11,7 @@ Result<MappedFile> selectModule(const MappedFile& file, const LoadRequest& reque
 
 /// Fails, naming the option, unless `module` was compiled as the request asks. A module that is too
 /// old to say gets a warning.
-Status checkOptions(const ModuleFile& module, const LoadRequest& request);
+Status checkOptions(const ModuleFile& module, const LoadRequest& request,
+                    const runtime::Device* device = nullptr);
 
 }  // namespace heddle::loader
