@@ -74,7 +74,8 @@ const DotInstruction& DotInstruction::choose(const Target& target, Type accumula
              (toSizes(filter) && product(filter).constant() >= kWeightsWorthRowSums);
     const Interval range = rangeOf(weights);
     return llvm::isIntN(dot.weightBits, range.low) && llvm::isIntN(dot.weightBits, range.high) &&
-           fitsSignedBytes(weights) && mod(channels, dot.depth * dot.safeSteps() / 2) == 0;
+           fitsSignedBytes(weights) && channels.isConstant() &&
+           mod(channels, dot.depth * dot.safeSteps() / 2) == 0;
   });
 }
 

@@ -10,7 +10,7 @@ LOWEST = np.finfo("f").min
 
 @pytest.fixture
 def attend(run_file, tmp_path):
-    """Gives the kernel's result and NumPy's. `flipped` names the operands that are stored [D, L]."""
+    """Gives the kernel's result and NumPy's. `flipped` names the operands stored as [D, L]."""
 
     def attend(q, k, v, mask=None, *, flipped="", symbolic=None, mesh=None):
         g = Graph(symbolic=symbolic)

@@ -55,7 +55,8 @@ struct Loops {
     for (size_t at = 0; at < length; ++at) {
 #pragma GCC unroll 4
       for (size_t stream = 0; stream < kStreams; ++stream) {
-        const auto* vectors = reinterpret_cast<const volatile Vector*>(&blocks[stream * length + at]);
+        const auto* vectors =
+            reinterpret_cast<const volatile Vector*>(&blocks[stream * length + at]);
 #pragma GCC unroll 8
         for (size_t i = 0; i < sizeof(Block) / sizeof(Vector); ++i) {
           [[maybe_unused]] const Vector loaded = vectors[i];
@@ -119,15 +120,15 @@ double Roofline::bytesPerNanosecond(int64_t workingSet) {
   if (bandwidth > 0) return bandwidth;
   const int64_t count = alignUp(bytes / pool_.threadCount() / sizeof(Block) + 1, kStreams);
   // With huge pages, as the kernels' buffers have.
-  const auto memory = runtime::openCpuDevice()->allocate(count * pool_.threadCount() * sizeof(Block));
+  const auto memory =
+      runtime::openCpuDevice()->allocate(count * pool_.threadCount() * sizeof(Block));
   if (!memory.ok()) return INFINITY;
   const std::span blocks(reinterpret_cast<Block*>(memory->get()), count * pool_.threadCount());
   std::ranges::fill(blocks, Block{{1}});
   const int64_t passes = std::max<int64_t>(1, kBytesPerTrial / bytes);
   const auto read = widestProbes().read;
   return bandwidth = bestRate(pool_, [&](int64_t share) -> int64_t {
-           for (int64_t pass = 0; pass < passes; ++pass)
-             read(blocks.subspan(share * count, count));
+           for (int64_t pass = 0; pass < passes; ++pass) read(blocks.subspan(share * count, count));
            return passes * count * sizeof(Block);
          });
 }
