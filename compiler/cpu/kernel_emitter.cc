@@ -27,8 +27,9 @@ class KernelEmitter {
     const Type pointer = entry_->getArgument(kBindings).getType();
     const Value slot = LLVM::GEPOp::create(code_, pointer, pointer, entry_->getArgument(kBindings),
                                            ArrayRef<LLVM::GEPArg>{binding});
-    buffers_[tensor] = {LLVM::LoadOp::create(code_, pointer, slot), shapeOf(tensor),
-                        elementOf(tensor)};
+    // A tied base comes last, and has the result's address: what reads the tensor needs the first.
+    buffers_.try_emplace(tensor, Buffer{LLVM::LoadOp::create(code_, pointer, slot), shapeOf(tensor),
+                                        elementOf(tensor)});
   }
 
   /// These emit the whole body and give the number of units.

@@ -10,7 +10,14 @@ using namespace mlir;
 
 namespace {
 
-/// Compares fusions by their bodies, whatever their operands.
+/// For each operand, the first place at which it stands.
+SmallVector<ptrdiff_t> firstPlaces(Operation* fusion) {
+  const OperandRange operands = fusion->getOperands();
+  return llvm::map_to_vector(
+      operands, [&](Value operand) { return llvm::find(operands, operand) - operands.begin(); });
+}
+
+/// Compares fusions by their bodies, and by which operands repeat: a kernel binds a tensor once.
 struct SameBody : llvm::DenseMapInfo<Operation*> {
   static unsigned getHashValue(Operation* fusion) { return structureHash(fusion); }
   static bool isEqual(Operation* a, Operation* b) {
@@ -18,7 +25,7 @@ struct SameBody : llvm::DenseMapInfo<Operation*> {
       return op != getEmptyKey() && op != getTombstoneKey();
     };
     return a == b ||
-           (isReal(a) && isReal(b) &&
+           (isReal(a) && isReal(b) && firstPlaces(a) == firstPlaces(b) &&
             OperationEquivalence::isRegionEquivalentTo(&a->getRegion(0), &b->getRegion(0),
                                                        OperationEquivalence::IgnoreLocations));
   }

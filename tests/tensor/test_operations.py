@@ -181,6 +181,15 @@ def test_indexing(dtype, data, mesh, rows, columns, depth, count):
     check(indexing, (a, i, j), place(data, mesh, a, i, j))
 
 
+def test_a_scatter_reads_updates_from_the_base_as_it_was():
+    def twice(a, b, j):
+        return [hd.scatter_along_axis(base, j, a, axis=0, combine="add") for base in (a, b)]
+
+    a, b, j = map(hd.asarray, ([1, 10, 100], [2, 20, 200], [1, 2, 0]))
+    results = [result.numpy().tolist() for result in hd.function(twice)(a, b, j)]
+    assert results == [[101, 11, 110], [102, 21, 210]]
+
+
 def statistics(axis, keepdims):
     def cases(xp, a):
         along = {"axis": axis, "keepdims": keepdims}
