@@ -322,6 +322,8 @@ void Engine::insert(std::string key, CallablePointer callable) {
   // Destroyed after the lock is given up: an entry may hold tensors that borrow memory.
   std::list<Entry> removed;
   const std::lock_guard lock(mutex_);
+  // Nothing would remove the entry, which keeps its mesh, and so the engine, alive.
+  if (isClosed_) return;
   const auto remove = [&](std::list<Entry>::iterator entry) {
     index_.erase(entry->key);
     removed.splice(removed.end(), entries_, entry);
@@ -420,6 +422,7 @@ Stats Engine::stats() {
 
 void Engine::close() {
   scheduler_.close();
+  isClosed_ = true;
   forget({});
   memories_.clear();
   job_.close();

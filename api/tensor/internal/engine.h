@@ -151,6 +151,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
   std::vector<std::weak_ptr<MeshState>> meshes_;
   std::optional<Mesh> configuredMesh_;
+  std::atomic<bool> isClosed_ = false;
   Stats stats_;
 
   /// Only touched inside Scheduler::exclusively.
