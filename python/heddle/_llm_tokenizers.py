@@ -58,6 +58,10 @@ class HuggingFace(Tokenizer):
 
     def __init__(self, json: bytes) -> None:
         self._library = require("tokenizers")
+        if not (version := self._library.__version__).startswith("0."):
+            raise ImportError(
+                f"this needs tokenizers<1, not {version}: pip install 'heddle-ml[llm]'"
+            )
         try:
             self._impl = self._library.Tokenizer.from_buffer(json)
         except Exception as error:
