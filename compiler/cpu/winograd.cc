@@ -21,6 +21,8 @@ constexpr double kMemoryBytesPerCycle = 5;
 constexpr double kTransformCycles = 7;
 // A tile's rounding errors follow its largest input. That may be this many times a window's own.
 constexpr double kWidestRange = 32;
+// How far one feature's shares of the channels' largest weights may lie apart.
+constexpr double kWidestShares = 64;
 
 /// Row-major matrices: outputs = `output` * ((`filter` * taps) . (`input` * inputs)).
 struct ToomCook {
@@ -113,11 +115,37 @@ bool hasExactFeature(ArrayRef<double> weights, size_t features) {
   });
 }
 
-bool keepsExactSums(ConvOp op, const ToomCook& matrices) {
+/// Whether some feature weighs the channels so unlike the rest that `findWideTiles` cannot speak
+/// for it: a large channel that it ignores would hide an outlier in one that it reads.
+bool hasUnevenFeature(ArrayRef<double> weights, size_t features) {
+  const size_t pairs = weights.size() / (kTaps * kTaps);
+  std::vector<double> ofPair(pairs);
+  std::vector<double> ofChannel(pairs / features);
+  for (auto [index, weight] : llvm::enumerate(weights)) {
+    const size_t pair = index % pairs;
+    ofPair[pair] = std::max(ofPair[pair], std::abs(weight));
+    ofChannel[pair / features] = std::max(ofChannel[pair / features], std::abs(weight));
+  }
+  return llvm::any_of(llvm::seq(features), [&](size_t feature) {
+    double least = 1;
+    double most = 0;
+    for (auto [channel, largest] : llvm::enumerate(ofChannel)) {
+      if (largest == 0) continue;
+      const double share = ofPair[channel * features + feature] / largest;
+      least = std::min(least, share);
+      most = std::max(most, share);
+    }
+    return most > least * kWidestShares;
+  });
+}
+
+bool keepsAccuracy(ConvOp op, const ToomCook& matrices) {
   if (elementOf(op).isInteger()) return isExactOnIntegers(op, matrices);
   bool loses = false;
   evaluatePerDevice(op.getFilter(), [&](const HostTensor& filter, ArrayRef<size_t>) {
-    loses |= hasExactFeature(filter.reals(), filter.type.getShape().back());
+    const auto weights = filter.reals();
+    const size_t features = filter.type.getShape().back();
+    loses |= hasExactFeature(weights, features) || hasUnevenFeature(weights, features);
   });
   return !loses;
 }
@@ -264,7 +292,7 @@ void rewriteAsWinograd(ConvOp op, const Target& target) {
   for (const ToomCook& candidate :
        {toomCook({0, near, -near, far, -far}, whole), toomCook({0, 1, -1}, whole)}) {
     const double cycles = estimateCycles(op, candidate.outputs(), target);
-    if (cycles < least && keepsExactSums(op, candidate))
+    if (cycles < least && keepsAccuracy(op, candidate))
       std::tie(least, best) = std::pair(cycles, candidate);
   }
   if (!best) return;

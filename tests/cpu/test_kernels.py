@@ -136,6 +136,16 @@ def test_winograd_keeps_outliers_and_holes_to_their_windows(run):
     assert_close_to_its_window(got, x, weights)
 
 
+@pytest.mark.parametrize("weight", [0, 1e-9])
+def test_a_channel_that_a_feature_ignores_hides_no_outlier_from_it(run, weight):
+    x, weights = normal(1, 19, 20, 64), normal(3, 3, 64, 70)
+    x[..., 9] = x[0, 5, 6, 3] = 1e9
+    weights[:, :, 9, 7] *= weight
+    program = Program(x)
+    program.conv(weights)
+    assert_close_to_its_window(run(program)[0], x, weights)
+
+
 @pytest.mark.parametrize("step", [1, 1 / 256, 2**-30])
 def test_a_feature_of_whole_numbers_stays_exact(run, step):
     rng = np.random.default_rng(0)
