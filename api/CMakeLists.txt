@@ -1,4 +1,3 @@
-heddle_layer(api)
 add_subdirectory(llm)
 add_subdirectory(loader)
 add_subdirectory(tensor)

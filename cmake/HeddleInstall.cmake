@@ -1,27 +1,10 @@
 # What `cmake --install` and CPack add to the files that each folder installs.
 include(CMakePackageConfigHelpers)
 
-# Sets <out> to the static libraries of this project that <target> is made of, itself included.
-function(heddle_static_parts out target)
-  set(parts)
-  set(pending ${target})
-  while(pending)
-    list(POP_FRONT pending part)
-    if(TARGET ${part} AND NOT part IN_LIST parts)
-      get_target_property(type ${part} TYPE)
-      get_target_property(imported ${part} IMPORTED)
-      if(type STREQUAL STATIC_LIBRARY AND NOT imported)
-        list(APPEND parts ${part})
-        get_target_property(needs ${part} LINK_LIBRARIES)
-        list(APPEND pending ${needs})
-      endif()
-    endif()
-  endwhile()
-  set(${out} ${parts} PARENT_SCOPE)
-endfunction()
-
 # The tensor library is installed as one archive, with the runtime and FarmHash inside.
-heddle_static_parts(parts heddle_tensor)
+heddle_dependencies(parts heddle_tensor)
+list(REMOVE_ITEM parts heddle_abi heddle_core)
+list(APPEND parts heddle_tensor)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
 file(ARCHIVE_EXTRACT INPUT ${HEDDLE_LIB_farmhash} DESTINATION ${PROJECT_BINARY_DIR}/farmhash
   PATTERNS farmhash.o)
@@ -31,8 +14,10 @@ set_target_properties(heddle_tensor_archive PROPERTIES
 install(TARGETS heddle_tensor_archive DESTINATION lib COMPONENT headers)
 install(DIRECTORY api/tensor DESTINATION include/heddle/cxx/api COMPONENT headers
   FILES_MATCHING PATTERN *.h PATTERN internal EXCLUDE)
-install(FILES core/element_type.h core/function_ref.h core/shape.h core/status.h
-  DESTINATION include/heddle/cxx/core COMPONENT headers)
+install(FILES core/base/function_ref.h core/base/status.h
+  DESTINATION include/heddle/cxx/core/base COMPONENT headers)
+install(FILES core/types/element_type.h core/types/shape.h
+  DESTINATION include/heddle/cxx/core/types COMPONENT headers)
 
 set(staged ${PROJECT_BINARY_DIR}/package)
 write_basic_package_version_file(${staged}/heddle-config-version.cmake

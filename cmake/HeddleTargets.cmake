@@ -1,22 +1,12 @@
-# Helpers that turn folders into targets and keep the layers apart.
+# Helpers that turn folders into targets.
 
-# Declares heddle_layer_<name>, the only way to reach the headers of the top-level folder <name>.
-# The source root is on no include path, so an include that points up the layers fails to compile.
-function(heddle_layer name)
-  set(root ${PROJECT_BINARY_DIR}/layers/${name})
-  set(generated ${PROJECT_BINARY_DIR}/generated/${name})
-  file(MAKE_DIRECTORY ${root} ${generated}/${name})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${root}/${name} SYMBOLIC)
-  add_library(heddle_layer_${name} INTERFACE)
-  target_include_directories(heddle_layer_${name} INTERFACE ${root})
-  target_include_directories(heddle_layer_${name} SYSTEM INTERFACE ${generated})
-endfunction()
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
 # Sets <out> to the folder for generated headers that are included as if they lay in this one.
 function(heddle_generated_dir out)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-  string(REGEX REPLACE "/.*" "" layer ${folder})
-  set(dir ${PROJECT_BINARY_DIR}/generated/${layer}/${folder})
+  set(dir ${PROJECT_BINARY_DIR}/generated/${folder})
   file(MAKE_DIRECTORY ${dir})
   set(${out} ${dir} PARENT_SCOPE)
 endfunction()
@@ -24,11 +14,9 @@ endfunction()
 # heddle_library(<target> [DEPS <target>...]): a static library of every .cc file in this folder.
 function(heddle_library target)
   cmake_parse_arguments(ARG "" "" "DEPS" ${ARGN})
-  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-  string(REGEX REPLACE "/.*" "" layer ${folder})
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_library(${target} STATIC ${sources})
-  target_link_libraries(${target} PUBLIC heddle_layer_${layer} ${ARG_DEPS})
+  target_link_libraries(${target} PUBLIC ${ARG_DEPS})
 endfunction()
 
 # heddle_link_system(<target> <name>...): links lib<name>, statically if the system has it as an
@@ -54,9 +42,57 @@ function(heddle_flatbuffer target schema)
   add_dependencies(${target} ${target}_${name}_schema)
 endfunction()
 
-# heddle_plugin(<target> <source>...): a library to be loaded at run time, which sees only the ABI.
+# heddle_plugin(<target> <source>...): a library to be loaded at run time.
 function(heddle_plugin target)
   add_library(${target} MODULE ${ARGN})
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden)
-  target_link_libraries(${target} PRIVATE heddle_layer_core)
+endfunction()
+
+# Sets <out> to the libraries of this project that <target> links, at any depth.
+function(heddle_dependencies out target)
+  set(found)
+  set(pending ${target})
+  while(pending)
+    list(POP_FRONT pending part)
+    get_property(own TARGET ${part} PROPERTY LINK_LIBRARIES)
+    get_property(passed_on TARGET ${part} PROPERTY INTERFACE_LINK_LIBRARIES)
+    foreach(need IN LISTS own passed_on)
+      if(need MATCHES ^heddle_ AND NOT need IN_LIST found)
+        list(APPEND found ${need})
+        list(APPEND pending ${need})
+      endif()
+    endforeach()
+  endwhile()
+  set(${out} ${found} PARENT_SCOPE)
+endfunction()
+
+# heddle_check_includes(<layer>...): makes the build fail if a folder of these layers includes a
+# header from one whose library it does not link, or if libraries link each other in a circle.
+function(heddle_check_includes)
+  set(pending ${ARGN})
+  list(TRANSFORM pending PREPEND ${PROJECT_SOURCE_DIR}/)
+  set(rules "set(layers ${ARGN})\n")
+  while(pending)
+    list(POP_FRONT pending folder)
+    get_directory_property(children DIRECTORY ${folder} SUBDIRECTORIES)
+    get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+    list(APPEND pending ${children})
+    set(allowed ${folder})
+    foreach(target IN LISTS targets)
+      heddle_dependencies(needs ${target})
+      if(target IN_LIST needs)
+        message(FATAL_ERROR "${target} depends on itself, through some of: ${needs}")
+      endif()
+      foreach(need IN LISTS needs)
+        get_target_property(home ${need} SOURCE_DIR)
+        list(APPEND allowed ${home})
+      endforeach()
+    endforeach()
+    string(APPEND rules "set(\"allowed:${folder}\" \"${allowed}\")\n")
+  endwhile()
+  set(file ${PROJECT_BINARY_DIR}/include_rules.cmake)
+  file(WRITE ${file} "${rules}")
+  add_custom_target(heddle_includes ALL
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DRULES=${file}
+            -P ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake)
 endfunction()

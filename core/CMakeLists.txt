@@ -1,13 +1,7 @@
-find_package(fmt REQUIRED)
+foreach(folder IN ITEMS abi base types symbolic sharding targets module request flat tflite litertlm)
+  add_subdirectory(${folder})
+endforeach()
 
-heddle_layer(core)
-heddle_library(heddle_core)
-# Only fmt's headers: format.cc compiles the rest.
-get_target_property(fmt_headers fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
-target_include_directories(heddle_core SYSTEM PUBLIC ${fmt_headers})
-heddle_flatbuffer(heddle_core compile_request.fbs)
-heddle_flatbuffer(heddle_core gpu_executable.fbs)
-heddle_flatbuffer(heddle_core module.fbs)
-add_subdirectory(flat)
-add_subdirectory(litertlm)
-add_subdirectory(tflite)
+# What every other layer may use. The primitives and the files' readers are named where needed.
+add_library(heddle_core INTERFACE)
+target_link_libraries(heddle_core INTERFACE heddle_abi heddle_module heddle_request heddle_expr)

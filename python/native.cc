@@ -10,8 +10,8 @@
 
 #include "api/tflite/interpreter.h"
 #include "core/litertlm/container.h"
-#include "core/string_tensor.h"
 #include "core/tflite/sparse.h"
+#include "core/types/string_tensor.h"
 #include "gil.h"
 #include "llm.h"
 #include "tensor_casters.h"

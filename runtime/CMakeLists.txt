@@ -1,6 +1,5 @@
 find_package(Threads REQUIRED)
 
-heddle_layer(runtime)
 add_subdirectory(plugins)
 add_subdirectory(tasks)
 add_subdirectory(devices)

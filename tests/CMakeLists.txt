@@ -9,8 +9,6 @@ set_target_properties(heddle_test_main PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 target_link_libraries(heddle_test_main PUBLIC heddle_core GTest::gmock)
 target_precompile_headers(heddle_test_main PRIVATE precompiled.h)
 
-heddle_layer(tests)
-
 # heddle_tests([DEPS <target>...]): builds every .cc file of this folder into the GoogleTest
 # program <folder>_test, which CTest runs with a module cache of its own.
 function(heddle_tests)
@@ -19,7 +17,7 @@ function(heddle_tests)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${suite}_test ${sources})
   set_target_properties(${suite}_test PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-  target_link_libraries(${suite}_test PRIVATE heddle_test_main heddle_layer_tests ${ARG_DEPS})
+  target_link_libraries(${suite}_test PRIVATE heddle_test_main ${ARG_DEPS})
   target_precompile_headers(${suite}_test REUSE_FROM heddle_test_main)
   add_test(NAME ${suite} COMMAND ${suite}_test)
   set_tests_properties(${suite} PROPERTIES

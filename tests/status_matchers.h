@@ -6,7 +6,7 @@
 #include <ostream>
 #include <string>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace heddle {
 

@@ -1,4 +1,3 @@
-heddle_layer(tools)
 add_subdirectory(files)
 add_subdirectory(heddle)
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 namespace heddle::llm {
 namespace {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include "core/base/align.h"
 
 namespace heddle::llm {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cfloat>
 
-#include "core/storage_types.h"
+#include "core/types/storage_types.h"
 
 namespace heddle::llm {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/status.h"
-#include "runtime/vm/external_call.h"
+#include "core/base/status.h"
+#include "runtime/calls/external_call.h"
 
 namespace heddle::llm {
 

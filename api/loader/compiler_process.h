@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
-#include "core/compile_request.h"
-#include "core/file.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
+#include "core/request/compile_request.h"
 
 namespace heddle::loader {
 

@@ -7,7 +7,7 @@
 #include <sstream>
 #include <string>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace heddle::loader {
 namespace {

@@ -14,10 +14,10 @@
 #include "api/loader/programs.h"
 #include "api/loader/stored_module.h"
 #include "api/loader/world.h"
-#include "core/cpu_target.h"
-#include "core/gpu_target.h"
 #include "core/litertlm/container.h"
-#include "core/module_file.h"
+#include "core/module/module_file.h"
+#include "core/targets/cpu_target.h"
+#include "core/targets/gpu_target.h"
 #include "core/tflite/description.h"
 
 namespace heddle::loader {

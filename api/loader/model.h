@@ -12,9 +12,9 @@
 #include "api/loader/options.h"
 #include "api/loader/source_file.h"
 #include "api/loader/trace.h"
-#include "core/file.h"
-#include "core/hash.h"
-#include "core/reflection.h"
+#include "core/base/file.h"
+#include "core/base/hash.h"
+#include "core/module/reflection.h"
 #include "runtime/vm/module.h"
 
 namespace heddle::loader {

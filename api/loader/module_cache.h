@@ -8,10 +8,10 @@
 #include <string>
 
 #include "api/loader/options.h"
-#include "core/file.h"
-#include "core/function_ref.h"
-#include "core/hash.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/function_ref.h"
+#include "core/base/hash.h"
+#include "core/base/status.h"
 
 namespace heddle::loader {
 

@@ -6,9 +6,9 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "core/cpu_target.h"
-#include "core/gpu_target.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/targets/cpu_target.h"
+#include "core/targets/gpu_target.h"
 
 namespace heddle::loader {
 namespace {

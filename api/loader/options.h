@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/compile_request.h"
-#include "core/mesh.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/request/compile_request.h"
+#include "core/sharding/mesh.h"
 
 namespace heddle::loader {
 

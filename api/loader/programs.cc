@@ -8,7 +8,7 @@
 #include <climits>
 #include <cstdlib>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 namespace heddle::loader {
 namespace {

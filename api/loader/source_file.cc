@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "api/loader/module_cache.h"
-#include "core/module_file.h"
+#include "core/module/module_file.h"
 
 namespace heddle::loader {
 namespace {

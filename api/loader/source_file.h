@@ -7,8 +7,8 @@
 
 #include "api/loader/options.h"
 #include "api/loader/process_mutex.h"
-#include "core/file.h"
-#include "core/hash.h"
+#include "core/base/file.h"
+#include "core/base/hash.h"
 
 namespace heddle::loader {
 

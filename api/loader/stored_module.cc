@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "core/cpu_target.h"
-#include "core/module_bundle.h"
-#include "core/module_options.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/module/module_bundle.h"
+#include "core/request/module_options.h"
+#include "core/targets/cpu_target.h"
 
 namespace heddle::loader {
 namespace {

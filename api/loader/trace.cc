@@ -6,7 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 namespace heddle::loader {
 namespace {

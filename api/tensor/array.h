@@ -8,9 +8,9 @@
 #include <type_traits>
 #include <vector>
 
-#include "core/element_type.h"
-#include "core/shape.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/types/element_type.h"
+#include "core/types/shape.h"
 
 namespace heddle::tensor {
 

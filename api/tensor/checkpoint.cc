@@ -14,7 +14,7 @@
 #include "api/tensor/internal/engine.h"
 #include "api/tensor/internal/history.h"
 #include "api/tensor/internal/pieces.h"
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 namespace heddle::tensor {
 namespace {

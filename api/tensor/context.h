@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "api/tensor/placement.h"
-#include "core/function_ref.h"
-#include "core/status.h"
+#include "core/base/function_ref.h"
+#include "core/base/status.h"
 
 namespace heddle::tensor {
 
@@ -20,7 +20,7 @@ class Engine;
 }
 
 struct ContextOptions {
-  /// The options of docs/options.md by name, over their HEDDLE_* variables.
+  /// The options of docs/guide/options.md by name, over their HEDDLE_* variables.
   std::vector<std::pair<std::string, std::string>> settings;
   /// How many compiled operations and functions are kept. The least recently used one goes first.
   size_t cacheEntries = 512;

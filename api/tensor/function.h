@@ -10,7 +10,7 @@
 #include "api/tensor/context.h"
 #include "api/tensor/operations.h"
 #include "api/tensor/tensor.h"
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 namespace heddle::tensor {
 

@@ -1,7 +1,7 @@
 // Public. The operations of the Python array API standard, under C++ names.
 //
-// Operands are broadcast and promoted as docs/tensors.md describes. Negative axes count from the
-// end. A refusal comes back as a failed Tensor.
+// Operands are broadcast and promoted as docs/guide/tensors.md describes. Negative axes count from
+// the end. A refusal comes back as a failed Tensor.
 #pragma once
 
 #include <cstdint>

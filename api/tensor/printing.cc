@@ -5,7 +5,7 @@
 
 #include "api/tensor/internal/state.h"
 #include "api/tensor/tensor.h"
-#include "core/storage_types.h"
+#include "core/types/storage_types.h"
 
 namespace heddle::tensor {
 namespace {

@@ -6,7 +6,7 @@
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/trace.h"
 #include "api/tensor/operations.h"
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 namespace heddle::tensor {
 namespace {

@@ -12,8 +12,8 @@
 
 #include "api/tensor/array.h"
 #include "api/tensor/placement.h"
-#include "core/function_ref.h"
-#include "core/status.h"
+#include "core/base/function_ref.h"
+#include "core/base/status.h"
 
 namespace heddle::tensor {
 

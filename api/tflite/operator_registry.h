@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/reflection.h"
+#include "core/module/reflection.h"
 #include "tensorflow/lite/c/c_api.h"
 #include "tensorflow/lite/c/common.h"
 

@@ -7,7 +7,7 @@
 #include <new>
 
 #include "core/abi/kernel.h"
-#include "core/string_tensor.h"
+#include "core/types/string_tensor.h"
 
 namespace heddle::tflite {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "api/loader/model.h"
-#include "core/element_type.h"
-#include "core/shape.h"
+#include "core/types/element_type.h"
+#include "core/types/shape.h"
 #include "tensorflow/lite/c/common.h"
 
 namespace heddle::tflite {

@@ -8,7 +8,7 @@
 
 #include "api/tflite/operator_context.h"
 #include "api/tflite/operator_registry.h"
-#include "runtime/vm/external_call.h"
+#include "runtime/calls/external_call.h"
 
 namespace heddle::tflite {
 

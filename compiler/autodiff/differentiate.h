@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/dialects/graph/builder.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace heddle::autodiff {
 

@@ -1,7 +1,7 @@
 #include "compiler/constants/batch.h"
 #include "compiler/constants/constants.h"
 #include "compiler/constants/post_order.h"
-#include "compiler/symbolic/device.h"
+#include "core/symbolic/device.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace heddle::graph {

@@ -6,7 +6,7 @@
 #include "compiler/constants/constants.h"
 #include "compiler/constants/per_device.h"
 #include "compiler/constants/post_order.h"
-#include "compiler/symbolic/device.h"
+#include "core/symbolic/device.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 

@@ -1,1 +1,5 @@
-heddle_mlir_library(heddle_cpu DEPS heddle_cpu_dialect heddle_nests lldELF lldCommon)
+add_subdirectory(vector)
+add_subdirectory(nests)
+add_subdirectory(pack)
+add_subdirectory(kernels)
+add_subdirectory(lower)

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "core/reflection.h"
+#include "core/module/reflection.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace heddle {

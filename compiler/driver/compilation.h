@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "compiler/import/importer.h"
-#include "core/compile_request.h"
+#include "compiler/tflite/importer.h"
+#include "core/request/compile_request.h"
 #include "mlir/IR/MLIRContext.h"
 
 namespace heddle {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "core/compile_request.h"
-#include "core/gpu_executable.h"
-#include "core/gpu_target.h"
+#include "core/module/gpu_executable.h"
+#include "core/request/compile_request.h"
+#include "core/targets/gpu_target.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace heddle {

@@ -1,8 +1,8 @@
 #include "compiler/driver/host_functions.h"
 
-#include "compiler/cpu/executable.h"
+#include "compiler/cpu/lower/executable.h"
 #include "compiler/dialects/spmd/dialect.h"
-#include "core/gpu_target.h"
+#include "core/targets/gpu_target.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace heddle {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "compiler/pipeline.h"
-#include "core/module_file.h"
+#include "compiler/pipeline/pipeline.h"
+#include "core/module/module_file.h"
 
 namespace heddle {
 

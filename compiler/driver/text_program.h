@@ -1,7 +1,7 @@
 // Programs that come as MLIR text, in which anything that parses may stand.
 #pragma once
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace heddle {

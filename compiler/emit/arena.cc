@@ -6,7 +6,8 @@
 #include <numeric>
 #include <vector>
 
-#include "core/module_file.h"
+#include "core/base/align.h"
+#include "core/module/module_file.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace heddle::emit {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/emit/memory_plan.h"
-#include "core/bytecode.h"
+#include "core/module/bytecode.h"
 #include "llvm/ADT/SmallVector.h"
 
 namespace heddle::emit {

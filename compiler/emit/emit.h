@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "core/module_file.h"
+#include "core/module/module_file.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace heddle::emit {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/emit/assembler.h"
-#include "compiler/symbolic/expr.h"
+#include "core/symbolic/expr.h"
 
 namespace heddle::emit {
 

@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/symbolic/expr.h"
-#include "core/bytecode.h"
-#include "core/program.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/module/bytecode.h"
+#include "core/module/program.h"
+#include "core/symbolic/expr.h"
 
 namespace heddle::emit {
 

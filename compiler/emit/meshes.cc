@@ -1,7 +1,7 @@
 // The part of FunctionEmitter that deals with meshes: layouts, collectives and blocks of constants.
 #include "compiler/constants/per_device.h"
 #include "compiler/emit/function_emitter.h"
-#include "compiler/symbolic/device.h"
+#include "core/symbolic/device.h"
 
 namespace heddle::emit {
 namespace {

@@ -7,7 +7,7 @@
 #include "compiler/constants/constants.h"
 #include "compiler/constants/recipes.h"
 #include "compiler/dialects/spmd/dialect.h"
-#include "core/module_file.h"
+#include "core/module/module_file.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace heddle::emit {

@@ -5,7 +5,7 @@
 #include "compiler/autodiff/differentiate.h"
 #include "compiler/dialects/spmd/dialect.h"
 #include "compiler/flat/scalars.h"
-#include "compiler/import/types.h"
+#include "compiler/tflite/types.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 

@@ -1,7 +1,7 @@
 // From the tensor API's flat list of primitives to the graph dialect.
 #pragma once
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 

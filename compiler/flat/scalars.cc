@@ -1,6 +1,6 @@
 #include "compiler/flat/scalars.h"
 
-#include "compiler/import/types.h"
+#include "compiler/tflite/types.h"
 #include "llvm/ADT/APSInt.h"
 
 namespace heddle::flat {

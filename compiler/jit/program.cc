@@ -5,7 +5,7 @@
 #include "compiler/jit/entry.h"
 #include "compiler/jit/lowering.h"
 #include "compiler/jit/native_code.h"
-#include "core/file.h"
+#include "core/base/file.h"
 #include "llvm/Support/SourceMgr.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllDialects.h"

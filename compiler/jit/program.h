@@ -9,12 +9,12 @@
 #include <string_view>
 #include <vector>
 
-#include "core/bound_function.h"
-#include "core/element_type.h"
-#include "core/file.h"
-#include "core/function_ref.h"
-#include "core/shape.h"
-#include "core/status.h"
+#include "core/base/bound_function.h"
+#include "core/base/file.h"
+#include "core/base/function_ref.h"
+#include "core/base/status.h"
+#include "core/types/element_type.h"
+#include "core/types/shape.h"
 
 namespace heddle::jit {
 

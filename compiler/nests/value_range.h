@@ -1,7 +1,7 @@
 // What is known of the range of integers, to prove that other arithmetic gives the same result.
 #pragma once
 
-#include "compiler/symbolic/expr.h"
+#include "core/symbolic/expr.h"
 #include "mlir/IR/Value.h"
 
 namespace heddle::graph {

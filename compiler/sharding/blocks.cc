@@ -1,6 +1,6 @@
 #include "compiler/sharding/blocks.h"
 
-#include "core/collective.h"
+#include "core/sharding/collective.h"
 
 namespace heddle::sharding {
 

@@ -3,7 +3,7 @@
 #include "compiler/constants/constants.h"
 #include "compiler/sharding/blocks.h"
 #include "compiler/sharding/passes.h"
-#include "compiler/symbolic/device.h"
+#include "core/symbolic/device.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace heddle::sharding {

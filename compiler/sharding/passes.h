@@ -1,4 +1,5 @@
-// The steps of sharding, in order. sharding.h runs them, and docs/sharding.md explains them.
+// The steps of sharding, in order. sharding.h runs them, and docs/internals/sharding.md explains
+// them.
 #pragma once
 
 #include <optional>

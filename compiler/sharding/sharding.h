@@ -1,8 +1,8 @@
 // Turns functions on whole tensors into one program for all the devices of a mesh.
 #pragma once
 
-#include "core/compile_request.h"
-#include "core/reflection.h"
+#include "core/module/reflection.h"
+#include "core/request/compile_request.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace heddle::sharding {

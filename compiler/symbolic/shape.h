@@ -1,12 +1,12 @@
 // Lists of expressions: the extents of a tensor, or a position inside one. Row-major throughout.
 #pragma once
 
-#include <fmt/format.h>
-
 #include <optional>
 #include <string>
 
-#include "compiler/symbolic/expr.h"
+#include "core/symbolic/expr.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallVector.h"
 
 namespace heddle {
 
@@ -33,10 +33,3 @@ Expr indexVariable(int id, const Expr& extent);
 Coordinates indexVariables(llvm::ArrayRef<Expr> shape);
 
 }  // namespace heddle
-
-template <>
-struct fmt::formatter<heddle::Expr> : fmt::formatter<std::string> {
-  auto format(const heddle::Expr& expr, fmt::format_context& context) const {
-    return fmt::formatter<std::string>::format(expr.str(), context);
-  }
-};

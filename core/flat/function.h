@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
-#include "core/layout.h"
-#include "core/shape.h"
+#include "core/base/file.h"
+#include "core/sharding/layout.h"
+#include "core/types/shape.h"
 
 namespace heddle::flat {
 

@@ -7,9 +7,10 @@
 #include <array>
 #include <cstring>
 
-#include "core/flatbuffer_fields.h"
+#include "core/base/align.h"
+#include "core/base/flatbuffer_fields.h"
+#include "core/base/text.h"
 #include "core/litertlm/header_generated.h"
-#include "core/text.h"
 
 namespace heddle::litertlm {
 namespace {

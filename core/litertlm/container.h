@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "core/tflite/model.h"
 
 namespace heddle::litertlm {

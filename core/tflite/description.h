@@ -1,8 +1,8 @@
 // What a .tflite model says about itself, in the terms that modules use.
 #pragma once
 
-#include "core/reflection.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/module/reflection.h"
 #include "core/tflite/model.h"
 
 namespace heddle::tflite {

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
-#include "core/reflection.h"
+#include "core/base/file.h"
+#include "core/module/reflection.h"
 #include "core/tflite/schema_generated.h"
 
 namespace heddle::tflite {

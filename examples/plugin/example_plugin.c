@@ -1,5 +1,5 @@
 /* A plug-in with a function for MLIR programs, a custom operator for models, and a shutdown
- * callback. docs/plugins.md walks through it. */
+ * callback. docs/guide/plugins.md walks through it. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>

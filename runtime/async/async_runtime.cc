@@ -6,7 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "core/shape.h"
+#include "core/base/align.h"
+#include "core/types/shape.h"
 
 namespace heddle::runtime {
 namespace {

@@ -6,9 +6,9 @@
 #include <mutex>
 #include <vector>
 
-#include "core/bound_function.h"
-#include "core/function_ref.h"
-#include "core/status.h"
+#include "core/base/bound_function.h"
+#include "core/base/function_ref.h"
+#include "core/base/status.h"
 #include "runtime/async/cell_heap.h"
 #include "runtime/async/scheduler.h"
 #include "runtime/tasks/thread_pool.h"

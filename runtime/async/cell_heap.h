@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 namespace heddle::runtime {
 

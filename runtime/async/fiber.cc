@@ -4,7 +4,7 @@
 
 #include <sys/mman.h>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 // The sanitizers' hooks, which do nothing in other builds.
 #ifndef __has_feature

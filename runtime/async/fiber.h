@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "runtime/tasks/thread_pool.h"
 
 namespace heddle::runtime {

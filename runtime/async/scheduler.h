@@ -11,8 +11,8 @@
 #include <mutex>
 #include <vector>
 
-#include "core/function_ref.h"
-#include "core/status.h"
+#include "core/base/function_ref.h"
+#include "core/base/status.h"
 #include "runtime/async/task_queue.h"
 #include "runtime/tasks/thread_pool.h"
 

@@ -1,2 +1,2 @@
-heddle_library(heddle_calls DEPS heddle_vm)
+heddle_library(heddle_calls DEPS heddle_core)
 heddle_link_system(heddle_calls farmhash)

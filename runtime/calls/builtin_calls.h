@@ -1,7 +1,7 @@
 // The operators that run in the runtime, because they cannot be made of primitives.
 #pragma once
 
-#include "runtime/vm/external_call.h"
+#include "runtime/calls/external_call.h"
 
 namespace heddle::runtime {
 

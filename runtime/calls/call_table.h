@@ -7,8 +7,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "core/builtin_calls.h"
-#include "runtime/vm/external_call.h"
+#include "core/module/builtin_calls.h"
+#include "runtime/calls/external_call.h"
 
 namespace heddle::runtime {
 

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cmath>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "runtime/calls/call_table.h"
 
 namespace heddle::runtime {

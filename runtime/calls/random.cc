@@ -7,6 +7,7 @@
 #include <numbers>
 #include <random>
 
+#include "core/base/align.h"
 #include "runtime/calls/call_table.h"
 
 namespace heddle::runtime {

@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "core/string_tensor.h"
+#include "core/types/string_tensor.h"
 #include "runtime/calls/call_table.h"
 
 namespace heddle::runtime {

@@ -3,7 +3,7 @@
 #include <array>
 #include <type_traits>
 
-#include "core/storage_types.h"
+#include "core/types/storage_types.h"
 
 namespace heddle::runtime {
 namespace {

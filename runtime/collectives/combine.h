@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/collective.h"
+#include "core/sharding/collective.h"
 
 namespace heddle::runtime {
 

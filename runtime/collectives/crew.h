@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/abi/cluster.h"
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 #include "runtime/tasks/thread_pool.h"
 
 namespace heddle::runtime {

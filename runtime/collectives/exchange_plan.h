@@ -1,12 +1,12 @@
-// Who sends which box to whom in an exchange (core/collective.h).
+// Who sends which box to whom in an exchange (core/sharding/collective.h).
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "core/collective.h"
-#include "core/layout.h"
+#include "core/sharding/collective.h"
+#include "core/sharding/layout.h"
 
 namespace heddle::runtime {
 

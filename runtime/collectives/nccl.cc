@@ -10,6 +10,7 @@
 #include <numeric>
 #include <optional>
 
+#include "core/base/align.h"
 #include "runtime/collectives/nccl_abi.h"
 #include "runtime/collectives/post.h"
 #include "runtime/devices/cuda/box_copier.h"

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include "core/base/align.h"
 
 namespace heddle::runtime {
 namespace {

@@ -11,8 +11,9 @@
 #include <vector>
 
 #include "core/abi/cluster.h"
-#include "core/shape.h"
-#include "core/status.h"
+#include "core/base/align.h"
+#include "core/base/status.h"
+#include "core/types/shape.h"
 
 namespace heddle::runtime {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <ctime>
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 namespace heddle::runtime {
 

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "core/abi/cluster.h"
-#include "core/file.h"
-#include "core/function_ref.h"
+#include "core/base/file.h"
+#include "core/base/function_ref.h"
 #include "runtime/collectives/packet.h"
 
 namespace heddle::runtime {

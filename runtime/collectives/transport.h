@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "runtime/collectives/exchange_plan.h"
 #include "runtime/devices/device.h"
 

@@ -11,7 +11,7 @@
 #include <set>
 #include <tuple>
 
-#include "core/cpu_target.h"
+#include "core/targets/cpu_target.h"
 #include "runtime/collectives/crew.h"
 #include "runtime/collectives/post.h"
 #include "runtime/plugins/adapters.h"

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "core/mesh.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/sharding/mesh.h"
 #include "runtime/devices/device.h"
 
 namespace heddle::runtime {

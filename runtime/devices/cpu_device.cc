@@ -8,9 +8,10 @@
 #include <cstring>
 #include <optional>
 
-#include "core/clock.h"
-#include "core/cpu_target.h"
-#include "core/shape.h"
+#include "core/base/align.h"
+#include "core/base/clock.h"
+#include "core/targets/cpu_target.h"
+#include "core/types/shape.h"
 #include "runtime/devices/cpu_executable.h"
 
 namespace heddle::runtime {

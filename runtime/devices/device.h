@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
 #include "runtime/tasks/thread_pool.h"
 
 namespace heddle::runtime {

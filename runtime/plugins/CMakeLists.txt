@@ -1,1 +1,1 @@
-heddle_library(heddle_plugins DEPS heddle_core heddle_devices ${CMAKE_DL_LIBS})
+heddle_library(heddle_plugins DEPS heddle_calls heddle_devices ${CMAKE_DL_LIBS})

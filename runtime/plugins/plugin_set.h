@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "core/abi/plugin.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "runtime/calls/external_call.h"
 #include "runtime/devices/device.h"
 #include "runtime/plugins/library.h"
-#include "runtime/vm/external_call.h"
 
 namespace heddle::runtime {
 

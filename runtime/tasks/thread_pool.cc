@@ -17,7 +17,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 #include "runtime/tasks/threads.h"
 
 namespace heddle::runtime {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 namespace heddle::runtime {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/vm/external_call.h"
+#include "runtime/calls/external_call.h"
 #include "runtime/vm/frame.h"
 #include "runtime/vm/module.h"
 #include "runtime/vm/string_pool.h"

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "core/program.h"
+#include "core/module/program.h"
 #include "runtime/collectives/transport.h"
 #include "runtime/vm/frame.h"
 

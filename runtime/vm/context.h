@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "core/cpu_target.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/targets/cpu_target.h"
 #include "runtime/devices/device.h"
 #include "runtime/tasks/thread_pool.h"
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "core/bytecode.h"
-#include "core/shape.h"
+#include "core/module/bytecode.h"
+#include "core/types/shape.h"
 #include "runtime/vm/slot.h"
 
 namespace heddle::runtime {

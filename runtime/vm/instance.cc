@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "runtime/vm/device_instance.h"
 #include "runtime/vm/interpreter.h"
 #include "runtime/vm/port.h"

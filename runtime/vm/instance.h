@@ -6,10 +6,10 @@
 #include <memory>
 #include <span>
 
-#include "core/shape.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/types/shape.h"
+#include "runtime/calls/external_call.h"
 #include "runtime/vm/context.h"
-#include "runtime/vm/external_call.h"
 #include "runtime/vm/module.h"
 
 namespace heddle::runtime {

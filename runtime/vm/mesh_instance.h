@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "core/layout.h"
+#include "core/sharding/layout.h"
 #include "runtime/collectives/world.h"
 #include "runtime/vm/instance.h"
 

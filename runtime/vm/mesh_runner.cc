@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/gpu_target.h"
-#include "core/hash.h"
+#include "core/base/hash.h"
+#include "core/targets/gpu_target.h"
 #include "runtime/collectives/crew.h"
 #include "runtime/collectives/host_transport.h"
 #include "runtime/collectives/nccl.h"

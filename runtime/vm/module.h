@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "core/module_file.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/module/module_file.h"
 #include "runtime/devices/device.h"
 
 namespace heddle::runtime {

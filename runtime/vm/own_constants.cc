@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/base/align.h"
 #include "runtime/vm/verifier.h"
 
 namespace heddle::runtime {

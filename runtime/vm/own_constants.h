@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/module_file.h"
+#include "core/module/module_file.h"
 #include "runtime/devices/device.h"
 
 namespace heddle::runtime {

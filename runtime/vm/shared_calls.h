@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/vm/external_call.h"
+#include "runtime/calls/external_call.h"
 
 namespace heddle::runtime {
 

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "runtime/devices/device.h"
 
 namespace heddle::runtime {

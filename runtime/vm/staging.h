@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/file.h"
-#include "core/function_ref.h"
-#include "core/program.h"
+#include "core/base/file.h"
+#include "core/base/function_ref.h"
+#include "core/module/program.h"
 
 namespace heddle::runtime {
 

@@ -1,6 +1,6 @@
 #include "runtime/vm/string_pool.h"
 
-#include "core/string_tensor.h"
+#include "core/types/string_tensor.h"
 
 namespace heddle::runtime {
 

@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/file.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
 
 namespace heddle::runtime {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/bytecode.h"
+#include "core/module/bytecode.h"
 
 namespace heddle::runtime {
 namespace {

@@ -1,8 +1,8 @@
 // Checks a module's program once, so that the interpreter need not check operands as it runs.
 #pragma once
 
-#include "core/module_file.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/module/module_file.h"
 #include "runtime/devices/device.h"
 
 namespace heddle::runtime {

@@ -5,8 +5,8 @@
 #include <map>
 #include <mutex>
 
-#include "core/hash.h"
-#include "core/text.h"
+#include "core/base/hash.h"
+#include "core/base/text.h"
 #include "runtime/collectives/post.h"
 #include "runtime/devices/cpu_device.h"
 #include "runtime/vm/mesh_runner.h"

@@ -1,8 +1,8 @@
-#include "core/compile_request.h"
+#include "core/request/compile_request.h"
 
 #include <sys/socket.h>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 #include "tests/status_matchers.h"
 
 namespace heddle {

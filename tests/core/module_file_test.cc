@@ -1,4 +1,4 @@
-#include "core/module_file.h"
+#include "core/module/module_file.h"
 
 #include "tests/status_matchers.h"
 

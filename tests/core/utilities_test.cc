@@ -1,10 +1,10 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "core/cpu_target.h"
-#include "core/hash.h"
-#include "core/shape.h"
-#include "core/string_tensor.h"
+#include "core/base/hash.h"
+#include "core/targets/cpu_target.h"
+#include "core/types/shape.h"
+#include "core/types/string_tensor.h"
 #include "tests/status_matchers.h"
 
 namespace heddle {

@@ -9,9 +9,9 @@
 #include <random>
 
 #include "compiler/constants/constants.h"
-#include "compiler/cpu/executable.h"
+#include "compiler/cpu/lower/executable.h"
 #include "compiler/dialects/graph/builder.h"
-#include "compiler/pipeline.h"
+#include "compiler/pipeline/pipeline.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "runtime/devices/cpu_executable.h"
 

@@ -1,6 +1,5 @@
 # Hand-written kernels, with which the drivers, the VM and the emitter are tested on their own.
 add_library(heddle_sample_kernels_cpu MODULE sample_kernels.c)
-target_link_libraries(heddle_sample_kernels_cpu PRIVATE heddle_layer_core)
 set_target_properties(heddle_sample_kernels_cpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY .)
 
 add_library(heddle_sample_kernels INTERFACE)

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "core/abi/kernel.h"
-#include "core/gpu_target.h"
+#include "core/targets/gpu_target.h"
 #include "runtime/devices/cuda/box_copier.h"
 #include "runtime/devices/cuda/queue.h"
 #include "runtime/devices/device.h"

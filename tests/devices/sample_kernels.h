@@ -3,9 +3,9 @@
 
 #include <sample_kernels_path.h>
 
-#include "core/cpu_target.h"
-#include "core/gpu_executable.h"
-#include "core/module_file.h"
+#include "core/module/gpu_executable.h"
+#include "core/module/module_file.h"
+#include "core/targets/cpu_target.h"
 
 namespace heddle {
 

@@ -1,7 +1,7 @@
 #include <random>
 
 #include "compiler/emit/arena.h"
-#include "core/string_tensor.h"
+#include "core/types/string_tensor.h"
 #include "tests/emit/fixture.h"
 
 namespace heddle {

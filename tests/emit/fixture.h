@@ -3,7 +3,7 @@
 
 #include <regex>
 
-#include "core/bytecode.h"
+#include "core/module/bytecode.h"
 #include "runtime/vm/instance.h"
 #include "tests/devices/sample_kernels.h"
 #include "tests/emit/support/emit_text.h"

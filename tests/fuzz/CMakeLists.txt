@@ -5,13 +5,13 @@ endif()
 
 function(heddle_fuzzer name)
   add_executable(${name} ${name}.cc)
-  target_link_libraries(${name} PRIVATE heddle_layer_tests ${ARGN})
+  target_link_libraries(${name} PRIVATE ${ARGN})
   target_compile_options(${name} PRIVATE -fsanitize=fuzzer)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
 find_package(nlohmann_json REQUIRED)
-heddle_fuzzer(fuzz_readers heddle_codecs heddle_layer_api heddle_litertlm heddle_vm
+heddle_fuzzer(fuzz_readers heddle_codecs heddle_litertlm heddle_vm
   nlohmann_json::nlohmann_json)
 # All of the tensor library would take minutes to build with sanitizers.
 target_sources(fuzz_readers PRIVATE ${PROJECT_SOURCE_DIR}/api/tensor/internal/safetensors.cc)

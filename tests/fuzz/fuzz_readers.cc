@@ -6,11 +6,11 @@
 #include <map>
 
 #include "api/tensor/internal/safetensors.h"
-#include "core/flatbuffer_fields.h"
-#include "core/gpu_executable.h"
-#include "core/layout.h"
+#include "core/base/flatbuffer_fields.h"
 #include "core/litertlm/metadata.h"
-#include "core/module_generated.h"
+#include "core/module/gpu_executable.h"
+#include "core/module/module_generated.h"
+#include "core/sharding/layout.h"
 #include "runtime/vm/verifier.h"
 #include "tools/files/codecs/audio.h"
 #include "tools/files/codecs/image.h"

@@ -160,4 +160,4 @@ def test_the_operator_page_is_current(build_dir):
     table = subprocess.check_output(
         [build_dir / "bin/heddle-compile", "--list-operators"], text=True
     )
-    assert (ROOT / "docs/operators.md").read_text().endswith("\n\n" + table)
+    assert (ROOT / "docs/guide/operators.md").read_text().endswith("\n\n" + table)

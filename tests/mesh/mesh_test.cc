@@ -1,11 +1,11 @@
-#include "core/mesh.h"
+#include "core/sharding/mesh.h"
 
 #include <algorithm>
 #include <array>
 #include <random>
 
 #include "api/loader/world.h"
-#include "core/layout.h"
+#include "core/sharding/layout.h"
 #include "runtime/collectives/host_transport.h"
 #include "tests/scoped.h"
 #include "tests/status_matchers.h"

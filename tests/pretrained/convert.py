@@ -1,7 +1,7 @@
 """Converts BERT (MiniLM), ViT and GPT-2 from Hugging Face with Google's litert-torch.
 
 Writes NAME.tflite, NAME_int8.tflite (dynamic-range weights) and NAME.npz, which holds real inputs
-and PyTorch's answer. See docs/testing.md.
+and PyTorch's answer. See docs/internals/testing.md.
 """
 
 import argparse

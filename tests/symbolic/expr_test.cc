@@ -1,4 +1,4 @@
-#include "compiler/symbolic/expr.h"
+#include "core/symbolic/expr.h"
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,9 @@
 // The VM on hand-written bytecode. tests/emit runs it on the emitter's.
 #include <cstdlib>
 
-#include "core/builtin_calls.h"
-#include "core/bytecode.h"
-#include "core/string_tensor.h"
+#include "core/module/builtin_calls.h"
+#include "core/module/bytecode.h"
+#include "core/types/string_tensor.h"
 #include "runtime/calls/builtin_calls.h"
 #include "runtime/vm/instance.h"
 #include "tests/devices/sample_kernels.h"

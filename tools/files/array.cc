@@ -5,8 +5,8 @@
 #include <cstring>
 #include <limits>
 
-#include "core/storage_types.h"
-#include "core/string_tensor.h"
+#include "core/types/storage_types.h"
+#include "core/types/string_tensor.h"
 
 namespace heddle::files {
 

@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "core/element_type.h"
-#include "core/file.h"
-#include "core/shape.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
+#include "core/types/element_type.h"
+#include "core/types/shape.h"
 
 namespace heddle::files {
 
-/// Dense and row-major. Strings are laid out as core/string_tensor.h says.
+/// Dense and row-major. Strings are laid out as core/types/string_tensor.h says.
 struct Array {
   ElementType type = ElementType::kFloat32;
   Shape shape;

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <map>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace heddle::files {
 namespace {

@@ -4,7 +4,8 @@
 #include <charconv>
 #include <cstring>
 
-#include "core/string_tensor.h"
+#include "core/base/align.h"
+#include "core/types/string_tensor.h"
 #include "tools/files/output.h"
 
 namespace heddle::files {

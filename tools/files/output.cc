@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 namespace heddle::files {
 namespace {

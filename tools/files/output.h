@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "core/file.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
 
 namespace heddle::files {
 

@@ -1,5 +1,5 @@
 // The compiler's process. Libraries and `heddle` start it with --serve and send it requests; see
-// core/compile_request.h. Given a file instead, it compiles that, which suits a debugger.
+// core/request/compile_request.h. Given a file instead, it compiles that, which suits a debugger.
 #include <poll.h>
 #include <unistd.h>
 
@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "compiler/driver/compilation.h"
-#include "core/gpu_target.h"
+#include "core/targets/gpu_target.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/ThreadPool.h"

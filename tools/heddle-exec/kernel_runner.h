@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compiler/jit/program.h"
-#include "core/bound_function.h"
+#include "core/base/bound_function.h"
 #include "runtime/async/async_runtime.h"
 #include "runtime/vm/instance.h"
 

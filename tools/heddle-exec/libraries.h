@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "core/bound_function.h"
-#include "core/status.h"
+#include "core/base/bound_function.h"
+#include "core/base/status.h"
 #include "runtime/plugins/library.h"
 #include "runtime/plugins/plugin_set.h"
 

@@ -1,10 +1,10 @@
-// heddle-exec: runs an MLIR program. `heddle exec` hands over to it. See docs/exec.md.
+// heddle-exec: runs an MLIR program. `heddle exec` hands over to it. See docs/guide/exec.md.
 #include <fmt/format.h>
 
 #include <cstdio>
 
 #include "api/loader/options.h"
-#include "core/cpu_target.h"
+#include "core/targets/cpu_target.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ScopedPrinter.h"

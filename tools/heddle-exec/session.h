@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/jit/program.h"
-#include "core/status.h"
+#include "core/base/status.h"
 #include "tools/files/array.h"
 
 namespace heddle::exec {

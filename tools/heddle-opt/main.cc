@@ -2,15 +2,16 @@
 
 #include <cstdlib>
 
-#include "compiler/cpu/passes.h"
+#include "compiler/cpu/kernels/passes.h"
+#include "compiler/cpu/pack/passes.h"
 #include "compiler/dialects/cuda/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
 #include "compiler/gpu/lower/executable.h"
 #include "compiler/nests/widen.h"
-#include "compiler/pipeline.h"
+#include "compiler/pipeline/pipeline.h"
 #include "compiler/sharding/sharding.h"
 #include "compiler/transforms/passes.h"
-#include "core/compile_request.h"
+#include "core/request/compile_request.h"
 #include "llvm/Support/CommandLine.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 #include "tools/heddle/inputs.h"
 #include "tools/heddle/roofline.h"
 

@@ -1,4 +1,4 @@
-// The commands of `heddle`, and their arguments. docs/cli.md describes them.
+// The commands of `heddle`, and their arguments. docs/guide/cli.md describes them.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "api/loader/options.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace heddle::cli {
 

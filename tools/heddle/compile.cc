@@ -5,8 +5,8 @@
 #include <cctype>
 
 #include "api/loader/deployment.h"
-#include "core/cpu_target.h"
-#include "core/module_bundle.h"
+#include "core/module/module_bundle.h"
+#include "core/targets/cpu_target.h"
 #include "tools/files/output.h"
 #include "tools/heddle/session.h"
 

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <random>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tools/files/codecs/audio.h"
 #include "tools/files/codecs/image.h"
 #include "tools/files/codecs/metadata.h"

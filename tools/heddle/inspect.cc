@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/bytecode.h"
-#include "core/module_file.h"
+#include "core/module/bytecode.h"
+#include "core/module/module_file.h"
 #include "tools/files/output.h"
 #include "tools/heddle/bench.h"
 #include "tools/heddle/html.h"

@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "api/loader/programs.h"
-#include "core/file.h"
+#include "core/base/file.h"
 #include "tools/files/output.h"
 #include "tools/heddle/commands.h"
 #include "tools/heddle/session.h"

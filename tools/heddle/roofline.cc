@@ -7,8 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/shape.h"
+#include "core/base/align.h"
+#include "core/base/clock.h"
+#include "core/types/shape.h"
 #include "runtime/devices/cpu_device.h"
 
 namespace heddle::cli {

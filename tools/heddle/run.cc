@@ -5,7 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "core/string_tensor.h"
+#include "core/types/string_tensor.h"
 #include "tools/files/labels.h"
 #include "tools/files/npy.h"
 #include "tools/files/output.h"

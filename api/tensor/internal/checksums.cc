@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 namespace heddle::tensor::internal {
 namespace {

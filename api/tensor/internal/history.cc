@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "api/tensor/internal/memory.h"
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 namespace heddle::tensor::internal {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "core/flat/function.h"
-#include "core/storage_types.h"
+#include "core/types/storage_types.h"
 #include "runtime/devices/cpu_device.h"
 
 namespace heddle::tensor {

@@ -16,8 +16,8 @@
 #include <vector>
 
 #include "api/tensor/tensor.h"
+#include "core/base/function_ref.h"
 #include "core/flat/builder.h"
-#include "core/function_ref.h"
 
 namespace heddle::tensor::internal {
 

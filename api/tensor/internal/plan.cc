@@ -5,7 +5,7 @@
 #include <list>
 #include <unordered_map>
 
-#include "core/hash.h"
+#include "core/base/hash.h"
 
 namespace heddle::tensor::internal {
 

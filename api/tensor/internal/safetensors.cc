@@ -4,6 +4,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
+#include "core/base/align.h"
 
 namespace heddle::tensor::internal {
 namespace {

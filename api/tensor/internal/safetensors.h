@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "core/file.h"
-#include "core/shape.h"
+#include "core/base/file.h"
+#include "core/types/shape.h"
 
 namespace heddle::tensor::internal {
 

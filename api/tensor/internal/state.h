@@ -13,7 +13,7 @@
 #include "api/tensor/internal/scheduler.h"
 #include "api/tensor/tensor.h"
 #include "core/flat/function.h"
-#include "core/layout.h"
+#include "core/sharding/layout.h"
 
 namespace heddle::tensor::internal {
 

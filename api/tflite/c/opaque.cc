@@ -3,7 +3,7 @@
 
 #include "api/tflite/c/handles.h"
 #include "api/tflite/operator_context.h"
-#include "core/string_tensor.h"
+#include "core/types/string_tensor.h"
 #include "tensorflow/lite/c/c_api_opaque.h"
 
 using heddle::Status;

@@ -2,7 +2,7 @@
 // max().
 
 #include "compiler/dialects/graph/dialect.h"
-#include "compiler/symbolic/device.h"
+#include "core/symbolic/device.h"
 #include "mlir/IR/DialectImplementation.h"
 
 namespace heddle::graph {

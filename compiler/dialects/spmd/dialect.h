@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/dialects/graph/dialect.h"
-#include "core/layout.h"
+#include "core/sharding/layout.h"
 
 namespace heddle {
 inline llvm::hash_code hash_value(const Layout& layout) { return layout.hash(); }

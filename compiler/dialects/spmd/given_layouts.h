@@ -2,8 +2,8 @@
 #pragma once
 
 #include "compiler/dialects/spmd/dialect.h"
-#include "core/compile_request.h"
-#include "core/reflection.h"
+#include "core/module/reflection.h"
+#include "core/request/compile_request.h"
 
 namespace heddle::spmd {
 

@@ -1,8 +1,8 @@
 // Chooses how a product is cut into tiles.
 #pragma once
 
-#include "compiler/symbolic/expr.h"
-#include "core/gpu_target.h"
+#include "core/symbolic/expr.h"
+#include "core/targets/gpu_target.h"
 #include "mlir/IR/Types.h"
 
 namespace heddle::gpu {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/dialects/graph/builder.h"
-#include "core/precision.h"
+#include "core/types/precision.h"
 
 namespace heddle::gpu {
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "compiler/gpu/kernels/stage_emitter.h"
-#include "core/gpu_target.h"
+#include "core/targets/gpu_target.h"
 
 namespace heddle::gpu {
 

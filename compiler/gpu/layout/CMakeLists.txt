@@ -1,1 +1,1 @@
-heddle_mlir_library(heddle_gpu_layout DEPS heddle_graph heddle_tile)
+heddle_mlir_library(heddle_gpu_layout DEPS heddle_transforms heddle_graph heddle_tile)

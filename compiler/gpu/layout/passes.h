@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "compiler/dialects/tile/dialect.h"
-#include "core/gpu_target.h"
+#include "core/targets/gpu_target.h"
 #include "mlir/Pass/Pass.h"
 
 namespace heddle::gpu {

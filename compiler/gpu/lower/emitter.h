@@ -7,8 +7,8 @@
 
 #include "compiler/dialects/graph/scalar.h"
 #include "compiler/gpu/layout/index_facts.h"
-#include "core/gpu_executable.h"
-#include "core/gpu_target.h"
+#include "core/module/gpu_executable.h"
+#include "core/targets/gpu_target.h"
 
 namespace heddle::gpu {
 

@@ -1,9 +1,9 @@
 // From tile kernels to PTX.
 #pragma once
 
-#include "core/gpu_executable.h"
-#include "core/gpu_target.h"
-#include "core/status.h"
+#include "core/base/status.h"
+#include "core/module/gpu_executable.h"
+#include "core/targets/gpu_target.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
 

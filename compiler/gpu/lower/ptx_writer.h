@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "core/gpu_executable.h"
-#include "core/gpu_target.h"
+#include "core/module/gpu_executable.h"
+#include "core/targets/gpu_target.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace heddle::gpu {

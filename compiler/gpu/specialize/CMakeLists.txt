@@ -1,1 +1,1 @@
-heddle_mlir_library(heddle_gpu_specialize DEPS heddle_gpu_layout heddle_graph)
+heddle_mlir_library(heddle_gpu_specialize DEPS heddle_transforms heddle_gpu_layout heddle_graph)

@@ -6,7 +6,7 @@
 #include "compiler/dialects/graph/scalar.h"
 #include "compiler/dialects/tile/async.h"
 #include "compiler/gpu/layout/products.h"
-#include "core/gpu_target.h"
+#include "core/targets/gpu_target.h"
 
 namespace heddle::gpu {
 

@@ -1,9 +1,10 @@
-// Warp specialization and TMA. docs/warp-specialization.md walks a matmul through the passes.
+// Warp specialization and TMA. docs/internals/warp-specialization.md walks a matmul through the
+// passes.
 #pragma once
 
 #include <memory>
 
-#include "core/gpu_target.h"
+#include "core/targets/gpu_target.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace heddle::gpu {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "compiler/gpu/specialize/partition.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace heddle::gpu {
 

@@ -4,7 +4,7 @@
 #include "compiler/gpu/layout/index_facts.h"
 #include "compiler/gpu/specialize/partition.h"
 #include "compiler/gpu/specialize/variables.h"
-#include "core/gpu_executable.h"
+#include "core/module/gpu_executable.h"
 
 namespace heddle::gpu {
 

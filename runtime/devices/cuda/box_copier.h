@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/layout.h"
+#include "core/sharding/layout.h"
 #include "runtime/devices/cuda/kernels.h"
 
 namespace heddle::runtime::cuda {

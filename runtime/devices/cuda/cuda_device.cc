@@ -1,6 +1,6 @@
 #include "runtime/devices/cuda/cuda_device.h"
 
-#include "core/gpu_target.h"
+#include "core/targets/gpu_target.h"
 #include "runtime/devices/cuda/queue.h"
 
 namespace heddle::runtime {

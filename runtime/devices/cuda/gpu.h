@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 #include "runtime/devices/cuda/driver_abi.h"
 #include "runtime/devices/device.h"
 

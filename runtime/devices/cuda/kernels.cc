@@ -4,8 +4,9 @@
 #include <array>
 #include <bit>
 
-#include "core/gpu_target.h"
-#include "core/shape.h"
+#include "core/base/align.h"
+#include "core/targets/gpu_target.h"
+#include "core/types/shape.h"
 
 namespace heddle::runtime::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/gpu_executable.h"
+#include "core/module/gpu_executable.h"
 #include "runtime/devices/cuda/gpu.h"
 
 namespace heddle::runtime::cuda {

@@ -4,8 +4,9 @@
 #include <bit>
 #include <cstring>
 
-#include "core/clock.h"
-#include "core/shape.h"
+#include "core/base/align.h"
+#include "core/base/clock.h"
+#include "core/types/shape.h"
 
 namespace heddle::runtime::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/module_file.h"
+#include "core/module/module_file.h"
 
 namespace heddle {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/file.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
 
 namespace heddle::files {
 

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/file.h"
-#include "core/shape.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
+#include "core/types/shape.h"
 
 namespace heddle::files {
 

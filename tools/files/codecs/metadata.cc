@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/flatbuffer_fields.h"
+#include "core/base/flatbuffer_fields.h"
 #include "tools/files/codecs/metadata_generated.h"
 
 namespace heddle::files {

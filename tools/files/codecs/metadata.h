@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
-#include "core/status.h"
+#include "core/base/file.h"
+#include "core/base/status.h"
 
 namespace heddle::files {
 

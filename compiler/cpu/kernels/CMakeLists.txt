@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_cpu_kernels DEPS heddle_cpu_nests)

@@ -1,0 +1,17 @@
+// The passes that turn fusions into CPU kernels.
+#pragma once
+
+#include <memory>
+
+#include "compiler/cpu/vector/target.h"
+#include "mlir/Pass/Pass.h"
+
+namespace heddle::cpu {
+
+/// cpu-chain, on a function: nests fusions into one that passes rows along while they are cached.
+std::unique_ptr<mlir::Pass> createChainPass(const Target& target);
+
+/// cpu-emit-kernels, on a module: replaces each fusion by a dispatch of a kernel in `@kernels`.
+std::unique_ptr<mlir::Pass> createEmitKernelsPass(const Target& target);
+
+}  // namespace heddle::cpu

@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_cpu_lower DEPS heddle_cpu_kernels lldELF lldCommon)

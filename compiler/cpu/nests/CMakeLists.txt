@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_cpu_nests DEPS heddle_cpu_vector)

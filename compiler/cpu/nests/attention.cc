@@ -1,0 +1,64 @@
+#include "compiler/cpu/nests/attention.h"
+
+#include "compiler/cpu/vector/gemm_tile.h"
+#include "compiler/dialects/graph/builder.h"
+#include "compiler/nests/products.h"
+#include "compiler/nests/visible_blocks.h"
+
+namespace heddle::cpu {
+
+using namespace mlir;
+using namespace graph;
+
+AttentionTiling::AttentionTiling(const Target& target, AttentionOp op) {
+  // Enough to repay copying a block of keys, while their scores stay near L1.
+  constexpr int64_t kMostQueries = 96;
+  const Extents shape = shapeOf(op.getType());
+  const int64_t count = likelySize(shape.end()[-2]);
+  const GemmTiling tiling(target, Float32Type::get(op.getContext()));
+  const int64_t most =
+      std::min<int64_t>(kKeys / tiling.lanes(),
+                        std::bit_ceil(llvm::divideCeil(shape.back().constant(), tiling.lanes())));
+  vectors = std::min(target.vectorRegisters() / 8, most);
+  while (2 * vectors <= std::min<int64_t>(most, 8) && tiling.maxRows(2 * vectors) >= count)
+    vectors *= 2;
+  const auto evenly = [](int64_t total, int64_t limit) -> int64_t {
+    return llvm::divideCeil(total, llvm::divideCeil(total, limit));
+  };
+  rows = evenly(count, tiling.maxRows(vectors));
+  queries = rows * (shape.end()[-2].isConstant()
+                        ? evenly(llvm::divideCeil(count, rows), kMostQueries / rows)
+                        : kMostQueries / rows);
+}
+
+void prepareAttention(AttentionOp op, const Target& target) {
+  graph::Builder b(op.getLoc(), op.getOperation());
+  SmallVector<Value> operands = op.getOperands();
+  Extents shape = shapeOf(op.getType());
+  const int64_t heads = std::ssize(shape) - 3;
+  for (Value& operand : MutableArrayRef(operands).slice(1, 2)) operand = beforeWidening(b, operand);
+
+  for (int64_t axis = heads; axis >= 0; --axis) {
+    const int64_t group = std::gcd(repeatAlong(operands[1], axis), repeatAlong(operands[2], axis));
+    const auto regroup = [&](Extents extents) {
+      extents[axis] = floorDiv(extents[axis], group);
+      extents.end()[-2] *= group;
+      return extents;
+    };
+    shape = regroup(shape);
+    for (auto [index, operand] : llvm::enumerate(operands)) {
+      operand = index == 1 || index == 2 ? b.sliceAxis(operand, axis, 0, shape[axis], group)
+                                         : b.reshape(operand, regroup(shapeOf(operand)));
+    }
+    if (shape[axis] != 1) break;
+  }
+
+  auto grouped = cast<AttentionOp>(b.clone(*op));
+  grouped->setOperands(operands);
+  grouped.getResult().setType(tensorType(shape, elementOf(op)));
+  op.replaceAllUsesWith(b.reshape(grouped, shapeOf(op.getType())));
+  op.erase();
+  markVisibleBlocks(grouped, AttentionTiling(target, grouped).rows, AttentionTiling::kKeys);
+}
+
+}  // namespace heddle::cpu

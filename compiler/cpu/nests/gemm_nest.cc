@@ -1,0 +1,522 @@
+// Matrix products and dense convolutions, as outer products on a tile of accumulators.
+
+#include "compiler/cpu/nests/absent_taps.h"
+#include "compiler/cpu/nests/nests.h"
+#include "compiler/cpu/vector/gemm_tile.h"
+#include "compiler/cpu/vector/loop_nest.h"
+#include "compiler/cpu/vector/vector_run.h"
+#include "compiler/dialects/cpu/dialect.h"
+#include "compiler/nests/summation.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace heddle::cpu {
+
+using namespace mlir;
+using namespace graph;
+
+namespace {
+
+// Rows at irregular distances each need an address register, and cycles to work it out.
+constexpr int64_t kMaxIrregularRows = 6;
+constexpr double kIrregularRowCycles = 2.5;
+// With more row tiles than this, waiting for memory during the first one hardly shows.
+constexpr int64_t kMaxTilesWorthPrefetching = 48;
+// An image with this many rows repays fetching all the panels again.
+constexpr int64_t kMinRowsForOwnPass = 160;
+constexpr int64_t kMaxUnrolledRun = 8;
+// With this many row tiles, decoding a panel into scratch memory costs less than doing so in each.
+constexpr int64_t kMinTilesWorthDecoding = 5;
+
+class GemmNest {
+ public:
+  GemmNest(StageEmitter& stage, const Box& box)
+      : stage_(&stage),
+        op_(cast<GemmOp>(stage.stage().anchor())),
+        indexing_(op_.getIndexing()),
+        box_(box),
+        dot_(&DotInstruction::named(op_.getDot())),
+        tiling_(code().target(), elementOf(op_), *dot_),
+        columnAxis_(box.extents.size() - 1),
+        width_(op_.getWidth()) {
+    for (const Factor& factor :
+         ArrayRef(indexing_.factors).drop_front(box.extents.size()).drop_back())
+      depth_.push_back(factor.size);
+    chooseRun();
+    chooseWidth();
+    chooseOuterAxes();
+    chooseSteps();
+    chooseRows();
+    planLoops();
+  }
+
+  Expr units() const { return loops_.units(); }
+  void emit(const Expr& begin, const Expr& end) {
+    if (decodes_)
+      fill(code(), decodedPanels_, 0, decodedPanels_.shape[0], code().getI64IntegerAttr(-1));
+    loops_.emit(code(), begin, end, [&](ArrayRef<Span> blocks) { emitTile(blocks); });
+  }
+
+ private:
+  CodeBuilder& code() const { return stage_->code(); }
+  int64_t lanes() const { return tiling_.lanes(); }
+  const Buffer& panels() const { return stage_->buffer(op_->getOperand(1)); }
+
+  Coordinates inputPosition(Coordinates factors, ArrayRef<Expr> depth, const Expr& member) const {
+    llvm::append_range(factors, depth);
+    factors.push_back(member);
+    return indexing_.positionIn(0, factors);
+  }
+
+  /// How many accesses do not move by a fixed stride as the lane variable counts.
+  int64_t irregularCount(ArrayRef<Access> accesses) const {
+    return llvm::count_if(
+        accesses, [&](const Access& access) { return !stage_->offsetOf(access).slope(kLane); });
+  }
+
+  /// Sums that are narrow, or that have a scale of their own, join the tile's after each run of
+  /// steps.
+  void chooseRun() {
+    if (!op_.getScales() && dot_->safeSteps() == 0) return;
+    run_ = depth_.back().constant();
+    if (op_.getScales()) run_ /= shapeOf(op_.getScales()).end()[-2].constant();
+    if (dot_->safeSteps() != 0) run_ = std::gcd(run_, dot_->safeSteps());
+  }
+
+  /// Panels that were packed for more rows than there are here go several to a tile. Those lie
+  /// far apart, so that each is the next part of a long stream: memory is a third faster that way.
+  void chooseWidth() {
+    const Expr rows = product(ArrayRef(box_.extents).drop_front(op_.getBatchRank()).drop_back());
+    const Expr& columns = box_.extents.back();
+    if (!rows.isConstant() || !columns.isConstant()) return;
+    while (2 * width_ <= std::min(GemmTiling::kMaxVectors * lanes(), columns.constant() / 2) &&
+           tiling_.maxRows(2 * width_ / lanes()) >= rows.constant())
+      width_ *= 2;
+    if (columns.constant() % width_ == 0) panelStride_ = columns.constant() / width_;
+  }
+
+  /// How far a tile's column lies from its first.
+  int64_t placeOf(int64_t column) {
+    return column / op_.getWidth() * panelStride_ * op_.getWidth() + column % op_.getWidth();
+  }
+
+  /// Large images go one at a time, so that each stays cached while the panels pass over it.
+  void chooseOuterAxes() {
+    outerAxes_ = op_.getBatchRank();
+    if (outerAxes_ == 0 && columnAxis_ > 1 && box_.extents[0] != 1 &&
+        product(ArrayRef(box_.extents).drop_front().drop_back()).range().low >=
+            kMinRowsForOwnPass) {
+      outerAxes_ = 1;
+    }
+  }
+
+  /// One loop covers as many of the innermost taps and channels as lie evenly in the input.
+  void chooseSteps() {
+    steps_ = {depth_.size() - 1, depth_.size()};
+    for (Run run = steps_; run.first-- > 0;) {
+      Coordinates depth(depth_.size());
+      run.advance(depth, depth_, indexVariable(kLane, run.extentIn(depth_)));
+      SmallVector<Access> accesses;
+      Stage::traceReads(op_.getInput(), inputPosition(box_.origin, depth, 0), accesses);
+      if (irregularCount(accesses) > 0) return;
+      steps_ = run;
+    }
+  }
+
+  /// A tile's rows come from the last row dimension alone, or run on into the ones before it.
+  void chooseRows() {
+    const int64_t vectors = width_ / lanes();
+    const double steps = likelySize(product(depth_) * ceilDiv(box_.extents.back(), width_));
+    double least = std::numeric_limits<double>::infinity();
+    rows_ = {columnAxis_, columnAxis_};
+    for (Run run = rows_; run.first-- > outerAxes_;) {
+      Coordinates position = box_.origin;
+      run.advance(position, box_.extents, indexVariable(kLane, run.extentIn(box_.extents)));
+      SmallVector<Access> accesses;
+      Stage::traceReads(op_.getInput(), inputPosition(position, Coordinates(depth_.size()), 0),
+                        accesses);
+      const int64_t height = std::min(tiling_.maxRows(vectors),
+                                      irregularCount(accesses) > 0 ? kMaxIrregularRows : INT64_MAX);
+      stage_->stage().traceEpilogue(position, accesses);
+      const int64_t count = likelySize(run.extentIn(box_.extents));
+      const double cycles = steps * tiling_.stepCycles(count, height, vectors) / count +
+                            irregularCount(accesses) * kIrregularRowCycles;
+      if (cycles <= least) std::tie(least, rows_, tileRows_) = std::tuple(cycles, run, height);
+    }
+  }
+
+  /// Outermost after the batch, groups of panels that stay in L2 while all rows pass by.
+  void planLoops() {
+    const Expr& columns = box_.extents.back();
+    Blocks panelBlocks = Blocks::fixed(columns, width_);
+    if (!panelBlocks.tailCount.isConstant()) panelBlocks.tailCount = min(panelBlocks.tailCount, 1);
+    const int64_t panelCount = likelySize(panelBlocks.total());
+    const int64_t rows = likelySize(product(ArrayRef(box_.extents).drop_back()));
+    const Expr decodedBytes = product(depth_) * width_ * op_.getGroup() * bytesOf(operandType());
+    // Widening bytes to pairs costs next to nothing, and halves what is read.
+    decodes_ =
+        (op_.getBits() != 0 || (operandType().isFloat() && operandType() != panels().element)) &&
+        op_.getBatchRank() == 0 && columns.isConstant() &&
+        rows >= kMinTilesWorthDecoding * tileRows_ &&
+        provablyAtMost(decodedBytes, code().target().l2Bytes / 2);
+    const int64_t fitting = code().target().l2Bytes / 3 /
+                            likelySize(decodes_ ? decodedBytes : product(depth_) * stepBytes());
+    // A batch of small right sides can still be too much to stay cached, and needs fetching ahead.
+    const bool isStreamed =
+        op_.getBatchRank() > 0 && panels().ringRows == 0 &&
+        product(panels().shape).range().low * bytesOf(panels().element) > code().target().l2Bytes;
+    const bool isResident = !isStreamed && panelCount <= fitting &&
+                            likelySize(product(ArrayRef(box_.extents).drop_back())) > tileRows_;
+    if (!isResident && panelBlocks.tailCount == 0 && columns.isConstant()) {
+      // Keep enough groups to share among threads.
+      groupPanels_ = std::clamp<int64_t>(fitting, 1,
+                                         isStreamed ? panelCount : llvm::divideCeil(panelCount, 8));
+      while (panelCount % groupPanels_ != 0) --groupPanels_;
+    }
+
+    size_t axis = 0;
+    for (; axis < outerAxes_; ++axis) loops_.addEach(box_.extents[axis]);
+    if (isResident) {
+      groupLoop_ = loops_.addEach(1);
+    } else {
+      groupLoop_ = loops_.add(groupPanels_ == 1 ? panelBlocks
+                                                : Blocks::fixed(columns, width_ * groupPanels_));
+    }
+    for (; axis < rows_.first; ++axis) {
+      loops_.addEach(box_.extents[axis]);
+      rowTiles_.push_back(box_.extents[axis]);
+    }
+    const Blocks rowBlocks = Blocks::balanced(rows_.extentIn(box_.extents), tileRows_);
+    loops_.add(rowBlocks);
+    rowTiles_.push_back(rowBlocks.total());
+    if (isResident) {
+      loops_.add(panelBlocks);
+    } else {
+      loops_.add({groupPanels_, width_});
+    }
+    if (decodes_) {
+      const int64_t slots = isResident ? panelCount : groupPanels_;
+      decoded_ = allocate(code(), {slots, product(depth_), width_ * op_.getGroup()}, operandType());
+      decodedPanels_ = allocate(code(), {slots}, code().getI64Type());
+    }
+    columnsFromGroup_ = !isResident && groupPanels_ == 1;
+    const int64_t tiles = product(rowTiles_).asConstant().value_or(1);
+    prefetches_ = !isResident && tiles > 1 && tiles <= kMaxTilesWorthPrefetching &&
+                  product(depth_).isConstant() && width_ == op_.getWidth();
+  }
+
+  int64_t stepBytes() const {
+    return width_ * GemmOp(op_).getGroup() * bytesOf(panels().element) /
+           GemmOp(op_).getCodesInElement();
+  }
+
+  void emitTile(ArrayRef<Span> blocks) {
+    const Span& rowBlock = blocks.drop_back().back();
+    const Span& columnBlock = columnsFromGroup_ ? blocks[groupLoop_] : blocks.back();
+    Expr firstColumn = blocks[groupLoop_].start + blocks.back().start;
+    if (panelStride_ != 1) firstColumn = floorDiv(firstColumn, width_) * op_.getWidth();
+    const bool isRagged = columnBlock.isTail && !mod(box_.extents.back(), width_).isConstant();
+    const int64_t columns = isRagged ? width_ : columnBlock.size;
+
+    Coordinates corner = box_.origin;
+    for (size_t axis = 0; axis < rows_.first; ++axis)
+      corner[axis] += blocks[axis < groupLoop_ ? axis : axis + 1].start;
+    corner.back() += firstColumn;
+    SmallVector<Coordinates> rows(rowBlock.size, corner);
+    for (auto [index, row] : llvm::enumerate(rows))
+      rows_.advance(row, box_.extents, rowBlock.start + index);
+
+    SmallVector<Chunk> chunks = chunksOf(columns, lanes(), code().target());
+    for (Chunk& chunk : chunks) chunk.offset = placeOf(chunk.offset);
+    CodeBuilder::Values totals;
+    for (const Coordinates& row : rows) {
+      for (const Chunk chunk : chunks) {
+        totals.push_back(isRagged ? code().constant(code().getZeroAttr(elementOf(op_)), lanes())
+                                  : widen(stage_->start(columnsAt(row, chunk), chunk.lanes)));
+      }
+    }
+
+    for (const Coordinates& row : rows) prefetchEpilogue(row, std::min(columns, op_.getWidth()));
+
+    Coordinates panel(ArrayRef(corner).take_front(op_.getBatchRank()));
+    panel.push_back(floorDiv(corner.back(), op_.getWidth()));
+    panel.resize(panels().shape.size());
+    slot_ = blocks.back().index;
+    if (decodes_) decodePanel(panel);
+    const auto step = [&](ArrayRef<Expr> depth, CodeBuilder::Values& sums) {
+      if (prefetches_) prefetchNextGroup(blocks, panel, linearize(depth, depth_));
+      multiply(rows, depth, panel, sums);
+    };
+    run_ != 0 ? forEachRun(totals, panel, chunks.size(), step) : forEachStep(totals, step);
+
+    for (auto [index, row] : llvm::enumerate(rows)) {
+      const ArrayRef<Value> sums = ArrayRef(totals).slice(index * chunks.size(), chunks.size());
+      isRagged ? finishRagged(row, sums) : finishRow(row, chunks, sums);
+    }
+    if (!op_->hasAttr(kAbsentTaps)) return;
+    redoWithoutAbsentTaps(*stage_, totals, chunks, [&](const Expr& index) {
+      Coordinates row = corner;
+      rows_.advance(row, box_.extents, rowBlock.start + index);
+      return row;
+    });
+  }
+
+  static Coordinates columnsAt(Coordinates row, Chunk chunk) {
+    row.back() += chunk.offset + laneOf(chunk.lanes);
+    return row;
+  }
+
+  /// To a whole register; the extra lanes are never stored.
+  Scalar widen(Scalar value) {
+    const int64_t count = laneCount(value);
+    if (count == 1 || count == lanes()) return code().spread(value, lanes());
+    return code().shuffle(value, value, llvm::map_to_vector(llvm::seq(lanes()), [&](int64_t i) {
+                            return i % count;
+                          }));
+  }
+
+  using Step = function_ref<void(ArrayRef<Expr> depth, CodeBuilder::Values& sums)>;
+
+  void forEachStep(CodeBuilder::Values& totals, Step body) {
+    const Expr count = steps_.extentIn(depth_);
+    // Only along the channels. Two taps read the same pixels, and keeping those would spill the
+    // tile.
+    int64_t unrolled = mod(depth_.back(), 2) == 0 ? 2 : mod(depth_.back(), 3) == 0 ? 3 : 1;
+    unrolled = std::max(unrolled, op_.getCodesInElement());
+    Extents loops(ArrayRef(depth_).take_front(steps_.first));
+    loops.push_back(floorDiv(count, unrolled));
+    reductionLoops(code(), Combiner::Add, kGemmBlocks, loops, unrolled, totals, [&](auto at) {
+      for (int64_t i = 0; i < unrolled; ++i) {
+        Coordinates depth(at.drop_back());
+        depth.resize(depth_.size());
+        steps_.advance(depth, depth_, at.back() * unrolled + i);
+        body(depth, totals);
+      }
+    });
+  }
+
+  void forEachRun(CodeBuilder::Values& totals, const Coordinates& panel, size_t vectors,
+                  Step body) {
+    const int64_t unrolled = std::gcd(run_, kMaxUnrolledRun);
+    const Type sum = dot_->sumBits != 0 ? code().getIntegerType(dot_->sumBits) : operandType();
+    Extents loops = depth_;
+    loops.back() = floorDiv(loops.back(), run_);
+    reductionLoops(code(), Combiner::Add, kGemmBlocks, loops, 1, totals, [&](ArrayRef<Expr> at) {
+      CodeBuilder::Values sums(totals.size(),
+                               code().constant(code().getZeroAttr(sum), code().lanesOf(sum)));
+      Coordinates depth(at);
+      code().loop(0, run_ / unrolled, sums, [&](const Expr& round) {
+        for (int64_t i = 0; i < unrolled; ++i) {
+          depth.back() = at.back() * run_ + round * unrolled + i;
+          body(depth, sums);
+        }
+      });
+      for (size_t vector = 0; vector < vectors; ++vector) {
+        const Value scale = op_.getScales() ? scalesOf(panel, at.back() * run_, vector) : Value();
+        for (size_t i = vector; i < totals.size(); i += vectors) {
+          const Scalar whole = dot_->widen(code(), code().wrap(sums[i])).to(elementOf(op_));
+          totals[i] = scale ? multiplyAdd(whole, code().wrap(scale), code().wrap(totals[i]))
+                            : code().wrap(totals[i]) + whole;
+        }
+      }
+    });
+  }
+
+  Value scalesOf(Coordinates panel, const Expr& step, int64_t vector) {
+    const Buffer& scales = stage_->buffer(op_.getScales());
+    const int64_t column = vector * lanes();
+    panel.truncate(op_.getBatchRank() + 1);
+    panel.back() += placeOf(column) / op_.getWidth();
+    panel.append({floorDiv(step, floorDiv(depth_.back(), scales.shape.end()[-2])),
+                  column % op_.getWidth() + laneOf(lanes())});
+    const Expr offset = scales.offsetOf(panel);
+    return inOrder(load(code(), scales, offset, lanes())).to(elementOf(op_));
+  }
+
+  /// Spreads fetching the next group of panels evenly over the work on this one.
+  void prefetchNextGroup(ArrayRef<Span> blocks, Coordinates panel, const Expr& step) {
+    const Expr panelSteps = product(depth_);
+    const int64_t share = ceilDiv(stepBytes(), product(rowTiles_)).constant();
+    if (step.constant() * share % kLineBytes >= share) return;
+    panel[op_.getBatchRank()] = (blocks[groupLoop_].index + 1) * groupPanels_;
+    const auto rowBlocks = blocks.slice(groupLoop_ + 1, rowTiles_.size());
+    const Expr tile = linearize(
+        llvm::map_to_vector(rowBlocks, [](const Span& block) { return block.index; }), rowTiles_);
+    const Expr done = (tile * groupPanels_ + blocks.back().index) * panelSteps + step;
+    prefetch(code(), panels(), panels().offsetOf(panel) * bytesOf(panels().element) + done * share);
+  }
+
+  /// Starts fetching what the epilogue reads and writes in large tensors, while the tile
+  /// multiplies.
+  void prefetchEpilogue(Coordinates row, int64_t columns) {
+    row.back() += laneOf(columns);
+    SmallVector<Access> accesses;
+    stage_->stage().traceEpilogue(row, accesses);
+    for (const Access& access : accesses) {
+      const Buffer& buffer = stage_->buffer(access.tensor);
+      const int64_t bytes = bytesOf(buffer.element);
+      const Expr offset = stage_->offsetOf(access);
+      if (access.dependsOnData() || buffer.ringRows != 0 || offset.slope(kLane) != Expr(1) ||
+          likelySize(product(buffer.shape)) * bytes < 2 * code().target().l2Bytes) {
+        continue;
+      }
+      for (int64_t line = 0; line < columns * bytes; line += kLineBytes)
+        prefetch(code(), buffer, offset.with(kLane, 0) * bytes + line);
+    }
+  }
+
+  Type operandType() {
+    if (dot_->operandBits != 0) return code().getIntegerType(dot_->operandBits);
+    return op_.getScales() && elementOf(op_.getInput()).isInteger() ? code().getI32Type()
+                                                                    : elementOf(op_);
+  }
+
+  /// One vector of the tile's weights for a step.
+  Scalar weightsOf(Coordinates panel, const Expr& step, int64_t vector) {
+    const int64_t group = op_.getGroup();
+    const int64_t column = vector * lanes();
+    const int64_t part = mod(step, op_.getCodesInElement()).constant();
+    panel[op_.getBatchRank()] += placeOf(column) / op_.getWidth();
+    const Expr within =
+        (floorDiv(step, op_.getCodesInElement()) * op_.getWidth() + column % op_.getWidth()) *
+        group;
+    const Expr offset = panels().offsetOf(panel) + within;
+    Scalar codes =
+        inOrder(load(code(), panels(), offset + laneOf(lanes() * group), lanes() * group));
+    const Type operand = operandType();
+    if (const auto bits = static_cast<int64_t>(op_.getBits()); bits != 0) {
+      codes = codes.toUnsigned(code().getIntegerType(8 * bytesOf(operand)));
+      codes = (codes.apply<arith::ShRUIOp>(codes.like(part * bits)) & ((1 << bits) - 1)) +
+              op_.getOffset();
+    }
+    return codes.to(operand);
+  }
+
+  /// Unless the panel's slot holds it already.
+  void decodePanel(const Coordinates& panel) {
+    const Scalar number = code().index(panel.front());
+    code().when(load(code(), decodedPanels_, slot_, 1) != number, [&] {
+      store(code(), decodedPanels_, slot_, 1, number);
+      const int64_t count = op_.getCodesInElement();
+      code().loop(0, floorDiv(product(depth_), count), [&](const Expr& element) {
+        for (int64_t i = 0; i < count * width_ / lanes(); ++i) {
+          const Expr step = element * count + i % count;
+          store(code(), decoded_, decodedOffset(step, i / count), lanes() * op_.getGroup(),
+                weightsOf(panel, step, i / count));
+        }
+      });
+    });
+  }
+
+  Expr decodedOffset(const Expr& step, int64_t vector) {
+    const int64_t count = lanes() * op_.getGroup();
+    return decoded_.offsetOf({slot_, step, vector * count + laneOf(count)});
+  }
+
+  /// One step along K.
+  void multiply(ArrayRef<Coordinates> rows, ArrayRef<Expr> depth, const Coordinates& panel,
+                CodeBuilder::Values& totals) {
+    const int64_t group = op_.getGroup();
+    updateTile(
+        totals, rows.size(),
+        [&](int64_t row) {
+          const Coordinates position = inputPosition(rows[row], depth, laneOf(group));
+          return broadcastGroup(stage_->read(op_.getInput(), position, group).to(operandType()));
+        },
+        [&](int64_t vector) {
+          const Expr step = linearize(depth, depth_);
+          return decodes_
+                     ? inOrder(load(code(), decoded_, decodedOffset(step, vector), lanes() * group))
+                     : weightsOf(panel, step, vector);
+        },
+        [&](Value left, Value right, Value total) {
+          return dot_->accumulate(code(), code().wrap(left), code().wrap(right),
+                                  code().wrap(total));
+        });
+  }
+
+  Value broadcastGroup(Scalar elements) {
+    const int64_t group = op_.getGroup();
+    if (group == 1) return code().spread(elements, lanes());
+    const Value word = vector::BitCastOp::create(code(), VectorType::get({1}, code().getI32Type()),
+                                                 code().spread(elements, group));
+    const Scalar words = code().shuffle(word, word, SmallVector<int64_t>(lanes(), 0));
+    return vector::BitCastOp::create(code(), VectorType::get({group * lanes()}, elements.element()),
+                                     words);
+  }
+
+  void finishRow(const Coordinates& row, ArrayRef<Chunk> chunks, ArrayRef<Value> sums) {
+    // Two registers of results narrow into one.
+    const bool narrows = llvm::any_of(stage_->stage().outputs(),
+                                      [](Value output) { return bytesOf(elementOf(output)) < 4; });
+    for (size_t i = 0; i < chunks.size(); ++i) {
+      Chunk chunk = chunks[i];
+      Value elements = code().takeLanes(sums[i], 0, chunk.lanes);
+      if (narrows && i + 1 < chunks.size() && chunks[i + 1].lanes == lanes() &&
+          chunks[i + 1].offset == chunk.offset + lanes()) {
+        chunk.lanes *= 2;
+        elements = code().shuffle(elements, sums[++i], llvm::to_vector(llvm::seq(chunk.lanes)));
+      }
+      stage_->finish(columnsAt(row, chunk), chunk.lanes, elements);
+    }
+  }
+
+  /// The last panel of a symbolic number of columns, one column at a time.
+  void finishRagged(const Coordinates& row, ArrayRef<Value> sums) {
+    Value all = sums.front();
+    for (const Value sum : sums.drop_front())
+      all = code().shuffle(all, sum, llvm::to_vector(llvm::seq(laneCount(all) + lanes())));
+    code().loop(0, mod(box_.extents.back(), width_), [&](const Expr& column) {
+      Coordinates position = row;
+      position.back() += column;
+      const Value lane =
+          arith::IndexCastOp::create(code(), code().getIndexType(), code().index(column));
+      const Scalar sum = code().wrap(vector::ExtractOp::create(code(), all, OpFoldResult(lane)));
+      stage_->finish(position, 1, sum + stage_->start(position, 1));
+    });
+  }
+
+  StageEmitter* stage_;
+  GemmOp op_;
+  Indexing indexing_;
+  Box box_;
+  const DotInstruction* dot_;
+  GemmTiling tiling_;
+  size_t columnAxis_;
+  /// Of a tile: a whole number of panels.
+  int64_t width_;
+  /// Between those panels.
+  int64_t panelStride_ = 1;
+  /// In steps; 0 if all of them add straight to the tile.
+  int64_t run_ = 0;
+  /// The taps, then the channel groups.
+  Extents depth_;
+  /// How many of the result's axes are looped over outside the panel groups.
+  size_t outerAxes_ = 0;
+  Run steps_;
+  Run rows_;
+  int64_t tileRows_ = 1;
+
+  /// The batch, the panel groups, the outer row dimensions, the row tiles, the panels of a group.
+  LoopNest loops_;
+  size_t groupLoop_ = 0;
+  int64_t groupPanels_ = 1;
+  bool columnsFromGroup_ = false;
+  Extents rowTiles_;
+  bool prefetches_ = false;
+  /// Whether tiles read `decoded_`, which has a slot for each panel of a group.
+  bool decodes_ = false;
+  Buffer decoded_;
+  Buffer decodedPanels_;  ///< The number of the panel in each slot.
+  Expr slot_;             ///< Of the present tile.
+};
+
+}  // namespace
+
+Nest planGemm(StageEmitter& stage, const Box& box) {
+  GemmNest nest(stage, box);
+  return {nest.units(),
+          [nest](const Expr& begin, const Expr& end) mutable { nest.emit(begin, end); }};
+}
+
+}  // namespace heddle::cpu

@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_cpu_pack DEPS heddle_cpu_nests)

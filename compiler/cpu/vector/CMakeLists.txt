@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_cpu_vector DEPS heddle_cpu_dialect heddle_nests)

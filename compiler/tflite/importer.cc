@@ -1,0 +1,181 @@
+#include "compiler/tflite/importer.h"
+
+#include "compiler/tflite/known_operators.h"
+#include "compiler/tflite/scope.h"
+#include "core/litertlm/container.h"
+#include "core/tflite/description.h"
+
+namespace heddle::import {
+
+using namespace mlir;
+
+namespace {
+
+Status checkOperators(const ModelState& state) {
+  std::set<std::string> missing;
+  for (const tflite::Subgraph& subgraph : state.model.subgraphs) {
+    for (const tflite::Operator& op : subgraph.operators) {
+      if (state.isUserOperator(op)) continue;
+      if (const Status known = checkKnown(op); !known.ok()) missing.emplace(known.message());
+    }
+  }
+  if (missing.empty()) return {};
+  return unsupported("the model has unsupported operators: {}", fmt::join(missing, ", "));
+}
+
+bool isResizable(const TensorInfo& tensor, size_t axis) {
+  return tensor.shapeSignature.size() == tensor.shape.size() &&
+         tensor.shapeSignature[axis] == kDynamicDim;
+}
+
+bool isResizable(const TensorInfo& tensor) {
+  return llvm::any_of(llvm::seq(tensor.shape.size()),
+                      [&](size_t axis) { return isResizable(tensor, axis); });
+}
+
+/// Whether a tensor can pass between the program and its caller.
+bool isVisible(const TensorInfo& tensor) {
+  return !TypeSet{kPacked, kResource, kVariant}.contains(tensor.type);
+}
+
+/// The intermediate tensors that a caller can ask to see.
+std::vector<int32_t> intermediatesOf(const tflite::Subgraph& subgraph, const EntryPoint& entry) {
+  llvm::SetVector<int32_t, std::vector<int32_t>> found;
+  for (const tflite::Operator& op : subgraph.operators) {
+    for (const int32_t output : op.outputs) {
+      if (isVisible(subgraph.tensors[output])) found.insert(output);
+    }
+  }
+  for (const TensorInfo& output : entry.outputs) found.remove(output.index);
+  return found.takeVector();
+}
+
+/// Gives an entry point the request's shapes and extra outputs.
+Status applyRequest(const ModelState& state, EntryPoint& entry) {
+  const tflite::Subgraph& subgraph = state.model.subgraphs[entry.subgraph];
+  for (TensorInfo& input : entry.inputs) {
+    input.shape = state.requestedShape(entry.subgraph, input.index);
+    HEDDLE_TRY(tflite::checkShape(input.shape).within(fmt::format("input '{}'", input.name)));
+  }
+  for (const TensorInfo& port : llvm::concat<TensorInfo>(entry.inputs, entry.outputs)) {
+    if (isVisible(port)) continue;
+    return unsupported("'{}' is {}, which cannot be a model's input or output", port.name,
+                       nameOf(port.type));
+  }
+  if (state.options.preserveAllTensors) {
+    for (const int32_t tensor : intermediatesOf(subgraph, entry)) {
+      entry.outputs.push_back(subgraph.tensors[tensor]);
+      ++entry.preservedCount;
+    }
+  }
+  return {};
+}
+
+Status buildBody(ModelState& state, const EntryPoint& entry, func::FuncOp function) {
+  state.b.setInsertionPointToStart(function.addEntryBlock());
+  HEDDLE_ASSIGN(Scope scope, Scope::enter(state, entry.subgraph));
+  HEDDLE_ASSIGN(Values results, scope.run(function.getArguments()));
+  for (const TensorInfo& preserved : ArrayRef(entry.outputs).take_back(entry.preservedCount)) {
+    HEDDLE_ASSIGN(results.emplace_back(), scope.tensor(preserved.index));
+  }
+  func::ReturnOp::create(state.b, results);
+  function.setType(
+      state.b.getFunctionType(function.getArgumentTypes(), ValueRange(results).getTypes()));
+  return {};
+}
+
+Result<func::FuncOp> importVariant(ModelState& state, const EntryPoint& entry, size_t entryIndex,
+                                   bool symbolic) {
+  Builder& b = state.b;
+  state.isResizable = symbolic;
+  state.nextSymbol = 0;
+  state.importedOperators = 0;
+  SmallVector<Type> arguments;
+  for (const TensorInfo& input : entry.inputs) {
+    Extents shape = toExtents(input.shape);
+    for (auto [axis, extent] : llvm::enumerate(shape)) {
+      if (symbolic && isResizable(input, axis)) extent = Expr::symbol(state.nextSymbol++);
+    }
+    arguments.push_back(tensorType(b.getContext(), input.type, shape));
+  }
+  const std::string name = fmt::format("subgraph{}{}", entry.subgraph, symbolic ? ".dynamic" : "");
+  auto function = func::FuncOp::create(b.getUnknownLoc(), name, b.getFunctionType(arguments, {}));
+  function->setAttr("heddle.entry", b.getI32IntegerAttr(entryIndex));
+  state.symbols.insert(function);
+  if (const Status status = buildBody(state, entry, function); !status.ok()) {
+    state.symbols.erase(function);
+    return status;
+  }
+  return function;
+}
+
+/// Either variant is enough: some models declare placeholder sizes that they cannot run at.
+Status importEntry(ModelState& state, size_t index, Reflection& reflection) {
+  EntryPoint& entry = reflection.entries[index];
+  HEDDLE_TRY(applyRequest(state, entry));
+  Result<func::FuncOp> fixed = importVariant(state, entry, index, /*symbolic=*/false);
+  if (fixed.ok()) {
+    for (auto [output, type] : llvm::zip_equal(entry.outputs, fixed->getResultTypes())) {
+      const auto sizes = toSizes(shapeOf(type));
+      if (!sizes) continue;
+      output.shape.assign(sizes->begin(), sizes->end() - kComplex.contains(output.type));
+    }
+  }
+  if (llvm::any_of(entry.inputs, [](const TensorInfo& input) { return isResizable(input); })) {
+    const Status symbolic = importVariant(state, entry, index, /*symbolic=*/true).status();
+    if (!fixed.ok() && (!symbolic.ok() || !state.options.shapes.empty())) return fixed.status();
+    if (!symbolic.ok()) {
+      reflection.notes.push_back(fmt::format("resizing '{}' recompiles it, because of {}",
+                                             entry.name, symbolic.message()));
+    }
+    if (!fixed.ok()) {
+      reflection.notes.push_back(fmt::format("'{}' must be resized before it runs, because of {}",
+                                             entry.name, fixed.status().message()));
+    }
+  } else {
+    HEDDLE_TRY(fixed.status());
+  }
+  return {};
+}
+
+/// As in LiteRT, an entry point that cannot run leaves the others usable.
+Status importEntries(ModelState& state, ImportedModel& imported) {
+  Reflection& reflection = imported.reflection;
+  Status first;
+  for (size_t i = 0; i < reflection.entries.size(); ++i) {
+    const Status status = importEntry(state, i, reflection);
+    if (status.ok()) continue;
+    const EntryPoint& entry = reflection.entries[i];
+    if (first.ok()) first = status;
+    imported.refusals[i] = status.message();
+    reflection.notes.push_back(fmt::format("'{}' cannot run: {}", entry.name, status.message()));
+    // Shapes are given for an entry point that is meant to run.
+    if (llvm::is_contained(
+            llvm::map_range(state.options.shapes, std::mem_fn(&ShapeOverride::subgraph)),
+            entry.subgraph)) {
+      return status;
+    }
+  }
+  if (imported.refusals.size() < reflection.entries.size()) return {};
+  HEDDLE_TRY(checkOperators(state));
+  return first;
+}
+
+}  // namespace
+
+Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
+                                   const CompileOptions& options) {
+  HEDDLE_ASSIGN(const tflite::Model model, litertlm::readGraph(file, options.section));
+  context.loadDialect<graph::GraphDialect>();
+  ImportedModel imported{ModuleOp::create(UnknownLoc::get(&context))};
+  ModelState state(model, options, *imported.module);
+  HEDDLE_ASSIGN(imported.reflection, tflite::reflectionOf(model));
+  HEDDLE_TRY(importEntries(state, imported));
+  imported.details.subgraphs = tflite::subgraphsOf(model);
+  for (const auto& [name, data] : model.metadata) {
+    imported.details.metadata.push_back({std::string(name), std::string(textOf(data))});
+  }
+  return imported;
+}
+
+}  // namespace heddle::import

@@ -1,0 +1,228 @@
+#include "compiler/tflite/scope.h"
+
+#include "compiler/dialects/graph/limits.h"
+#include "compiler/dialects/spmd/given_layouts.h"
+#include "compiler/tflite/known_operators.h"
+#include "compiler/tflite/operator_table.h"
+#include "llvm/ADT/ScopeExit.h"
+
+namespace heddle::import {
+
+using namespace mlir;
+
+namespace {
+
+Status checkCount(size_t count, Arity arity, std::string_view what) {
+  if (std::cmp_less(count, arity.least)) {
+    return invalidArgument("it has {} {}, but needs {}", count, what, arity.least);
+  }
+  if (std::cmp_greater(count, arity.most)) {
+    return invalidArgument("it has {} {}, but takes at most {}", count, what, arity.most);
+  }
+  return {};
+}
+
+Status importFromTable(Node& node, const OperatorRow& row) {
+  HEDDLE_TRY(checkCount(node.inputCount(), row.inputs, "inputs"));
+  HEDDLE_TRY(checkCount(node.outputCount(), row.outputs, "outputs"));
+  const size_t required =
+      row.inputs.most == Arity::kAny ? node.inputCount() : static_cast<size_t>(row.inputs.least);
+  for (size_t i = 0; i < required; ++i) {
+    if (!node.hasInput(i)) return invalidArgument("input {} cannot be omitted", i);
+  }
+  if (node.hasInput(row.mainInput)) {
+    HEDDLE_TRY(node.expectType(row.mainInput, row.types));
+  } else if (node.outputCount() > 0) {
+    HEDDLE_TRY(node.expectOutputType(row.types));
+  }
+  return row.import(node);
+}
+
+/// The user's code chooses the sizes of its results, so only their ranks are fixed.
+Status importUserOperator(Node& node) {
+  const Scope& scope = node.scope();
+  SmallVector<Extents> shapes;
+  for (const int32_t output : node.op().outputs) {
+    Extents& shape =
+        shapes.emplace_back(scope.state().requestedShape(scope.index(), output).size());
+    for (Expr& extent : shape) extent = node.newSymbol();
+  }
+  return node.callRuntime(node.op().name, shapes, textOf(node.op().customOptions));
+}
+
+/// Checks all that was built after `last`, which is null at the start of the block. Padding and
+/// then cropping, say, gives an output of a sound size by way of a tensor whose size overflows.
+Status checkSizesAfter(Block& block, Operation* last) {
+  for (Operation& op : llvm::reverse(block)) {
+    if (&op == last) break;
+    for (const Type type : op.getResultTypes()) {
+      if (!isa<RankedTensorType>(type) || graph::isCountable(type)) continue;
+      return unsupported("it needs a tensor of shape {}, which is too large",
+                         toString(shapeOf(type)));
+    }
+  }
+  return {};
+}
+
+/// The value in the layout that the user gives its tensor, if any.
+Result<Value> withGivenLayout(ModelState& state, const TensorInfo& tensor, Value value) {
+  HEDDLE_ASSIGN(const std::optional<Layout> layout,
+                spmd::givenLayout(state.options, tensor, value.getType()));
+  return layout ? spmd::reshard(state.b, value, *layout) : value;
+}
+
+}  // namespace
+
+RankedTensorType tensorType(MLIRContext* context, ElementType type, Extents shape) {
+  if (kComplex.contains(type)) shape.push_back(2);
+  return graph::tensorType(shape, storageType(context, type));
+}
+
+graph::VariableOp ModelState::findVariable(StringRef name) {
+  return symbols.lookup<graph::VariableOp>(name);
+}
+
+graph::VariableOp ModelState::addVariable(StringRef name, Type type, ElementsAttr initial) {
+  OpBuilder detached(b.getContext());
+  auto variable = graph::VariableOp::create(detached, b.getLoc(), b.getStringAttr(name),
+                                            TypeAttr::get(type), initial);
+  symbols.insert(variable, symbols.getOp()->getRegion(0).front().begin());
+  return variable;
+}
+
+bool ModelState::isUserOperator(const tflite::Operator& op) const {
+  return llvm::is_contained(options.userOperators, op.name);
+}
+
+const Shape& ModelState::requestedShape(int32_t subgraph, int32_t tensor) const {
+  for (const ShapeOverride& request : options.shapes) {
+    if (request.subgraph == subgraph && request.tensor == tensor) return request.shape;
+  }
+  return model.subgraphs[subgraph].tensors[tensor].shape;
+}
+
+Result<Scope> Scope::enter(ModelState& state, int64_t subgraph) {
+  if (subgraph < 0 || subgraph >= std::ssize(state.model.subgraphs)) {
+    return invalidArgument("it names subgraph {}, but there are {}", subgraph,
+                           state.model.subgraphs.size());
+  }
+  if (llvm::is_contained(state.activeSubgraphs, subgraph)) {
+    return invalidArgument("subgraph {} calls itself", subgraph);
+  }
+  if (state.activeSubgraphs.size() >= kMaxNesting) {
+    return unsupported("subgraphs nest more than {} deep", kMaxNesting);
+  }
+  state.importedOperators += 1 + std::ssize(state.model.subgraphs[subgraph].operators);
+  if (state.importedOperators > tflite::kMaxOperators) {
+    return unsupported("the subgraphs expand to more than {} operators", tflite::kMaxOperators);
+  }
+  return Scope(state, subgraph);
+}
+
+Result<Values> Scope::run(ValueRange arguments) {
+  const Location caller = state_.b.getLoc();
+  state_.activeSubgraphs.push_back(index_);
+  const llvm::scope_exit leave([&] {
+    state_.activeSubgraphs.pop_back();
+    state_.b.setLoc(caller);
+  });
+
+  if (arguments.size() != subgraph().inputs.size()) {
+    return invalidArgument("subgraph {} takes {} inputs, not {}", index_, subgraph().inputs.size(),
+                           arguments.size());
+  }
+  for (auto [input, argument] : llvm::zip_equal(subgraph().inputs, arguments)) {
+    HEDDLE_TRY(define(input, argument));
+  }
+  for (size_t i = 0; i < subgraph().operators.size(); ++i) HEDDLE_TRY(importOperator(i));
+  state_.b.setLoc(caller);
+  Values results;
+  for (const int32_t output : subgraph().outputs) {
+    HEDDLE_ASSIGN(results.emplace_back(), tensor(output));
+  }
+  return results;
+}
+
+Status Scope::importOperator(int32_t index) {
+  const tflite::Operator& op = subgraph().operators[index];
+  if (!state_.isUserOperator(op)) HEDDLE_TRY(checkKnown(op).within("unsupported operator"));
+  const std::string name = Node(*this, op, index, {}).name();
+  state_.b.setLoc(NameLoc::get(state_.b.getStringAttr(name)));
+  std::vector<Tensor> inputs(op.inputs.size());
+  for (auto [input, source] : llvm::zip_equal(inputs, op.inputs)) {
+    if (source == tflite::kOmitted) continue;
+    const Result<Tensor> found = tensor(source);
+    if (!found.ok()) return found.status().within(name);
+    input = *found;
+  }
+
+  Node node(*this, op, index, std::move(inputs));
+  for (const int32_t output : op.outputs) values_[output] = nullptr;
+  Block& block = *state_.b.getInsertionBlock();
+  Operation* last = block.empty() ? nullptr : &block.back();
+  Status status = state_.isUserOperator(op) ? importUserOperator(node)
+                                            : importFromTable(node, *findOperator(op));
+  if (status.ok()) status = checkSizesAfter(block, last);
+  return status.ok() ? status : status.within(node.describe());
+}
+
+Result<Tensor> Scope::tensor(int32_t index) {
+  const tflite::Tensor& info = subgraph().tensors[index];
+  if (info.isVariable) {
+    HEDDLE_TRY(tflite::checkShape(state_.requestedShape(index_, index)).within(info.name));
+    graph::VariableOp variable = variableOf(info);
+    return Tensor{&info, graph::ReadOp::create(state_.b, variable.getType(), variable.getName())};
+  }
+  if (!values_[index]) {
+    if (!info.isConstant() && !llvm::is_contained(info.shape, 0)) {
+      return invalidArgument("tensor {} '{}' is read, but nothing has computed it", index,
+                             info.name);
+    }
+    const Result<Value> loaded = state_.weights.load(state_.b, info);
+    if (!loaded.ok()) return loaded.status().within(fmt::format("tensor '{}'", info.name));
+    HEDDLE_ASSIGN(values_[index], withGivenLayout(state_, info, *loaded));
+  }
+  return Tensor{&info, values_[index]};
+}
+
+Status Scope::define(int32_t index, Value value) {
+  const tflite::Tensor& info = subgraph().tensors[index];
+  Extents shape = shapeOf(value);
+  if (elementOf(value) != storageType(value.getContext(), info.type) ||
+      (kComplex.contains(info.type) && (shape.empty() || shape.pop_back_val() != 2))) {
+    return invalidArgument("tensor '{}' is declared as {}, which is not the type that it is given",
+                           info.name, nameOf(info.type));
+  }
+  Shape fixed;
+  for (const Expr& extent : shape) fixed.push_back(extent.asConstant().value_or(1));
+  HEDDLE_TRY(tflite::checkShape(fixed));
+
+  HEDDLE_ASSIGN(value, withGivenLayout(state_, info, value));
+  values_[index] = value;
+  if (!info.isVariable) return {};
+  if (const Shape& kept = state_.requestedShape(index_, index); shape != toExtents(kept)) {
+    return invalidArgument("variable '{}' has shape {}, not {}", info.name, formatShape(kept),
+                           toString(shape));
+  }
+  graph::WriteOp::create(state_.b, variableOf(info).getName(), value);
+  return {};
+}
+
+graph::VariableOp Scope::variableOf(const tflite::Tensor& tensor) {
+  const std::string name = fmt::format("tensor.{}.{}", index_, tensor.index);
+  if (graph::VariableOp known = state_.findVariable(name)) return known;
+  Builder& b = state_.b;
+  const auto type = tensorType(b.getContext(), tensor.type,
+                               toExtents(state_.requestedShape(index_, tensor.index)));
+  // LiteRT resets int8 state to its zero point, and every other type to zero bits.
+  ElementsAttr initial;
+  if (const auto& zeroPoints = tensor.quantization.zeroPoints;
+      tensor.type == kInt8 && zeroPoints.size() == 1) {
+    initial = DenseElementsAttr::get(type, static_cast<int8_t>(zeroPoints.front()));
+  }
+  graph::VariableOp variable = state_.addVariable(name, type, initial);
+  variable->setAttr("heddle.tensor", b.getDenseI32ArrayAttr({index_, tensor.index}));
+  return variable;
+}
+
+}  // namespace heddle::import

@@ -1,0 +1,80 @@
+// The state of an import: of the whole model, and of each subgraph in progress.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "compiler/tflite/node.h"
+#include "compiler/tflite/weights.h"
+#include "core/request/compile_request.h"
+
+namespace heddle::import {
+
+/// How deep IF, WHILE and composites may nest.
+inline constexpr size_t kMaxNesting = 64;
+
+/// What all functions of the module share.
+struct ModelState {
+  ModelState(const tflite::Model& model, const CompileOptions& options, mlir::ModuleOp module)
+      : model(model), options(options), symbols(module), b(module.getLoc(), module.getContext()) {}
+
+  /// Null if no variable has that name yet.
+  graph::VariableOp findVariable(llvm::StringRef name);
+  graph::VariableOp addVariable(llvm::StringRef name, mlir::Type type,
+                                mlir::ElementsAttr initial = {});
+  bool isUserOperator(const tflite::Operator& op) const;
+  /// The shape that the request sets for a tensor, or else the declared one.
+  const Shape& requestedShape(int32_t subgraph, int32_t tensor) const;
+
+  const tflite::Model& model;
+  const CompileOptions& options;
+  mlir::SymbolTable symbols;
+  Builder b;
+  Weights weights;
+  /// The names of resource variables. A handle's value is a position here.
+  std::vector<std::string> resources;
+
+  // Of the function in progress.
+  bool isResizable = false;  ///< Whether its arguments have symbolic sizes.
+  int nextSymbol = 0;
+  int64_t importedOperators = 0;
+  std::vector<int32_t> activeSubgraphs;
+};
+
+/// One expansion of a subgraph, at the builder's position.
+class Scope {
+ public:
+  /// Fails if there is no such subgraph, if it is already in progress, or past the limits.
+  static Result<Scope> enter(ModelState& state, int64_t subgraph);
+
+  /// Imports every operator, and returns the subgraph's outputs.
+  Result<Values> run(mlir::ValueRange arguments);
+
+  ModelState& state() const { return state_; }
+  int32_t index() const { return index_; }
+  const tflite::Subgraph& subgraph() const { return state_.model.subgraphs[index_]; }
+
+  /// A tensor's present value. Constants are made, and variables read, on demand.
+  Result<Tensor> tensor(int32_t index);
+  /// Gives a tensor its value; for a variable tensor, one that outlasts the call.
+  Status define(int32_t index, Value value);
+  /// True the first time that it sees a requirement.
+  bool isNewRequirement(const Expr& nonnegative) { return required_.insert(nonnegative).second; }
+
+ private:
+  Scope(ModelState& state, int32_t index)
+      : state_(state), index_(index), values_(subgraph().tensors.size()) {}
+
+  Status importOperator(int32_t index);
+  graph::VariableOp variableOf(const tflite::Tensor& tensor);
+
+  ModelState& state_;
+  int32_t index_;
+  std::vector<Value> values_;
+  std::set<Expr, ExprLess> required_;
+};
+
+/// The type in the IR of a tensor of `type` and `shape`.
+mlir::RankedTensorType tensorType(mlir::MLIRContext* context, ElementType type, Extents shape);
+
+}  // namespace heddle::import

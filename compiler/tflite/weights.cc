@@ -1,0 +1,73 @@
+#include "compiler/tflite/weights.h"
+
+#include "compiler/tflite/calls.h"
+#include "compiler/tflite/scope.h"
+#include "core/tflite/sparse.h"
+#include "core/types/string_tensor.h"
+
+namespace heddle::import {
+
+using namespace mlir;
+
+namespace {
+
+/// Constants up to this size go into the IR, where patterns can see their values.
+constexpr int64_t kInlineBytes = 256;
+
+/// The constant as it is stored. Packed elements become a column of bytes.
+Result<Value> loadStored(Builder& b, const tflite::Tensor& tensor) {
+  if (tensor.type == kVariant) return unsupported("variant constants are not supported");
+  HEDDLE_ASSIGN(const int64_t size, byteSize(tensor.type, tensor.shape));
+  const auto type =
+      tensorType(b.getContext(), tensor.type,
+                 kPacked.contains(tensor.type) ? Extents{size, 1} : toExtents(tensor.shape));
+  if (tensor.sparsity) {
+    HEDDLE_ASSIGN(const std::vector<char> dense, tflite::densify(tensor));
+    return b.constant(type.getShape(), type.getElementType(), dense);
+  }
+  const ArrayRef bytes(reinterpret_cast<const char*>(tensor.data.data()), size);
+  if (size <= kInlineBytes || tensor.type == kBool) {
+    return b.constant(type.getShape(), type.getElementType(), bytes);
+  }
+  return b.weights(type.getShape(), type.getElementType(), bytes,
+                   fmt::format("at{}", tensor.sourceOffset));
+}
+
+/// The runtime numbers strings as it meets them, so even constant ones come from a call.
+Result<Value> loadStrings(Builder& b, const tflite::Tensor& tensor) {
+  std::vector<std::string_view> strings;
+  HEDDLE_TRY(unpackStrings(tensor.data, strings));
+  const Extents shape = toExtents(tensor.shape);
+  if (product(shape) != std::ssize(strings)) {
+    return invalidArgument("it has shape {}, but {} strings", toString(shape), strings.size());
+  }
+  return createCall(b, calls::kStringConstant, {}, {{kString, shape}}, textOf(tensor.data))
+      .getResult(0);
+}
+
+/// Elements fill each byte from its low bits up.
+Value unpack(Builder& b, Value bytes, const tflite::Tensor& tensor) {
+  const int bits = bitsOf(tensor.type);
+  const Value elements = b.map(bytes, b.iota({1, 8 / bits}, 1), [&](Scalar byte, Scalar lane) {
+    const Scalar top = (byte.to(b.getI32Type()) << (32 - bits - lane * bits)) >> (32 - bits);
+    return (tensor.type == kUInt4 ? top & 15 : top).to(b.getI8Type());
+  });
+  const Extents shape = toExtents(tensor.shape);
+  return b.reshape(b.sliceAxis(b.reshape(elements, sizeOf(elements)), 0, 0, product(shape)), shape);
+}
+
+}  // namespace
+
+Result<Value> Weights::load(Builder& b, const tflite::Tensor& tensor) {
+  if (tensor.type == kString) return loadStrings(b, tensor);
+  Value stored;
+  if (const ElementsAttr known = loaded_.lookup(&tensor)) {
+    stored = graph::ConstantOp::create(b, known);
+  } else {
+    HEDDLE_ASSIGN(stored, loadStored(b, tensor));
+    loaded_[&tensor] = stored.getDefiningOp<graph::ConstantOp>().getValue();
+  }
+  return kPacked.contains(tensor.type) ? unpack(b, stored, tensor) : stored;
+}
+
+}  // namespace heddle::import

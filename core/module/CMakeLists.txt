@@ -1,0 +1,3 @@
+heddle_library(heddle_module DEPS heddle_layout heddle_targets)
+heddle_flatbuffer(heddle_module gpu_executable.fbs)
+heddle_flatbuffer(heddle_module module.fbs)

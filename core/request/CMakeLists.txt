@@ -1,0 +1,2 @@
+heddle_library(heddle_request DEPS heddle_types)
+heddle_flatbuffer(heddle_request compile_request.fbs)

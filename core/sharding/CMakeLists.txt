@@ -1,0 +1,1 @@
+heddle_library(heddle_layout DEPS heddle_types)

@@ -1,0 +1,1 @@
+heddle_library(heddle_expr DEPS heddle_base)

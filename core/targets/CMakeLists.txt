@@ -1,0 +1,1 @@
+heddle_library(heddle_targets DEPS heddle_types)

@@ -1,0 +1,1 @@
+heddle_library(heddle_types DEPS heddle_base)
