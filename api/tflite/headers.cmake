@@ -39,6 +39,3 @@ add_library(heddle_tflite_headers INTERFACE)
 target_include_directories(heddle_tflite_headers INTERFACE ${written} ${derived})
 
 install(DIRECTORY ${written}/ ${derived}/ TYPE INCLUDE COMPONENT headers)
-install(FILES ${PROJECT_SOURCE_DIR}/core/abi/cluster.h ${PROJECT_SOURCE_DIR}/core/abi/kernel.h
-  ${PROJECT_SOURCE_DIR}/core/abi/plugin.h
-  DESTINATION include/heddle COMPONENT headers)

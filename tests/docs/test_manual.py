@@ -1,4 +1,4 @@
-"""The manual's `heddle` commands run, and its links lead somewhere."""
+"""The manual's `heddle` commands run, and its links lead somewhere, and its index is whole."""
 
 import re
 import shutil
@@ -14,7 +14,7 @@ from tests.mesh.test_mesh_on_ranks import ONE_HOST
 from tests.tflite_builder import Model, options
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMAND = re.compile(
     r"^ *((?:mpirun -n \d+ )?(?:build/bin/)?heddle (?:run|compile|bench|inspect|exec) .*)",
     re.MULTILINE,
@@ -28,7 +28,9 @@ SCALE = """func.func @main(%x: tensor<8x1000xf32>, %factor: f32) -> tensor<8x100
 
 
 def fenced(page, language):
-    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+    return re.search(
+        f"```{language}\n(.*?)```", (ROOT / "docs/guide" / page).read_text(), re.DOTALL
+    )[1]
 
 
 def model_for(command):
@@ -73,7 +75,16 @@ def desk(tmp_path_factory, build_dir):
     arrays |= {"x": np.ones((8, 1000), "float32"), "factor": np.float32(2)}
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
-    compiler = ["cc", "-shared", "-fPIC", "-I", ROOT, "twice.c", "-o", "libtwice.so"]
+    compiler = [
+        "cc",
+        "-shared",
+        "-fPIC",
+        "-I",
+        build_dir / "include",
+        "twice.c",
+        "-o",
+        "libtwice.so",
+    ]
     subprocess.run(compiler, cwd=folder, check=True)
     return folder
 
@@ -107,3 +118,9 @@ def test_links(page):
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
             assert anchor in slugs, f"{file}#{anchor}"
+
+
+def test_every_page_is_in_the_index():
+    index = (ROOT / "README.md").read_text().split("\n## Documentation\n")[1]
+    listed = {ROOT / file for file in re.findall(r"\]\((docs/[^)#]*)", index)}
+    assert listed == set(PAGES[1:])

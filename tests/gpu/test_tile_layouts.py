@@ -283,7 +283,7 @@ def test_control_flow_carries_tiles_and_scalars():
 
 
 def test_the_example_in_the_docs():
-    text = (ROOT / "docs" / "tile.md").read_text().split("```mlir")[1].split("```")[0]
+    text = (ROOT / "docs/guide/tile.md").read_text().split("```mlir")[1].split("```")[0]
     kernels = Kernels(text, "sm_100a")
     x = np.random.default_rng(0).random((8, 1000), np.float32)
     np.testing.assert_allclose(kernels.run("normalize", x)[0], x / x.sum(1, keepdims=True), 1e-6)
