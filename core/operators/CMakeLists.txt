@@ -1,0 +1,1 @@
+heddle_library(heddle_operator_shapes DEPS heddle_expr heddle_types)
