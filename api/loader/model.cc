@@ -116,7 +116,7 @@ Result<std::shared_ptr<Model>> Model::open(const std::string& path, bool allowMo
 
 Status Model::mapWeightFiles(const Options& options) {
   HEDDLE_ASSIGN(const std::vector<std::string> names, tflite::weightFilesOf(bytes_));
-  std::vector<litertlm::Part> parts = {{"", source_->descriptor(), bytes_.size()}};
+  std::vector<ModelPart> parts = {{"", source_->descriptor(), bytes_.size()}};
   for (const std::string& name : names) {
     // Otherwise a model could have any of the user's files read out as its weights.
     const std::filesystem::path relative(name);

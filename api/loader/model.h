@@ -129,7 +129,7 @@ class Model {
   std::string section_;
   MappedFile file_;
   Bytes bytes_;
-  SourceKind kind_ = SourceKind::kTflite;
+  SourceKind kind_ = SourceKind::kModel;
   bool isModule_ = false;
   Reflection reflection_;
   std::vector<Mesh> meshes_;

@@ -174,7 +174,7 @@ constexpr auto kSpecs = std::to_array<OptionSpec>({
     {"mpi", "0|1",
      "Whether a mesh spans MPI ranks; by default, if a launcher or the program set MPI up",
      storeSwitch<&Options::mpi>},
-    {"exact", "", "Match LiteRT's integer reference kernels bit for bit",
+    {"exact", "", "Match the format's integer reference kernels bit for bit",
      storeSwitch<&Options::exact>},
     {"optimize", "0|1", "0 compiles plain, unfused loops, to check results against",
      storeSwitch<&Options::optimize>},

@@ -5,6 +5,7 @@
 #include "compiler/driver/caches.h"
 #include "compiler/driver/gpu_compilation.h"
 #include "compiler/driver/host_functions.h"
+#include "compiler/driver/importers.h"
 #include "compiler/driver/text_program.h"
 #include "compiler/emit/emit.h"
 #include "compiler/flat/importer.h"
@@ -84,7 +85,7 @@ Status Compilation::compile(mlir::MLIRContext& context, SourceKind kind, std::st
     HEDDLE_ASSIGN(model_.module, flat::importFunction(context, source));
     return compile(*model_.module, output);
   }
-  HEDDLE_ASSIGN(model_, import::importTflite(context, source, options_));
+  HEDDLE_ASSIGN(model_, importerFor(source).import(context, source, options_));
   return lower(*model_.module, output);
 }
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "compiler/tflite/importer.h"
+#include "compiler/dialects/graph/imported_model.h"
 #include "core/request/compile_request.h"
 #include "mlir/IR/MLIRContext.h"
 

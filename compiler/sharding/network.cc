@@ -143,7 +143,7 @@ class NodeFinder {
       Node& node = addTie(op, variable.getType(), {}, {});
       node.isVariable = true;
       give(node, variable->getAttr(kLayoutAttr));
-      // Programs read and write a TFLite variable tensor in place.
+      // Programs read and write a visible variable in place.
       node.isGiven |= variable->hasAttr("heddle.tensor");
       node.record = [variable](LayoutAttr layout) { variable->setAttr(kLayoutAttr, layout); };
     }

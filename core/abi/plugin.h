@@ -41,7 +41,7 @@ enum {
   HEDDLE_TYPE_COMPLEX64 = 13,
   HEDDLE_TYPE_COMPLEX128 = 14,
   HEDDLE_TYPE_INT4 = 15,
-  HEDDLE_TYPE_STRING = 16, /* In TFLite's layout. */
+  HEDDLE_TYPE_STRING = 16, /* An int32 count, count + 1 int32 offsets, and the bytes. */
   HEDDLE_TYPE_RESOURCE = 17,
   HEDDLE_TYPE_VARIANT = 18,
   HEDDLE_TYPE_INT2 = 19,

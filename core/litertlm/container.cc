@@ -11,6 +11,7 @@
 #include "core/base/flatbuffer_fields.h"
 #include "core/base/text.h"
 #include "core/litertlm/header_generated.h"
+#include "core/tflite/description.h"
 
 namespace heddle::litertlm {
 namespace {
@@ -73,6 +74,7 @@ Result<const Section*> findGraph(const Container& container, std::string_view ro
 }  // namespace
 
 bool looksLikeContainer(Bytes bytes) { return textOf(bytes).starts_with(kMagic); }
+bool holdsGraph(Bytes bytes) { return looksLikeContainer(bytes) || tflite::looksLikeTflite(bytes); }
 
 Result<Container> Container::read(Bytes file) {
   if (!looksLikeContainer(file)) {
@@ -139,22 +141,30 @@ Result<tflite::Model> readGraph(Bytes file, std::string_view role) {
   return tflite::Model::read(file, graph->bytes, groups);
 }
 
-Result<MappedFile> mapAsContainer(std::span<const Part> parts) {
+Result<ModelDescription> describeGraph(Bytes file, std::string_view role) {
+  HEDDLE_ASSIGN(const tflite::Model model, readGraph(file, role));
+  ModelDescription description = {.subgraphs = tflite::subgraphsOf(model)};
+  HEDDLE_ASSIGN(description.reflection, tflite::reflectionOf(model));
+  for (const auto& [name, data] : model.metadata) description.metadata[name] = data;
+  return description;
+}
+
+Result<MappedFile> mapAsContainer(std::span<const ModelPart> parts) {
   // A multiple of every page size, so that the bytes are the same on every machine.
   constexpr uint64_t kAlignment = 64 << 10;
   // The header's size is bounded first, since it holds the offsets that follow from it.
   uint64_t end = kAlignment;
-  for (const Part& part : parts) end += 256 + part.group.size();
+  for (const ModelPart& part : parts) end += 256 + part.name.size();
 
   fields::Builder b;
   std::vector<flatbuffers::Offset<schema::Section>> sections;
   std::vector<uint64_t> offsets;
-  for (const Part& part : parts) {
+  for (const ModelPart& part : parts) {
     offsets.push_back(alignUp(end, kAlignment));
     end = offsets.back() + part.bytes;
-    const auto name = schema::CreateText(b, fields::put(b, part.group));
+    const auto name = schema::CreateText(b, fields::put(b, part.name));
     const auto item = schema::CreateItemDirect(b, "group", schema::Value::Text, name.Union());
-    const SectionKind kind = part.group.empty() ? SectionKind::kGraph : SectionKind::kWeights;
+    const SectionKind kind = part.name.empty() ? SectionKind::kGraph : SectionKind::kWeights;
     sections.push_back(schema::CreateSection(b, b.CreateVector(&item, 1), offsets.back(), end,
                                              static_cast<uint8_t>(kind)));
   }
@@ -172,7 +182,7 @@ Result<MappedFile> mapAsContainer(std::span<const Part> parts) {
     void* place = const_cast<std::byte*>(file.bytes().data()) + offsets[i];
     if (parts[i].bytes != 0 && mmap(place, parts[i].bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED,
                                     parts[i].descriptor, 0) == MAP_FAILED) {
-      return systemFailure("cannot map " + (parts[i].group.empty() ? "the file" : parts[i].group));
+      return systemFailure("cannot map " + (parts[i].name.empty() ? "the file" : parts[i].name));
     }
   }
   return file;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/base/file.h"
+#include "core/module/model_format.h"
 #include "core/tflite/model.h"
 
 namespace heddle::litertlm {
@@ -49,19 +50,16 @@ struct Container {
 };
 
 bool looksLikeContainer(Bytes bytes);
+/// Whether it looks like a file for readGraph.
+bool holdsGraph(Bytes bytes);
 
 /// Reads a .tflite file, or the graph of a container that has this role; the main one if that is
 /// empty. Constants' offsets count from the start of `file`. Gives kNotFound if weights are
 /// missing.
 Result<tflite::Model> readGraph(Bytes file, std::string_view role = {});
-
-struct Part {
-  std::string group;  ///< Empty for the graph.
-  int descriptor = -1;
-  uint64_t bytes = 0;
-};
+Result<ModelDescription> describeGraph(Bytes file, std::string_view role);
 
 /// Maps a .tflite file and the files of its weights as one container, and copies none of them.
-Result<MappedFile> mapAsContainer(std::span<const Part> parts);
+Result<MappedFile> mapAsContainer(std::span<const ModelPart> parts);
 
 }  // namespace heddle::litertlm

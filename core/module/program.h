@@ -64,7 +64,7 @@ struct Variable {
   std::string name;
   uint64_t bytes = 0;
   int64_t initialOffset = -1;  ///< Of its first value, among the constants; -1 for zeros.
-  /// Which TFLite variable tensor it is; -1 for a resource variable or other hidden state.
+  /// Which of the model's tensors it is, if programs can see it; -1 for hidden state.
   int32_t subgraph = -1;
   int32_t tensor = -1;
 
@@ -82,7 +82,7 @@ struct CallSite {
   std::string options;  ///< Bytes whose meaning the callee defines.
   std::vector<ElementType> inputTypes;
   std::vector<ElementType> outputTypes;
-  /// The TFLite operator that it stands for, an index into ModuleDetails; -1 if there is none.
+  /// The model's operator that it stands for, an index into ModuleDetails; -1 if there is none.
   int32_t subgraph = -1;
   int32_t operatorIndex = -1;
 };

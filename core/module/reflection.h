@@ -19,7 +19,7 @@ struct Quantization {
 
 struct TensorInfo {
   std::string name;
-  int32_t index = -1;  ///< In its TFLite subgraph; -1 if it has none.
+  int32_t index = -1;  ///< In its subgraph; -1 if it has none.
   ElementType type = ElementType::kFloat32;
   Shape shape;           ///< As declared, or as the compile request set it.
   Shape shapeSignature;  ///< As in the file: kDynamicDim where resizable, and may be empty.
@@ -65,7 +65,7 @@ struct OperatorInfo {
   std::string name;             ///< Such as "CONV_2D".
   std::vector<int32_t> inputs;  ///< Tensor indices; -1 for an omitted one.
   std::vector<int32_t> outputs;
-  int32_t code = 0;  ///< TFLite's number for it.
+  int32_t code = 0;  ///< The file format's number for it.
   int32_t version = 1;
   bool hasOptions = false;  ///< Built-in ones.
 };

@@ -19,7 +19,8 @@
 namespace heddle {
 
 // The values of these enumerations cross process boundaries: never renumber them.
-enum class SourceKind : uint8_t { kTflite = 0, kMlir = 1, kPrimitives = 2 };
+/// A model is a file of any format that has an importer, which its contents tell.
+enum class SourceKind : uint8_t { kModel = 0, kMlir = 1, kPrimitives = 2 };
 /// What to write: a module, or the program's text after a stage.
 enum class EmitStage : uint8_t {
   kModule = 0,
@@ -38,11 +39,13 @@ std::string_view nameOf(EmitStage stage);
 Result<Precision> parsePrecision(std::string_view name);
 Result<EmitStage> parseEmitStage(std::string_view name);
 
-/// Replaces the declared shape of a subgraph's input, or of a user operator's result.
+/// Replaces the declared shape of an input, a variable, or a user operator's result.
 struct ShapeOverride {
   int32_t subgraph = 0;
-  int32_t tensor = 0;  ///< The TFLite tensor index.
+  int32_t tensor = 0;  ///< Its TensorInfo::index.
   Shape shape;
+
+  bool operator==(const ShapeOverride&) const = default;
 };
 
 struct CompileOptions {
@@ -73,7 +76,7 @@ struct CompileOptions {
   /// The bytes that a plan may use on one device; 0 for the default.
   uint64_t deviceMemory = 0;
 
-  /// Which graph of a .litertlm file; empty for the main one.
+  /// Which graph of a file that holds several; empty for the main one.
   std::string section;
   /// The signatures' names for inputs and outputs whose memory is opaque to their user. The
   /// compiler may make these float16, with their positions along the second axis from the end.
@@ -84,7 +87,7 @@ struct CompileOptions {
 std::string encodeOptions(const CompileOptions& options);
 
 struct CompileRequest {
-  SourceKind kind = SourceKind::kTflite;
+  SourceKind kind = SourceKind::kModel;
   std::string sourceName;  ///< For messages.
   CompileOptions options;
 };

@@ -1,4 +1,4 @@
-// The layout of a tensor of strings, which is TFLite's: an int32 count, then count + 1 int32
+// The layout of a tensor of strings: an int32 count, then count + 1 int32
 // offsets from the start of the buffer, then the characters.
 #pragma once
 

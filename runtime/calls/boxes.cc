@@ -61,7 +61,7 @@ class SuppressBoxes final : public ExternalCall {
         if (sigma > 0) score *= std::exp(-0.5F / sigma * iou * iou);
         if (iou >= iouLimit) score = -INFINITY;
       }
-      // As in LiteRT a kept box is offered again, so one that does not suppress itself repeats.
+      // The reference kernel offers a kept box again, so one that does not suppress itself repeats.
       offer({best.box, score, count});
       if (score != best.score) continue;
       kept[count] = best.box;

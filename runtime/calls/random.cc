@@ -1,4 +1,4 @@
-// Counter-based random numbers. Given seeds, they are the ones that LiteRT draws.
+// Counter-based random numbers. Given seeds, they are those of the reference kernels.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -70,7 +70,7 @@ class SeededCall : public ExternalCall {
     restart();
   }
 
-  /// LiteRT starts the sequence again whenever it allocates tensors anew.
+  /// The reference kernels start the sequence again whenever tensors are allocated anew.
   Status prepare(CallFrame& frame) override {
     restart();
     return {};

@@ -63,7 +63,8 @@ class SkipGram final : public ExternalCall {
   }
 
  private:
-  /// As in LiteRT, a first word that follows exactly one space is lost, unless it is the only one.
+  /// As in the reference kernel, a first word that follows exactly one space is lost, unless it is
+  /// the only one.
   void split(std::string_view sentence) {
     constexpr std::string_view kSpaces = " \t\n\v\f\r";
     words_.clear();

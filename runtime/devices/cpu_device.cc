@@ -50,7 +50,7 @@ Result<Buffer> allocateHost(size_t bytes) {
   return failure(StatusCode::kUnavailable, "out of memory: cannot allocate {} bytes", bytes);
 }
 
-/// While it lives, this thread treats denormal numbers as zero, as LiteRT's do. Some CPUs take a
+/// While it lives, this thread treats denormal numbers as zero, as XNNPACK's do. Some CPUs take a
 /// hundred times longer over them.
 class DenormalsFlushed {
  public:

@@ -34,7 +34,7 @@ Status compileAndLoad(const MappedFile& file) {
   loadDialects(context);
   Compilation compilation({.exact = file.bytes().size() % 8 == 0});
   const Status compiled =
-      compilation.compile(context, SourceKind::kTflite, "model", file.bytes(), output.get());
+      compilation.compile(context, SourceKind::kModel, "model", file.bytes(), output.get());
   if (!compiled.ok()) return compiled.code() == StatusCode::kInternal ? compiled : Status();
   HEDDLE_ASSIGN(MappedFile module, MappedFile::map(output.get()));
   return runtime::Module::load(device, std::move(module)).status();

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "compiler/driver/compilation.h"
+#include "compiler/driver/importers.h"
 #include "core/targets/gpu_target.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ErrorHandling.h"
@@ -129,7 +130,7 @@ Status serve(int socket) {
 Status compileFile(const std::string& path) {
   if (path.empty()) return invalidArgument("expected a file or --serve; try `heddle compile`");
   CompileRequest request = {
-      .kind = path.ends_with(".mlir") ? SourceKind::kMlir : SourceKind::kTflite,
+      .kind = path.ends_with(".mlir") ? SourceKind::kMlir : SourceKind::kModel,
       .sourceName = path,
       .options = {
           .target = targetFlag, .exact = exactFlag, .optimize = !plainFlag, .tuning = tuneFlag}};
@@ -165,7 +166,7 @@ int main(int argc, char** argv) {
                               "  heddle-compile model.tflite --times > model.heddle\n"
                               "  heddle-compile model.tflite --emit graph\n");
   if (listFlag) {
-    llvm::outs() << import::describeOperators();
+    for (const Importer& importer : importers()) llvm::outs() << importer.describeOperators();
     return EXIT_SUCCESS;
   }
   turnFaultsIntoErrors();
