@@ -5,7 +5,7 @@
 #include "compiler/autodiff/differentiate.h"
 #include "compiler/dialects/spmd/dialect.h"
 #include "compiler/flat/scalars.h"
-#include "compiler/tflite/types.h"
+#include "compiler/operators/base/types.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -73,7 +73,7 @@ class Importer {
   const Type& typeOf(const Node& node, size_t operand) const {
     return function_.types[node.operands[operand]];
   }
-  mlir::Type storageOf(ElementType type) { return import::storageType(b_.getContext(), type); }
+  mlir::Type storageOf(ElementType type) { return ops::storageType(b_.getContext(), type); }
   RankedTensorType tensorTypeOf(int32_t value) {
     const Type& type = function_.types[value];
     return RankedTensorType::get(type.shape, storageOf(type.element));
@@ -188,7 +188,7 @@ class Importer {
       indices.push_back(b_.map(values_[id], [&](Element i) {
         if (bitsOf(type) >= 32 && isUnsigned(type)) i = i.apply<arith::MinUIOp>(i.like(INT32_MAX));
         if (type == ElementType::kInt64) i = maximum(minimum(i, INT32_MAX), -1);
-        return import::convert(i, type, b_.getI32Type());
+        return ops::convert(i, type, b_.getI32Type());
       }));
     }
     return indices;
@@ -208,15 +208,15 @@ class Importer {
     };
     if (!isFloat(type)) {
       if (combiner < Combiner::kMax) return primitive(inputs, how);
-      const auto flip = [&](Value x) { return import::flipUnsigned(b_, x, type); };
+      const auto flip = [&](Value x) { return ops::flipUnsigned(b_, x, type); };
       return flip(primitive(each(flip), how));
     }
-    const Values wide = each([&](Value x) { return b_.map(x, import::widenFloat); });
+    const Values wide = each([&](Value x) { return b_.map(x, ops::widenFloat); });
     Value result = primitive(wide, how);
     if (combiner == Combiner::kMax || combiner == Combiner::kMin) {
       const auto isNan = [&](Value x) {
         return b_.map(x, [&](Element e) {
-          const Element real = import::widenFloat(e);
+          const Element real = ops::widenFloat(e);
           return (real != real).to(b_.getI32Type());  // NOLINT(misc-redundant-expression)
         });
       };

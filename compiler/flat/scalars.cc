@@ -1,6 +1,6 @@
 #include "compiler/flat/scalars.h"
 
-#include "compiler/tflite/types.h"
+#include "compiler/operators/base/types.h"
 #include "llvm/ADT/APSInt.h"
 
 namespace heddle::flat {
@@ -171,19 +171,18 @@ Element applyScalar(Scalar function, ElementType type, ArrayRef<Element> operand
   if (function == kSelect) return select(operands[0], operands[1], operands[2]);
   if (!isFloat(type))
     return applyToIntegers(function, operands.front(), operands.back(), isSigned(type));
-  const Element a = import::widenFloat(operands.front());
+  const Element a = ops::widenFloat(operands.front());
   const Element result =
-      applyToFloats(function, a, operands.size() > 1 ? import::widenFloat(operands.back()) : a);
+      applyToFloats(function, a, operands.size() > 1 ? ops::widenFloat(operands.back()) : a);
   return result.isFloat() ? result.to(operands.front().element()) : result;
 }
 
 Element convertScalar(Element x, ElementType from, ElementType to) {
-  const mlir::Type target = import::storageType(x.builder().getContext(), to);
+  const mlir::Type target = ops::storageType(x.builder().getContext(), to);
   if (isFloat(from))
-    return isUnsigned(to) ? import::widenFloat(x).toUnsigned(target)
-                          : import::widenFloat(x).to(target);
+    return isUnsigned(to) ? ops::widenFloat(x).toUnsigned(target) : ops::widenFloat(x).to(target);
   const bool isNarrowFloat = target.isF16() || target.isBF16();
-  return import::convert(x, from, isNarrowFloat ? x.builder().getF32Type() : target).to(target);
+  return ops::convert(x, from, isNarrowFloat ? x.builder().getF32Type() : target).to(target);
 }
 
 Element sortKey(Element x, ElementType type) {
@@ -199,7 +198,7 @@ Element sortKey(Element x, ElementType type) {
 }
 
 TypedAttr numberOf(MLIRContext* context, ElementType type, double number) {
-  const mlir::Type element = import::storageType(context, type);
+  const mlir::Type element = ops::storageType(context, type);
   if (isFloat(type)) return FloatAttr::get(element, number);
   if (type == ElementType::kBool) return BoolAttr::get(context, number != 0);
   llvm::APSInt whole(bitsOf(type), isUnsigned(type));

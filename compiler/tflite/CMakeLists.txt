@@ -1,4 +1,4 @@
-heddle_mlir_library(heddle_tflite_import DEPS heddle_constants heddle_spmd_dialect heddle_litertlm)
+heddle_mlir_library(heddle_tflite_import DEPS heddle_operators heddle_spmd_dialect heddle_litertlm)
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cc)
 target_sources(heddle_tflite_import PRIVATE ${operators})
 

@@ -1,6 +1,8 @@
 #include "compiler/tflite/importer.h"
 
-#include "compiler/tflite/known_operators.h"
+#include <set>
+
+#include "compiler/tflite/operator_table.h"
 #include "compiler/tflite/scope.h"
 #include "core/litertlm/container.h"
 #include "core/tflite/description.h"
@@ -16,7 +18,8 @@ Status checkOperators(const ModelState& state) {
   for (const tflite::Subgraph& subgraph : state.model.subgraphs) {
     for (const tflite::Operator& op : subgraph.operators) {
       if (state.isUserOperator(op)) continue;
-      if (const Status known = checkKnown(op); !known.ok()) missing.emplace(known.message());
+      if (const Status known = findOperator(op).status(); !known.ok())
+        missing.emplace(known.message());
     }
   }
   if (missing.empty()) return {};
@@ -55,7 +58,7 @@ Status applyRequest(const ModelState& state, EntryPoint& entry) {
   const tflite::Subgraph& subgraph = state.model.subgraphs[entry.subgraph];
   for (TensorInfo& input : entry.inputs) {
     input.shape = state.requestedShape(entry.subgraph, input.index);
-    HEDDLE_TRY(tflite::checkShape(input.shape).within(fmt::format("input '{}'", input.name)));
+    HEDDLE_TRY(checkShape(input.shape).within(fmt::format("input '{}'", input.name)));
   }
   for (const TensorInfo& port : llvm::concat<TensorInfo>(entry.inputs, entry.outputs)) {
     if (isVisible(port)) continue;

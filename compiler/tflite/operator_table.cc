@@ -8,14 +8,10 @@ namespace heddle::import {
 
 namespace {
 
-constexpr std::array kFamilies = {
-    arithmeticOperators,  audioOperators,         controlFlowOperators, conversionOperators,
-    convolutionOperators, detectionOperators,     indexingOperators,    logicOperators,
-    matmulOperators,      normalizationOperators, paddingOperators,     poolingOperators,
-    randomOperators,      recurrentOperators,     reductionOperators,   resizeOperators,
-    searchOperators,      shapeOperators,         slicingOperators,     spectralOperators,
-    stablehloOperators,   tableOperators,         unaryOperators,
-};
+constexpr std::array kFamilies = {controlFlowOperators, detectionOperators, elementwiseOperators,
+                                  imageOperators,       linearOperators,    movementOperators,
+                                  randomOperators,      recurrentOperators, reductionOperators,
+                                  stablehloOperators,   tableOperators};
 
 bool isBuiltinName(std::string_view name) {
   return llvm::any_of(schema::EnumValuesBuiltinOperator(), [&](schema::BuiltinOperator code) {
@@ -37,11 +33,26 @@ const RowsByName& table() {
   return kTable;
 }
 
+std::string describeMissing(const tflite::Operator& op) {
+  if (op.builtin() == schema::BuiltinOperator::DELEGATE || op.name == "edgetpu-custom-op" ||
+      op.name == "DISPATCH_OP" || op.name == "ethos-u") {
+    return op.name + " (compiled for an accelerator: use the model from before that step)";
+  }
+  if (!op.isCustom()) return op.name;
+  if (op.name.starts_with("Flex")) {
+    return op.name + " (a Flex operator, which needs TensorFlow itself)";
+  }
+  return op.name + " (a custom operator, which the program or a plug-in must register)";
+}
+
 }  // namespace
 
-const OperatorRow* findOperator(const tflite::Operator& op) {
+Result<const OperatorRow*> findOperator(const tflite::Operator& op) {
   const auto found = table().find({op.isCustom(), op.name});
-  return found == table().end() ? nullptr : found->second;
+  if (found == table().end()) return unsupported("{}", describeMissing(op));
+  if (op.version <= found->second->version) return found->second;
+  return unsupported("{} version {} (the last that Heddle knows is {})", op.name, op.version,
+                     found->second->version);
 }
 
 std::string describeOperators() {

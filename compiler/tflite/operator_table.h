@@ -1,4 +1,5 @@
-// The operators that can be imported. Each file in operators/ holds a family's functions and rows.
+// The operators that can be imported. Each file in operators/ holds a family's rows, and the
+// functions that read their options.
 #pragma once
 
 #include <span>
@@ -21,6 +22,8 @@ struct Arity {
 struct OperatorRow {
   /// As in the schema, or the name of a custom operator.
   std::string_view name;
+  /// The last that LiteRT 2.3.0 runs. A later one may give operands or options another meaning.
+  int32_t version;
   Status (*import)(Node& node);
   Arity inputs;
   /// The types of the main input, or of the first output if there are no inputs.
@@ -33,32 +36,32 @@ struct OperatorRow {
 
 using OperatorRows = std::span<const OperatorRow>;
 
+/// For a row whose library function takes the inputs in order, and then perhaps the output.
+template <auto kFunction, typename... Inputs>
+Status direct(Node& node, const Inputs&... inputs) {
+  if constexpr (std::is_invocable_v<decltype(kFunction), Node&, Inputs...>) {
+    return node.setOutput(kFunction(node, inputs...));
+  } else if constexpr (std::is_invocable_v<decltype(kFunction), Node&, Inputs..., TensorInfo>) {
+    return node.setOutput(kFunction(node, inputs..., node.output()));
+  } else {
+    return direct<kFunction>(node, inputs..., node.input(sizeof...(inputs)));
+  }
+}
+
 // The families. Add a new one here, and to the list in operator_table.cc.
-OperatorRows arithmeticOperators();
-OperatorRows audioOperators();
 OperatorRows controlFlowOperators();
-OperatorRows conversionOperators();
-OperatorRows convolutionOperators();
 OperatorRows detectionOperators();
-OperatorRows indexingOperators();
-OperatorRows logicOperators();
-OperatorRows matmulOperators();
-OperatorRows normalizationOperators();
-OperatorRows paddingOperators();
-OperatorRows poolingOperators();
+OperatorRows elementwiseOperators();
+OperatorRows imageOperators();
+OperatorRows linearOperators();
+OperatorRows movementOperators();
 OperatorRows randomOperators();
 OperatorRows recurrentOperators();
 OperatorRows reductionOperators();
-OperatorRows resizeOperators();
-OperatorRows searchOperators();
-OperatorRows shapeOperators();
-OperatorRows slicingOperators();
-OperatorRows spectralOperators();
 OperatorRows stablehloOperators();
 OperatorRows tableOperators();
-OperatorRows unaryOperators();
 
-/// Null if the operator is not in the table.
-const OperatorRow* findOperator(const tflite::Operator& op);
+/// Fails with the operator's name and why it cannot run.
+Result<const OperatorRow*> findOperator(const tflite::Operator& op);
 
 }  // namespace heddle::import

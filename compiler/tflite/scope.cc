@@ -2,7 +2,6 @@
 
 #include "compiler/dialects/graph/limits.h"
 #include "compiler/dialects/spmd/given_layouts.h"
-#include "compiler/tflite/known_operators.h"
 #include "compiler/tflite/operator_table.h"
 #include "llvm/ADT/ScopeExit.h"
 
@@ -73,11 +72,6 @@ Result<Value> withGivenLayout(ModelState& state, const TensorInfo& tensor, Value
 
 }  // namespace
 
-RankedTensorType tensorType(MLIRContext* context, ElementType type, Extents shape) {
-  if (kComplex.contains(type)) shape.push_back(2);
-  return graph::tensorType(shape, storageType(context, type));
-}
-
 graph::VariableOp ModelState::findVariable(StringRef name) {
   return symbols.lookup<graph::VariableOp>(name);
 }
@@ -145,31 +139,44 @@ Result<Values> Scope::run(ValueRange arguments) {
 
 Status Scope::importOperator(int32_t index) {
   const tflite::Operator& op = subgraph().operators[index];
-  if (!state_.isUserOperator(op)) HEDDLE_TRY(checkKnown(op).within("unsupported operator"));
+  const Result<const OperatorRow*> row = findOperator(op);
+  if (!state_.isUserOperator(op)) HEDDLE_TRY(row.status().within("unsupported operator"));
   const std::string name = Node(*this, op, index, {}).name();
   state_.b.setLoc(NameLoc::get(state_.b.getStringAttr(name)));
   std::vector<Tensor> inputs(op.inputs.size());
-  for (auto [input, source] : llvm::zip_equal(inputs, op.inputs)) {
-    if (source == tflite::kOmitted) continue;
-    const Result<Tensor> found = tensor(source);
+  for (auto [i, input, source] : llvm::enumerate(inputs, op.inputs)) {
+    const Result<Tensor> found = source == tflite::kOmitted ? Tensor() : operand(source);
     if (!found.ok()) return found.status().within(name);
     input = *found;
+    input.position = i;
   }
 
   Node node(*this, op, index, std::move(inputs));
   for (const int32_t output : op.outputs) values_[output] = nullptr;
   Block& block = *state_.b.getInsertionBlock();
   Operation* last = block.empty() ? nullptr : &block.back();
-  Status status = state_.isUserOperator(op) ? importUserOperator(node)
-                                            : importFromTable(node, *findOperator(op));
+  Status status =
+      state_.isUserOperator(op) ? importUserOperator(node) : importFromTable(node, **row);
   if (status.ok()) status = checkSizesAfter(block, last);
   return status.ok() ? status : status.within(node.describe());
+}
+
+Result<Tensor> Scope::operand(int32_t index) {
+  HEDDLE_ASSIGN(Tensor found, tensor(index));
+  if (const auto& blocks = subgraph().tensors[index].blocks) {
+    found.blockSize = blocks->blockSize;
+    for (const int32_t parameters : {blocks->scales, blocks->zeroPoints}) {
+      if (parameters == tflite::kOmitted) continue;
+      HEDDLE_ASSIGN(found.blockParameters.emplace_back(), tensor(parameters));
+    }
+  }
+  return found;
 }
 
 Result<Tensor> Scope::tensor(int32_t index) {
   const tflite::Tensor& info = subgraph().tensors[index];
   if (info.isVariable) {
-    HEDDLE_TRY(tflite::checkShape(state_.requestedShape(index_, index)).within(info.name));
+    HEDDLE_TRY(checkShape(state_.requestedShape(index_, index)).within(info.name));
     graph::VariableOp variable = variableOf(info);
     return Tensor{&info, graph::ReadOp::create(state_.b, variable.getType(), variable.getName())};
   }
@@ -195,7 +202,7 @@ Status Scope::define(int32_t index, Value value) {
   }
   Shape fixed;
   for (const Expr& extent : shape) fixed.push_back(extent.asConstant().value_or(1));
-  HEDDLE_TRY(tflite::checkShape(fixed));
+  HEDDLE_TRY(checkShape(fixed));
 
   HEDDLE_ASSIGN(value, withGivenLayout(state_, info, value));
   values_[index] = value;

@@ -1,9 +1,6 @@
 // The state of an import: of the whole model, and of each subgraph in progress.
 #pragma once
 
-#include <map>
-#include <set>
-
 #include "compiler/tflite/node.h"
 #include "compiler/tflite/weights.h"
 #include "core/request/compile_request.h"
@@ -58,23 +55,21 @@ class Scope {
   Result<Tensor> tensor(int32_t index);
   /// Gives a tensor its value; for a variable tensor, one that outlasts the call.
   Status define(int32_t index, Value value);
-  /// True the first time that it sees a requirement.
-  bool isNewRequirement(const Expr& nonnegative) { return required_.insert(nonnegative).second; }
+  Context::Requirements& required() { return required_; }
 
  private:
   Scope(ModelState& state, int32_t index)
       : state_(state), index_(index), values_(subgraph().tensors.size()) {}
 
   Status importOperator(int32_t index);
+  /// A tensor with the scales and zero points of its blocks.
+  Result<Tensor> operand(int32_t index);
   graph::VariableOp variableOf(const tflite::Tensor& tensor);
 
   ModelState& state_;
   int32_t index_;
   std::vector<Value> values_;
-  std::set<Expr, ExprLess> required_;
+  Context::Requirements required_;
 };
-
-/// The type in the IR of a tensor of `type` and `shape`.
-mlir::RankedTensorType tensorType(mlir::MLIRContext* context, ElementType type, Extents shape);
 
 }  // namespace heddle::import

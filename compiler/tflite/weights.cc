@@ -1,13 +1,14 @@
 #include "compiler/tflite/weights.h"
 
-#include "compiler/tflite/calls.h"
-#include "compiler/tflite/scope.h"
+#include "compiler/operators/base/calls.h"
+#include "compiler/operators/quantized/affine.h"
 #include "core/tflite/sparse.h"
 #include "core/types/string_tensor.h"
 
 namespace heddle::import {
 
 using namespace mlir;
+using namespace ops;
 
 namespace {
 
@@ -45,17 +46,6 @@ Result<Value> loadStrings(Builder& b, const tflite::Tensor& tensor) {
       .getResult(0);
 }
 
-/// Elements fill each byte from its low bits up.
-Value unpack(Builder& b, Value bytes, const tflite::Tensor& tensor) {
-  const int bits = bitsOf(tensor.type);
-  const Value elements = b.map(bytes, b.iota({1, 8 / bits}, 1), [&](Scalar byte, Scalar lane) {
-    const Scalar top = (byte.to(b.getI32Type()) << (32 - bits - lane * bits)) >> (32 - bits);
-    return (tensor.type == kUInt4 ? top & 15 : top).to(b.getI8Type());
-  });
-  const Extents shape = toExtents(tensor.shape);
-  return b.reshape(b.sliceAxis(b.reshape(elements, sizeOf(elements)), 0, 0, product(shape)), shape);
-}
-
 }  // namespace
 
 Result<Value> Weights::load(Builder& b, const tflite::Tensor& tensor) {
@@ -67,7 +57,8 @@ Result<Value> Weights::load(Builder& b, const tflite::Tensor& tensor) {
     HEDDLE_ASSIGN(stored, loadStored(b, tensor));
     loaded_[&tensor] = stored.getDefiningOp<graph::ConstantOp>().getValue();
   }
-  return kPacked.contains(tensor.type) ? unpack(b, stored, tensor) : stored;
+  return kPacked.contains(tensor.type) ? unpack(b, stored, tensor.type, toExtents(tensor.shape))
+                                       : stored;
 }
 
 }  // namespace heddle::import

@@ -1,2 +1,2 @@
-heddle_library(heddle_tflite_model DEPS heddle_core)
+heddle_library(heddle_tflite_model DEPS heddle_core heddle_operator_shapes)
 heddle_flatbuffer(heddle_tflite_model schema.fbs)

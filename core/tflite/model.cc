@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/operators/limits.h"
 #include "core/tflite/result_types.h"
 
 namespace heddle::tflite {
@@ -197,7 +198,7 @@ class Reader {
     tensor.isVariable = table.is_variable();
     tensor.shape = copy<int64_t>(table.shape());
     tensor.shapeSignature = copy<int64_t>(table.shape_signature());
-    HEDDLE_TRY(checkShape(tensor.shape));
+    HEDDLE_TRY(ops::checkShape(tensor.shape));
     if (table.quantization()) {
       HEDDLE_TRY(readQuantization(*table.quantization(), tensorCount, tensor));
     }
@@ -314,23 +315,6 @@ std::optional<ElementType> elementTypeOf(schema::TensorType type) {
   static_assert(kTypes.size() == static_cast<size_t>(schema::TensorType::MAX) + 1);
   const auto index = static_cast<size_t>(type);
   return index < kTypes.size() ? std::optional(kTypes[index]) : std::nullopt;
-}
-
-Status checkShape(ShapeView shape) {
-  if (std::ssize(shape) > kMaxRank) {
-    return unsupported("rank {} is above the limit of {}", shape.size(), kMaxRank);
-  }
-  // Zeros count as ones, so that the product of any of the dimensions is safe too.
-  int64_t bound = 1;
-  for (const int64_t extent : shape) {
-    if (extent < 0) return invalidArgument("shape {} has a negative size", formatShape(shape));
-    if (extent > INT32_MAX || std::max<int64_t>(extent, 1) > kMaxTensorElements / bound) {
-      return unsupported("shape {} is above the limit of 2^31 a dimension and 2^36 in all",
-                         formatShape(shape));
-    }
-    bound *= std::max<int64_t>(extent, 1);
-  }
-  return {};
 }
 
 Result<Model> Model::read(Bytes whole, Bytes file, const WeightGroups& groups) {

@@ -16,9 +16,7 @@
 
 namespace heddle::tflite {
 
-// Limits, all far above what real models need.
-inline constexpr int64_t kMaxRank = 16;
-inline constexpr int64_t kMaxTensorElements = int64_t{1} << 36;
+/// Far above what real models need.
 inline constexpr int64_t kMaxOperators = 1 << 20;
 
 /// The index of an operator's input that is left out.
@@ -108,9 +106,6 @@ bool looksLikeTflite(Bytes bytes);
 
 /// Nothing for a number that the format does not define.
 std::optional<ElementType> elementTypeOf(schema::TensorType type);
-
-/// Fails if a shape has a negative dimension, or passes the limits above.
-Status checkShape(ShapeView shape);
 
 /// A copy of a vector that may be absent, or unaligned as old converters left some.
 template <typename To, typename From>

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/operators/limits.h"
+
 namespace heddle::tflite {
 
 namespace {
@@ -77,7 +79,8 @@ class Expander {
   /// `position` counts the entries of the level above, and in the end the stored elements.
   Status visit(std::span<const Level> levels, int64_t position, int64_t offset) {
     // Repeated indices could otherwise multiply the work at each level.
-    if (++visits_ > 8 * (2 * kMaxRank + 1) * std::ssize(dense_)) return malformed("repeats itself");
+    if (++visits_ > 8 * (2 * ops::kMaxRank + 1) * std::ssize(dense_))
+      return malformed("repeats itself");
     if (levels.empty()) return copy(position, offset);
     const Level& level = levels.front();
     int64_t begin = position * level.extent;

@@ -1,1 +1,1 @@
-heddle_tests()
+heddle_tests(DEPS heddle_operator_shapes)

@@ -167,3 +167,19 @@ def test_a_long_chain_of_slices_of_a_size_from_data(run):
     graph.output(slice_chain(graph, distinct, -90, -1, 30))
     got = run(model, np.arange(200, dtype=np.int32) // 2)[0]
     np.testing.assert_array_equal(got, np.arange(10, 70))
+
+
+def test_float64_rows_are_normalized_in_float64(run):
+    rows = RNG.standard_normal((3, 9)) + 1e9
+    model = Model()
+    graph = model.main
+    x = graph.input(rows.shape, "float64")
+    graph.output(
+        graph.op("SOFTMAX", [x], graph.tensor("float64"), options("Softmax", beta=1.0)),
+        graph.op("LOG_SOFTMAX", [x], graph.tensor("float64")),
+        graph.op("L2_NORMALIZATION", [x], graph.tensor("float64")),
+    )
+    exps = np.exp(rows - rows.max(-1, keepdims=True))
+    shares = exps / exps.sum(-1, keepdims=True)
+    want = [shares, np.log(shares), rows / np.linalg.norm(rows, axis=-1, keepdims=True)]
+    np.testing.assert_allclose(run(model, rows), want, rtol=1e-12)

@@ -1,4 +1,4 @@
-heddle_mlir_library(heddle_graph DEPS heddle_symbolic)
+heddle_mlir_library(heddle_graph DEPS heddle_symbolic heddle_operator_shapes)
 heddle_tablegen(heddle_graph ops.td
   dialect.h.inc=-gen-dialect-decls dialect.cc.inc=-gen-dialect-defs
   enums.h.inc=-gen-enum-decls enums.cc.inc=-gen-enum-defs

@@ -1,5 +1,6 @@
 #include "compiler/dialects/graph/dialect.h"
 
+#include "core/operators/window.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -95,8 +96,7 @@ TypedAttr identityOf(Combiner combiner, Type element) {
 }
 
 Expr windowCount(const Expr& extent, const Expr& taps, int64_t stride, int64_t dilation) {
-  const Expr count = floorDiv(extent - (taps - 1) * dilation - 1, stride) + 1;
-  return count.isConstant() ? max(count, 0) : count;
+  return ops::windowCount(extent, taps, stride, dilation);
 }
 
 }  // namespace heddle::graph

@@ -1,6 +1,7 @@
 #include "compiler/operators/nn/normalization.h"
 
 #include "compiler/operators/base/derivatives.h"
+#include "compiler/operators/base/shapes.h"
 #include "compiler/operators/base/summation.h"
 
 namespace heddle::ops {
@@ -97,16 +98,14 @@ Value groupNorm(Builder& b, Value x, int64_t groups, const Norm& norm) {
 
 Value attend(Builder& b, Value queries, Value keys, Value values, const Attention& options) {
   const auto batched = [&](Value x) {
-    Extents shape = options.batch;
-    llvm::append_range(shape, ArrayRef<Expr>(shapeOf(x)).take_back(2));
-    return b.broadcast(widened(b, x), shape);
+    return b.broadcast(widened(b, x),
+                       joined({options.batch, ArrayRef<Expr>(shapeOf(x)).take_back(2)}));
   };
   const int64_t last = std::ssize(options.batch) + 1;
-  auto swap = llvm::to_vector(llvm::seq(last + 1));
-  std::swap(swap[last - 1], swap[last]);
+
   const Value left = batched(queries);
   const Type wide = elementOf(left);
-  Value scores = scaledScores(b, b.contract(left, b.transpose(batched(keys), swap), wide),
+  Value scores = scaledScores(b, b.contract(left, swapLastAxes(b, batched(keys)), wide),
                               shapeOf(left).back(), options.scale);
 
   const Extents pairs(ArrayRef<Expr>(shapeOf(scores)).take_back(2));
@@ -122,18 +121,18 @@ Value attend(Builder& b, Value queries, Value keys, Value values, const Attentio
     sees = sees ? b.map(sees, mask, std::bit_and<>()) : mask;
     seesAny = b.reduce(sees, Combiner::Max, rankOf(sees) - 1);
   }
-  const auto choose = [&](Value condition, Value ifTrue, Value ifFalse) {
+  const auto where = [&](Value condition, Value ifTrue, Value ifFalse) {
     return b.map({condition, ifTrue, ifFalse},
                  [](ArrayRef<Scalar> x) { return select(x[0], x[1], x[2]); });
   };
   const Value never = b.splat({}, b.getFloatAttr(wide, -INFINITY));
   const Value zero = b.splat({}, b.getZeroAttr(wide));
   // A query that sees no key weighs all equally, rather than make NaN.
-  if (sees) scores = choose(sees, scores, seesAny ? choose(seesAny, never, zero) : never);
+  if (sees) scores = where(sees, scores, seesAny ? where(seesAny, never, zero) : never);
   const Value weights = softmax(b, scores, last);
   Value mixed = b.contract(weights, batched(values), wide);
   if (seesAny && (options.causal || elementOf(options.mask).isFloat()))
-    mixed = choose(seesAny, mixed, zero);
+    mixed = where(seesAny, mixed, zero);
   return b.convert(mixed, elementOf(values));
 }
 

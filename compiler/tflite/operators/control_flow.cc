@@ -1,7 +1,8 @@
 // Operators that run other subgraphs, and resource variables.
+#include "compiler/operators/base/control_flow.h"
 #include "compiler/constants/constants.h"
+#include "compiler/operators/quantized/affine.h"
 #include "compiler/tflite/operator_table.h"
-#include "compiler/tflite/quantization.h"
 #include "compiler/tflite/scope.h"
 #include "llvm/Support/Endian.h"
 
@@ -17,97 +18,13 @@ Values inputsFrom(const Node& node, size_t first) {
   return values;
 }
 
-/// A block that belongs to no operation yet, because that one's types depend on what it yields.
-struct Draft {
-  using Body = function_ref<Result<Values>(ValueRange arguments)>;
-
-  static Result<Draft> of(Builder& b, ArrayRef<Type> arguments, Body body) {
-    Draft draft{std::make_unique<Block>()};
-    for (const Type type : arguments) draft.block->addArgument(type, b.getLoc());
-    const OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointToEnd(draft.block.get());
-    HEDDLE_ASSIGN(draft.results, body(draft.block->getArguments()));
-    return draft;
-  }
-
-  /// Moves the block into `region`, and leaves the builder at its end.
-  void attach(Builder& b, Region& region) {
-    b.setInsertionPointToEnd(block.get());
-    region.push_back(block.release());
-  }
-
-  std::unique_ptr<Block> block;
-  Values results;
-};
-
-Values rebind(Builder& b, ValueRange values, ArrayRef<Type> types) {
-  Values bound;
-  for (auto [value, type] : llvm::zip_equal(values, types)) {
-    bound.push_back(value.getType() == type ? value : graph::RebindOp::create(b, type, value));
-  }
-  return bound;
-}
-
-/// Gives `types` a new symbol wherever `values` have another size, unless it has one from here
-/// already: those numbered `firstSymbol` or above. Says whether anything changed.
-Result<bool> widen(Node& node, MutableArrayRef<Type> types, ValueRange values, int firstSymbol) {
-  if (types.size() != values.size()) {
-    return invalidArgument("one path gives {} values, and another {}", types.size(), values.size());
-  }
-  bool changed = false;
-  for (auto [type, value] : llvm::zip_equal(types, values)) {
-    Extents shape = shapeOf(type);
-    if (cast<ShapedType>(type).getElementType() != elementOf(value) ||
-        std::ssize(shape) != rankOf(value)) {
-      return unsupported("a value changes its type or its rank: {} on one path, {} on another",
-                         toString(shape), toString(shapeOf(value)));
-    }
-    for (auto [extent, other] : llvm::zip_equal(shape, shapeOf(value))) {
-      if (extent == other || extent.asSymbol() >= firstSymbol) continue;
-      extent = node.newSymbol();
-      changed = true;
-    }
-    type = graph::tensorType(shape, elementOf(value));
-  }
-  return changed;
-}
-
-Result<Value> onlyFlag(Node& node, Value flags) {
-  if (!elementOf(flags).isInteger(1)) return invalidArgument("its condition is not a bool");
-  HEDDLE_ASSIGN(const Value flag, node.reshape(flags, {}));
-  return flag;
-}
-
-Value test(Builder& b, Value flag) { return graph::ConditionOp::create(b, b.getI1Type(), flag); }
-
-Result<Values> branch(Node& node, Value flag, Draft::Body ifTrue, Draft::Body ifFalse) {
-  Builder& b = node.b;
-  if (const auto known = graph::symbolicContents(flag); known && known->front().isConstant()) {
-    return known->front() != 0 ? ifTrue({}) : ifFalse({});
-  }
-  HEDDLE_ASSIGN(Draft first, Draft::of(b, {}, ifTrue));
-  HEDDLE_ASSIGN(Draft second, Draft::of(b, {}, ifFalse));
-  auto types = llvm::to_vector(ValueRange(first.results).getTypes());
-  HEDDLE_TRY(widen(node, types, second.results, node.scope().state().nextSymbol).status());
-
-  auto op = scf::IfOp::create(b, types, test(b, flag), /*addThenBlock=*/false,
-                              /*addElseBlock=*/false);
-  const OpBuilder::InsertionGuard guard(b);
-  first.attach(b, op.getThenRegion());
-  scf::YieldOp::create(b, rebind(b, first.results, types));
-  second.attach(b, op.getElseRegion());
-  scf::YieldOp::create(b, rebind(b, second.results, types));
-  return Values(op.getResults());
-}
-
 Status ifThenElse(Node& node) {
   const auto& options = node.options<schema::IfOptions>();
   const Values operands = inputsFrom(node, 1);
-  HEDDLE_ASSIGN(const Value flag, onlyFlag(node, node.input(0)));
   HEDDLE_ASSIGN(
       const Values results,
       branch(
-          node, flag,
+          node, node.input(0),
           [&](ValueRange) { return node.inlineSubgraph(options.then_subgraph_index(), operands); },
           [&](ValueRange) {
             return node.inlineSubgraph(options.else_subgraph_index(), operands);
@@ -195,7 +112,6 @@ class LoopOperands {
 };
 
 Status whileLoop(Node& node) {
-  Builder& b = node.b;
   const auto& options = node.options<schema::WhileOptions>();
   HEDDLE_ASSIGN(const Scope callee,
                 Scope::enter(node.scope().state(), options.body_subgraph_index()));
@@ -205,33 +121,16 @@ Status whileLoop(Node& node) {
                            subgraph.outputs.size());
   }
   const LoopOperands operands(node, subgraph);
-  auto types = llvm::to_vector(ValueRange(operands.initial()).getTypes());
-
-  // Import the body again until the sizes that it changes are all symbols.
-  const int firstSymbol = node.scope().state().nextSymbol;
-  Draft body;
-  for (bool changed = true; changed;) {
-    HEDDLE_ASSIGN(body, Draft::of(b, types, [&](ValueRange carried) {
-                    return node.inlineSubgraph(callee.index(), operands.inBody(node, carried));
-                  }));
-    body.results = operands.carriedOf(body.results);
-    HEDDLE_ASSIGN(changed, widen(node, types, body.results, firstSymbol));
-  }
-  HEDDLE_ASSIGN(Draft condition, Draft::of(b, types, [&](ValueRange carried) -> Result<Values> {
-                  HEDDLE_ASSIGN(Values flags, node.inlineSubgraph(options.cond_subgraph_index(),
-                                                                  operands.allWith(carried)));
-                  if (flags.size() != 1) return invalidArgument("its condition is not one value");
-                  HEDDLE_ASSIGN(flags[0], onlyFlag(node, flags[0]));
-                  return flags;
-                }));
-
-  auto loop = scf::WhileOp::create(b, types, rebind(b, operands.initial(), types));
-  condition.attach(b, loop.getBefore());
-  scf::ConditionOp::create(b, test(b, condition.results[0]), loop.getBeforeArguments());
-  body.attach(b, loop.getAfter());
-  scf::YieldOp::create(b, rebind(b, body.results, types));
-  b.setInsertionPointAfter(loop);
-  return node.setOutputs(operands.allWith(loop.getResults()));
+  const auto condition = [&](ValueRange carried) {
+    return node.inlineSubgraph(options.cond_subgraph_index(), operands.allWith(carried));
+  };
+  const auto body = [&](ValueRange carried) -> Result<Values> {
+    HEDDLE_ASSIGN(const Values all,
+                  node.inlineSubgraph(callee.index(), operands.inBody(node, carried)));
+    return operands.carriedOf(all);
+  };
+  HEDDLE_ASSIGN(const Values results, loop(node, operands.initial(), condition, body));
+  return node.setOutputs(operands.allWith(results));
 }
 
 Status composite(Node& node) {
@@ -313,31 +212,33 @@ Status assignVariable(Node& node) {
 constexpr Arity kMany = {0, Arity::kAny};
 constexpr std::string_view kSameRanks = "Sizes may differ from path to path, but not ranks.";
 
-constexpr OperatorRow kControlFlowRows[] = {
+constexpr OperatorRow kRows[] = {
     {"ASSIGN_VARIABLE",
+     1,
      assignVariable,
      2,
      {kPlain, kComplex},
      0,
      1,
      "A variable keeps the shape that it first has."},
-    {"CALL_ONCE", callOnce, 0, {}, 0},
-    {"IF", ifThenElse, {1, Arity::kAny}, kBool, kMany, 0, kSameRanks},
+    {"CALL_ONCE", 1, callOnce, 0, {}, 0},
+    {"IF", 1, ifThenElse, {1, Arity::kAny}, kBool, kMany, 0, kSameRanks},
     {"READ_VARIABLE",
+     1,
      readVariable,
      1,
      {kResource, kInt32},
      1,
      0,
      "A variable that was never assigned reads as zeros."},
-    {"STABLEHLO_CASE", stablehloCase, {1, Arity::kAny}, kInt32, kMany, 0, kSameRanks},
-    {"STABLEHLO_COMPOSITE", composite, kMany, kAnyType, kMany},
-    {"VAR_HANDLE", varHandle, 0, kResource},
-    {"WHILE", whileLoop, kMany, kAnyType, kMany, 0, kSameRanks},
+    {"STABLEHLO_CASE", 1, stablehloCase, {1, Arity::kAny}, kInt32, kMany, 0, kSameRanks},
+    {"STABLEHLO_COMPOSITE", 1, composite, kMany, kAnyType, kMany},
+    {"VAR_HANDLE", 1, varHandle, 0, kResource},
+    {"WHILE", 1, whileLoop, kMany, kAnyType, kMany, 0, kSameRanks},
 };
 
 }  // namespace
 
-OperatorRows controlFlowOperators() { return kControlFlowRows; }
+OperatorRows controlFlowOperators() { return kRows; }
 
 }  // namespace heddle::import

@@ -1,9 +1,8 @@
 // Non-maximum suppression, and the last step of single-shot detectors.
-#include "compiler/tflite/calls.h"
-#include "compiler/tflite/custom_options.h"
-#include "compiler/tflite/movement.h"
+#include "compiler/operators/base/calls.h"
+#include "compiler/operators/quantized/affine.h"
 #include "compiler/tflite/operator_table.h"
-#include "compiler/tflite/quantization.h"
+#include "compiler/tflite/options.h"
 
 namespace heddle::import {
 
@@ -18,11 +17,11 @@ Status importSuppression(Node& node) {
   HEDDLE_TRY(node.requireEqual(boxes.dim(1), kCorners, "the numbers of coordinates"));
   HEDDLE_TRY(node.expectType(1, kFloat32));
   HEDDLE_TRY(node.withShape(node.input(1), boxes.dim(0), "the tensor of scores").status());
-  HEDDLE_ASSIGN(const Extents most, sizesOf(node, 2, 1));
+  HEDDLE_ASSIGN(const Extents most, sizesOf(node, node.input(2), 1));
   Builder& b = node.b;
   llvm::SmallVector<CallInput> inputs = {boxes, node.input(1)};
   for (size_t i = 3; i < node.inputCount(); ++i) {
-    HEDDLE_ASSIGN(const Value limit, scalarOf(node, i, 0));
+    HEDDLE_ASSIGN(const Value limit, scalarOf(node, node.input(i), node.input(0)));
     inputs.emplace_back(limit, kFloat32);
   }
   if (!kIsSoft) inputs.emplace_back(zeros(b, {}, b.getF32Type()), kFloat32);
@@ -104,9 +103,10 @@ Status importDetection(Node& node) {
 }
 
 constexpr OperatorRow kDetectionRows[] = {
-    {"NON_MAX_SUPPRESSION_V4", importSuppression<false>, 5, kFloat32, 2},
-    {"NON_MAX_SUPPRESSION_V5", importSuppression<true>, 6, kFloat32, 3},
+    {"NON_MAX_SUPPRESSION_V4", 1, importSuppression<false>, 5, kFloat32, 2},
+    {"NON_MAX_SUPPRESSION_V5", 1, importSuppression<true>, 6, kFloat32, 3},
     {"TFLite_Detection_PostProcess",
+     1,
      importDetection,
      3,
      {kFloat32, kUInt8},

@@ -1,13 +1,12 @@
 // Random numbers.
-#include "compiler/tflite/calls.h"
-#include "compiler/tflite/movement.h"
+#include "compiler/operators/base/calls.h"
 #include "compiler/tflite/operator_table.h"
 
 namespace heddle::import {
 
 namespace {
 
-Value draw(Node& node, std::string_view callee, llvm::ArrayRef<CallInput> inputs,
+Value draw(Node& node, std::string_view callee, ArrayRef<CallInput> inputs,
            const CallOutput& output) {
   const auto& given = node.options<schema::RandomOptions>();
   // LiteRT keeps each seed in an int.
@@ -18,7 +17,7 @@ Value draw(Node& node, std::string_view callee, llvm::ArrayRef<CallInput> inputs
 
 template <const std::string_view& kCallee>
 Status importRandomFloats(Node& node) {
-  HEDDLE_ASSIGN(const Extents shape, shapeFrom(node, 0));
+  HEDDLE_ASSIGN(const Extents shape, shapeFrom(node, node.input(0)));
   return node.setOutput(draw(node, kCallee, {}, {kFloat32, shape}));
 }
 
@@ -27,7 +26,7 @@ Status importMultinomial(Node& node) {
   HEDDLE_TRY(node.expectRank(0, 2));
   HEDDLE_TRY(node.expectOutputType(kIndices));
   HEDDLE_TRY(node.require(logits.dim(1) - 1, "there are no classes"));
-  HEDDLE_ASSIGN(const Extents samples, sizesOf(node, 1, 1));
+  HEDDLE_ASSIGN(const Extents samples, sizesOf(node, node.input(1), 1));
   const Value drawn =
       draw(node, calls::kMultinomial, CallInput(logits), {kInt64, {logits.dim(0), samples[0]}});
   return node.setOutput(node.b.convert(drawn, node.storage(node.output().type)));
@@ -53,10 +52,11 @@ Status importRandomBits(Node& node) {
 constexpr std::string_view kSeeded = "Given seeds, it draws the numbers that LiteRT does.";
 
 constexpr OperatorRow kRandomRows[] = {
-    {"MULTINOMIAL", importMultinomial, 2, kFloat32, 1, 0, kSeeded},
-    {"RANDOM_STANDARD_NORMAL", importRandomFloats<calls::kRandomNormal>, 1, kInt32, 1, 0, kSeeded},
-    {"RANDOM_UNIFORM", importRandomFloats<calls::kRandomUniform>, 1, kInt32, 1, 0, kSeeded},
-    {"STABLEHLO_RNG_BIT_GENERATOR", importRandomBits, 1, kUInt64, 2},
+    {"MULTINOMIAL", 1, importMultinomial, 2, kFloat32, 1, 0, kSeeded},
+    {"RANDOM_STANDARD_NORMAL", 1, importRandomFloats<calls::kRandomNormal>, 1, kInt32, 1, 0,
+     kSeeded},
+    {"RANDOM_UNIFORM", 1, importRandomFloats<calls::kRandomUniform>, 1, kInt32, 1, 0, kSeeded},
+    {"STABLEHLO_RNG_BIT_GENERATOR", 1, importRandomBits, 1, kUInt64, 2},
 };
 
 }  // namespace

@@ -1,295 +1,183 @@
 // RNN, LSTM and SVDF, for one step, a sequence, or a sequence in both directions.
-#include "compiler/tflite/fixed_point.h"
-#include "compiler/tflite/linear.h"
-#include "compiler/tflite/lstm.h"
-#include "compiler/tflite/movement.h"
+#include "compiler/operators/recurrent/cells.h"
 #include "compiler/tflite/operator_table.h"
+#include "compiler/tflite/options.h"
+#include "compiler/tflite/scope.h"
 
 namespace heddle::import {
 
-using namespace mlir;
-
 namespace {
 
-/// A bidirectional operator's auxiliary input has weights of its own, or else replaces the input of
-/// the backward direction.
-struct Auxiliary {
-  Auxiliary(const Node& node, size_t input, size_t weights) {
-    if (!node.hasInput(input)) return;
-    if (node.hasInput(weights)) {
-      weighted = input;
-    } else {
-      backwardInput = input;
-    }
+template <typename Options>
+Cell cellOf(const Node& node, const Options& options) {
+  Cell cell{.input = node.input(0),
+            .activation = functionOf(options.fused_activation_function()),
+            .symmetric = !options.asymmetric_quantize_inputs(),
+            .output = &node.output()};
+  if constexpr (requires { options.time_major(); }) {
+    cell.layout = options.time_major() ? StepOrder::kTimeMajor : StepOrder::kBatchMajor;
   }
-
-  std::optional<size_t> weighted;
-  size_t backwardInput = 0;
-};
-
-// RNN.
-
-struct Rnn {
-  size_t input = 0;
-  /// The recurrent weights, the bias and the state follow.
-  size_t weights = 1;
-  StepOrder layout = StepOrder::kOneStep;
-  bool backwards = false;
-  std::optional<size_t> auxiliaryInput;
-  size_t auxiliaryWeights = 0;
-
-  template <typename Options>
-  Result<Value> run(Node& node, const Options& options) const {
-    return run(node, options.fused_activation_function(), !options.asymmetric_quantize_inputs());
-  }
-
-  Result<Value> run(Node& node, Activation activation, bool symmetric) const {
-    Builder& b = node.b;
-    HEDDLE_TRY(node.expectRank(weights, 2));
-    const Expr units = node.input(weights).dim(0);
-    HEDDLE_ASSIGN(const auto recurrent, StackedWeights::of(node, weights + 1, units, units));
-    HEDDLE_ASSIGN(Value driven, shapedInput(node, weights + 2, kFloat32, units));
-    Values state(1);
-    HEDDLE_ASSIGN(state[0], readState(node, weights + 3, kFloat32, units));
-
-    const auto drive = [&](size_t source, size_t matrix) -> Status {
-      HEDDLE_TRY(node.expectType(source, kFloat32));
-      HEDDLE_ASSIGN(const Value x, readSequence(node, source, layout, shapeOf(state[0]).front()));
-      HEDDLE_ASSIGN(const auto stacked, StackedWeights::of(node, matrix, units, shapeOf(x).back()));
-      if (rankOf(driven) == 3) {
-        HEDDLE_TRY(node.requireEqual(shapeOf(x)[0], shapeOf(driven)[0], "the inputs' lengths"));
-      }
-      driven = b.map(stacked.times(b, x, symmetric), driven, std::plus<>());
-      return {};
-    };
-    HEDDLE_TRY(drive(input, weights));
-    if (auxiliaryInput) HEDDLE_TRY(drive(*auxiliaryInput, auxiliaryWeights));
-
-    const Value outputs =
-        runOverTime(b, driven, state, backwards, [&](Value slice, ValueRange old) {
-          return Values{b.map(recurrent.times(b, old[0], symmetric), slice,
-                              [&](Scalar x, Scalar y) { return activate(x + y, activation); })};
-        });
-    HEDDLE_TRY(writeState(node, weights + 3, state[0]));
-    return outputs;
-  }
-};
-
-Status rnn(Node& node) {
-  HEDDLE_ASSIGN(const Value output, Rnn().run(node, node.options<schema::RNNOptions>()));
-  return writeSequences(node, output, StepOrder::kOneStep);
+  return cell;
 }
 
-Status sequenceRnn(Node& node) {
-  const auto& options = node.options<schema::SequenceRNNOptions>();
-  const Rnn cell{.layout = sequenceLayout(options.time_major())};
-  HEDDLE_ASSIGN(const Value outputs, cell.run(node, options));
-  return writeSequences(node, outputs, cell.layout);
+/// The two directions. The auxiliary input has weights of its own, or else replaces the input of
+/// the backward one.
+std::pair<Cell, Cell> directionsOf(Cell forward, const Tensor& auxiliary, bool hasWeights) {
+  if (hasWeights) forward.auxiliaryInput = auxiliary;
+  Cell backward = forward;
+  backward.backwards = true;
+  if (auxiliary.value && !hasWeights) backward.input = auxiliary;
+  return {forward, backward};
+}
+
+Status writeState(Node& node, size_t input, Value state) {
+  if (!node.input(input).info->isVariable)
+    return invalidArgument("input {} must be a variable tensor", input);
+  return node.scope().define(node.op().inputs[input],
+                             node.b.reshape(state, node.input(input).shape()));
+}
+
+/// Keeps the state in the inputs from `firstState` on, and gives the outputs.
+Result<Value> keepState(Node& node, size_t firstState, const Result<Unrolled>& unrolled) {
+  HEDDLE_TRY(unrolled.status());
+  for (auto [i, state] : llvm::enumerate(unrolled->state))
+    HEDDLE_TRY(writeState(node, firstState + i, state));
+  return unrolled->outputs;
+}
+
+/// Sets the output, or both directions' outputs, from [time, batch, depth].
+Status writeSequences(Node& node, Values outputs, StepOrder layout, bool merge = false) {
+  Builder& b = node.b;
+  if (merge) {
+    Extents shape = shapeOf(outputs[0]);
+    shape.back() = shapeOf(outputs[1]).back();
+    HEDDLE_ASSIGN(outputs[1], node.withShape(outputs[1], shape, "the backward output"));
+    outputs = {b.concat(outputs, 2)};
+  }
+  for (Value& output : outputs) {
+    if (layout == StepOrder::kOneStep) output = withoutAxis(b, output, 0);
+    if (layout == StepOrder::kBatchMajor) output = b.transpose(output, {1, 0, 2});
+  }
+  return node.setOutputs(outputs);
+}
+
+/// The recurrent weights, the bias and the state follow input `weights`.
+Result<Value> runRnn(Node& node, const Cell& cell, size_t weights, size_t auxiliaryWeights = 0) {
+  return keepState(
+      node, weights + 3,
+      rnn(node, {cell, node.input(weights), node.input(auxiliaryWeights), node.input(weights + 1),
+                 node.input(weights + 2), node.input(weights + 3)}));
+}
+
+template <typename Options>
+Status forwardRnn(Node& node) {
+  const Cell cell = cellOf(node, node.options<Options>());
+  HEDDLE_ASSIGN(const Value outputs, runRnn(node, cell, 1));
+  return writeSequences(node, {outputs}, cell.layout);
 }
 
 Status bidirectionalRnn(Node& node) {
   const auto& options = node.options<schema::BidirectionalSequenceRNNOptions>();
-  const StepOrder layout = sequenceLayout(options.time_major());
-  const Auxiliary auxiliary(node, 9, 10);
-  const Rnn forward{0, 1, layout, false, auxiliary.weighted, 10};
-  const Rnn backward{auxiliary.backwardInput, 5, layout, true, auxiliary.weighted, 11};
-  HEDDLE_ASSIGN(const Value first, forward.run(node, options));
-  HEDDLE_ASSIGN(const Value second, backward.run(node, options));
-  return writeSequences(node, {first, second}, layout, options.merge_outputs());
+  const auto [forward, backward] =
+      directionsOf(cellOf(node, options), node.input(9), node.hasInput(10));
+  HEDDLE_ASSIGN(const Value first, runRnn(node, forward, 1, 10));
+  HEDDLE_ASSIGN(const Value second, runRnn(node, backward, 5, 11));
+  return writeSequences(node, {first, second}, forward.layout, options.merge_outputs());
 }
 
-// LSTM.
+/// Where each list of an LSTM's operands starts among the inputs.
+struct LstmInputs {
+  size_t weights = 1;
+  size_t state = 18;
+  std::optional<size_t> norms;
+  std::optional<size_t> auxiliaryWeights;
+};
 
 template <typename Options>
-Lstm lstmWith(const Options& options, StepOrder layout) {
-  return {.layout = layout,
-          .activation = options.fused_activation_function(),
-          .cellClip = options.cell_clip(),
-          .projectionClip = options.proj_clip(),
-          .symmetric = !options.asymmetric_quantize_inputs()};
-}
-
-Status runForward(Node& node, Lstm cell) {
-  cell.firstNorm = 20;
-  HEDDLE_ASSIGN(const Value outputs, cell.run(node));
-  return writeSequences(node, outputs, cell.layout);
-}
-
-/// From the gates, in the order input, cell, forget, output, and the old cell state: the new state.
-Scalar basicCellState(ArrayRef<Scalar> x) {
-  if (x[0].isFloat()) return logistic(x[0]) * x[1].apply<math::TanhOp>() + logistic(x[2]) * x[3];
-  const FixedPoint& f = kFixed16;
-  const Scalar admitted = roundingShift(f.mul(f.logistic(x[0], 3), f.tanh(x[1], 3)), 4);
-  const Scalar kept = f.mul(f.logistic(x[2], 3), x[3].to(x[2].element()));
-  return saturate(admitted + kept, 16).to(x[3].element());
-}
-
-Scalar basicOutput(Scalar gate, Scalar cell) {
-  if (gate.isFloat()) return logistic(gate) * cell.apply<math::TanhOp>();
-  const FixedPoint& f = kFixed16;
-  const Scalar squashed = f.tanh(f.shiftLeft(cell.to(gate.element()), 1), 3);
-  return Affine{kUInt8, 1, 128}.store(roundingShift(f.mul(f.logistic(gate, 3), squashed), 8));
-}
-
-/// The oldest form: one matrix for all gates, in float or with fixed uint8 and int16 scales.
-Status basicLstm(Node& node) {
-  Builder& b = node.b;
-  HEDDLE_TRY(node.expectType(0, {kFloat32, kUInt8}));
-  HEDDLE_TRY(node.expectRank(0, 2));
-  HEDDLE_TRY(node.expectRank(1, 2));
-  const ElementType type = node.input(0).type();
-  const bool isFloat = type == kFloat32;
-  const Expr cells = node.input(1).dim(1);
-  const Extents stateShape = {node.input(0).dim(0), cells};
-  HEDDLE_ASSIGN(const Value previous, shapedInput(node, 1, type, stateShape));
-  const Value joined = b.concat({node.input(0), previous}, 1);
-  HEDDLE_ASSIGN(Value weights, shapedInput(node, 2, type, {4 * cells, shapeOf(joined)[1]}));
-  HEDDLE_ASSIGN(const Value bias, shapedInput(node, 3, isFloat ? kFloat32 : kInt32, 4 * cells));
-  HEDDLE_ASSIGN(const Value oldCell, shapedInput(node, 4, isFloat ? kFloat32 : kInt16, stateShape));
-
-  weights = b.transpose(weights, {1, 0});
-  Value gates;
-  if (isFloat) {
-    gates = b.map(b.contract(joined, weights, b.getF32Type()), bias, std::plus<>());
-  } else {
-    HEDDLE_ASSIGN(const Affine weightScale, Affine::of(node.input(2)));
-    HEDDLE_ASSIGN(const Affine biasScale, Affine::of(node.input(3)));
-    const Value sums = b.contract(
-        b.map(joined, [](Scalar x) { return Affine{kUInt8, 1, 128}.centered(x, 16); }),
-        b.map(weights, [&](Scalar x) { return weightScale.centered(x, 16); }), b.getI32Type());
-    // LiteRT has only an optimized kernel for this form, whose shift rounds ties upward.
-    const Multiplier factor = Multiplier::of(4096 * biasScale.scale);
-    const int places = std::max(-factor.exponent, 0);
-    gates = b.map(sums, bias, [&](Scalar x, Scalar y) {
-      const Scalar scaled =
-          multiply(x + y, Multiplier{factor.significand, factor.exponent + places});
-      return saturate((scaled + ((1U << places) >> 1)) >> places, 16);
-    });
+Result<Value> runLstm(Node& node, const Options& options, const Cell& common, LstmInputs first) {
+  Lstm cell{common};
+  for (size_t gate = 0; gate < 4; ++gate) {
+    cell.weights[gate] = node.input(first.weights + gate);
+    cell.recurrentWeights[gate] = node.input(first.weights + 4 + gate);
+    if (gate != Lstm::kCellGate)
+      cell.peepholes[gate] = node.input(first.weights + 8 + std::min<size_t>(gate, 2));
+    cell.biases[gate] = node.input(first.weights + 11 + gate);
+    if (first.norms) cell.norms[gate] = node.input(*first.norms + gate);
+    if (first.auxiliaryWeights)
+      cell.auxiliaryWeights[gate] = node.input(*first.auxiliaryWeights + gate);
   }
-  const auto gate = [&](int i) { return b.sliceAxis(gates, 1, i * cells, cells); };
-  const Value cell = b.map({gate(0), gate(1), gate(2), oldCell}, basicCellState);
-  const Value output = b.map(gate(3), cell, basicOutput);
-  if (node.input(1).info->isVariable) HEDDLE_TRY(writeState(node, 1, output));
-  if (node.input(4).info->isVariable) HEDDLE_TRY(writeState(node, 4, cell));
-  return node.setOutputs({output, cell, joined, b.convert(gates, elementOf(cell))});
+  cell.projection = node.input(first.weights + 15);
+  cell.projectionBias = node.input(first.weights + 16);
+  cell.hidden = node.input(first.state);
+  cell.cell = node.input(first.state + 1);
+  cell.cellClip = options.cell_clip();
+  cell.projectionClip = options.proj_clip();
+  for (const int32_t index : node.op().intermediates) {
+    cell.intermediates.push_back(
+        index == tflite::kOmitted ? nullptr : &node.scope().subgraph().tensors[index]);
+  }
+  return keepState(node, first.state, lstm(node, cell));
 }
 
-Status lstm(Node& node) {
-  const auto& options = node.options<schema::LSTMOptions>();
-  if (options.kernel_type() == schema::LSTMKernelType::BASIC) return basicLstm(node);
-  return runForward(node, lstmWith(options, StepOrder::kOneStep));
+template <typename Options>
+Status forwardLstm(Node& node) {
+  const auto& options = node.options<Options>();
+  const Cell cell = cellOf(node, options);
+  HEDDLE_ASSIGN(const Value outputs, runLstm(node, options, cell, {.norms = 20}));
+  return writeSequences(node, {outputs}, cell.layout);
 }
 
-Status sequenceLstm(Node& node) {
-  const auto& options = node.options<schema::UnidirectionalSequenceLSTMOptions>();
-  return runForward(node, lstmWith(options, sequenceLayout(options.time_major())));
+Status oneStepLstm(Node& node) {
+  if (node.options<schema::LSTMOptions>().kernel_type() != schema::LSTMKernelType::BASIC)
+    return forwardLstm<schema::LSTMOptions>(node);
+  HEDDLE_ASSIGN(const Values results, basicLstm(node, node.input(0), node.input(1), node.input(2),
+                                                node.input(3), node.input(4)));
+  if (node.input(1).info->isVariable) HEDDLE_TRY(writeState(node, 1, results[0]));
+  if (node.input(4).info->isVariable) HEDDLE_TRY(writeState(node, 4, results[1]));
+  return node.setOutputs(results);
 }
 
 Status bidirectionalLstm(Node& node) {
   const auto& options = node.options<schema::BidirectionalSequenceLSTMOptions>();
-  const Auxiliary auxiliary(node, 39, 41);
-  Lstm cell = lstmWith(options, sequenceLayout(options.time_major()));
-  cell.auxiliaryInput = auxiliary.weighted;
-  cell.hiddenState = 35;
-  cell.firstAuxiliaryWeights = 40;
-  HEDDLE_ASSIGN(const Value first, cell.run(node));
-  cell.backwards = true;
-  cell.input = auxiliary.backwardInput;
-  cell.firstWeights = 18;
-  cell.hiddenState = 37;
-  cell.firstAuxiliaryWeights = 44;
-  HEDDLE_TRY(node.expectType(cell.input, kFloat32));
-  HEDDLE_ASSIGN(const Value second, cell.run(node));
-  return writeSequences(node, {first, second}, cell.layout, options.merge_outputs());
+  const auto [forward, backward] =
+      directionsOf(cellOf(node, options), node.input(39), node.hasInput(41));
+  HEDDLE_TRY(backward.input.expectType(kFloat32));
+  HEDDLE_ASSIGN(const Value first, runLstm(node, options, forward, {1, 35, {}, 40}));
+  HEDDLE_ASSIGN(const Value second, runLstm(node, options, backward, {18, 37, {}, 44}));
+  return writeSequences(node, {first, second}, forward.layout, options.merge_outputs());
 }
 
-// SVDF.
-
-/// The features that the input adds to the state, in the state's type.
-Result<Value> svdfFeatures(Node& node, Value x, const StackedWeights& weights) {
-  Builder& b = node.b;
-  if (node.input(0).type() == kFloat32) {
-    return weights.times(b, x, !node.options<schema::SVDFOptions>().asymmetric_quantize_inputs());
-  }
-  HEDDLE_TRY(node.expectType(1, kInt8));
-  HEDDLE_ASSIGN(const Affine input, Affine::of(node.input(0)));
-  HEDDLE_ASSIGN(const Affine state, Affine::of(node.input(4)));
-  const auto factor = Multiplier::of(input.scale * weights.scales[0] / state.scale);
-  const Value steps = b.map(x, [&](Scalar y) { return input.centered(y, 16); });
-  return b.map(b.contract(steps, weights.matrix, b.getI32Type()),
-               [&](Scalar sum) { return saturate(multiply(sum, factor), 16).to(b.getI16Type()); });
-}
-
-/// Each filter remembers its last features and weighs them over time; `rank` filters make a unit.
-Status svdf(Node& node) {
-  Builder& b = node.b;
+Status importSvdf(Node& node) {
   const auto& options = node.options<schema::SVDFOptions>();
-  const bool isFloat = node.input(0).type() == kFloat32;
-  HEDDLE_TRY(node.expectRank(1, 2));
-  HEDDLE_TRY(node.expectRank(2, 2));
-  HEDDLE_TRY(node.expectType(2, isFloat ? TypeSet{kFloat32, kInt8, kUInt8} : kInt16));
-  const Expr filters = node.input(2).dim(0);
-  const Expr memory = node.input(2).dim(1);
-  const Expr units = floorDiv(filters, options.rank());
-  HEDDLE_TRY(node.require(min(memory, options.rank()) - 1, "its rank or its memory is empty"));
-  HEDDLE_TRY(
-      node.requireEqual(units * options.rank(), filters, "units times rank and the filters"));
-  HEDDLE_ASSIGN(Value state, readState(node, 4, isFloat ? kFloat32 : kInt16, filters * memory));
-  const Expr batch = shapeOf(state).front();
-  const Expr depth = node.input(1).dim(1);
-  HEDDLE_ASSIGN(const Value x, node.withShape(node.input(0), {batch, depth}, "the input"));
-  HEDDLE_ASSIGN(const auto weights, StackedWeights::of(node, 1, filters, depth));
-  HEDDLE_ASSIGN(const Value features, svdfFeatures(node, x, weights));
-  state = b.sliceAxis(b.reshape(state, {batch, filters, memory}), 2, 1, memory - 1);
-  state = b.concat({state, withUnitAxis(b, features, 2)}, 2);
-  HEDDLE_TRY(writeState(node, 4, state));
-
-  const Type sumType = isFloat ? Type(b.getF32Type()) : b.getI32Type();
-  float timeScale = 1;
-  if (node.input(2).type() != kFloat32) {
-    HEDDLE_ASSIGN(const Affine affine, Affine::of(node.input(2)));
-    timeScale = affine.scale;
-  }
-  const Value timeWeights = b.map(
-      node.input(2), [&](Scalar w) { return isFloat ? w.to(sumType) * timeScale : w.to(sumType); });
-  const Value terms =
-      b.map(state, timeWeights, [&](Scalar s, Scalar w) { return s.to(sumType) * w; });
-  Value sums = withoutAxis(
-      b, b.reduce(b.reshape(terms, {batch, units, memory * options.rank()}), Combiner::Add, {2}),
-      2);
-  if (node.hasInput(3)) {
-    HEDDLE_ASSIGN(const Value bias, shapedInput(node, 3, isFloat ? kFloat32 : kInt32, units));
-    sums = b.map(sums, bias, std::plus<>());
-  }
-  if (isFloat) {
-    return node.setOutput(
-        b.map(sums, [&](Scalar y) { return activate(y, options.fused_activation_function()); }));
-  }
-  // The integer kernel has no activation but the output's range.
-  HEDDLE_ASSIGN(const Affine output, Affine::of(node.output()));
-  const float stateScale = node.input(4).quantization().scales.front();
-  const auto factor = Multiplier::of(stateScale * timeScale / output.scale);
-  return node.setOutput(b.map(sums, [&](Scalar y) { return output.store(multiply(y, factor)); }));
+  const Svdf cell{cellOf(node, options), node.input(1), node.input(2),
+                  node.input(3),         node.input(4), options.rank()};
+  HEDDLE_ASSIGN(const Value output, keepState(node, 4, svdf(node, cell)));
+  return writeSequences(node, {output}, cell.layout);
 }
 
-constexpr OperatorRow kRecurrentRows[] = {
-    {"BIDIRECTIONAL_SEQUENCE_LSTM", bidirectionalLstm, {1, 48}, kFloat32, {1, 2}},
-    {"BIDIRECTIONAL_SEQUENCE_RNN", bidirectionalRnn, {9, 12}, kFloat32, {1, 2}},
+constexpr OperatorRow kRows[] = {
+    {"BIDIRECTIONAL_SEQUENCE_LSTM", 3, bidirectionalLstm, {1, 48}, kFloat32, {1, 2}},
+    {"BIDIRECTIONAL_SEQUENCE_RNN", 3, bidirectionalRnn, {9, 12}, kFloat32, {1, 2}},
     {"LSTM",
-     lstm,
+     4,
+     oneStepLstm,
      {1, 24},
      {kFloat32, kInt8, kUInt8},
      {1, 4},
      0,
      "Not the int8 form with 12 intermediate tensors, whose kernel in LiteRT is undefined."},
-    {"RNN", rnn, 5, kFloat32},
-    {"SVDF", svdf, {3, 5}, {kFloat32, kInt8}},
-    {"UNIDIRECTIONAL_SEQUENCE_LSTM", sequenceLstm, {1, 24}, {kFloat32, kInt8}},
-    {"UNIDIRECTIONAL_SEQUENCE_RNN", sequenceRnn, 5, kFloat32},
+    {"RNN", 3, forwardRnn<schema::RNNOptions>, 5, kFloat32},
+    {"SVDF", 4, importSvdf, {3, 5}, {kFloat32, kInt8}},
+    {"UNIDIRECTIONAL_SEQUENCE_LSTM",
+     4,
+     forwardLstm<schema::UnidirectionalSequenceLSTMOptions>,
+     {1, 24},
+     {kFloat32, kInt8}},
+    {"UNIDIRECTIONAL_SEQUENCE_RNN", 3, forwardRnn<schema::SequenceRNNOptions>, 5, kFloat32},
 };
 
 }  // namespace
 
-OperatorRows recurrentOperators() { return kRecurrentRows; }
+OperatorRows recurrentOperators() { return kRows; }
 
 }  // namespace heddle::import

@@ -1,246 +1,70 @@
-// Reductions along a list of axes.
-#include "compiler/tflite/fixed_point.h"
-#include "compiler/tflite/movement.h"
+// Operators that reduce, search, sort or accumulate along axes.
+#include "compiler/operators/math/reduction.h"
 #include "compiler/tflite/operator_table.h"
-#include "compiler/tflite/quantization.h"
-#include "compiler/tflite/summation.h"
 
 namespace heddle::import {
 
-using namespace mlir;
-
 namespace {
 
-/// The longest quantized product, which is unrolled.
-constexpr int64_t kMaxFactors = 256;
-
-struct Reduction {
-  Value input;
-  Integers axes;   ///< Of `input`, ascending.
-  Extents output;  ///< With or without those axes, as the options say.
-  Expr count = 1;  ///< Of the elements that each result combines.
-
-  static Result<Reduction> of(Node& node) {
-    const Extents shape = node.input(0).shape();
-    HEDDLE_TRY(node.expectOutputType(node.input(0).type()));
-    const std::optional<int64_t> listed = sizeOf(node.input(1)).asConstant();
-    if (!listed) return unsupported("its list of axes must have a fixed length");
-    Extents axes;
-    if (!shape.empty()) {
-      HEDDLE_ASSIGN(axes, axesOf(node, 1, *listed, std::ssize(shape)));
-    }
-    const bool keep = node.options<schema::ReducerOptions>().keep_dims();
-    if (!toSizes(axes)) return overData(node, axes, keep);
-
-    Reduction reduction{node.input(0)};
-    for (auto [axis, extent] : llvm::enumerate(shape)) {
-      if (!llvm::is_contained(axes, Expr(axis))) {
-        reduction.output.push_back(extent);
-        continue;
-      }
-      reduction.axes.push_back(axis);
-      reduction.count *= extent;
-      if (keep) reduction.output.push_back(1);
-    }
-    return reduction;
+template <auto kFunction, Combiner... kCombiner>
+Status reduced(Node& node) {
+  Reduce op{{node.input(0), node.output()}, {}, node.options<schema::ReducerOptions>().keep_dims()};
+  const std::optional<int64_t> listed = sizeOf(node.input(1)).asConstant();
+  if (!listed) return unsupported("its list of axes must have a fixed length");
+  if (op.input.rank() > 0) {
+    HEDDLE_ASSIGN(op.axes, axesOf(node, node.input(1), *listed, op.input.rank()));
   }
-
-  /// Axes that are data: splits each dimension into a kept and a reduced one, one of which is 1.
-  static Result<Reduction> overData(Node& node, const Extents& axes, bool keep) {
-    const Extents shape = node.input(0).shape();
-    if (!keep && axes.size() > shape.size()) return unsupported("its axes repeat");
-    const auto named = [&](const Expr& size) {
-      return size.isConstant() ? size : node.defineDim(sizeValue(node.b, size));
-    };
-    Reduction reduction;
-    reduction.output.resize(shape.size() - (keep ? 0 : axes.size()));
-    Extents split;
-    Expr place;  // In the output.
-    for (auto [axis, extent] : llvm::enumerate(shape)) {
-      Expr isListed;
-      for (const Expr& listed : axes) isListed = max(isListed, isEqual(listed, axis));
-      split.append({named(choose(isListed, 1, extent)), named(choose(isListed, extent, 1))});
-      reduction.axes.push_back(2 * axis + 1);
-      reduction.count *= split.back();
-      for (auto [i, size] : llvm::enumerate(reduction.output)) {
-        size = choose(isEqual(place, i), split[2 * axis], size);
-        size = keep ? size : named(size);
-      }
-      place += keep ? 1 : 1 - isListed;
-    }
-    HEDDLE_TRY(node.require(std::ssize(reduction.output) - place, "its axes repeat"));
-    reduction.input = node.b.reshape(node.input(0), split);
-    return reduction;
-  }
-
-  /// Gives `function` each of `totals` with the count, as an `i64`, and sets the output.
-  Status finish(Node& node, Value totals, function_ref<Scalar(Scalar, Scalar)> function) const {
-    Builder& b = node.b;
-    Value result;
-    if (count.isConstant()) {
-      const TypedAttr number = b.getI64IntegerAttr(count.constant());
-      result = b.map(totals, [&](Scalar x) { return function(x, x.constant(number)); });
-    } else {
-      result = b.map(totals, b.reshape(b.sizes(count, b.getI64Type()), {}), function);
-    }
-    return node.setOutput(b.reshape(result, output));
-  }
-};
+  return node.setOutput(kFunction(node, op, kCombiner...));
+}
 
 template <Combiner kCombiner>
-Status reduce(Node& node) {
-  Builder& b = node.b;
-  HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
-  const Tensor& input = node.input(0);
-  const bool isOrdering = kCombiner == Combiner::Max || kCombiner == Combiner::Min;
-  const ElementType order = isOrdering ? input.type() : kInt8;
-  Value result = reduceInStages(b, b.map(flipUnsigned(b, reduction.input, order), widenFloat),
-                                kCombiner, reduction.axes);
-  if (isOrdering && input.type() == kFloat32 && reduction.count == 0) {
-    const float most = std::numeric_limits<float>::max();
-    result = b.splat(shapeOf(result), b.getF32FloatAttr(kCombiner == Combiner::Max ? -most : most));
-  }
-  result = flipUnsigned(b, b.convert(result, elementOf(input)), order);
-  return node.setOutput(b.reshape(result, reduction.output));
+constexpr auto reduce = reduced<reduceOf, kCombiner>;
+
+template <Combiner kBest>
+Status importArgBest(Node& node) {
+  return node.setOutput(argBest(node, node.input(0), node.input(1), node.output(), kBest));
 }
 
-/// The reference kernel's factor for a mean: the count divides the significand, after a shift.
-ScalarMultiplier meanFactor(Multiplier factor, Scalar count) {
-  const Type i32 = count.builder().getI32Type();
-  const Scalar places = minimum(31 - leadingZeros(count.to(i32)), 31 + factor.exponent);
-  return {((factor.significand << places.to(count.element())) / count).to(i32),
-          factor.exponent - places};
+Status importTopK(Node& node) {
+  HEDDLE_TRY(node.expectOutputType({kInt16, kIndices}, 1));
+  HEDDLE_ASSIGN(const Value order, topK(node, node.input(0), node.input(1)));
+  return node.setOutputs({node.b.gather(node.input(0), order, rankOf(order) - 1),
+                          node.b.convert(order, node.storage(node.output(1).type))});
 }
 
-/// An `i64` sum times `factor`, as the reference kernel rounds it. Where that kernel would wrap,
-/// the sum times `real`, which is the same factor as an `f64`.
-Scalar rescaleSum(Scalar sum, ScalarMultiplier factor, Scalar real) {
-  constexpr double kBeyondAnyOutput = 1 << 20;
-  const Type i32 = sum.builder().getI32Type();
-  const Scalar limit = sum.like(int64_t{1} << 31) >> maximum(factor.exponent, 0).to(sum.element());
-  const Scalar steps = roundAway(sum.to(real.element()) * real);
-  return select((sum >= -limit) & (sum < limit), multiply(sum.to(i32), factor),
-                minimum(maximum(steps, -kBeyondAnyOutput), kBeyondAnyOutput).to(i32));
+Status importCumsum(Node& node) {
+  const auto& options = node.options<schema::CumsumOptions>();
+  return node.setOutput(
+      cumulativeSum(node, node.input(0), node.input(1), options.exclusive(), options.reverse()));
 }
 
-Status quantizedSum(Node& node, bool isMean) {
-  Builder& b = node.b;
-  HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
-  HEDDLE_ASSIGN(const Affine from, Affine::of(node.input(0)));
-  HEDDLE_ASSIGN(const Affine to, Affine::of(node.output()));
-  const Type accumulator = sumType(b, reduction.count, bitsOf(from.type));
-  const Value steps =
-      b.map(reduction.input, [&](Scalar x) { return from.centered(x).to(accumulator); });
-  const double ratio = double{from.scale} / to.scale;
-  const Value sums = b.reduce(steps, Combiner::Add, reduction.axes);
-  return reduction.finish(node, sums, [&](Scalar sum, Scalar count) {
-    const Scalar divisor = isMean ? maximum(count, 1) : count.like(1);
-    const auto exactly = [&] {
-      return to.store(rescaleSum(sum.to(b.getI64Type()), meanFactor(Multiplier::of(ratio), divisor),
-                                 ratio / divisor.to(b.getF64Type())));
-    };
-    const Scalar result =
-        node.exact()
-            ? exactly()
-            : to.quantizeSteps(sum.to(b.getF32Type()) * (ratio / divisor.to(b.getF32Type())));
-    // For a mean of nothing LiteRT gives zero bits, whatever the zero point.
-    return isMean ? select(count == 0, result.like(0), result) : result;
-  });
-}
-
-Status sum(Node& node) {
-  const bool quantized = kQuantized.contains(node.input(0).type()) && isQuantized(node.output());
-  return quantized ? quantizedSum(node, /*isMean=*/false) : reduce<Combiner::Add>(node);
-}
-
-/// Sums of 64-bit integers may need 96 bits, so their halves are summed apart, and then divided as
-/// two digits.
-Status wideMean(Node& node, const Reduction& reduction) {
-  Builder& b = node.b;
-  constexpr int64_t kLowHalf = UINT32_MAX;
-  const auto sumOf = [&](function_ref<Scalar(Scalar)> half) {
-    return b.reduce(b.map(reduction.input, half), Combiner::Add, reduction.axes);
-  };
-  const Values operands = {sumOf([](Scalar x) { return x >> 32; }),
-                           sumOf([&](Scalar x) { return x & kLowHalf; }),
-                           b.reshape(b.sizes(max(reduction.count, 1), b.getI64Type()), {})};
-  const Value result = b.map(operands, [&](ArrayRef<Scalar> x) {
-    const Scalar count = x[2];
-    const Scalar high = x[0] + (x[1] >> 32);
-    const Scalar digit = high.apply<arith::FloorDivSIOp>(count);
-    const Scalar rest = ((high - digit * count) << 32) + (x[1] & kLowHalf);
-    const Scalar floor = (digit << 32) + rest / count;
-    return select((floor < 0) & (rest % count != 0), floor + 1, floor);
-  });
-  return node.setOutput(b.reshape(result, reduction.output));
-}
-
-Status mean(Node& node) {
-  Builder& b = node.b;
-  const Tensor& input = node.input(0);
-  if (kQuantized.contains(input.type())) return quantizedSum(node, /*isMean=*/true);
-  HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
-  if (input.type() == kInt64) return wideMean(node, reduction);
-  const Value wide = b.map(reduction.input, [&](Scalar x) {
-    return x.isFloat() ? widenFloat(x) : x.to(b.getI64Type());
-  });
-  const Value sums = reduceInStages(b, wide, Combiner::Add, reduction.axes);
-  return reduction.finish(node, sums, [&](Scalar total, Scalar count) {
-    const Scalar divisor = total.isFloat() ? count.to(total.element()) : maximum(count, 1);
-    return (total / divisor).to(elementOf(input));
-  });
-}
-
-/// LiteRT rescales after every factor, and those roundings grow, so both modes follow them.
-Status quantizedProduct(Node& node) {
-  Builder& b = node.b;
-  HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(node));
-  HEDDLE_ASSIGN(const Affine from, Affine::of(node.input(0)));
-  HEDDLE_ASSIGN(const Affine to, Affine::of(node.output()));
-  const int64_t count = reduction.count.asConstant().value_or(0);
-  if (count < 1 || count > kMaxFactors) {
-    return unsupported("a quantized product needs a fixed count of 1 to {} factors", kMaxFactors);
-  }
-  Integers order = reduction.axes;
-  for (int64_t axis = 0; axis < rankOf(reduction.input); ++axis) {
-    if (!llvm::is_contained(order, axis)) order.push_back(axis);
-  }
-  const Value rows =
-      b.reshape(b.transpose(reduction.input, order), {count, product(reduction.output)});
-  Values factors;
-  for (int64_t i = 0; i < count; ++i) factors.push_back(b.sliceAxis(rows, 0, i, 1));
-  const auto step = Multiplier::of(from.scale / std::pow(double{to.scale}, 1.0 / count));
-  const Value result = b.map(factors, [&](ArrayRef<Scalar> x) {
-    Scalar total = from.centered(x.front());
-    for (const Scalar next : x.drop_front()) {
-      total = multiplyWide(total.to(b.getI64Type()) * from.centered(next, 64), step);
-    }
-    return to.store(multiplyWide(total.to(b.getI64Type()), step));
-  });
-  return node.setOutput(b.reshape(result, reduction.output));
-}
-
-Status reduceProd(Node& node) {
-  const bool quantized = kQuantized.contains(node.input(0).type()) && isQuantized(node.output());
-  return quantized ? quantizedProduct(node) : reduce<Combiner::Mul>(node);
+Status importBucketize(Node& node) {
+  const auto* bounds = node.options<schema::BucketizeOptions>().boundaries();
+  return node.setOutput(bucketize(node, node.input(0), tflite::toVector<float>(bounds)));
 }
 
 constexpr TypeSet kReducedReals = {kFloats, kSigned, kUInt8};
 constexpr std::string_view kDistinctAxes = "Axes that are not constant must not repeat.";
 
-constexpr OperatorRow kReductionRows[] = {
-    {"MEAN", mean, 2, kReducedReals, 1, 0, kDistinctAxes},
-    {"REDUCE_ALL", reduce<Combiner::Mul>, 2, kBool, 1, 0, kDistinctAxes},
-    {"REDUCE_ANY", reduce<Combiner::Add>, 2, kBool, 1, 0, kDistinctAxes},
-    {"REDUCE_MAX", reduce<Combiner::Max>, 2, {kReducedReals, kBool}, 1, 0, kDistinctAxes},
-    {"REDUCE_MIN", reduce<Combiner::Min>, 2, {kReducedReals, kBool}, 1, 0, kDistinctAxes},
-    {"REDUCE_PROD", reduceProd, 2, kReducedReals, 1, 0,
+constexpr OperatorRow kRows[] = {
+    {"MEAN", 3, reduced<meanOf>, 2, kReducedReals, 1, 0, kDistinctAxes},
+    {"REDUCE_ALL", 1, reduce<Combiner::Mul>, 2, kBool, 1, 0, kDistinctAxes},
+    {"REDUCE_ANY", 1, reduce<Combiner::Add>, 2, kBool, 1, 0, kDistinctAxes},
+    {"REDUCE_MAX", 3, reduce<Combiner::Max>, 2, {kReducedReals, kBool}, 1, 0, kDistinctAxes},
+    {"REDUCE_MIN", 3, reduce<Combiner::Min>, 2, {kReducedReals, kBool}, 1, 0, kDistinctAxes},
+    {"REDUCE_PROD", 2, reduce<Combiner::Mul>, 2, kReducedReals, 1, 0,
      "A quantized product has constant axes and at most 256 factors."},
-    {"SUM", sum, 2, kReducedReals, 1, 0, kDistinctAxes},
+    {"SUM", 2, reduce<Combiner::Add>, 2, kReducedReals, 1, 0, kDistinctAxes},
+    {"ARG_MAX", 3, importArgBest<Combiner::Max>, 2, {kBool, kNumbers}},
+    {"ARG_MIN", 3, importArgBest<Combiner::Min>, 2, {kBool, kNumbers}},
+    {"BUCKETIZE", 1, importBucketize, 1, {kIndices, kFloat32, kFloat64}},
+    {"CUMSUM", 1, importCumsum, 2, {kIndices, kFloat32}},
+    {"TOPK_V2", 3, importTopK, 2, kNumbers, 2},
+    {"WHERE", 2, direct<nonzero>, 1, {kBool, kNumbers}},
 };
 
 }  // namespace
 
-OperatorRows reductionOperators() { return kReductionRows; }
+OperatorRows reductionOperators() { return kRows; }
 
 }  // namespace heddle::import

@@ -1,13 +1,9 @@
 // The StableHLO operators that LiteRT runs, and REDUCE_WINDOW, which is one without padding.
-
-#include "compiler/tflite/movement.h"
+#include "compiler/operators/movement/movement.h"
 #include "compiler/tflite/operator_table.h"
-
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace heddle::import {
-
-using llvm::ArrayRef;
 
 namespace {
 
@@ -16,7 +12,7 @@ using HloFunction = schema::ReduceWindowFunction;
 
 /// Runs `body` on values for which a primitive's signed `combiner` means the right thing.
 Value combining(Builder& b, ElementType type, Combiner combiner, Value x, Value y,
-                llvm::function_ref<Value(Value, Value)> body) {
+                function_ref<Value(Value, Value)> body) {
   const bool compares = combiner == Combiner::Max || combiner == Combiner::Min;
   const auto flip = [&](Value value) { return compares ? flipUnsigned(b, value, type) : value; };
   return flip(body(flip(x), flip(y)));
@@ -73,23 +69,6 @@ Result<Integers> axisList(const flatbuffers::Vector<int64_t>* list, int64_t rank
   return axes;
 }
 
-/// Dilates, then pads. A negative padding crops.
-Result<Value> spread(Node& node, Value fill, ArrayRef<int64_t> factors, ArrayRef<int64_t> low,
-                     ArrayRef<int64_t> high) {
-  Builder& b = node.b;
-  Extents before, after, starts;
-  const Value dilated = dilate(b, node.input(0), fill, toExtents(factors));
-  Extents shape = shapeOf(dilated);
-  for (auto [extent, first, last] : llvm::zip_equal(shape, low, high)) {
-    before.push_back(std::max<int64_t>(first, 0));
-    after.push_back(std::max<int64_t>(last, 0));
-    starts.push_back(std::max<int64_t>(-first, 0));
-    extent += first + last;
-    HEDDLE_TRY(node.require(extent, "the padding crops more than there is"));
-  }
-  return b.slice(padWith(b, dilated, fill, before, after), starts, shape);
-}
-
 Status importHloPad(Node& node) {
   const auto& options = node.options<schema::StablehloPadOptions>();
   const int64_t rank = node.input(0).rank();
@@ -99,9 +78,8 @@ Status importHloPad(Node& node) {
                 listOf(options.edge_padding_high(), rank, -kMaxDimension, "paddings"));
   HEDDLE_ASSIGN(auto factors, listOf(options.interior_padding(), rank, 0, "interior paddings"));
   for (int64_t& factor : factors) ++factor;
-  HEDDLE_ASSIGN(const Value fill, scalarOf(node, 1, 0));
-  HEDDLE_ASSIGN(const Value padded, spread(node, fill, factors, low, high));
-  return node.setOutput(padded);
+  HEDDLE_ASSIGN(const Value fill, scalarOf(node, node.input(1), node.input(0)));
+  return node.setOutput(spread(node, node.input(0), fill, factors, low, high));
 }
 
 /// What a subgraph of one operator does. One with none is `UNSUPPORTED`.
@@ -180,10 +158,10 @@ Status reduceWindows(Node& node, HloFunction function, Value input, Value initia
 Status importReduceWindow(Node& node) {
   llvm::SmallVector<Integers> window;
   for (size_t input = 2; input < 5; ++input) {
-    HEDDLE_TRY(sizesOf(node, input, node.input(0).rank(), 1).status());
-    HEDDLE_ASSIGN(window.emplace_back(), node.constant(input));
+    HEDDLE_TRY(sizesOf(node, node.input(input), node.input(0).rank(), 1).status());
+    HEDDLE_ASSIGN(window.emplace_back(), node.input(input).constant());
   }
-  HEDDLE_ASSIGN(const Value initial, scalarOf(node, 1, 0));
+  HEDDLE_ASSIGN(const Value initial, scalarOf(node, node.input(1), node.input(0)));
   return reduceWindows(node, node.options<schema::ReduceWindowOptions>().reduce_function(),
                        node.input(0), initial, window);
 }
@@ -206,8 +184,8 @@ Status importStablehloReduceWindow(Node& node) {
       std::tie(low[i], high[i]) = std::pair(pairs[2 * i], pairs[2 * i + 1]);
   }
   HEDDLE_ASSIGN(const HloFunction function, functionOf(node, options.body_subgraph_index()));
-  HEDDLE_ASSIGN(const Value initial, scalarOf(node, 1, 0));
-  HEDDLE_ASSIGN(const Value input, spread(node, initial, window[3], low, high));
+  HEDDLE_ASSIGN(const Value initial, scalarOf(node, node.input(1), node.input(0)));
+  HEDDLE_ASSIGN(const Value input, spread(node, node.input(0), initial, window[3], low, high));
   return reduceWindows(node, function, input, initial, window);
 }
 
@@ -222,7 +200,7 @@ struct Windows {
     HEDDLE_TRY(node.expectType(1, kIndices));
     Value indices = node.input(1);
     if (vectorAxis == rankOf(indices)) indices = withUnitAxis(b, indices, vectorAxis);
-    HEDDLE_ASSIGN(vectorAxis, Node::axis(vectorAxis, rankOf(indices)));
+    HEDDLE_ASSIGN(vectorAxis, checkedAxis(vectorAxis, rankOf(indices)));
     Windows windows;
     windows.batch = shapeOf(indices);
     windows.batch.erase(windows.batch.begin() + vectorAxis);
@@ -334,17 +312,17 @@ constexpr TypeSet kCombinable = {kBool, kNumbers};
 constexpr TypeSet kWindowTypes = {kBool, kIntegers, kFloat32, kFloat64};
 
 constexpr OperatorRow kStablehloRows[] = {
-    {"REDUCE_WINDOW", importReduceWindow, 5, kWindowTypes},
-    {"STABLEHLO_ADD", importCombine<Combiner::Add>, 2, kCombinable},
-    {"STABLEHLO_AND", importAnd, 2, {kBool, kIntegers}},
-    {"STABLEHLO_GATHER", importHloGather, 2, kPlain},
-    {"STABLEHLO_MAXIMUM", importCombine<Combiner::Max>, 2, kCombinable},
-    {"STABLEHLO_MINIMUM", importCombine<Combiner::Min>, 2, kCombinable},
-    {"STABLEHLO_MULTIPLY", importCombine<Combiner::Mul>, 2, kCombinable},
-    {"STABLEHLO_PAD", importHloPad, 2, kPlain},
-    {"STABLEHLO_REDUCE_WINDOW", importStablehloReduceWindow, 2, kWindowTypes},
-    {"STABLEHLO_SCATTER", importScatter, 3, kCombinable},
-    {"STABLEHLO_SHIFT_LEFT", importShiftLeft, 2, {kInt8, kInt16, kInt32}},
+    {"REDUCE_WINDOW", 1, importReduceWindow, 5, kWindowTypes},
+    {"STABLEHLO_ADD", 1, importCombine<Combiner::Add>, 2, kCombinable},
+    {"STABLEHLO_AND", 1, importAnd, 2, {kBool, kIntegers}},
+    {"STABLEHLO_GATHER", 1, importHloGather, 2, kPlain},
+    {"STABLEHLO_MAXIMUM", 1, importCombine<Combiner::Max>, 2, kCombinable},
+    {"STABLEHLO_MINIMUM", 1, importCombine<Combiner::Min>, 2, kCombinable},
+    {"STABLEHLO_MULTIPLY", 1, importCombine<Combiner::Mul>, 2, kCombinable},
+    {"STABLEHLO_PAD", 1, importHloPad, 2, kPlain},
+    {"STABLEHLO_REDUCE_WINDOW", 1, importStablehloReduceWindow, 2, kWindowTypes},
+    {"STABLEHLO_SCATTER", 1, importScatter, 3, kCombinable},
+    {"STABLEHLO_SHIFT_LEFT", 1, importShiftLeft, 2, {kInt8, kInt16, kInt32}},
 };
 
 }  // namespace

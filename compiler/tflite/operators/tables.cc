@@ -1,11 +1,8 @@
 // Operators that look things up: hash tables, sparse embeddings, distinct values and n-grams.
-#include "compiler/tflite/calls.h"
-#include "compiler/tflite/movement.h"
+#include "compiler/operators/base/calls.h"
 #include "compiler/tflite/operator_table.h"
 
 namespace heddle::import {
-
-using llvm::ArrayRef;
 
 namespace {
 
@@ -56,7 +53,7 @@ Status importSortedLookup(Node& node) {
     HEDDLE_TRY(node.expectType(input, kInt32));
     HEDDLE_TRY(node.expectRank(input, 1));
   }
-  HEDDLE_TRY(node.expectRank(2, 1, tflite::kMaxRank));
+  HEDDLE_TRY(node.expectRank(2, 1, kMaxRank));
   HEDDLE_TRY(node.expectOutputType(rows.type()));
   HEDDLE_TRY(node.requireEqual(keys.dim(0), rows.dim(0), "the numbers of keys and of rows"));
   HEDDLE_TRY(node.require(keys.dim(0) - 1, "there are no keys"));
@@ -77,10 +74,10 @@ Status importSparseEmbedding(Node& node) {
     HEDDLE_TRY(node.expectType(input, input == 3 ? kFloat32 : kInt32));
     HEDDLE_TRY(node.expectRank(input, input == 1 ? 2 : 1));
   }
-  HEDDLE_TRY(node.expectRank(4, 2, tflite::kMaxRank));
+  HEDDLE_TRY(node.expectRank(4, 2, kMaxRank));
   HEDDLE_TRY(node.requireEqual(ids.dim(0), indices.dim(0), "the numbers of ids and of indices"));
   HEDDLE_TRY(node.requireEqual(ids.dim(0), node.input(3).dim(0), "the numbers of ids and weights"));
-  HEDDLE_ASSIGN(Extents bags, shapeFrom(node, 2));
+  HEDDLE_ASSIGN(Extents bags, shapeFrom(node, node.input(2)));
   HEDDLE_TRY(node.requireEqual(indices.dim(1), std::ssize(bags), "the sparse tensor's ranks"));
   if (bags.empty()) return invalidArgument("the sparse tensor has no dimensions");
   const auto combiner = node.options<schema::EmbeddingLookupSparseOptions>().combiner();
@@ -111,7 +108,7 @@ Status importProjection(Node& node) {
   const Tensor &seeds = node.input(0), &items = node.input(1);
   HEDDLE_TRY(node.expectType(1, {kBool, kNumbers, kString}));
   HEDDLE_TRY(node.expectRank(0, 2));
-  HEDDLE_TRY(node.expectRank(1, 1, tflite::kMaxRank));
+  HEDDLE_TRY(node.expectRank(1, 1, kMaxRank));
   HEDDLE_TRY(node.require(kMaxBits - seeds.dim(1), "a hash has more than 32 bits"));
   HEDDLE_TRY(node.require(items.dim(0) - 1, "the input is empty"));
   Builder& b = node.b;
@@ -163,15 +160,15 @@ Status importSkipGram(Node& node) {
 }
 
 constexpr OperatorRow kTablesRows[] = {
-    {"EMBEDDING_LOOKUP_SPARSE", importSparseEmbedding, 5, kFloat32, 1, 4},
-    {"HASHTABLE", importTable, 0, kResource},
-    {"HASHTABLE_FIND", importTableFind, 3, kResource},
-    {"HASHTABLE_IMPORT", importTableImport, 3, kResource, 0},
-    {"HASHTABLE_LOOKUP", importSortedLookup, 3, {kBool, kNumbers, kString}, 2, 2},
-    {"HASHTABLE_SIZE", importTableSize, 1, kResource},
-    {"LSH_PROJECTION", importProjection, {2, 3}, kFloat32},
-    {"SKIP_GRAM", importSkipGram, 1, kString},
-    {"UNIQUE", importUnique, 1, {kSigned, kUInt8, kFloat32}, 2},
+    {"EMBEDDING_LOOKUP_SPARSE", 1, importSparseEmbedding, 5, kFloat32, 1, 4},
+    {"HASHTABLE", 1, importTable, 0, kResource},
+    {"HASHTABLE_FIND", 1, importTableFind, 3, kResource},
+    {"HASHTABLE_IMPORT", 1, importTableImport, 3, kResource, 0},
+    {"HASHTABLE_LOOKUP", 1, importSortedLookup, 3, {kBool, kNumbers, kString}, 2, 2},
+    {"HASHTABLE_SIZE", 1, importTableSize, 1, kResource},
+    {"LSH_PROJECTION", 1, importProjection, {2, 3}, kFloat32},
+    {"SKIP_GRAM", 1, importSkipGram, 1, kString},
+    {"UNIQUE", 1, importUnique, 1, {kSigned, kUInt8, kFloat32}, 2},
 };
 
 }  // namespace
