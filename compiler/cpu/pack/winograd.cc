@@ -23,6 +23,10 @@ constexpr double kTransformCycles = 7;
 constexpr double kWidestRange = 32;
 // How far one feature's shares of the channels' largest weights may lie apart.
 constexpr double kWidestShares = 64;
+// With fewer channels to speak for every feature, most tiles would be convolved directly.
+constexpr double kLeastTrustedShare = 0.25;
+
+Scalar magnitude(Scalar x) { return x.apply<math::AbsFOp>(); }
 
 /// Row-major matrices: outputs = `output` * ((`filter` * taps) . (`input` * inputs)).
 struct ToomCook {
@@ -115,58 +119,70 @@ bool hasExactFeature(ArrayRef<double> weights, size_t features) {
   });
 }
 
-/// Whether some feature weighs the channels so unlike the rest that `findWideTiles` cannot speak
-/// for it: a large channel that it ignores would hide an outlier in one that it reads.
-bool hasUnevenFeature(ArrayRef<double> weights, size_t features) {
-  const size_t pairs = weights.size() / (kTaps * kTaps);
-  std::vector<double> ofPair(pairs);
-  std::vector<double> ofChannel(pairs / features);
-  for (auto [index, weight] : llvm::enumerate(weights)) {
-    const size_t pair = index % pairs;
-    ofPair[pair] = std::max(ofPair[pair], std::abs(weight));
-    ofChannel[pair / features] = std::max(ofChannel[pair / features], std::abs(weight));
+/// For each channel of a float filter.
+struct ChannelWeights {
+  Value largest;
+  /// How much of that every feature can be said to give the channel, from 0 to 1. A large channel
+  /// that a feature ignores must not hide an outlier in one that it reads.
+  Value trust;
+  /// Of the channels, those with full trust, on the device that has the fewest.
+  double trustedShare = 1;
+
+  /// No channel counts for less than `floor` of the filter's largest weight.
+  ChannelWeights(ConvOp op, double floor) {
+    // With at least this weight, a channel is tested for overflow even if it has none.
+    constexpr double kLeastWeight = 0x1p-30;
+    graph::Builder builder(op.getLoc(), op.getOperation());
+    const Value pairs =
+        builder.reduce(builder.map(op.getFilter(), magnitude), Combiner::Max, {0, 1});
+    largest = builder.reduce(pairs, Combiner::Max, {3});
+    largest = builder.map(largest, builder.reduce(largest, Combiner::Max, {2}),
+                          [&](Scalar weight, Scalar most) {
+                            return maximum(maximum(weight, most * floor), kLeastWeight);
+                          });
+    const Value shares = builder.map(pairs, largest, std::divides<Scalar>());
+    trust = builder.map(shares, builder.reduce(shares, Combiner::Max, {2}),
+                        [](Scalar share, Scalar most) {
+                          const Scalar raised = share * kWidestShares;
+                          return select(raised < most, raised / most, share.like(1));
+                        });
+    trust = builder.reduce(trust, Combiner::Min, {3});
+    evaluatePerDevice(trust, [&](const HostTensor& tensor, ArrayRef<size_t>) {
+      const auto values = tensor.reals();
+      trustedShare = std::min(trustedShare, 1.0 * llvm::count(values, 1) / values.size());
+    });
   }
-  return llvm::any_of(llvm::seq(features), [&](size_t feature) {
-    double least = 1;
-    double most = 0;
-    for (auto [channel, largest] : llvm::enumerate(ofChannel)) {
-      if (largest == 0) continue;
-      const double share = ofPair[channel * features + feature] / largest;
-      least = std::min(least, share);
-      most = std::max(most, share);
-    }
-    return most > least * kWidestShares;
-  });
-}
+};
 
 bool keepsAccuracy(ConvOp op, const ToomCook& matrices) {
   if (elementOf(op).isInteger()) return isExactOnIntegers(op, matrices);
   bool loses = false;
   evaluatePerDevice(op.getFilter(), [&](const HostTensor& filter, ArrayRef<size_t>) {
-    const auto weights = filter.reals();
-    const size_t features = filter.type.getShape().back();
-    loses |= hasExactFeature(weights, features) || hasUnevenFeature(weights, features);
+    loses |= hasExactFeature(filter.reals(), filter.type.getShape().back());
   });
   return !loses;
 }
 
 /// Flags the tiles of `padded` that hold a number which is not finite, or which would drown what
 /// one of their windows holds. A window of zeros is drowned by anything.
-Value findWideTiles(graph::Builder& builder, ConvOp op, Value padded, int64_t outputs) {
-  // Within these bounds no transform overflows, even in a channel that has no weight.
-  constexpr double kLeastWeight = 0x1p-30;
+Value findWideTiles(graph::Builder& builder, ConvOp op, const ChannelWeights& channels,
+                    Value padded, int64_t outputs) {
+  // Below this no transform overflows.
   constexpr double kLargestTerm = 0x1p90;
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const auto magnitude = [](Scalar x) { return x.apply<math::AbsFOp>(); };
-  const Value weights =
-      builder.map(builder.reduce(builder.map(op.getFilter(), magnitude), Combiner::Max, {0, 1, 3}),
-                  [&](Scalar weight) { return maximum(weight, kLeastWeight); });
-  const Value terms =
-      builder.map(padded, builder.reshape(weights, sizeOf(weights)), [&](Scalar x, Scalar weight) {
-        const Scalar term = magnitude(x) * weight;
-        return select(term < kLargestTerm, term, term.like(kInfinity));
-      });
-  const Value pixels = builder.reduce(terms, Combiner::Max, {3});
+  const auto largestTerms = [&](Value weights) {
+    const Value terms = builder.map(
+        padded, builder.reshape(weights, sizeOf(weights)), [&](Scalar x, Scalar weight) {
+          const Scalar term = magnitude(x) * weight;
+          return select(term < kLargestTerm, term, term.like(kInfinity));
+        });
+    return builder.reduce(terms, Combiner::Max, {3});
+  };
+  const Value pixels = largestTerms(channels.largest);
+  const Value trusted =
+      channels.trustedShare == 1
+          ? pixels
+          : largestTerms(builder.map(channels.largest, channels.trust, std::multiplies<Scalar>()));
 
   const Extents shape = shapeOf(op.getType());
   const Extents tiles = {shape[0], ceilDiv(shape[1], outputs), ceilDiv(shape[2], outputs), 1};
@@ -176,7 +192,7 @@ Value findWideTiles(graph::Builder& builder, ConvOp op, Value padded, int64_t ou
   // The windows by which the last tiles overhang the result do not count.
   Extents inside = shapeOf(op.getInput());
   inside.back() = 1;
-  Value windows = pool(builder.slice(pixels, Extents(4), inside), Combiner::Max, kTaps, 1);
+  Value windows = pool(builder.slice(trusted, Extents(4), inside), Combiner::Max, kTaps, 1);
   windows = builder.pad(builder.reshape(windows, {shape[0], shape[1], shape[2], 1}), Extents(4),
                         {0, tiles[1] * outputs - shape[1], tiles[2] * outputs - shape[2], 0},
                         identityOf(Combiner::Min, elementOf(op)));
@@ -235,7 +251,7 @@ Value transformFilter(graph::Builder& builder, Value filter, const ToomCook& mat
                          {matrices.size, matrices.size, shape[2], shape[3]});
 }
 
-Value convolve(ConvOp op, const ToomCook& matrices) {
+Value convolve(ConvOp op, const ToomCook& matrices, const std::optional<ChannelWeights>& channels) {
   graph::Builder builder(op.getLoc(), op.getOperation());
   const Extents shape = shapeOf(op.getType());
   const Type accumulator = elementOf(op);
@@ -256,7 +272,7 @@ Value convolve(ConvOp op, const ToomCook& matrices) {
       builder.convert(op.getInput(), accumulator.isInteger() ? builder.getI16Type() : accumulator);
   x = builder.pad(x, Extents(4), {0, down * outputs - shape[1], across * outputs - shape[2], 0});
   SmallVector<Value> direct;
-  if (accumulator.isFloat()) direct = {findWideTiles(builder, op, x, outputs), x, op.getFilter()};
+  if (channels) direct = {findWideTiles(builder, op, *channels, x, outputs), x, op.getFilter()};
   x = builder.transpose(transform(x, matrices.input, outputs), {3, 4, 0, 1, 2, 5});
   x = builder.contract(x, transformFilter(builder, op.getFilter(), matrices), accumulator);
   x = builder.reshape(builder.transpose(x, {2, 3, 0, 4, 1, 5}),
@@ -296,7 +312,13 @@ void rewriteAsWinograd(ConvOp op, const Target& target) {
       std::tie(least, best) = std::pair(cycles, candidate);
   }
   if (!best) return;
-  op.replaceAllUsesWith(convolve(op, *best));
+  std::optional<ChannelWeights> channels;
+  // Training can leave a feature dead, with weights that are large only beside a dead channel's.
+  const auto isTrusted = [&](double floor) {
+    return channels.emplace(op, floor).trustedShare >= kLeastTrustedShare;
+  };
+  if (!whole && !isTrusted(0) && !isTrusted(1.0 / 16)) return;
+  op.replaceAllUsesWith(convolve(op, *best, channels));
   op.erase();
 }
 
