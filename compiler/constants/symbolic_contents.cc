@@ -104,22 +104,39 @@ std::optional<Expr> elementAt(const Extents& contents, Value tensor, ArrayRef<Ex
   return contents[linearize(position, shape).constant()];
 }
 
+Expr combined(Combiner combiner, Type element, const Expr& a, const Expr& b) {
+  return combiner == Combiner::Mul                           ? a * b
+         : combiner == Combiner::Min                         ? min(a, b)
+         : combiner == Combiner::Max || element.isInteger(1) ? max(a, b)
+                                                             : a + b;
+}
+
+/// Converters write the products of an einsum's sizes as a segment reduction.
+Contents scatterContents(ScatterOp op, ArrayRef<Contents> operands) {
+  Extents contents = *operands[0];
+  for (auto [index, update] : llvm::enumerate(*operands[1])) {
+    Coordinates position = delinearize(index, shapeOf(op.getUpdates()));
+    for (auto [axis, indices] : llvm::zip_equal(op.getAxes(), operands.drop_front(2)))
+      position[axis] = (*indices)[index];
+    if (!elementAt(contents, op.getBase(), position)) return std::nullopt;
+    Expr& element = contents[linearize(position, shapeOf(op.getBase())).constant()];
+    element =
+        op.getCombiner() ? combined(*op.getCombiner(), elementOf(op), element, update) : update;
+    if (isUnwieldy(element)) return std::nullopt;
+  }
+  return contents;
+}
+
 std::optional<Expr> reduceElement(ReduceOp op, const Extents& contents, Coordinates position) {
   const Extents shape = shapeOf(op.getInput());
   const Extents reduced =
       llvm::map_to_vector(op.getAxes(), [&](int64_t axis) { return shape[axis]; });
-  const bool isFlag = elementOf(op).isInteger(1);
-  const Combiner combiner = op.getCombiner();
   std::optional<Expr> total;
   for (int64_t i = 0; i < product(reduced).constant(); ++i) {
     for (auto [axis, at] : llvm::zip_equal(op.getAxes(), delinearize(i, reduced)))
       position[axis] = at;
     const Expr next = *elementAt(contents, op.getInput(), position);
-    total = !total                                ? next
-            : combiner == Combiner::Mul           ? *total * next
-            : combiner == Combiner::Min           ? min(*total, next)
-            : combiner == Combiner::Max || isFlag ? max(*total, next)
-                                                  : *total + next;
+    total = total ? combined(op.getCombiner(), elementOf(op), *total, next) : next;
     if (isUnwieldy(*total)) return std::nullopt;
   }
   return total;
@@ -160,6 +177,7 @@ std::optional<Extents> symbolicContents(Value root) {
     if (auto sizes = value.getDefiningOp<SizesOp>()) return Extents(sizes.getValues().getValues());
     auto op = value.getDefiningOp<Primitive>();
     if (!op || llvm::is_contained(operands, std::nullopt)) return std::nullopt;
+    if (auto scatter = dyn_cast<ScatterOp>(*op)) return scatterContents(scatter, operands);
     const Indexing indexing = op.getIndexing();
     Extents contents;
     for (int64_t element = 0; element < sizeOf(value).constant(); ++element) {

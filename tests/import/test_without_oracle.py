@@ -1,5 +1,7 @@
 """What LiteRT's built-in kernels cannot judge: MediaPipe's operators, and where LiteRT is wrong."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -183,3 +185,18 @@ def test_float64_rows_are_normalized_in_float64(run):
     shares = exps / exps.sum(-1, keepdims=True)
     want = [shares, np.log(shares), rows / np.linalg.norm(rows, axis=-1, keepdims=True)]
     np.testing.assert_allclose(run(model, rows), want, rtol=1e-12)
+
+
+def test_sizes_that_pass_through_a_segment_product_stay_static(heddle_cli, tmp_path):
+    model = Model()
+    graph = model.main
+    x = graph.input([2, 3, 4])
+    sizes = graph.op("SHAPE", [x], graph.tensor("int32", [3]), options("Shape", outType=2))
+    segments = [graph.constant(np.array(values, "int32")) for values in ([0, 1, 1], 2)]
+    merged = graph.op("UNSORTED_SEGMENT_PROD", [sizes, *segments], graph.tensor("int32", [2]))
+    graph.output(graph.op("RESHAPE", [x, merged], graph.tensor("float32", [2, 12])))
+    (tmp_path / "m.tflite").write_bytes(model.serialize())
+    command = [heddle_cli, "compile", tmp_path / "m.tflite", "--emit", "graph"]
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "-> tensor<2x12xf32>" in text
+    assert "define_dim" not in text
