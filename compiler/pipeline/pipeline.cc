@@ -40,6 +40,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
     optimize(graph::createFindAttentionPass(options.gpu ? gpu::kAttentionLimits
                                                         : cpu::kAttentionLimits));
   }
+  if (reaches(Phase::kFused)) optimize(graph::createChooseLayoutsPass());
   if (options.gpu) {
     if (reaches(Phase::kFused)) {
       always(graph::createWidenPass(/*reductions=*/false));

@@ -23,6 +23,9 @@ struct AttentionLimits {
 /// graph-find-attention: turns a product, a softmax and a second product into `graph.attention`.
 std::unique_ptr<mlir::Pass> createFindAttentionPass(const AttentionLimits& limits = {});
 
+/// graph-choose-layouts: reorders the axes of what lies between transposes, so that those cancel.
+std::unique_ptr<mlir::Pass> createChooseLayoutsPass();
+
 /// graph-keep-narrow: pins the large constants that look-ups and maps would otherwise get decoded.
 std::unique_ptr<mlir::Pass> createKeepNarrowPass();
 

@@ -55,8 +55,8 @@ int main(int argc, char** argv) {
   sharding::registerPasses();
   gpu::registerPasses(gpuTarget);
   for (const auto create :
-       {graph::createDecomposePass, graph::createSimplifyPass, graph::createKeepNarrowPass,
-        graph::createSharePaddingPass, graph::createSplitConcatsPass})
+       {graph::createDecomposePass, graph::createSimplifyPass, graph::createChooseLayoutsPass,
+        graph::createKeepNarrowPass, graph::createSharePaddingPass, graph::createSplitConcatsPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return graph::createFindAttentionPass(); });
   mlir::registerPass([] { return graph::createFusePass(); });
