@@ -26,12 +26,21 @@ Scalar multiplyAdd(Scalar a, Scalar b, Scalar c) { return a.apply<LLVM::FMulAddO
 /// Keeps NaN.
 Scalar clamp(Scalar x, double low, double high) { return minimum(maximum(x, low), high); }
 
-/// x * P(x^2) / Q(x^2), for an odd function that is +-1 to f32 precision beyond `limit`.
+/// x * P(x^2) / Q(x^2), for an odd function that saturates at +-1. At `limit` the ratio is past 1.
 Scalar saturatingRatio(Scalar x, double limit, ArrayRef<double> numerator,
                        ArrayRef<double> denominator) {
+  x = clamp(x, -limit, limit);
   const Scalar square = x * x;
-  const Scalar ratio = x * polynomial(square, numerator) / polynomial(square, denominator);
-  return select(square > limit * limit, x.like(1).apply<math::CopySignOp>(x), clamp(ratio, -1, 1));
+  return clamp(x * polynomial(square, numerator) / polynomial(square, denominator), -1, 1);
+}
+
+/// Adding this rounds to a whole number n, and leaves the exponent of 2^n in the low bits. That of
+/// -127 gives zero, and that of 128 infinity.
+constexpr int kShifter = (1 << kMantissaBits) + kExponentBias;
+
+Scalar powerOfTwo(Scalar shifted) {
+  return (shifted.bitcast(shifted.builder().getI32Type()) << kMantissaBits)
+      .bitcast(shifted.element());
 }
 
 }  // namespace
@@ -98,21 +107,28 @@ Scalar emitExp(Scalar x) {
   x = clamp(x, -87.5, 89.0);
   const Scalar n = (x * std::numbers::log2e).apply<math::FloorOp>();
   const Scalar r = multiplyAdd(n, x.like(-kLn2Low), multiplyAdd(n, x.like(-kLn2High), x));
-  // Adding 2^23 leaves the biased exponent in the low bits.
-  const Scalar biased =
-      (n + ((1 << kMantissaBits) + kExponentBias)).bitcast(x.builder().getI32Type());
   return polynomial(r, {1, 1.00000596, 0.499870837, 0.1675549, 0.039062649, 0.0116693666}) *
-         (biased << kMantissaBits).bitcast(x.element());
+         powerOfTwo(n + kShifter);
+}
+
+Scalar emitLogistic(Scalar x, bool hasFma) {
+  // -x = n ln 2 - r, with n the nearest whole number. Where that overflows early, the result is 0.
+  x = clamp(x, -88.9, 32);
+  const Scalar shifted = multiplyAdd(x, x.like(-std::numbers::log2e), x.like(kShifter));
+  const Scalar n = shifted - kShifter;
+  const Scalar r = hasFma ? multiplyAdd(n, x.like(std::numbers::ln2), x)
+                          : multiplyAdd(n, x.like(kLn2Low), multiplyAdd(n, x.like(kLn2High), x));
+  const Scalar fraction =
+      polynomial(r, {1, -0.999999708, 0.499991496, -0.166676362, 0.0418979307, -0.00829031484});
+  return 1 / multiplyAdd(fraction, powerOfTwo(shifted), x.like(1));
 }
 
 Scalar emitDecay(Scalar x) {
-  // Adding 2^23 rounds, and leaves the biased exponent in the low bits. That of -127 gives 0.
-  constexpr int kShifter = (1 << kMantissaBits) + kExponentBias;
   x = maximum(x, -kExponentBias);
-  const Scalar biased = x + kShifter;
-  return polynomial(x - (biased - kShifter),
+  const Scalar shifted = x + kShifter;
+  return polynomial(x - (shifted - kShifter),
                     {1, 0.693146978, 0.240222421, 0.0555073375, 0.00967151297, 0.00132647274}) *
-         (biased.bitcast(x.builder().getI32Type()) << kMantissaBits).bitcast(x.element());
+         powerOfTwo(shifted);
 }
 
 Scalar emitLog(Scalar x) {
@@ -135,14 +151,13 @@ Scalar emitLog(Scalar x) {
 }
 
 Scalar emitTanh(Scalar x) {
-  return saturatingRatio(x, 9, {1, 0.133810267, 0.00349558936, 2.06091026e-05, 1.33546889e-08},
+  return saturatingRatio(x, 10.5, {1, 0.133810267, 0.00349558936, 2.06091026e-05, 1.33546889e-08},
                          {1, 0.467143416, 0.0258769877, 0.000328563707, 7.77656965e-07});
 }
 
 Scalar emitErf(Scalar x) {
   return saturatingRatio(
-      x, 3.92,
-      {1.12837911, 0.19354555, 0.0531018153, 0.00388336717, 0.000284566835, 1.98678367e-06},
+      x, 4.3, {1.12837911, 0.19354555, 0.0531018153, 0.00388336717, 0.000284566835, 1.98678367e-06},
       {1, 0.504857838, 0.115350209, 0.0152072962, 0.0011855776, 3.74202355e-05});
 }
 

@@ -28,9 +28,11 @@ Scalar polynomial(Scalar x, llvm::ArrayRef<double> coefficients);
 
 /// A result that would be subnormal is 0.
 Scalar emitExp(Scalar x);
-/// A subnormal argument counts as 0.
 /// 2^x for x <= 0, in fewer instructions.
 Scalar emitDecay(Scalar x);
+/// 1 / (1 + exp(-x)), likewise.
+Scalar emitLogistic(Scalar x, bool hasFma);
+/// A subnormal argument counts as 0.
 Scalar emitLog(Scalar x);
 Scalar emitTanh(Scalar x);
 Scalar emitErf(Scalar x);

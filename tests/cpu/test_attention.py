@@ -73,6 +73,14 @@ def test_random_shapes_layouts_and_masks(attend, seed):
     np.testing.assert_allclose(got, want, atol=1e-5)
 
 
+@pytest.mark.parametrize(("length", "symbolic"), [(129, None), (700, None), (531, 531), (35, 35)])
+@pytest.mark.parametrize("padded", [False, True])
+def test_long_blocks_of_keys(attend, length, symbolic, padded):
+    q, k, v = draw(length, (2, 150, 32), (2, length, 32), (2, length, 32))
+    mask = np.where(np.arange(length) < length // 3, 0, LOWEST).astype("f") if padded else None
+    np.testing.assert_allclose(*attend(q, k, v, mask, symbolic=symbolic), atol=1e-5)
+
+
 @pytest.mark.parametrize("queries", [2, 20])
 def test_a_hidden_block_is_never_read(attend, queries):
     q, k, v = draw(0, (2, queries, 32), (2, 320, 32), (2, 320, 32))

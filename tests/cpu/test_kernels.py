@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 
+from tests.graph_text import Graph
+
 ELEMENTS = {"float32": "f32", "int8": "i8", "int16": "i16", "int32": "i32"}
 
 
@@ -143,7 +145,21 @@ def test_a_channel_that_a_feature_ignores_hides_no_outlier_from_it(run, weight):
     weights[:, :, 9, 7] *= weight
     program = Program(x)
     program.conv(weights)
-    assert_close_to_its_window(run(program)[0], x, weights)
+    got, kernels = run(program)
+    assert "tile_transform" in kernels
+    assert_close_to_its_window(got, x, weights)
+
+
+def test_a_filter_with_dead_channels_and_features_keeps_winograd(run):
+    x, weights = normal(1, 19, 20, 64), normal(3, 3, 64, 70)
+    weights[:, :, 9] *= 1e-9
+    weights[..., 7] = normal(3, 3, 64, scale=1e-9)
+    x[0, 5, 6, 9] = x[0, 12, 13, 3] = 1e9
+    program = Program(x)
+    program.conv(weights)
+    got, kernels = run(program)
+    assert "tile_transform" in kernels
+    assert_close_to_its_window(got, x, weights)
 
 
 @pytest.mark.parametrize("step", [1, 1 / 256, 2**-30])
@@ -250,6 +266,17 @@ def test_elementary_functions_at_special_values(run, name, wanted):
     program = Program(np.array([np.nan, np.inf, -np.inf, 0, -(2**100), 2**100], np.float32))
     program.map(f"math.{name}", program.value)
     np.testing.assert_array_equal(run(program)[0], np.array(wanted, np.float32))
+
+
+def test_the_logistic_function_keeps_its_digits_in_the_tail(run_file, tmp_path):
+    x = np.concatenate([np.linspace(-87, 40, 50001), [-np.inf, -1e30, 1e30, np.inf, np.nan]])
+    g = Graph()
+    with np.errstate(over="ignore"):
+        power = g.map("math.exp", np.exp, g.map("arith.negf", np.negative, g.input(x.astype("f"))))
+    one = g.scalar(power, 1)
+    result = g.map("arith.divf", np.divide, one, g.map("arith.addf", np.add, one, power))
+    (tmp_path / "p.mlir").write_text(g.returning(result).text())
+    np.testing.assert_allclose(run_file(tmp_path / "p.mlir", g.inputs)[0], result.value, rtol=6e-7)
 
 
 def test_conversion_to_integers_saturates(run):

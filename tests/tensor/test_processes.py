@@ -116,6 +116,8 @@ def test_a_forked_child_goes_on_and_an_unseen_failure_is_told_at_the_exit():
 
 
 def test_the_examples_in_the_manual():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide/tensors.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/guide/tensors.md").read_text(), re.DOTALL
+    )
     assert len(blocks) > 4
     run(sys.executable, "-c", "".join(blocks))

@@ -73,7 +73,7 @@ class KernelEmitter {
       if (auto pad = output.getDefiningOp<PadOp>())
         borders.push_back(planBorder(code_, pad, stage.buffer(output)));
     }
-    return ledBy(interior, std::move(borders));
+    return inUnitsOf(interior, std::move(borders));
   }
 
   void allocateRing(Value tensor, int64_t rows) {

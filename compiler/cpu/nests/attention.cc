@@ -11,13 +11,14 @@ using namespace mlir;
 using namespace graph;
 
 AttentionTiling::AttentionTiling(const Target& target, AttentionOp op) {
-  // Enough to repay copying a block of keys, while their scores stay near L1.
-  constexpr int64_t kMostQueries = 96;
+  // Enough to repay copying a block of keys.
+  constexpr int64_t kMostQueries = 132;
+  constexpr int64_t kMostKeys = 256;
   const Extents shape = shapeOf(op.getType());
   const int64_t count = likelySize(shape.end()[-2]);
   const GemmTiling tiling(target, Float32Type::get(op.getContext()));
   const int64_t most =
-      std::min<int64_t>(kKeys / tiling.lanes(),
+      std::min<int64_t>(keys / tiling.lanes(),
                         std::bit_ceil(llvm::divideCeil(shape.back().constant(), tiling.lanes())));
   vectors = std::min(target.vectorRegisters() / 8, most);
   while (2 * vectors <= std::min<int64_t>(most, 8) && tiling.maxRows(2 * vectors) >= count)
@@ -29,6 +30,16 @@ AttentionTiling::AttentionTiling(const Target& target, AttentionOp op) {
   queries = rows * (shape.end()[-2].isConstant()
                         ? evenly(llvm::divideCeil(count, rows), kMostQueries / rows)
                         : kMostQueries / rows);
+
+  // Longer blocks update each query's sums less often, but a mask hides fewer of them whole.
+  const bool isMaskedByQuery = llvm::any_of(
+      op.getExtras(), [&](Value extra) { return variesAlong(extra, std::ssize(shape) - 2); });
+  const int64_t keyBytes = (shapeOf(op.getKeys()).back() + shape.back()).constant() * sizeof(float);
+  while (!isMaskedByQuery && rows < count && keys < kMostKeys &&
+         2 * keys * keyBytes <= target.l2Bytes / 4 &&
+         !provablyAtMost(shapeOf(op.getKeys()).end()[-2], keys))
+    keys *= 2;
+  if (op.getBlock()) keys = op.getBlock()->back();
 }
 
 void prepareAttention(AttentionOp op, const Target& target) {
@@ -58,7 +69,8 @@ void prepareAttention(AttentionOp op, const Target& target) {
   grouped.getResult().setType(tensorType(shape, elementOf(op)));
   op.replaceAllUsesWith(b.reshape(grouped, shapeOf(op.getType())));
   op.erase();
-  markVisibleBlocks(grouped, AttentionTiling(target, grouped).rows, AttentionTiling::kKeys);
+  const AttentionTiling tiling(target, grouped);
+  markVisibleBlocks(grouped, tiling.rows, tiling.keys);
 }
 
 }  // namespace heddle::cpu

@@ -9,8 +9,8 @@ namespace heddle::cpu {
 struct AttentionTiling {
   AttentionTiling(const Target& target, graph::AttentionOp op);
 
-  /// The keys of one step. As floats, those of a typical head fill half of L1.
-  static constexpr int64_t kKeys = 64;
+  /// The keys of one block.
+  int64_t keys = 64;
   /// A register tile is this many queries by this many vectors, of keys or of features.
   int64_t rows;
   int64_t vectors;

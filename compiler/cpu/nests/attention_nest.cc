@@ -6,6 +6,7 @@
 #include "compiler/cpu/nests/attention.h"
 #include "compiler/cpu/nests/nests.h"
 #include "compiler/cpu/vector/gemm_tile.h"
+#include "compiler/cpu/vector/loop_nest.h"
 #include "compiler/nests/scalar_math.h"
 
 namespace heddle::cpu {
@@ -15,7 +16,6 @@ using namespace graph;
 
 namespace {
 
-constexpr int64_t kKeys = AttentionTiling::kKeys;
 constexpr int64_t kUnrolledSteps = 4;
 // One shuffle works within this many lanes.
 constexpr int64_t kQuad = 4;
@@ -41,9 +41,9 @@ class AttentionNest {
     readsKeys_ = isOneTile && depth_ % lanes_ == 0 && liesByRows(op_.getKeys());
     readsValues_ = isOneTile && features_ % width_ == 0 && liesByRows(op_.getValues());
     queries_ = allocate(code_, {tiling_.queries, depth_}, real_);
-    keys_ = allocate(code_, {kKeys / width_, depth_, width_}, real_);
-    values_ = allocate(code_, {panels_, kKeys, width_}, real_);
-    scores_ = allocate(code_, {tiling_.queries, kKeys}, real_);
+    keys_ = allocate(code_, {tiling_.keys / width_, depth_, width_}, real_);
+    values_ = allocate(code_, {panels_, tiling_.keys, width_}, real_);
+    scores_ = allocate(code_, {tiling_.rows, tiling_.keys + lanes_}, real_);
     sums_ = allocate(code_, {tiling_.queries, panels_ * width_}, real_);
     running_ = allocate(code_, {tiling_.queries, kRunningCount, lanes_}, real_);
   }
@@ -58,9 +58,9 @@ class AttentionNest {
     firstQuery_ = pin(at[1]) * tiling_.queries;
     rows_ = pin(min(queryCount_ - firstQuery_, tiling_.queries));
     start();
-    code_.loop(0, ceilDiv(keyCount_, kKeys), [&](const Expr& block) {
+    code_.loop(0, ceilDiv(keyCount_, tiling_.keys), [&](const Expr& block) {
       block_ = block;
-      count_ = pin(min(keyCount_ - block * kKeys, kKeys));
+      count_ = pin(min(keyCount_ - block * tiling_.keys, tiling_.keys));
       CodeBuilder::Values needed = {code_.constant(code_.getBoolAttr(false))};
       code_.loop(0, ceilDiv(rows_, tiling_.rows), needed,
                  [&](const Expr& tile) { needed[0] = code_.wrap(needed[0]) | isVisible(tile); });
@@ -119,16 +119,9 @@ class AttentionNest {
     }
   }
 
-  /// Covers [0, count) with vectors, and then single elements.
-  void inVectors(const Expr& count, function_ref<void(const Expr& index, int64_t lanes)> body) {
-    const Expr whole = floorDiv(count, lanes_);
-    code_.loop(0, whole, [&](const Expr& i) { body(i * lanes_ + laneOf(lanes_), lanes_); });
-    code_.loop(whole * lanes_, count, [&](const Expr& i) { body(i, 1); });
-  }
-
   void start() {
     code_.loop(0, rows_, [&](const Expr& row) {
-      inVectors(depth_, [&](const Expr& index, int64_t lanes) {
+      inVectors(code_, depth_, lanes_, [&](const Expr& index, int64_t lanes) {
         put(queries_, {row, index}, read(op_.getQueries(), firstQuery_ + row, index, lanes));
       });
       put(running_, {row, kPeak, laneOf(lanes_)}, real(-INFINITY, lanes_));
@@ -145,17 +138,19 @@ class AttentionNest {
 
   /// A last tile's spare rows, like a last block's spare keys, hold leftovers that reach no result.
   void absorbBlock() {
-    const auto forEachTile = [&](function_ref<void(const Expr& firstRow)> body) {
-      code_.loop(0, ceilDiv(rows_, tiling_.rows), [&](const Expr& tile) {
-        code_.when(isVisible(tile), [&] { body(tile * tiling_.rows); });
-      });
-    };
     if (!readsKeys_) copyBlock(op_.getKeys(), keys_, /*keysInLanes=*/true);
-    forEachTile([&](const Expr& row) { readsKeys_ ? scoreByDots() : scoreTile(row); });
     if (!readsValues_) copyBlock(op_.getValues(), values_, /*keysInLanes=*/false);
-    forEachTile([&](const Expr& first) {
-      code_.loop(first, min(first + tiling_.rows, rows_), [&](const Expr& row) { weigh(row); });
-      addValues(first);
+    code_.loop(0, ceilDiv(rows_, tiling_.rows), [&](const Expr& tile) {
+      code_.when(isVisible(tile), [&] {
+        tileStart_ = tile * tiling_.rows;
+        readsKeys_ ? scoreByDots() : scoreTile();
+        // Each step is a loop of its own, so that the rows' latencies overlap.
+        const Expr count = min(rows_ - tileStart_, tiling_.rows);
+        code_.loop(0, count, [&](const Expr& row) { findLogits(row); });
+        code_.loop(0, count, [&](const Expr& row) { raisePeak(row); });
+        code_.loop(0, count, [&](const Expr& row) { weigh(row); });
+        addValues();
+      });
     });
   }
 
@@ -169,7 +164,7 @@ class AttentionNest {
       put(panels, {floorDiv(along, width_), across, mod(along, width_)}, value);
     };
     const auto fetch = [&](const Expr& key, const Expr& column, int64_t lanes) {
-      return read(tensor, block_ * kKeys + key, column, lanes);
+      return read(tensor, block_ * tiling_.keys + key, column, lanes);
     };
     const auto copySingly = [&](const Expr& key, int64_t first) {
       code_.loop(first, columns, [&](const Expr& at) { place(key, at, fetch(key, at, 1)); });
@@ -198,7 +193,8 @@ class AttentionNest {
                 Element right) {
     const auto step = [&](const Expr& index) {
       updateTile(
-          totals, tiling_.rows, [&](int64_t row) { return code_.spread(left(row, index), lanes_); },
+          totals, totals.size() / tiling_.vectors,
+          [&](int64_t row) { return code_.spread(left(row, index), lanes_); },
           [&](int64_t vector) { return right(vector, index); },
           [&](Value a, Value b, Value total) {
             return multiplyAdd(code_.wrap(a), code_.wrap(b), code_.wrap(total));
@@ -211,21 +207,31 @@ class AttentionNest {
     code_.loop(rounds * unrolled, steps, totals, step);
   }
 
-  void scoreTile(const Expr& first) {
+  void scoreTile() {
     const Expr lane = laneOf(lanes_);
     code_.loop(0, ceilDiv(count_, width_), [&](const Expr& panel) {
       CodeBuilder::Values totals(tiling_.rows * tiling_.vectors, real(0, lanes_));
-      multiply(
-          totals, depth_, kUnrolledSteps,
-          [&](int64_t row, const Expr& step) { return get(queries_, {first + row, step}, 1); },
-          [&](int64_t vector, const Expr& step) {
-            return inOrder(get(keys_, {panel, step, vector * lanes_ + lane}, lanes_));
-          });
-      for (auto [i, total] : llvm::enumerate(totals)) {
-        put(scores_,
-            {first + i / tiling_.vectors, panel * width_ + i % tiling_.vectors * lanes_ + lane},
-            code_.wrap(total));
-      }
+      const auto addSteps = [&](CodeBuilder::Values& sums, int64_t firstRow, int64_t firstStep,
+                                int64_t count) {
+        multiply(
+            sums, count, kUnrolledSteps,
+            [&](int64_t row, const Expr& step) {
+              return get(queries_, {tileStart_ + firstRow + row, firstStep + step}, 1);
+            },
+            [&](int64_t vector, const Expr& step) {
+              return inOrder(get(keys_, {panel, firstStep + step, vector * lanes_ + lane}, lanes_));
+            });
+      };
+      const int64_t late = std::min(kStaggeredSteps, depth_);
+      addSteps(totals, 0, 0, depth_ - late);
+      forEachRowGroup(totals, tiling_.rows, [&](int64_t first, CodeBuilder::Values& group) {
+        code_.scoped([&] { addSteps(group, first, depth_ - late, late); });
+        for (auto [i, total] : llvm::enumerate(group)) {
+          put(scores_,
+              {first + i / tiling_.vectors, panel * width_ + i % tiling_.vectors * lanes_ + lane},
+              code_.wrap(total));
+        }
+      });
     });
   }
 
@@ -234,9 +240,9 @@ class AttentionNest {
     const int64_t most = GemmTiling(code_.target(), real_).maxRows(kQuad);
     code_.loop(0, ceilDiv(count_, kQuad), [&](const Expr& quad) {
       const auto keys = llvm::map_to_vector(llvm::seq(kQuad), [&](int64_t i) {
-        return pin(min(block_ * kKeys + quad * kQuad + i, keyCount_ - 1));
+        return pin(min(block_ * tiling_.keys + quad * kQuad + i, keyCount_ - 1));
       });
-      for (const Expr& key : keys) prefetchRow(op_.getKeys(), key + kKeys);
+      for (const Expr& key : keys) prefetchRow(op_.getKeys(), key + tiling_.keys);
       for (int64_t first = 0; first < tiling_.rows; first += most) {
         const int64_t rows = std::min(most, tiling_.rows - first);
         CodeBuilder::Values totals(rows * kQuad, real(0, lanes_));
@@ -273,6 +279,14 @@ class AttentionNest {
     return sums;
   }
 
+  /// Several registers, as one.
+  Scalar folded(Combiner combiner, Scalar value) {
+    for (int64_t half = laneCount(value) / 2; half >= lanes_; half /= 2)
+      value =
+          combine(combiner, code_.takeLanes(value, 0, half), code_.takeLanes(value, half, half));
+    return value;
+  }
+
   /// Every lane becomes the combination of all.
   Scalar acrossLanes(Combiner combiner, Scalar value) {
     for (int64_t distance = lanes_ / 2; distance > 0; distance /= 2) {
@@ -283,70 +297,95 @@ class AttentionNest {
     return value;
   }
 
-  Scalar logits(const Expr& row, const Expr& key, int64_t lanes) {
-    CodeBuilder::Values arguments = {
-        get(scores_, {row, key}, lanes).to(op_.getBody().getArgument(0).getType())};
-    for (const Value extra : op_.getExtras())
-      arguments.push_back(
-          stage_.read(extra, positionOf(firstQuery_ + row, block_ * kKeys + key), lanes));
-    const Scalar logit = code_.spread(stage_.apply(op_.getBody(), arguments).to(real_), lanes);
-    put(scores_, {row, key}, logit);
-    return logit;
+  /// Turns a row of the tile's scores into logits, and hides the spare keys of its last step.
+  void findLogits(const Expr& row) {
+    const auto convert = [&](const Expr& key, int64_t lanes) {
+      CodeBuilder::Values arguments = {
+          get(scores_, {row, key}, lanes).to(op_.getBody().getArgument(0).getType())};
+      const Coordinates position =
+          positionOf(firstQuery_ + tileStart_ + row, block_ * tiling_.keys + key);
+      for (const Value extra : op_.getExtras())
+        arguments.push_back(stage_.read(extra, position, lanes));
+      put(scores_, {row, key},
+          code_.spread(stage_.apply(op_.getBody(), arguments).to(real_), lanes));
+    };
+    Block& body = op_.getBody().front();
+    if (body.getTerminator()->getOperand(0) != body.getArgument(0))
+      inVectors(code_, count_, lanes_, convert);
+    code_.loop(0, ceilDiv(mod(-count_, step_), lanes_), [&](const Expr& i) {
+      put(scores_, {row, count_ + i * lanes_ + laneOf(lanes_)}, real(-INFINITY, lanes_));
+    });
   }
 
-  /// Turns a query's scores into weights, relative to its largest logit so far.
-  void weigh(const Expr& row) {
-    const Expr lane = laneOf(lanes_);
-    const Expr whole = floorDiv(count_, lanes_);
-    const Expr vectors = ceilDiv(count_, lanes_);
-    const Scalar before = get(running_, {row, kPeak, lane}, lanes_);
-    CodeBuilder::Values peak = {before};
-    code_.loop(0, whole, peak, [&](const Expr& i) {
-      peak[0] = maximum(code_.wrap(peak[0]), logits(row, i * lanes_ + lane, lanes_));
-    });
-    code_.loop(whole, vectors, peak, [&](const Expr& i) {
-      code_.loop(i * lanes_, count_, [&](const Expr& key) { logits(row, key, 1); });
-      code_.loop(count_, (i + 1) * lanes_,
-                 [&](const Expr& key) { put(scores_, {row, key}, real(-INFINITY, 1)); });
-      peak[0] = maximum(code_.wrap(peak[0]), get(scores_, {row, i * lanes_ + lane}, lanes_));
-    });
-    const Scalar after = acrossLanes(Combiner::Max, code_.wrap(peak[0]));
+  Coordinates runningOf(const Expr& row, Running which) const {
+    return {tileStart_ + row, int64_t{which}, laneOf(lanes_)};
+  }
+
+  /// Relative to a query's largest logit so far.
+  Scalar weightOf(Scalar logit, Scalar peak) {
     // While every key so far is masked, subtracting the peak would give NaN.
-    const Scalar origin = select(after == -INFINITY, after.like(0), after);
-    const auto weight = [&](Scalar logit) {
-      return emitDecay((logit - origin) * (op_.getBeta().convertToDouble() * std::numbers::log2e));
-    };
-    CodeBuilder::Values total = {real(0, lanes_)};
-    code_.loop(0, vectors, total, [&](const Expr& i) {
-      const Scalar weights = weight(get(scores_, {row, i * lanes_ + lane}, lanes_));
-      put(scores_, {row, i * lanes_ + lane}, weights);
-      total[0] = code_.wrap(total[0]) + weights;
+    const Scalar origin =
+        code_.spread(select(peak == -INFINITY, peak.like(0), peak), laneCount(logit));
+    return emitDecay((logit - origin) * (op_.getBeta().convertToDouble() * std::numbers::log2e));
+  }
+
+  void raisePeak(const Expr& row) {
+    CodeBuilder::Values peak = {real(-INFINITY, step_)};
+    code_.loop(0, ceilDiv(count_, step_), peak, [&](const Expr& i) {
+      peak[0] = maximum(code_.wrap(peak[0]), get(scores_, {row, i * step_ + laneOf(step_)}, step_));
     });
-    const Scalar decay = weight(before);
-    put(running_, {row, kPeak, lane}, after);
-    put(running_, {row, kDecay, lane}, decay);
-    put(running_, {row, kTotal, lane},
-        multiplyAdd(get(running_, {row, kTotal, lane}, lanes_), decay, code_.wrap(total[0])));
+    const Scalar before = get(running_, runningOf(row, kPeak), lanes_);
+    const Scalar after =
+        maximum(before, acrossLanes(Combiner::Max, folded(Combiner::Max, code_.wrap(peak[0]))));
+    put(running_, runningOf(row, kPeak), after);
+    put(running_, runningOf(row, kDecay), weightOf(before, after));
+  }
+
+  /// Turns a row of logits into weights.
+  void weigh(const Expr& row) {
+    prefetchNextBlock(tileStart_ + row);
+    const Scalar peak = get(running_, {tileStart_ + row, kPeak, 0}, 1);
+    CodeBuilder::Values added = {real(0, lanes_)};
+    code_.loop(0, ceilDiv(count_, step_), added, [&](const Expr& i) {
+      const Coordinates at = {row, i * step_ + laneOf(step_)};
+      const Scalar weights = weightOf(get(scores_, at, step_), peak);
+      put(scores_, at, weights);
+      added[0] = code_.wrap(added[0]) + folded(Combiner::Add, weights);
+    });
+    put(running_, runningOf(row, kTotal),
+        multiplyAdd(get(running_, runningOf(row, kTotal), lanes_),
+                    get(running_, runningOf(row, kDecay), lanes_), code_.wrap(added[0])));
+  }
+
+  /// Each query of the unit fetches its share of what the next copies read.
+  void prefetchNextBlock(const Expr& query) {
+    if (readsKeys_ || provablyAtMost(keyCount_, tiling_.keys) || 4 * tiling_.queries < tiling_.keys)
+      return;
+    const int64_t share = llvm::divideCeil(tiling_.keys, tiling_.queries);
+    for (const Value tensor : {op_.getKeys(), op_.getValues()}) {
+      for (int64_t i = 0; i < share && liesByRows(tensor); ++i)
+        prefetchRow(tensor, (block_ + 1) * tiling_.keys + query * share + i);
+    }
   }
 
   /// Each block has a subtotal of its own, so that a long sum keeps its digits.
-  void addValues(const Expr& first) {
+  void addValues() {
     const Expr lane = laneOf(lanes_);
     code_.loop(0, panels_, [&](const Expr& panel) {
       CodeBuilder::Values totals(tiling_.rows * tiling_.vectors, real(0, lanes_));
       multiply(
           totals, count_, readsValues_ ? 1 : kUnrolledSteps,
-          [&](int64_t row, const Expr& key) { return get(scores_, {first + row, key}, 1); },
+          [&](int64_t row, const Expr& key) { return get(scores_, {row, key}, 1); },
           [&](int64_t vector, const Expr& key) {
             const Expr column = vector * lanes_ + lane;
             if (readsValues_ && vector == 0)
-              prefetchRow(op_.getValues(), (block_ + 1) * kKeys + key);
-            return readsValues_ ? read(op_.getValues(), block_ * kKeys + key,
+              prefetchRow(op_.getValues(), (block_ + 1) * tiling_.keys + key);
+            return readsValues_ ? read(op_.getValues(), block_ * tiling_.keys + key,
                                        panel * width_ + column, lanes_)
                                 : inOrder(get(values_, {panel, key, column}, lanes_));
           });
       for (auto [i, total] : llvm::enumerate(totals)) {
-        const Expr row = first + i / tiling_.vectors;
+        const Expr row = tileStart_ + i / tiling_.vectors;
         const Coordinates at = {row, panel * width_ + i % tiling_.vectors * lanes_ + lane};
         const Scalar sum = get(sums_, at, lanes_);
         put(sums_, at,
@@ -361,7 +400,7 @@ class AttentionNest {
           acrossLanes(Combiner::Add, get(running_, {row, kTotal, laneOf(lanes_)}, lanes_)), 0);
       // Over no keys the result is 0.
       const Scalar inverse = select(code_.index(keyCount_) > 0, 1 / total, total.like(0));
-      inVectors(features_, [&](const Expr& column, int64_t lanes) {
+      inVectors(code_, features_, lanes_, [&](const Expr& column, int64_t lanes) {
         const Scalar mean = get(sums_, {row, column}, lanes) * code_.spread(inverse, lanes);
         stage_.finish(positionOf(firstQuery_ + row, column), lanes, mean.to(elementOf(op_)));
       });
@@ -374,6 +413,8 @@ class AttentionNest {
   AttentionTiling tiling_;
   Type real_;
   int64_t lanes_, width_;
+  /// The logits that become weights at once: enough to hide an exponential's latency.
+  int64_t step_ = 4 * lanes_;
   Extents batches_;
   int64_t depth_;
   Expr queryCount_, keyCount_;
@@ -382,10 +423,11 @@ class AttentionNest {
   bool readsKeys_ = false, readsValues_ = false;
   Buffer queries_, keys_, values_, scores_, sums_, running_;
 
-  // Of the present unit, and of its present block of keys.
+  // Of the present unit, and of its present block of keys and tile of queries.
   Coordinates batch_;
   Expr firstQuery_, rows_;
   Expr block_, count_;
+  Expr tileStart_;
 };
 
 }  // namespace

@@ -26,9 +26,8 @@ Nest planElementwise(StageEmitter& stage, Value tensor, const Box& box, const Co
 
   LoopNest loops;
   for (auto [axis, extent] : llvm::enumerate(box.extents)) {
-    loops.add(axis + 1 == run.end && run.contains(axis)
-                  ? Blocks::fixed(run.extentIn(box.extents), run.lanes)
-                  : Blocks{run.contains(axis) ? 1 : extent});
+    loops.add(axis + 1 == run.end && run.contains(axis) ? run.blocksIn(box.extents, run.lanes)
+                                                        : Blocks{run.contains(axis) ? 1 : extent});
   }
   const auto body = [=, &stage, &code](ArrayRef<Span> blocks) {
     Coordinates outer = box.origin;

@@ -4,6 +4,7 @@
 #include "compiler/cpu/nests/nests.h"
 #include "compiler/cpu/vector/gemm_tile.h"
 #include "compiler/cpu/vector/loop_nest.h"
+#include "compiler/cpu/vector/tile_finisher.h"
 #include "compiler/cpu/vector/vector_run.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/nests/summation.h"
@@ -24,6 +25,10 @@ constexpr double kIrregularRowCycles = 2.5;
 constexpr int64_t kMaxTilesWorthPrefetching = 48;
 // An image with this many rows repays fetching all the panels again.
 constexpr int64_t kMinRowsForOwnPass = 160;
+// What a strip of rows reads and writes: a core's fair share of L3.
+constexpr int64_t kStripBytes = 2 << 20;
+constexpr int64_t kMinStripTiles = 32;
+constexpr int64_t kMaxStepsWorthStaggering = 192;
 constexpr int64_t kMaxUnrolledRun = 8;
 // With this many row tiles, decoding a panel into scratch memory costs less than doing so in each.
 constexpr int64_t kMinTilesWorthDecoding = 5;
@@ -145,7 +150,8 @@ class GemmNest {
     }
   }
 
-  /// Outermost after the batch, groups of panels that stay in L2 while all rows pass by.
+  /// Outermost after the batch, strips of rows that stay in L3. Then groups of panels that stay in
+  /// L2 while a strip passes by.
   void planLoops() {
     const Expr& columns = box_.extents.back();
     Blocks panelBlocks = Blocks::fixed(columns, width_);
@@ -176,19 +182,23 @@ class GemmNest {
 
     size_t axis = 0;
     for (; axis < outerAxes_; ++axis) loops_.addEach(box_.extents[axis]);
+    const size_t strips = loops_.addEach(isResident ? 1 : stripCount());
     if (isResident) {
       groupLoop_ = loops_.addEach(1);
     } else {
       groupLoop_ = loops_.add(groupPanels_ == 1 ? panelBlocks
                                                 : Blocks::fixed(columns, width_ * groupPanels_));
     }
-    for (; axis < rows_.first; ++axis) {
-      loops_.addEach(box_.extents[axis]);
-      rowTiles_.push_back(box_.extents[axis]);
-    }
-    const Blocks rowBlocks = Blocks::balanced(rows_.extentIn(box_.extents), tileRows_);
-    loops_.add(rowBlocks);
-    rowTiles_.push_back(rowBlocks.total());
+    const auto addRowLoop = [&](const Blocks& blocks) {
+      const bool isFirst = product(rowTiles_) == 1 && blocks.total() != 1;
+      rowTiles_.push_back(loops_.trips(isFirst && loops_.trips(strips) != 1
+                                           ? loops_.addStripMined(blocks, strips)
+                                           : loops_.add(blocks)));
+    };
+    for (; axis < rows_.first; ++axis) addRowLoop({box_.extents[axis]});
+    // A tile of fewer rows than this would wait for its sums.
+    const int64_t fewestRows = llvm::divideCeil(2 * tileRows_, 3);
+    addRowLoop(Blocks::overhanging(rows_.extentIn(box_.extents), tileRows_, fewestRows));
     if (isResident) {
       loops_.add(panelBlocks);
     } else {
@@ -200,9 +210,21 @@ class GemmNest {
       decodedPanels_ = allocate(code(), {slots}, code().getI64Type());
     }
     columnsFromGroup_ = !isResident && groupPanels_ == 1;
-    const int64_t tiles = product(rowTiles_).asConstant().value_or(1);
+    const int64_t tiles = product(rowTiles_).asConstant().value_or(2);
     prefetches_ = !isResident && tiles > 1 && tiles <= kMaxTilesWorthPrefetching &&
                   product(depth_).isConstant() && width_ == op_.getWidth();
+  }
+
+  /// Each strip reads all the panels again, so it needs enough rows to hide that.
+  Expr stripCount() const {
+    const Expr rows = product(ArrayRef(box_.extents).drop_front(outerAxes_).drop_back());
+    const int64_t rowBytes =
+        likelySize(depth_.back()) * GemmOp(op_).getGroup() *
+            bytesOf(elementOf(op_->getOperand(0))) +
+        likelySize(box_.extents.back()) * bytesOf(elementOf(op_->getResult(0)));
+    const int64_t most =
+        std::max(kStripBytes / std::max<int64_t>(rowBytes, 1), kMinStripTiles * tileRows_);
+    return max(floorDiv(rows + most / 2, most), 1);
   }
 
   int64_t stepBytes() const {
@@ -220,11 +242,18 @@ class GemmNest {
 
     Coordinates corner = box_.origin;
     for (size_t axis = 0; axis < rows_.first; ++axis)
-      corner[axis] += blocks[axis < groupLoop_ ? axis : axis + 1].start;
+      corner[axis] += blocks[axis < outerAxes_ ? axis : axis + 2].start;
     corner.back() += firstColumn;
-    SmallVector<Coordinates> rows(rowBlock.size, corner);
-    for (auto [index, row] : llvm::enumerate(rows))
-      rows_.advance(row, box_.extents, rowBlock.start + index);
+    const auto rowAt = [&](const Expr& index) {
+      const Expr count = rows_.extentIn(box_.extents);
+      Expr offset = rowBlock.start + index;
+      // What overhangs repeats the last row.
+      if (rowBlock.isTail && !count.isConstant()) offset = min(offset, count - 1);
+      Coordinates row = corner;
+      rows_.advance(row, box_.extents, offset);
+      return row;
+    };
+    const auto rows = llvm::map_to_vector(llvm::seq(rowBlock.size), rowAt);
 
     SmallVector<Chunk> chunks = chunksOf(columns, lanes(), code().target());
     for (Chunk& chunk : chunks) chunk.offset = placeOf(chunk.offset);
@@ -247,18 +276,28 @@ class GemmNest {
       if (prefetches_) prefetchNextGroup(blocks, panel, linearize(depth, depth_));
       multiply(rows, depth, panel, sums);
     };
-    run_ != 0 ? forEachRun(totals, panel, chunks.size(), step) : forEachStep(totals, step);
+    const Expr count = steps_.extentIn(depth_);
+    const int64_t late = !isRagged && isWorthStaggering(rowBlock.size) ? kStaggeredSteps : 0;
+    run_ != 0 ? forEachRun(totals, panel, chunks.size(), step)
+              : forEachStep(0, count - late, totals, step);
+    if (isRagged) return finishRagged(totals, rowAt);
 
-    for (auto [index, row] : llvm::enumerate(rows)) {
-      const ArrayRef<Value> sums = ArrayRef(totals).slice(index * chunks.size(), chunks.size());
-      isRagged ? finishRagged(row, sums) : finishRow(row, chunks, sums);
+    const auto place = [&](const Expr& row, ArrayRef<Value> sums) {
+      return piecesOf(rowAt(row), chunks, sums);
+    };
+    TileFinisher finisher(*stage_, totals, rowBlock.size, place);
+    if (late != 0) {
+      return forEachRowGroup(totals, rowBlock.size, [&](int64_t first, CodeBuilder::Values& group) {
+        forEachStep(count - late, late, group,
+                    [&](ArrayRef<Expr> depth, CodeBuilder::Values& sums) {
+                      multiply(ArrayRef(rows).slice(first, sums.size() / chunks.size()), depth,
+                               panel, sums);
+                    });
+        finisher.take(first, group);
+      });
     }
-    if (!op_->hasAttr(kAbsentTaps)) return;
-    redoWithoutAbsentTaps(*stage_, totals, chunks, [&](const Expr& index) {
-      Coordinates row = corner;
-      rows_.advance(row, box_.extents, rowBlock.start + index);
-      return row;
-    });
+    finisher.take(0, totals);
+    if (op_->hasAttr(kAbsentTaps)) redoWithoutAbsentTaps(*stage_, totals, chunks, rowAt);
   }
 
   static Coordinates columnsAt(Coordinates row, Chunk chunk) {
@@ -277,8 +316,19 @@ class GemmNest {
 
   using Step = function_ref<void(ArrayRef<Expr> depth, CodeBuilder::Values& sums)>;
 
-  void forEachStep(CodeBuilder::Values& totals, Step body) {
-    const Expr count = steps_.extentIn(depth_);
+  /// Only in short products of floats does the end of a tile show.
+  bool isWorthStaggering(int64_t rows) {
+    const Expr& count = depth_.back();
+    // A few instructions before each store space them out as well.
+    if (stage_->stage().mapWork() > 2 && !TileFinisher::parks(stage_->stage())) return false;
+    return rows >= 4 && run_ == 0 && dot_->depth == 1 && op_.getCodesInElement() == 1 &&
+           product(depth_) == count && mod(count, 2) == 0 &&
+           provablyAtMost(2 * kStaggeredSteps, count) &&
+           provablyAtMost(count, kMaxStepsWorthStaggering) && !op_->hasAttr(kAbsentTaps);
+  }
+
+  /// `count` of the steps of the innermost loop, from `first` on.
+  void forEachStep(const Expr& first, const Expr& count, CodeBuilder::Values& totals, Step body) {
     // Only along the channels. Two taps read the same pixels, and keeping those would spill the
     // tile.
     int64_t unrolled = mod(depth_.back(), 2) == 0 ? 2 : mod(depth_.back(), 3) == 0 ? 3 : 1;
@@ -289,7 +339,7 @@ class GemmNest {
       for (int64_t i = 0; i < unrolled; ++i) {
         Coordinates depth(at.drop_back());
         depth.resize(depth_.size());
-        steps_.advance(depth, depth_, at.back() * unrolled + i);
+        steps_.advance(depth, depth_, first + at.back() * unrolled + i);
         body(depth, totals);
       }
     });
@@ -336,8 +386,9 @@ class GemmNest {
   /// Spreads fetching the next group of panels evenly over the work on this one.
   void prefetchNextGroup(ArrayRef<Span> blocks, Coordinates panel, const Expr& step) {
     const Expr panelSteps = product(depth_);
-    const int64_t share = ceilDiv(stepBytes(), product(rowTiles_)).constant();
-    if (step.constant() * share % kLineBytes >= share) return;
+    const Expr share = ceilDiv(stepBytes(), product(rowTiles_));
+    const int64_t most = share.asConstant().value_or(stepBytes());
+    if (step.constant() * most % kLineBytes >= most) return;
     panel[op_.getBatchRank()] = (blocks[groupLoop_].index + 1) * groupPanels_;
     const auto rowBlocks = blocks.slice(groupLoop_ + 1, rowTiles_.size());
     const Expr tile = linearize(
@@ -445,7 +496,9 @@ class GemmNest {
                                      words);
   }
 
-  void finishRow(const Coordinates& row, ArrayRef<Chunk> chunks, ArrayRef<Value> sums) {
+  SmallVector<TileFinisher::Piece> piecesOf(const Coordinates& row, ArrayRef<Chunk> chunks,
+                                            ArrayRef<Value> sums) {
+    SmallVector<TileFinisher::Piece> pieces;
     // Two registers of results narrow into one.
     const bool narrows = llvm::any_of(stage_->stage().outputs(),
                                       [](Value output) { return bytesOf(elementOf(output)) < 4; });
@@ -457,22 +510,25 @@ class GemmNest {
         chunk.lanes *= 2;
         elements = code().shuffle(elements, sums[++i], llvm::to_vector(llvm::seq(chunk.lanes)));
       }
-      stage_->finish(columnsAt(row, chunk), chunk.lanes, elements);
+      pieces.push_back({columnsAt(row, chunk), chunk.lanes, elements});
     }
+    return pieces;
   }
 
-  /// The last panel of a symbolic number of columns, one column at a time.
-  void finishRagged(const Coordinates& row, ArrayRef<Value> sums) {
-    Value all = sums.front();
-    for (const Value sum : sums.drop_front())
-      all = code().shuffle(all, sum, llvm::to_vector(llvm::seq(laneCount(all) + lanes())));
-    code().loop(0, mod(box_.extents.back(), width_), [&](const Expr& column) {
-      Coordinates position = row;
-      position.back() += column;
-      const Value lane =
-          arith::IndexCastOp::create(code(), code().getIndexType(), code().index(column));
-      const Scalar sum = code().wrap(vector::ExtractOp::create(code(), all, OpFoldResult(lane)));
-      stage_->finish(position, 1, sum + stage_->start(position, 1));
+  /// The last panel of a symbolic number of columns: its whole vectors, then single columns.
+  void finishRagged(ArrayRef<Value> totals, function_ref<Coordinates(const Expr&)> rowAt) {
+    const int64_t rows = std::ssize(totals) * lanes() / width_;
+    const Buffer tile = allocate(code(), {rows, width_}, elementOf(op_));
+    for (auto [index, total] : llvm::enumerate(totals))
+      store(code(), tile, index * lanes() + laneOf(lanes()), lanes(), total);
+    code().loop(0, rows, [&](const Expr& row) {
+      inVectors(code(), mod(box_.extents.back(), width_), lanes(),
+                [&](const Expr& column, int64_t count) {
+                  Coordinates position = rowAt(row);
+                  position.back() += column;
+                  const Scalar sum = load(code(), tile, tile.offsetOf({row, column}), count);
+                  stage_->finish(position, count, sum + stage_->start(position, count));
+                });
     });
   }
 
@@ -497,7 +553,8 @@ class GemmNest {
   Run rows_;
   int64_t tileRows_ = 1;
 
-  /// The batch, the panel groups, the outer row dimensions, the row tiles, the panels of a group.
+  /// The batch, the strips, the panel groups, the outer row dimensions, the row tiles, the panels
+  /// of a group.
   LoopNest loops_;
   size_t groupLoop_ = 0;
   int64_t groupPanels_ = 1;

@@ -21,12 +21,13 @@ Nest inUnits(const Expr& units, SmallVector<Nest> nests) {
           }};
 }
 
-Nest planConcat(StageEmitter& stage, ConcatOp concat) {
+Nest planConcat(StageEmitter& stage, ConcatOp concat, Box box) {
   SmallVector<Nest> pieces;
   Coordinates offset(rankOf(concat));
   for (const Value input : concat.getInputs()) {
-    pieces.push_back(planElementwise(stage, input, Box::whole(input), offset));
-    offset[concat.getAxis()] += shapeOf(input)[concat.getAxis()];
+    box.extents[concat.getAxis()] = shapeOf(input)[concat.getAxis()];
+    pieces.push_back(planElementwise(stage, input, box, offset));
+    offset[concat.getAxis()] += box.extents[concat.getAxis()];
   }
   return sideBySide(std::move(pieces));
 }
@@ -34,6 +35,7 @@ Nest planConcat(StageEmitter& stage, ConcatOp concat) {
 }  // namespace
 
 bool canSplit(const Stage& stage) {
+  if (auto concat = dyn_cast_or_null<ConcatOp>(stage.anchor())) return concat.getAxis() > kRowAxis;
   return stage.anchor() == nullptr || isa<Reduction>(stage.anchor());
 }
 
@@ -42,7 +44,7 @@ Nest planStage(StageEmitter& stage, const Box& box) {
   Operation* anchor = stage.stage().anchor();
   if (anchor == nullptr)
     return planElementwise(stage, stage.stage().source(), box, Coordinates(box.origin.size()));
-  if (auto concat = dyn_cast<ConcatOp>(anchor)) return planConcat(stage, concat);
+  if (auto concat = dyn_cast<ConcatOp>(anchor)) return planConcat(stage, concat, box);
   if (isa<GemmOp>(anchor)) return planGemm(stage, box);
   if (isa<AttentionOp>(anchor)) return planAttention(stage);
   if (isa<TileTransformOp>(anchor)) return planTileTransform(stage);
@@ -58,11 +60,11 @@ Nest sideBySide(SmallVector<Nest> nests) {
   return inUnits(units, std::move(nests));
 }
 
-Nest ledBy(const Nest& leader, SmallVector<Nest> followers) {
-  Expr units = leader.units;
-  for (const Nest& nest : followers) units = max(units, min(nest.units, 1));
-  followers.push_back(leader);
-  return inUnits(units, std::move(followers));
+Nest inUnitsOf(const Nest& main, SmallVector<Nest> others) {
+  Expr units = main.units;
+  for (const Nest& nest : others) units = max(units, min(nest.units, 1));
+  others.push_back(main);
+  return inUnits(units, std::move(others));
 }
 
 }  // namespace heddle::cpu

@@ -24,15 +24,15 @@ struct Nest {
   std::function<void(const Expr& begin, const Expr& end)> emit;
 };
 
-/// Picks the emitter for the stage. Only a stage that `canSplit` takes a box that is not whole.
+/// Picks the emitter for the stage. Only a stage that `canSplit` takes a box of some rows.
 Nest planStage(StageEmitter& stage, const Box& box);
 bool canSplit(const Stage& stage);
 
 /// Runs several nests as one, giving a call the same fraction of each.
 Nest sideBySide(llvm::SmallVector<Nest> nests);
 
-/// The same, but in the units of `leader`, as long as it has any.
-Nest ledBy(const Nest& leader, llvm::SmallVector<Nest> followers);
+/// The same, but in the units of `main`, as long as it has any.
+Nest inUnitsOf(const Nest& main, llvm::SmallVector<Nest> others);
 
 /// Computes `tensor` over a box, and finishes each element as the source's at `offset` further.
 Nest planElementwise(StageEmitter& stage, mlir::Value tensor, const Box& box,

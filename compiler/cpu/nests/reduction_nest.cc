@@ -3,6 +3,7 @@
 
 #include "compiler/cpu/nests/nests.h"
 #include "compiler/cpu/vector/loop_nest.h"
+#include "compiler/cpu/vector/tile_finisher.h"
 #include "compiler/cpu/vector/vector_run.h"
 #include "compiler/nests/summation.h"
 
@@ -52,9 +53,15 @@ class ReductionNest {
   bool runIsReduced() const { return run_.lanes > 1 && run_.first >= rank_; }
   ArrayRef<Expr> resultPart(ArrayRef<Expr> factors) const { return factors.take_front(rank_); }
 
+  /// Narrow elements fill a register unless maps might widen them.
+  int64_t registerLanes() const {
+    const int64_t words = code().target().lanes();
+    return stage_->stage().mapWork() <= 2 ? std::max(code().lanesOf(element()), words) : words;
+  }
+
   void chooseRun() {
     const double points = likelySize(product(ArrayRef(extents_).drop_front(rank_)));
-    const int64_t native = std::min(code().lanesOf(element()), code().target().lanes());
+    const int64_t native = std::min(code().lanesOf(element()), registerLanes());
     const auto choose = [&](Run within) {
       const bool reduced = within.first >= rank_;
       return chooseVectorRun(
@@ -100,7 +107,7 @@ class ReductionNest {
     int64_t tile = runIsReduced() ? budget / 2 : budget;
     if (tiledAxis_) tile = std::min(tile, likelySize(extents_[*tiledAxis_]));
     vectors_ = tiledAxis_ ? budget / tile : budget / 2;
-    if (const int64_t native = code().target().lanes(); run_.lanes > native) {
+    if (const int64_t native = registerLanes(); run_.lanes > native) {
       // A whole number of short rows takes several registers.
       vectors_ = llvm::divideCeil(std::exchange(run_.lanes, native), native);
       tile = std::max<int64_t>((budget + 1) / vectors_, 1);
@@ -110,9 +117,8 @@ class ReductionNest {
       if (axis == tiledAxis_) {
         loops_.add(Blocks::balanced(extents_[axis], tile));
       } else if (run_.contains(axis)) {
-        loops_.add(axis + 1 == run_.end
-                       ? Blocks::fixed(run_.extentIn(extents_), run_.lanes * vectors_)
-                       : Blocks{1});
+        loops_.add(axis + 1 == run_.end ? run_.blocksIn(extents_, run_.lanes * vectors_)
+                                        : Blocks{1});
       } else {
         loops_.addEach(extents_[axis]);
       }
@@ -146,16 +152,37 @@ class ReductionNest {
     CodeBuilder::Values totals;
     for (const Point& output : outputs)
       totals.push_back(stage_->start(resultPart(output.factors), output.lanes));
+    const int64_t rows = tiledAxis_ ? blocks[*tiledAxis_].size : 1;
+    const auto piecesOf = [&](const Expr& row, ArrayRef<Value> sums) {
+      SmallVector<TileFinisher::Piece> pieces;
+      for (auto [output, sum] : llvm::zip(outputs, sums)) {
+        pieces.push_back({Coordinates(resultPart(output.factors)), output.lanes, sum});
+        if (tiledAxis_) pieces.back().position[*tiledAxis_] += row;
+      }
+      return pieces;
+    };
+    TileFinisher finisher(*stage_, totals, rows, piecesOf);
+    const size_t width = totals.size() / rows;
+    size_t finished = 0;
+    const auto finishBefore = [&](size_t point) {
+      for (; finished < point / width; ++finished)
+        finisher.take(finished, ArrayRef(totals).slice(finished * width, width));
+    };
     if (runIsReduced()) {
       const Blocks segments = Blocks::fixed(run_.extentIn(extents_), run_.lanes * vectors_);
       reduceSegment(outputs, 0, segments.count, segments.size, totals);
-      reduceSegment(outputs, segments.count * segments.size, segments.tailCount, segments.tailSize,
-                    totals);
+      Expr done = segments.count * segments.size;
+      Blocks rest = segments;
+      if (!rest.tailCount.isConstant() && vectors_ > 1 && run_.end - run_.first == 1) {
+        rest = Blocks::fixed(segments.tailCount, run_.lanes);
+        reduceSegment(outputs, done, rest.count, rest.size, totals);
+        done += rest.count * rest.size;
+      }
+      reduceSegment(outputs, done, rest.tailCount, rest.tailSize, totals);
     } else {
-      reduceTaps(outputs, totals);
+      reduceTaps(outputs, totals, finishBefore);
     }
-    for (auto [output, total] : llvm::zip_equal(outputs, totals))
-      stage_->finish(resultPart(output.factors), output.lanes, total);
+    finishBefore(totals.size());
   }
 
   void accumulate(ArrayRef<Expr> factors, int64_t lanes, Value& total) {
@@ -169,7 +196,9 @@ class ReductionNest {
   }
 
   /// Lanes along the result: loops over the outer reduced factors, and writes out the inner ones.
-  void reduceTaps(ArrayRef<Point> points, CodeBuilder::Values& totals) {
+  /// Without such loops, it tells `done` as soon as the first few totals are whole.
+  void reduceTaps(ArrayRef<Point> points, CodeBuilder::Values& totals,
+                  function_ref<void(size_t)> done) {
     const auto tapsFrom = [&](size_t first) {
       return product(ArrayRef(extents_).drop_front(first)).asConstant().value_or(INT64_MAX);
     };
@@ -178,8 +207,9 @@ class ReductionNest {
       while (tapsFrom(rolledEnd) > kMaxUnrolledRow) ++rolledEnd;
     }
     const ArrayRef<Expr> loops = ArrayRef(extents_).slice(rank_, rolledEnd - rank_);
-    reductionLoops(code(), op_.getCombiner(), kReductionBlocks, loops, tapsFrom(rolledEnd), totals,
-                   [&](ArrayRef<Expr> at) { addTaps(points, at, totals); });
+    reductionLoops(
+        code(), op_.getCombiner(), kReductionBlocks, loops, tapsFrom(rolledEnd), totals,
+        [&](ArrayRef<Expr> at) { addTaps(points, at, totals, at.empty() ? done : nullptr); });
   }
 
   CodeBuilder::Values identities(ArrayRef<Point> points) {
@@ -189,7 +219,8 @@ class ReductionNest {
   }
 
   /// All values of the reduced factors that follow the `rolled` ones.
-  void addTaps(ArrayRef<Point> points, ArrayRef<Expr> rolled, CodeBuilder::Values& totals) {
+  void addTaps(ArrayRef<Point> points, ArrayRef<Expr> rolled, CodeBuilder::Values& totals,
+               function_ref<void(size_t)> done) {
     const ArrayRef<Expr> unrolled = ArrayRef(extents_).drop_front(rank_ + rolled.size());
     struct Step {
       Coordinates factors;
@@ -211,8 +242,12 @@ class ReductionNest {
     llvm::sort(steps, [](const Step& a, const Step& b) {
       return std::tie(a.order, a.point) < std::tie(b.order, b.point);
     });
-    for (const Step& step : steps)
+    SmallVector<size_t> left(points.size(), steps.size() / points.size());
+    for (const Step& step : steps) {
       accumulate(step.factors, points[step.point].lanes, totals[step.point]);
+      if (--left[step.point] == 0 && done)
+        done(llvm::find_if(left, [](size_t count) { return count != 0; }) - left.begin());
+    }
   }
 
   /// Lanes along what is reduced: adds `count` blocks of `size`, from `start` on, to each total.

@@ -81,6 +81,29 @@ Scalar CodeBuilder::intrinsic(StringRef name, Type result, ValueRange operands) 
       LLVM::CallIntrinsicOp::create(*this, result, getStringAttr(name), operands).getResult(0));
 }
 
+void CodeBuilder::interleave(function_ref<void()> build) {
+  Block* block = getInsertionBlock();
+  const Operation* before = block->empty() ? nullptr : &block->back();
+  build();
+  // Each goes as late as its longest path to a store allows, which keeps few values live.
+  DenseMap<Operation*, int64_t> heights;
+  SmallVector<Operation*> ops;
+  for (Operation& op : llvm::reverse(*block)) {
+    if (&op == before) break;
+    if (op.getNumRegions() != 0) return;
+    const int64_t height = heights[&op];
+    for (const Value operand : op.getOperands()) {
+      int64_t& earlier = heights[operand.getDefiningOp()];
+      earlier = std::max(earlier, height + 1);
+    }
+    ops.push_back(&op);
+  }
+  llvm::sort(ops, [&](Operation* a, Operation* b) {
+    return heights[a] != heights[b] ? heights[a] > heights[b] : a->isBeforeInBlock(b);
+  });
+  for (Operation* op : ops) op->moveBefore(block, block->end());
+}
+
 int64_t laneCount(Value value) {
   auto vector = dyn_cast<VectorType>(value.getType());
   return vector ? vector.getNumElements() : 1;

@@ -33,6 +33,10 @@ class CodeBuilder : public graph::IndexBuilder {
   void transpose(Values& square);
   Scalar intrinsic(llvm::StringRef name, mlir::Type result, mlir::ValueRange operands);
 
+  /// Runs `build`, and lets its chains of dependent instructions take turns, so that a core need
+  /// not look far ahead to overlap them. Nothing in it may load what it stores.
+  void interleave(llvm::function_ref<void()> build);
+
   /// The address of scratch memory that nothing else in the kernel uses.
   mlir::Value reserveScratch(int64_t bytes);
   int64_t scratchBytes() const { return scratchBytes_; }

@@ -64,6 +64,17 @@ int64_t GemmTiling::chooseWidth(int64_t rows, int64_t columns, int64_t mostVecto
   return best * lanes_;
 }
 
+void forEachRowGroup(llvm::ArrayRef<mlir::Value> totals, int64_t rows,
+                     llvm::function_ref<void(int64_t, CodeBuilder::Values&)> finish) {
+  const int64_t vectors = std::ssize(totals) / rows;
+  // One row alone would load more than it multiplies.
+  for (int64_t first = 0, count = 2; first < rows; first += count) {
+    if (rows - first <= 3) count = rows - first;
+    CodeBuilder::Values group(totals.slice(first * vectors, count * vectors));
+    finish(first, group);
+  }
+}
+
 void updateTile(llvm::MutableArrayRef<mlir::Value> totals, size_t rows,
                 llvm::function_ref<mlir::Value(int64_t)> left,
                 llvm::function_ref<mlir::Value(int64_t)> right,

@@ -37,6 +37,14 @@ class GemmTiling {
   double latency_;
 };
 
+/// A tile's last steps go a few rows at a time, so that their stores pass among the multiplications
+/// of the next rows. A dozen stores in a row stall a Zen 3 core for 30 cycles.
+inline constexpr int64_t kStaggeredSteps = 4;
+
+/// Calls `finish` with the first row and the totals of each few rows of a tile.
+void forEachRowGroup(llvm::ArrayRef<mlir::Value> totals, int64_t rows,
+                     llvm::function_ref<void(int64_t first, CodeBuilder::Values&)> finish);
+
 /// One step on the `totals` of a tile of `rows`, in an order that fits the registers. It asks for
 /// each operand once, just before its first use.
 void updateTile(

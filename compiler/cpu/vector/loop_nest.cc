@@ -5,7 +5,7 @@ namespace heddle::cpu {
 namespace {
 
 // Enough to balance many cores. Sharing out deeper loops would put bounds checks into them.
-constexpr int64_t kWantedUnits = 24;
+constexpr int64_t kWantedUnits = 64;
 // Repeating one part in this many of the work is worth halving the code.
 constexpr int64_t kOverlapShare = 64;
 
@@ -15,6 +15,12 @@ Blocks Blocks::fixed(const Expr& extent, int64_t size) {
   const Expr rest = mod(extent, size);
   if (!rest.isConstant()) return {floorDiv(extent, size), size, rest, 1};
   return {floorDiv(extent, size), size, rest != 0 ? 1 : 0, rest.constant()};
+}
+
+Blocks Blocks::overlapping(const Expr& extent, int64_t size) {
+  if (mod(extent, size).isConstant()) return fixed(extent, size);
+  const Expr isShort = isLess(extent, size);
+  return {ceilDiv(extent, size) * (1 - isShort), size, extent * isShort, 1, extent - size};
 }
 
 Blocks Blocks::balanced(const Expr& extent, int64_t size) {
@@ -28,14 +34,34 @@ Blocks Blocks::balanced(const Expr& extent, int64_t size) {
   return {count - excess, size, excess, size - 1};
 }
 
+Blocks Blocks::overhanging(const Expr& extent, int64_t size, int64_t tailSize) {
+  if (extent.isConstant() || tailSize >= size) return balanced(extent, size);
+  // A short remainder and one whole block make two tails.
+  const Expr count =
+      max(floorDiv(extent, size) - isLess(mod(extent - 1, size), 2 * tailSize - size), 0);
+  return {count, size, ceilDiv(extent - count * size, tailSize), tailSize};
+}
+
+void inVectors(CodeBuilder& code, const Expr& count, int64_t lanes,
+               llvm::function_ref<void(const Expr&, int64_t)> body) {
+  const Expr whole = floorDiv(count, lanes);
+  code.loop(0, whole, [&](const Expr& i) { body(i * lanes + laneOf(lanes), lanes); });
+  code.loop(whole * lanes, count, [&](const Expr& i) { body(i, 1); });
+}
+
+size_t LoopNest::addStripMined(const Blocks& blocks, size_t strips) {
+  loops_.push_back({blocks, ceilDiv(blocks.total(), loops_[strips].trips), strips});
+  return loops_.size() - 1;
+}
+
 size_t LoopNest::add(const Blocks& blocks) {
-  loops_.push_back(blocks);
+  loops_.push_back({blocks, blocks.total()});
   return loops_.size() - 1;
 }
 
 Expr LoopNest::iterations(size_t first, size_t last) const {
   Expr total = 1;
-  for (size_t i = first; i < last; ++i) total *= loops_[i].total();
+  for (size_t i = first; i < last; ++i) total *= loops_[i].trips;
   return total;
 }
 
@@ -43,7 +69,7 @@ size_t LoopNest::sharedLoops() const {
   size_t shared = 0;
   // A symbol may well be 1.
   for (int64_t units = 1; shared < loops_.size() && units < kWantedUnits; ++shared) {
-    units *= loops_[shared].total().asConstant().value_or(2);
+    units *= loops_[shared].trips.asConstant().value_or(2);
   }
   return shared;
 }
@@ -66,20 +92,26 @@ void LoopNest::emitFrom(CodeBuilder& code, llvm::SmallVector<Span>& outer, const
                         llvm::function_ref<void(llvm::ArrayRef<Span>)> body) const {
   const size_t depth = outer.size();
   if (depth == loops_.size()) return body(outer);
-  const Blocks& blocks = loops_[depth];
+  const Loop& blocks = loops_[depth];
   const bool isShared = depth < sharedLoops();
   const Expr inner = isShared ? iterations(depth + 1, sharedLoops()) : 1;
-  const Expr first = isShared ? max(floorDiv(begin, inner), 0) : 0;
-  const Expr limit = isShared ? ceilDiv(end, inner) : blocks.total();
+  const Expr base = blocks.strips ? outer[*blocks.strips].index * blocks.trips : 0;
+  const Expr first = base + (isShared ? max(floorDiv(begin, inner), 0) : 0);
+  Expr limit = isShared ? ceilDiv(end, inner) : blocks.trips;
+  if (blocks.strips) limit = base + min(limit, blocks.trips);
 
   const auto run = [&](const Expr& from, const Expr& to, bool isTail) {
     if (from == to) return;
     code.loop(max(first, from), min(limit, to), [&](const Expr& index) {
       const int64_t size = isTail ? blocks.tailSize : blocks.size;
-      const Expr start = from * blocks.size + (index - from) * size;
-      outer.push_back(
-          {index, blocks.lastStart ? min(start, *blocks.lastStart) : start, size, isTail});
-      emitFrom(code, outer, begin - index * inner, end - index * inner, body);
+      Expr start = (index - from) * size;
+      if (!blocks.lastStart) {
+        start += from * blocks.size;
+      } else if (!isTail) {
+        start = min(start, *blocks.lastStart);
+      }
+      outer.push_back({index - base, start, size, isTail});
+      emitFrom(code, outer, begin - (index - base) * inner, end - (index - base) * inner, body);
       outer.pop_back();
     });
   };

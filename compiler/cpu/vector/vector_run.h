@@ -1,7 +1,7 @@
 // Chooses which dimensions a vector's lanes lie along.
 #pragma once
 
-#include "compiler/cpu/vector/code_builder.h"
+#include "compiler/cpu/vector/loop_nest.h"
 
 namespace heddle::cpu {
 
@@ -21,6 +21,12 @@ struct Run {
 struct VectorRun : Run {
   int64_t lanes = 1;
   double costPerElement = 0;
+
+  /// The run in blocks of `size`, for work that may be done twice.
+  Blocks blocksIn(llvm::ArrayRef<Expr> extents, int64_t size) const {
+    // Across several axes, an odd start would hide the lanes' pattern.
+    return (end - first == 1 ? Blocks::overlapping : Blocks::fixed)(extentIn(extents), size);
+  }
 };
 
 /// The instructions needed for one vector of `lanes` elements at `position`.

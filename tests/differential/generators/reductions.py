@@ -43,7 +43,9 @@ def reduce(c):
     constant = 1 if repeats or not axes or (c.name == "REDUCE_PROD" and scale) else 0.8
     inputs = [x, c.operand(axes[0] if len(axes) == 1 and c.chance() else axes, constant=constant)]
     if c.name == "SUM" and dtype in ("int8", "int16"):
-        c.kernels = ("optimized",)  # The reference kernel is wrong here: see docs/guide/operators.md.
+        c.kernels = (
+            "optimized",
+        )  # The reference kernel is wrong here: see docs/guide/operators.md.
         c.steps_off = 1
     return c.op(c.name, inputs, c.result(dtype, scale), options("Reducer", keepDims=c.chance()))
 
