@@ -15,6 +15,12 @@ namespace {
 
 std::string folderOf(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
+Result<std::string> realFolderOf(const std::string& file) {
+  std::array<char, PATH_MAX> buffer{};
+  if (!realpath(file.c_str(), buffer.data())) return systemFailure("cannot locate " + file);
+  return folderOf(buffer.data());
+}
+
 /// The folder of the file that holds this code, with links followed.
 Result<std::string> ownFolder() {
   // The process's link is gone once its main thread has ended, and emulators fake only that one.
@@ -31,12 +37,11 @@ Result<std::string> ownFolder() {
     const std::string_view name = library->l_name;
     file = fmt::format("{}/{}", buffer.data(), name.substr(name.rfind('/') + 1));
   }
-  if (!realpath(file.c_str(), buffer.data())) return systemFailure("cannot locate " + file);
-  return folderOf(buffer.data());
+  return realFolderOf(file);
 }
 
-Result<std::string> findInstalled(std::string_view name, std::string_view siblingName, int mode) {
-  HEDDLE_ASSIGN(const std::string folder, ownFolder());
+Result<std::string> findFrom(const std::string& folder, std::string_view name,
+                             std::string_view siblingName, int mode) {
   const std::string sibling = fmt::format("{}/{}", folderOf(folder), siblingName);
   for (const std::string& place : {folder, sibling}) {
     std::string path = fmt::format("{}/{}", place, name);
@@ -48,7 +53,17 @@ Result<std::string> findInstalled(std::string_view name, std::string_view siblin
 
 }  // namespace
 
-Result<std::string> findProgram(std::string_view name) { return findInstalled(name, "bin", X_OK); }
-Result<std::string> findLibrary(std::string_view name) { return findInstalled(name, "lib", R_OK); }
+Result<std::string> findProgram(std::string_view name) {
+  HEDDLE_ASSIGN(const std::string folder, ownFolder());
+  return findFrom(folder, name, "bin", X_OK);
+}
+
+Result<std::string> findLibrary(std::string_view name, const std::string& compiler) {
+  HEDDLE_ASSIGN(const std::string folder, ownFolder());
+  Result<std::string> found = findFrom(folder, name, "lib", R_OK);
+  if (found.ok() || compiler.empty()) return found;
+  HEDDLE_ASSIGN(const std::string installed, realFolderOf(compiler));
+  return findFrom(installed, name, "lib", R_OK);
+}
 
 }  // namespace heddle::loader

@@ -21,8 +21,8 @@ bool programUsesMpi() {
   return isInitialized != 0;
 }
 
-Status addInstalled(runtime::PluginSet& plugins, std::string_view file) {
-  HEDDLE_ASSIGN(const std::string path, findLibrary(file));
+Status addInstalled(runtime::PluginSet& plugins, std::string_view file, const Options& options) {
+  HEDDLE_ASSIGN(const std::string path, findLibrary(file, options.compiler));
   HEDDLE_ASSIGN(runtime::Library library, runtime::Library::open(path));
   return plugins.add(std::move(library));
 }
@@ -31,8 +31,8 @@ constexpr std::string_view kAdvice =
     "start it with Open MPI's mpirun or with `srun --mpi=pmix`, or set HEDDLE_MPI=0 to give each "
     "rank a mesh of its own";
 
-Status addMpi(runtime::PluginSet& plugins) {
-  return addInstalled(plugins, "libheddle_mpi.so")
+Status addMpi(runtime::PluginSet& plugins, const Options& options) {
+  return addInstalled(plugins, "libheddle_mpi.so", options)
       .within(
           "a mesh over MPI ranks needs Heddle's MPI plug-in and Open MPI, or set HEDDLE_MPI=0 to "
           "give each rank a mesh of its own");
@@ -44,7 +44,7 @@ Result<Job> Job::open(const Options& options, int threads) {
   HEDDLE_ASSIGN(const auto plugins, runtime::PluginSet::load(options.plugins));
   if (plugins->findSymbol(HEDDLE_TOPOLOGY_SYMBOL) == nullptr) {
     // Without it, locations say that they are not known.
-    (void)addInstalled(*plugins, "libheddle_hwloc.so");
+    (void)addInstalled(*plugins, "libheddle_hwloc.so", options);
   }
   Job job;
   job.process_ = getpid();
@@ -56,7 +56,7 @@ Result<Job> Job::open(const Options& options, int threads) {
     if (isLaunched) std::tie(job.rank_, job.size_) = std::pair(launch->rank, launch->size);
     const Status added =
         isAskedFor || launch->suitsOpenMpi
-            ? addMpi(*plugins)
+            ? addMpi(*plugins, options)
             : unsupported(
                   "{} says that this process is a rank of another MPI's job, which Heddle "
                   "cannot join: {}",

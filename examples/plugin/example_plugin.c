@@ -1,10 +1,9 @@
 /* A plug-in with a function for MLIR programs, a custom operator for models, and a shutdown
  * callback. docs/guide/plugins.md walks through it. */
+#include <heddle/plugin.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "core/abi/plugin.h"
 
 /* For `heddle exec`: func.func private @gcd(i64, i64) -> i64 */
 static int64_t gcd(int64_t a, int64_t b) { return b == 0 ? llabs(a) : gcd(b, a % b); }

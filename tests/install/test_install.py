@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 
 from tests import models
+from tests.docs.test_manual import ROOT, fenced
 from tests.llm import scripted
+from tests.mesh.test_mesh_on_ranks import ONE_HOST
 
 CONSUMER = Path(__file__).parent / "consumer"
 FIRST_SCORE = pytest.approx(np.tanh(models.WEIGHTS[0].sum()), abs=1e-5)
@@ -30,25 +33,70 @@ def dense(tmp_path, monkeypatch):
     return models.save(models.dense(), tmp_path / "m.tflite")
 
 
-def test_programs_build_against_an_installation(build_dir, dense, tmp_path):
-    output_of("cmake", "--install", build_dir, "--prefix", tmp_path / "first")
-    prefix = (tmp_path / "first").rename(tmp_path / "moved")
-    built = tmp_path / "built"
-    output_of("cmake", "-GNinja", "-S", CONSUMER, "-B", built, f"-DCMAKE_PREFIX_PATH={prefix}")
-    output_of("cmake", "--build", built)
+@pytest.fixture(scope="module")
+def prefix(build_dir, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    output_of("cmake", "--install", build_dir, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def built(prefix, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("consumer")
+    output_of("cmake", "-GNinja", "-S", CONSUMER, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", folder)
+    return folder
+
+
+def flags_of(prefix, *question):
+    return shlex.split(output_of("pkg-config", *question, PKG_CONFIG_PATH=prefix / "lib/pkgconfig"))
+
+
+def test_programs_build_with_cmake(prefix, built, dense):
     assert float(output_of(built / "classify", dense)) == FIRST_SCORE
-    assert float(output_of(built / "total", HEDDLE_COMPILER=prefix / "bin/heddle-compile")) == 7
+    assert output_of(built / "total", HEDDLE_COMPILER=prefix / "bin/heddle-compile") == "7 on 1\n"
 
-    def flags_of(package):
-        flags = output_of(
-            "pkg-config", "--cflags", "--libs", package, PKG_CONFIG_PATH=prefix / "lib/pkgconfig"
-        )
-        return shlex.split(flags)
 
-    output_of("cc", CONSUMER / "classify.c", "-o", built / "plain", *flags_of("heddle"))
-    assert float(output_of(built / "plain", dense, LD_LIBRARY_PATH=prefix / "lib")) == FIRST_SCORE
+def test_programs_build_with_pkg_config(prefix, built, dense, tmp_path):
+    plain = tmp_path / "plain"
+    flags = flags_of(prefix, "--cflags", "--libs", "heddle")
+    output_of("cc", CONSUMER / "classify.c", "-o", plain, *flags)
+    assert float(output_of(plain, dense, LD_LIBRARY_PATH=prefix / "lib")) == FIRST_SCORE
     (compiled,) = built.rglob("total.cc.o")
-    output_of("c++", compiled, "-o", built / "plain", *flags_of("heddle-tensor"))
+    output_of("c++", compiled, "-o", plain, *flags_of(prefix, "--libs", "heddle-tensor"))
+    (tmp_path / "llm.c").write_text(fenced("language-models.md", "c"))
+    output_of("cc", tmp_path / "llm.c", "-o", plain, *flags, "-lheddle_llm")
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
+def test_a_static_program_finds_the_mpi_plugin(prefix, built):
+    compiler = prefix / "bin/heddle-compile"
+    printed = output_of(*ONE_HOST, "-n", "2", built / "total", HEDDLE_COMPILER=compiler)
+    assert printed == "7 on 2\n" * 2
+
+
+@pytest.mark.parametrize("header", ["<heddle/plugin.h>", '"core/abi/plugin.h"'])
+def test_the_manuals_plugin(header, prefix, tmp_path):
+    source = fenced("plugins.md", "c").replace("<heddle/plugin.h>", header)
+    assert header in source
+    (tmp_path / "twice.c").write_text(source)
+    (tmp_path / "program.mlir").write_text(
+        """func.func private @twice(i64) -> i64
+        func.func @main() -> i64 {
+          %0 = arith.constant 21 : i64
+          %1 = call @twice(%0) : (i64) -> i64
+          return %1 : i64
+        }"""
+    )
+    compiler = ["cc", "-shared", "-fPIC", *flags_of(prefix, "--cflags", "heddle")]
+    output_of(*compiler, "twice.c", "-o", "libtwice.so", cwd=tmp_path)
+    command = [prefix / "bin/heddle", "exec", "program.mlir", "--plugins", "libtwice.so"]
+    assert output_of(*command, cwd=tmp_path) == "42\n"
+
+
+def test_the_example_plugin_builds(prefix, tmp_path):
+    compiler = ["cc", "-shared", "-fPIC", *flags_of(prefix, "--cflags", "heddle")]
+    output_of(*compiler, ROOT / "examples/plugin/example_plugin.c", "-o", tmp_path / "example.so")
 
 
 def test_debian_packages(build_dir, dense, tmp_path):
