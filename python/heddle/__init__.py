@@ -13,7 +13,7 @@ from typing import Any as _Any
 import numpy as _np
 
 from heddle._native import VERSION
-from heddle._tensor import dtype_named as _dtype_named
+from heddle._arrays import Piece, dtype_named as _dtype_named
 from heddle._native import (
     Layout, Mesh, abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, barrier, bitwise_and,
     bitwise_invert, bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, cancel, ceil,
@@ -42,9 +42,8 @@ from heddle._operations import (
 from heddle._sparse import (
     SparsePiece, SparseTensor, embedding, is_sparse, matmul, sparse_pack, unpack,
 )
-from heddle._tensor import (
-    Piece, Tensor, Variable, asarray, copy_to_mesh, distribute, from_dlpack, pack,
-)
+from heddle._tensor import Tensor, asarray, copy_to_mesh, distribute, from_dlpack, pack
+from heddle._variable import Variable
 from heddle import checkpoint, nn, random
 from heddle.nn import einsum
 

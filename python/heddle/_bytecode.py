@@ -16,9 +16,9 @@ class Space(enum.Enum):
     ATTRIBUTE = enum.auto()
 
 
-class Sight(enum.Enum):
+class Access(enum.Enum):
     WHOLE = enum.auto()
-    OUTLINE = enum.auto()  # As in `x.shape`.
+    METADATA = enum.auto()  # As in `x.shape`.
     NOTHING = enum.auto()  # As in `count += 1`, `log.append(x)` and `log[key] = x`.
 
 
@@ -26,7 +26,7 @@ class Use(NamedTuple):
     """What follows a load: constant subscripts, and then something that sees their result."""
 
     keys: tuple[Hashable, ...] = ()
-    sight: Sight = Sight.WHOLE
+    access: Access = Access.WHOLE
 
 
 class Loads(NamedTuple):
@@ -38,7 +38,7 @@ class Loads(NamedTuple):
 _PLUMBING = {"COPY", "EXTENDED_ARG", "NOP", "PUSH_NULL"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
-_OUTLINES = {"shape", "dtype", "ndim", "size"}
+_METADATA = {"shape", "dtype", "ndim", "size"}
 _WRITERS = {"append", "appendleft", "extend", "add"}
 _REFLECTIVE = {
     *("getattr", "hasattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller"),
@@ -58,12 +58,12 @@ def _use_at(code: Sequence[dis.Instruction], at: int) -> Use:
             at += 2
             continue
         attribute = first.argval if first.opname in _ATTRIBUTES else None
-        if attribute in _OUTLINES:
-            return Use(tuple(keys), Sight.OUTLINE)
+        if attribute in _METADATA:
+            return Use(tuple(keys), Access.METADATA)
         is_key = is_constant or first.opname in ("LOAD_FAST", "LOAD_DEREF")
         stores = is_key and second.opname == "STORE_SUBSCR"
         if stores or attribute in _WRITERS or (is_constant and operator.endswith("=")):
-            return Use(tuple(keys), Sight.NOTHING)
+            return Use(tuple(keys), Access.NOTHING)
         break
     return Use(tuple(keys))
 

@@ -14,6 +14,7 @@ import array
 import contextlib
 import contextvars
 import functools
+import gc
 import importlib.util
 import io
 import operator
@@ -29,7 +30,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heddle import _native
-from heddle._bytecode import Sight, Space, Use, loads_of
+from heddle._bytecode import Access, Space, Use, loads_of
 from heddle._tensor import Tensor
 from heddle._tree import flatten
 
@@ -100,13 +101,13 @@ def _contents(collection: Any) -> tuple[Any, ...]:
     return tuple(collection)
 
 
-def _outline(buffer: Any) -> tuple[Any, ...]:
+def _metadata(buffer: Any) -> tuple[Any, ...]:
     view = np.asarray(buffer)
     return view.shape, view.dtype
 
 
 def _bytes(buffer: Any) -> tuple[Any, ...]:
-    return *_outline(buffer), np.asarray(buffer).tobytes()
+    return *_metadata(buffer), np.asarray(buffer).tobytes()
 
 
 def _frozen(state: object) -> object:
@@ -272,7 +273,9 @@ class Recorder:
         if (code, id(scope)) in self._started:
             return
         self._started.add((code, id(scope)))
-        if _is_library(scope.get("__name__")):
+        # The collector's callbacks interrupt the body, and are no part of it.
+        callbacks = [getattr(callback, "__code__", None) for callback in gc.callbacks]
+        if _is_library(scope.get("__name__")) or code in callbacks:
             return
         if not self._namespaces[id(scope)]:
             place = self._add(0, lambda _: scope, id(scope))
@@ -339,7 +342,7 @@ class Recorder:
             self._unseen[link] = read(self._values[source])
         value = self._unseen[link]
         kind = type(value)
-        if use == Use((), Sight.NOTHING):
+        if use == Use((), Access.NOTHING):
             if kind in (int, float) or value is _MISSING:
                 return
             if issubclass(kind, _COLLECTIONS) and _is_library(kind.__module__):
@@ -385,12 +388,12 @@ class Recorder:
     def _enter_items(self, place: int, value: Any, use: Use) -> None:
         kind = type(value)
         if issubclass(kind, _BUFFERS):
-            self._pin(place, _outline if use == Use((), Sight.OUTLINE) else _bytes)
+            self._pin(place, _metadata if use == Use((), Access.METADATA) else _bytes)
             return
         if not issubclass(kind, _COLLECTIONS):
             return
         if use.keys and id(value) not in self._unseen:
-            key, rest = use.keys[0], Use(use.keys[1:], use.sight)
+            key, rest = use.keys[0], Use(use.keys[1:], use.access)
             get = getattr(kind, "__getitem__", None)
             if get is dict.__getitem__:
                 self._follow(place, ("item", key), lambda d: dict.get(d, key, _MISSING), rest)

@@ -12,9 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from heddle import _native
+from heddle._arrays import dtype_named
 from heddle._native import Layout
 from heddle._numbers import concrete
-from heddle._tensor import COMBINES, Device, Operand, Tensor, copy_to_mesh, dtype_named, layout_for
+from heddle._tensor import Device, Operand, Tensor, copy_to_mesh, layout_for
+
+COMBINES = ("replace", "add", "multiply", "min", "max")
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Combine = Literal["replace", "add", "multiply", "min", "max"]

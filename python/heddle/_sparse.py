@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from heddle import _native
+from heddle._arrays import Piece, native_array, numpy_view
 from heddle._native import Layout
-from heddle._tensor import Operand, Piece, Tensor, native_array, numpy_view
+from heddle._tensor import Operand, Tensor
 
 Pooling = Literal["sum", "mean", "sqrtn"]
 POOLINGS = ("sum", "mean", "sqrtn")

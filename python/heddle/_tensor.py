@@ -1,12 +1,11 @@
-"""Tensors and variables, and the ways between them and arrays."""
+"""Tensors, and the ways to make one from an array."""
 
 from __future__ import annotations
 
 import atexit
-import importlib
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any, NoReturn, Self, TypeAlias
 
@@ -14,105 +13,30 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from heddle import _native
+from heddle._arrays import (
+    Piece,
+    dlpack_device,
+    dtype_named,
+    export_dlpack,
+    kinds_in,
+    native_array,
+    numpy_view,
+    refuse_if_taped,
+)
 from heddle._native import Layout, Mesh
 from heddle._numbers import TracedNumber
 
 Device: TypeAlias = Mesh | Layout
 
-DLPACK_CPU, DLPACK_CUDA = 1, 2
-LEGACY_DEFAULT_STREAM = 1  # CUDA's, as the array API standard numbers it.
-COMBINES = ("replace", "add", "multiply", "min", "max")
 
-
-def dtype_named(name: DTypeLike) -> np.dtype[Any]:
-    if isinstance(name, str) and name == "bfloat16":
-        importlib.import_module("ml_dtypes")  # Teaches NumPy this name.
-    return np.dtype(name)
-
-
-def _kinds_in(data: object) -> set[type]:
-    """The types of the leaves of nested lists and tuples."""
-    if not isinstance(data, list | tuple):
-        return {type(data)}
-    kinds = set(map(type, data))
-    if any(issubclass(kind, list | tuple) for kind in kinds):
-        return set().union(*map(_kinds_in, data))
-    return kinds
-
-
-def _holds_doubles(data: object) -> bool:
-    """Whether it is or holds float64 that has that type of its own, unlike Python's floats."""
-    if isinstance(data, list | tuple):
-        return not _kinds_in(data) <= {bool, int, float} and any(map(_holds_doubles, data))
-    is_untyped = isinstance(data, int | float) and not isinstance(data, np.generic)
-    return not is_untyped and np.asarray(data).dtype == np.float64
-
-
-def host_array(data: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """As `np.asarray`, but Python's floats become float32."""
-    if dtype is not None:
-        return np.asarray(data, dtype_named(dtype))
-    array = np.asarray(data)
-    return array if array.dtype != np.float64 or _holds_doubles(data) else array.astype(np.float32)
-
-
-def _import_dlpack(source: Any) -> _native.Array:
-    is_on_gpu = (
-        hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] == DLPACK_CUDA
-    )
-    if not is_on_gpu:
-        return _native.import_array(source, None)
-    # The producer makes that stream wait for the work that writes the array.
-    try:
-        capsule = source.__dlpack__(stream=LEGACY_DEFAULT_STREAM, max_version=(1, 0))
-    except TypeError:  # The protocol before version 1.
-        capsule = source.__dlpack__(stream=LEGACY_DEFAULT_STREAM)
-    array = _native.import_array(capsule, None)
-    array.await_producer()
-    return array
-
-
-def _refuse_if_taped(x: Tensor | None, route: str) -> None:
-    if x is not None and _native.is_taped(x):
-        raise TypeError(
-            f"a tensor that is being differentiated would lose its gradient in {route}: use "
-            "Heddle's operations, or item(), numpy() or stop_gradient() where no gradient is wanted"
-        )
-
-
-def native_array(data: object, dtype: DTypeLike | None = None) -> _native.Array:
-    """A view of anything like an array, where that is possible, and otherwise a copy."""
-    if dtype is None and isinstance(data, Piece):
-        return data._untaped("another tensor")
-    if dtype is None and hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Tensor):
-        return _import_dlpack(data)
-    array = host_array(data, dtype)
-    if array.dtype.name == "bfloat16":
-        return _native.import_array(array.view(np.uint16), array.dtype)
-    if array.dtype.kind not in "biuf" or array.itemsize > 8:
-        raise TypeError(f"tensors cannot hold {array.dtype}")
-    if not array.dtype.isnative or not array.flags.aligned:
-        array = array.astype(array.dtype.newbyteorder("="), order="C")
-    return _native.import_array(array, None)
-
-
-def numpy_view(array: _native.Array) -> NDArray[Any]:
-    """Read-only. Copies only what is on a GPU."""
-    dtype = array.dtype
-    stored = np.dtype(np.uint16) if dtype.name == "bfloat16" else dtype
-    view = np.from_dlpack(array.on_host().export(stored)).view(dtype)
-    view.flags.writeable = False
-    return view
-
-
-def _holds_tensors(source: object) -> bool:
+def holds_tensors(source: object) -> bool:
     is_nest = isinstance(source, list | tuple)
-    return is_nest and any(issubclass(kind, Tensor) for kind in _kinds_in(source))
+    return is_nest and any(issubclass(kind, Tensor) for kind in kinds_in(source))
 
 
 def _stacked(rows: Any, dtype: DTypeLike | None) -> Tensor:
     """Nested lists with tensors in them, by operations that have gradients."""
-    parts = [_stacked(row, dtype) if _holds_tensors(row) else row for row in rows]
+    parts = [_stacked(row, dtype) if holds_tensors(row) else row for row in rows]
     mesh = next(part.mesh for part in parts if isinstance(part, Tensor))
     for place, part in enumerate(parts):
         if not isinstance(part, Tensor | int | float):
@@ -126,84 +50,13 @@ def _to_operand(source: object) -> object:
     """What the bindings take in place of something that is neither a tensor nor a number."""
     if type(source) is TracedNumber:
         return source.operand()
-    if _holds_tensors(source):
+    if holds_tensors(source):
         return _stacked(source, None)
     if isinstance(source, list | tuple) and not source:
         source = np.zeros(0, np.int64)
     if isinstance(source, np.ndarray | np.generic | list | tuple | range | Piece):
         return native_array(source)
     return None
-
-
-def _dlpack_device(cuda_device: int) -> tuple[int, int]:
-    return (DLPACK_CPU, 0) if cuda_device < 0 else (DLPACK_CUDA, cuda_device)
-
-
-def _export(
-    array: _native.Array,
-    max_version: tuple[int, int] | None,
-    dl_device: tuple[int, int] | None,
-    copy: bool | None,
-) -> Any:
-    """The data is complete by now, so a consumer's stream has nothing to wait for."""
-    if dl_device is not None and tuple(dl_device) != _dlpack_device(array.cuda_device):
-        if dl_device[0] != DLPACK_CPU or copy is False:
-            raise BufferError(f"the data cannot be shared with DLPack's device {dl_device}")
-        array = array.on_host()
-    elif copy:
-        if array.cuda_device >= 0:
-            raise BufferError("data on a GPU is exported without a copy, or to the host")
-        array = native_array(numpy_view(array).copy())
-    export = array.export_writable if copy else array.export
-    return export(array.dtype).__dlpack__(max_version=max_version)
-
-
-class Piece:
-    """What one device holds of a tensor: a read-only view of that device's memory."""
-
-    __slots__ = ("_array", "_taped", "device_id", "offset")
-
-    def __init__(
-        self, device_id: int, offset: tuple[int, ...], array: _native.Array, whole: Tensor
-    ) -> None:
-        self.device_id = device_id
-        self.offset = offset
-        self._array = array
-        self._taped = whole if _native.is_taped(whole) else None
-
-    def _untaped(self, route: str) -> _native.Array:
-        _refuse_if_taped(self._taped, route)
-        return self._array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._array.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._array.dtype
-
-    def numpy(self) -> NDArray[Any]:
-        return numpy_view(self._array)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(numpy_view(self._untaped("NumPy")), dtype, copy=copy)
-
-    def __dlpack__(
-        self,
-        *,
-        stream: object = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        return _export(self._untaped("DLPack"), max_version, dl_device, copy)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack_device(self._array.cuda_device)
-
-    def __repr__(self) -> str:
-        return f"Piece(device {self.device_id} at {self.offset}, {self.numpy()!r})"
 
 
 class Tensor(_native.TensorBase):
@@ -257,7 +110,7 @@ class Tensor(_native.TensorBase):
         return sys.modules["heddle"]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        _refuse_if_taped(self, "NumPy")
+        refuse_if_taped(self, "NumPy")
         return np.array(self.numpy(), dtype, copy=copy)
 
     def _whole_piece(self) -> _native.Array | None:
@@ -274,15 +127,15 @@ class Tensor(_native.TensorBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        _refuse_if_taped(self, "DLPack")
+        refuse_if_taped(self, "DLPack")
         array = self._whole_piece()
         if array is None and copy is False:
             raise BufferError("no device holds the whole tensor: export the pieces from unpack()")
-        return _export(array or _native.to_host(self), max_version, dl_device, copy)
+        return export_dlpack(array or _native.to_host(self), max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         array = self._whole_piece()
-        return _dlpack_device(-1 if array is None else array.cuda_device)
+        return dlpack_device(-1 if array is None else array.cuda_device)
 
     def __repr__(self) -> str:
         try:
@@ -306,7 +159,7 @@ class Tensor(_native.TensorBase):
         return int(self.item())
 
     def __float__(self) -> float:
-        _refuse_if_taped(self, "a Python float")  # As the functions of `math` make unasked.
+        refuse_if_taped(self, "a Python float")  # As the functions of `math` make unasked.
         return float(self.item())
 
     def __index__(self) -> int:
@@ -460,122 +313,6 @@ Operand: TypeAlias = (
 )
 
 
-class Variable(Tensor):
-    """A tensor that changes. It keeps the type, shape and layout of its first value.
-
-    Operations read its present value, and a tensor that was read from it never changes. Each update
-    is atomic: no other thread's comes between its read and its assignment.
-    """
-
-    __slots__ = ("_first_layout",)
-    __hash__ = object.__hash__  # type: ignore[assignment]
-
-    def __init__(
-        self,
-        value: Operand | ArrayLike | None = None,
-        layout: Layout | None = None,
-        *,
-        dtype: DTypeLike | None = None,
-    ) -> None:
-        if _native.is_tracing():
-            raise ValueError(
-                "a variable is made inside a function: make it outside, with no value if need be"
-            )
-        _native.TensorBase.__init__(self)
-        self._first_layout = layout
-        if value is not None:
-            self.assign(asarray(value, dtype=dtype, layout=layout))
-        elif dtype is not None:
-            raise ValueError("a variable with no value gets its type from the first assignment")
-
-    def read(self) -> Tensor:
-        return _native.snapshot(self)
-
-    def assign(self, value: Operand | ArrayLike) -> Self:
-        """Takes a tensor in any layout, a number, or a host array of any size."""
-        operand: Any = value
-        if not self._has_value():
-            if self._first_layout is not None or not isinstance(value, Tensor):
-                operand = asarray(value, layout=self._first_layout)
-        elif not isinstance(value, Tensor | int | float):
-            # Python's numbers go straight to our type, which neither rounds twice nor wraps them.
-            is_plain = not hasattr(value, "dtype") and not _holds_tensors(value)
-            is_direct = is_plain and np.can_cast(
-                np.asarray(value).dtype,
-                np.int64 if self.dtype.kind in "iu" else self.dtype,
-                "same_kind",
-            )
-            operand = asarray(value, dtype=self.dtype if is_direct else None, layout=self.layout)
-        self._assign(operand)
-        return self
-
-    def __setitem__(self, key: object, value: Operand) -> None:
-        key = key if isinstance(key, tuple) else (key,)
-        try:
-            self._assign_at(key, value)
-        except ValueError as error:
-            if str(error).startswith("index: "):
-                raise IndexError(*error.args) from None
-            raise
-
-    def _combine(self, operation: Callable[[Tensor, Operand], Tensor], value: Operand) -> Self:
-        self._update(lambda old: operation(old, value))
-        return self
-
-    def __copy__(self) -> Variable:
-        return Variable(self.read()) if self._has_value() else Variable(None, self._first_layout)
-
-    def assign_add(self, value: Operand) -> Self:
-        return self._combine(_native.add, value)
-
-    def assign_sub(self, value: Operand) -> Self:
-        return self._combine(_native.subtract, value)
-
-    def __iadd__(self, value: Operand) -> Self:
-        return self._combine(_native.add, value)
-
-    def __isub__(self, value: Operand) -> Self:
-        return self._combine(_native.subtract, value)
-
-    def __imul__(self, value: Operand) -> Self:
-        return self._combine(_native.multiply, value)
-
-    def __itruediv__(self, value: Operand) -> Self:
-        return self._combine(_native.divide, value)
-
-    def __ifloordiv__(self, value: Operand) -> Self:
-        return self._combine(_native.floor_divide, value)
-
-    def __imod__(self, value: Operand) -> Self:
-        return self._combine(_native.remainder, value)
-
-    def __ipow__(self, value: Operand) -> Self:
-        return self._combine(_native.pow, value)
-
-    def __imatmul__(self, value: Operand) -> Self:
-        return self._combine(_native.matmul, value)
-
-    def __iand__(self, value: Operand) -> Self:
-        return self._combine(_native.bitwise_and, value)
-
-    def __ior__(self, value: Operand) -> Self:
-        return self._combine(_native.bitwise_or, value)
-
-    def __ixor__(self, value: Operand) -> Self:
-        return self._combine(_native.bitwise_xor, value)
-
-    def __ilshift__(self, value: Operand) -> Self:
-        return self._combine(_native.bitwise_left_shift, value)
-
-    def __irshift__(self, value: Operand) -> Self:
-        return self._combine(_native.bitwise_right_shift, value)
-
-    def __repr__(self) -> str:
-        if not self._has_value():
-            return "Variable()"
-        return "Variable" + super().__repr__().removeprefix("Tensor")
-
-
 def layout_for(rank: int, layout: Layout | None, device: Device | None) -> Layout | None:
     """The layout that the two keywords of a creation function ask for."""
     if layout is not None and device is not None:
@@ -587,7 +324,7 @@ def distribute(array: ArrayLike | Tensor, layout: Layout) -> Tensor:
     """Copies each local device's part out of an array that every process has in full."""
     if isinstance(array, Tensor):
         return _native.relayout(_native.owned(array), layout)
-    if _holds_tensors(array):
+    if holds_tensors(array):
         return _native.relayout(_stacked(array, None), layout)
     return _native.distribute(native_array(array), layout)
 
@@ -608,7 +345,7 @@ def asarray(
             raise ValueError("a change of type needs a copy")
         x = _native.copy(source) if copy else _native.snapshot(source)
         x = x if dtype is None else _native.astype(x, dtype)
-    elif copy is not False and _holds_tensors(source):
+    elif copy is not False and holds_tensors(source):
         x = _stacked(source, dtype)
     elif _native.is_tracing() and type(source) in (TracedNumber, bool, int, float):
         own = getattr(source, "dtype", None)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from heddle._native import Layout, layers
-from heddle._tensor import Operand, Tensor, Variable
+from heddle._tensor import Operand, Tensor
+from heddle._variable import Variable
 
 Path: TypeAlias = str | os.PathLike[str]
 

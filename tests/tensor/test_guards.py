@@ -156,6 +156,19 @@ def test_a_change_is_seen(x, route):
         assert function(x).item() == value
 
 
+def test_a_callback_of_the_collector_is_no_part_of_a_trace(x):
+    def count(phase, details):
+        SETTINGS["step"] = SETTINGS["step"] + 1
+
+    function = hd.function(lambda x: (gc.collect(0), -x)[1])
+    gc.callbacks.append(count)
+    try:
+        assert [misses(function, x), misses(function, x)] == [1, 0]
+    finally:
+        gc.callbacks.remove(count)
+        SETTINGS["step"] = 0
+
+
 def test_changes_that_it_cannot_see_cost_no_trace(x):
     class Trainer:
         def __init__(self):
