@@ -159,6 +159,32 @@ bool isFirstReplica(const Layout& layout, int32_t device) {
   return core.mesh.memberOf(core.mesh.positionOf(device).value_or(0), core.replicaAxes()) == 0;
 }
 
+/// A layout in which to write a tensor: with no pending sum, and with pieces that are not very many
+/// short runs of the file, each of which takes a system call.
+Layout layoutToWrite(const Tensor& x, const Layout& layout) {
+  constexpr int64_t kMostShortRuns = 1 << 10;
+  constexpr int64_t kShortRunBytes = 4 << 10;
+  heddle::Layout core = internal::coreOf(internal::withoutSum(layout));
+  const Shape& shape = x.shape();
+  const Shape block = core.blockShape(shape);
+  int64_t runs = *elementCount(block);
+  int64_t run = 1;
+  for (int64_t dim = x.rank() - 1; dim >= 0 && runs != 0; --dim) {
+    run *= block[dim];
+    runs /= block[dim];
+    if (block[dim] != shape[dim]) break;
+  }
+  if (runs > kMostShortRuns && run * bitsOf(x.type()) / 8 < kShortRunBytes) {
+    // The first dimension that is long enough takes the splits of those behind it.
+    const auto first =
+        std::ranges::find_if(shape, [&](int64_t n) { return n >= core.mesh.size(); }) -
+        shape.begin();
+    for (int64_t dim = first + 1; dim < x.rank(); ++dim)
+      std::ranges::copy(std::exchange(core.dims[dim], {}), std::back_inserter(core.dims[first]));
+  }
+  return internal::layoutOn(layout.mesh(), std::move(core));
+}
+
 /// One process's part in a save. The first process owns the partial file. That ends in a byte for
 /// each process, which it sets once its pieces are on disk.
 class Save {
@@ -208,11 +234,10 @@ class Save {
   Status plan(const std::map<std::string, Tensor>& tensors, const Metadata& metadata) {
     for (const auto& [name, tensor] : tensors) {
       const std::optional<Layout> layout = tensor.layout();
-      Tensor& summed = tensors_[name] = tensor;
-      if (layout && !layout->sumAxes().empty())
-        summed = relayout(tensor, internal::withoutSum(*layout));
-      HEDDLE_TRY(summed.status().within(name));
-      header_.tensors[name] = {summed.type(), summed.shape()};
+      const Tensor& stored = tensors_[name] =
+          layout ? relayout(tensor, layoutToWrite(tensor, *layout)) : tensor;
+      HEDDLE_TRY(stored.status().within(name));
+      header_.tensors[name] = {stored.type(), stored.shape()};
     }
     for (const auto& [key, value] : metadata) {
       if (key.starts_with(kReservedPrefix))

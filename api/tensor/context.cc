@@ -36,7 +36,10 @@ int Context::processCount() const { return engine_->processCount(); }
 Status Context::barrier() { return engine_->barrier(); }
 Status Context::wait() { return engine_->scheduler().waitForAll(); }
 void Context::cancel() { engine_->scheduler().cancel(); }
-void Context::clearCache() { engine_->forget({}); }
+void Context::clearCache() {
+  engine_->forget({});
+  engine_->symbolicCache().clear();
+}
 
 Result<Stats> Context::stats() {
   HEDDLE_TRY(engine_->scheduler().exclusively([] { return Status(); }));

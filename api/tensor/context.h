@@ -45,8 +45,8 @@ struct MeshOptions {
 
 /// Counts since the context was made, in this process.
 struct Stats {
-  int64_t hits = 0;    ///< Calls of operations and functions that the cache served.
-  int64_t misses = 0;  ///< Those that were traced, and compiled or read from the cache on disk.
+  int64_t hits = 0;    ///< Calls of operations and functions that found their code loaded.
+  int64_t misses = 0;  ///< Those that compiled it, or read it from the cache on disk.
   int64_t evictions = 0;
   int64_t entries = 0;  ///< In the cache now.
   /// Collectives that have run, each counted once, and the bytes that devices here received.

@@ -107,8 +107,9 @@ Value nextAfterOf(Value from, Value toward) {
   const Value isNegative = (next < 0) | (flat::equal(next, 0) & (here < 0));
   const Value stepped =
       select(flat::equal(here, there), bitsIn(toward), select(isNegative, -next | sign, next));
-  return internal::straightThrough(
-      from, select(nanIn(from) | nanIn(toward), from + toward, b.bitcast(stepped, from.element())));
+  return b.callOperator("straight_through",
+                        {from, select(nanIn(from) | nanIn(toward), from + toward,
+                                      b.bitcast(stepped, from.element()))});
 }
 
 /// `x` as `type`. An integer that an integer type cannot hold becomes the nearest one that it can.

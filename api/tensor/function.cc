@@ -9,7 +9,7 @@
 namespace heddle::tensor {
 namespace internal {
 
-Tensor settled(const Tensor& x) { return isNumber(x) ? positive(x) : x; }
+Tensor stronglyTyped(const Tensor& x) { return isNumber(x) ? positive(x) : x; }
 
 UpdateLock::UpdateLock(std::span<const std::shared_ptr<VariableState>> variables) {
   // In one order for all threads.
@@ -31,7 +31,7 @@ UpdateLock::UpdateLock(std::span<const std::shared_ptr<VariableState>> variables
 
 std::optional<Tensor> VariableState::get() {
   std::unique_lock lock(mutex);
-  if (!isOffered) return value;
+  if (!isDonated) return value;
   lock.unlock();
   const std::shared_ptr<VariableState> self = shared_from_this();
   const UpdateLock finished({&self, 1});
@@ -39,18 +39,18 @@ std::optional<Tensor> VariableState::get() {
   return value;
 }
 
-Offer::Offer(VariableState& variable) : variable_(variable) {
+Donation::Donation(VariableState& variable) : variable_(variable) {
   const std::lock_guard lock(variable.mutex);
   const auto& state = Access::state(*variable.value);
   if (state.use_count() != 2 || state->storage->tensors != 1) return;
   storage_ = state->storage;
-  storage_->isOffered = variable.isOffered = true;
+  storage_->isDonated = variable.isDonated = true;
 }
 
-Offer::~Offer() {
+Donation::~Donation() {
   if (!storage_) return;
   const std::lock_guard lock(variable_.mutex);
-  storage_->isOffered = variable_.isOffered = false;
+  storage_->isDonated = variable_.isDonated = false;
 }
 
 }  // namespace internal
@@ -61,8 +61,8 @@ using internal::Access;
 using internal::Trace;
 using Variables = std::vector<std::shared_ptr<internal::VariableState>>;
 
-Tensors allSettled(Tensors tensors) {
-  for (Tensor& x : tensors) x = internal::settled(x);
+Tensors allStronglyTyped(Tensors tensors) {
+  for (Tensor& x : tensors) x = internal::stronglyTyped(x);
   return tensors;
 }
 
@@ -82,7 +82,7 @@ Tensor conformed(Tensor value, const Tensor& old) {
 
 /// A first value, on a mesh.
 Tensor firstValue(const Tensor& value) {
-  if (value.mesh() || value.isSymbolic() || !value.ok()) return internal::settled(value);
+  if (value.mesh() || value.isSymbolic() || !value.ok()) return internal::stronglyTyped(value);
   HEDDLE_ASSIGN(const Layout layout, internal::defaultLayout(value.shape()));
   return relayout(value, layout);
 }
@@ -92,7 +92,7 @@ Tensors stepped(Tensors next, const Tensors& before) {
   for (size_t i = 0; i < std::min(next.size(), before.size()); ++i) {
     if (internal::isNumber(next[i])) next[i] = conformed(next[i], before[i]);
   }
-  return allSettled(std::move(next));
+  return allStronglyTyped(std::move(next));
 }
 
 Result<bool> truthOf(const Tensor& condition) {
@@ -100,8 +100,7 @@ Result<bool> truthOf(const Tensor& condition) {
   return value != 0;
 }
 
-/// Traces a region. The variables that it assigns must be passed out of it as further results, and
-/// which those are shows only afterwards, so it may take another attempt.
+/// Traces a region. The variables that it assigns are passed out of it as further results.
 class RegionTracer {
  public:
   explicit RegionTracer(Trace& trace) : trace_(trace), start_(trace.mark()) {}
@@ -111,20 +110,29 @@ class RegionTracer {
     if (!isDone_) trace_.rewind(start_);
   }
 
-  /// `attempt` traces the whole region, and gives the values that come out of it.
-  Result<Tensors> run(std::string_view name, FunctionRef<Result<flat::Values>()> attempt) {
-    while (true) {
-      const size_t known = variables_.size();
-      const Result<flat::Values> values = attempt();
-      if (variables_.size() == known) {
-        if (!values.ok()) return values.status().within(name);
-        HEDDLE_TRY(trace_.builder().takeStatus());
-        isDone_ = true;
-        return enter(*values);
-      }
-      trace_.rewind(start_);
-      touched_.clear();
-    }
+  /// Takes the values that come out of the whole region.
+  Result<Tensors> finish(std::string_view name, const Result<flat::Values>& values) {
+    if (!values.ok()) return values.status().within(name);
+    HEDDLE_TRY(trace_.builder().takeStatus());
+    isDone_ = true;
+    return enter(*values);
+  }
+
+  /// Of the variables that leave() has found assigned.
+  size_t variableCount() const { return variables_.size(); }
+
+  /// What the variables from number `first` on held before the region. Follows a leave().
+  Result<flat::Values> earlierValues(size_t first) {
+    Tensors values;
+    for (const auto& variable : std::span(variables_).subspan(first))
+      values.push_back(trace_.read(variable));
+    return trace_.valuesOf(values);
+  }
+
+  /// Forgets all that was traced, but not the variables.
+  void restart() {
+    trace_.rewind(start_);
+    touched_.clear();
   }
 
   /// The values of `tensors`, and then those of the variables.
@@ -137,7 +145,7 @@ class RegionTracer {
       if (isChanged && std::ranges::count(variables_, variable) == 0)
         variables_.push_back(variable);
     }
-    tensors = allSettled(std::move(tensors));
+    tensors = allStronglyTyped(std::move(tensors));
     for (const auto& variable : variables_) tensors.push_back(trace_.read(variable));
     touched_.insert(touched_.end(), tensors.begin(), tensors.end());
     trace_.assignments() = start_.assignments;
@@ -180,7 +188,7 @@ Result<Tensors> loop(std::string_view name, FunctionRef<Tensor(const Tensors&)> 
   Trace& trace = *Trace::staging();
   flat::Builder& b = trace.builder();
   RegionTracer region(trace);
-  return region.run(name, [&]() -> Result<flat::Values> {
+  const auto attempt = [&]() -> Result<flat::Values> {
     HEDDLE_ASSIGN(const flat::Values first, region.leave(name, initial));
     const Tensors tested = region.enter(b.beginWhile(first, mostIterations));
     const std::vector<Trace::Assignment> before = trace.assignments();
@@ -192,14 +200,22 @@ Result<Tensors> loop(std::string_view name, FunctionRef<Tensor(const Tensors&)> 
     HEDDLE_ASSIGN(Tensors next, body(region.enter(b.beginBody(goesOn))));
     HEDDLE_ASSIGN(const flat::Values last, region.leave(name, stepped(std::move(next), tested)));
     return b.endWhile(last);
-  });
+  };
+  // A loop carries the variables that it assigns, and which those are shows only afterwards.
+  while (true) {
+    const size_t known = region.variableCount();
+    const Result<flat::Values> values = attempt();
+    if (region.variableCount() == known) return region.finish(name, values);
+    region.restart();
+  }
 }
 
 /// `body` gets the parameters as values of their own.
 Result<Differentiated> differentiate(Trace& trace, Body body, const Tensors& parameters) {
   Tensors watched;
   for (const Tensor& given : parameters) {
-    const Tensor x = Trace::staging() != nullptr ? internal::settled(given) : firstValue(given);
+    const Tensor x =
+        Trace::staging() != nullptr ? internal::stronglyTyped(given) : firstValue(given);
     HEDDLE_ASSIGN(const flat::Value value, trace.valueOf(x));
     if (!flat::isFloat(x.type())) {
       return invalidArgument("grad: parameter {} is {}, and only floats have gradients",
@@ -218,7 +234,7 @@ Result<Differentiated> differentiate(Trace& trace, Body body, const Tensors& par
         "tape cannot follow: do that work on this thread, or give the other stop_gradient() of it");
   }
   if (result.values.empty()) return invalidArgument("grad: the function gives no result");
-  const Tensor output = result.values[0] = internal::settled(result.values[0]);
+  const Tensor output = result.values[0] = internal::stronglyTyped(result.values[0]);
   HEDDLE_TRY(output.status());
   if (output.rank() != 0 || !flat::isFloat(output.type())) {
     return invalidArgument("grad: the function gives {}, and not a float scalar",
@@ -260,7 +276,8 @@ Status Variable::assign(const Tensor& value) const {
   const Tensor next = hasValue() ? conformed(cut, read()) : firstValue(cut);
   HEDDLE_TRY(next.status());
   if (trace != nullptr) {
-    trace->assign(state_, next);
+    // A loose value would become a constant of whichever branch reads it.
+    trace->assign(state_, internal::stateOf(next).elements ? positive(next) : next);
     return {};
   }
   const internal::UpdateLock lock({&state_, 1});
@@ -277,8 +294,8 @@ Status Variable::assignAt(const std::vector<Index>& indices, const Tensor& value
   const internal::UpdateLock lock({&state_, 1});
   const Tensor old = read();
   HEDDLE_TRY(old.status());
-  std::optional<internal::Offer> offer;
-  if (Trace::current() == nullptr) offer.emplace(*state_);
+  std::optional<internal::Donation> donation;
+  if (Trace::current() == nullptr) donation.emplace(*state_);
   return assign(replaceAt(old, indices, values));
 }
 
@@ -303,27 +320,31 @@ Result<Tensors> cond(const Tensor& condition, FunctionRef<Result<Tensors>()> ifT
     const Result<bool> holds = truthOf(condition);
     if (!holds.ok()) return holds.status().within("cond");
     HEDDLE_ASSIGN(Tensors results, *holds ? ifTrue() : ifFalse());
-    return allSettled(std::move(results));
+    return allStronglyTyped(std::move(results));
   }
   if (Trace::staging() == nullptr) return condition.wait();
   flat::Builder& b = Trace::staging()->builder();
   RegionTracer region(*Trace::staging());
-  return region.run("cond", [&]() -> Result<flat::Values> {
+  const auto branches = [&]() -> Result<flat::Values> {
     HEDDLE_ASSIGN(const flat::Value holds, region.condition("cond", condition));
     b.beginIf(holds);
     HEDDLE_ASSIGN(Tensors first, ifTrue());
     HEDDLE_ASSIGN(const flat::Values firstValues, region.leave("cond", std::move(first)));
     b.beginElse(firstValues);
+    const size_t assignedByFirst = region.variableCount();
     HEDDLE_ASSIGN(Tensors second, ifFalse());
     HEDDLE_ASSIGN(const flat::Values secondValues, region.leave("cond", std::move(second)));
+    HEDDLE_ASSIGN(const flat::Values unchanged, region.earlierValues(assignedByFirst));
+    b.extendFirstBranch(unchanged);
     return b.endIf(secondValues);
-  });
+  };
+  return region.finish("cond", branches());
 }
 
 Result<Tensors> whileLoop(FunctionRef<Tensor(const Tensors&)> condition, Body body,
                           const Tensors& initial) {
   if (Trace::staging() != nullptr) return loop("while_loop", condition, body, initial, -1);
-  Tensors carried = allSettled(initial);
+  Tensors carried = allStronglyTyped(initial);
   while (true) {
     HEDDLE_ASSIGN(const bool goesOn, truthOf(condition(carried)));
     if (!goesOn) return carried;
@@ -348,7 +369,7 @@ Result<Tensors> forLoop(const Tensor& begin, const Tensor& end,
   if (Trace::staging() == nullptr) {
     HEDDLE_ASSIGN(const Integers first, internal::knownIntegers(begin));
     HEDDLE_ASSIGN(const Integers last, internal::knownIntegers(end));
-    Tensors carried = allSettled(initial);
+    Tensors carried = allStronglyTyped(initial);
     for (int64_t index = first[0]; index < last[0]; ++index) {
       HEDDLE_ASSIGN(Tensors next, body(Tensor::loose({ElementType::kInt64, {}, &index}), carried));
       carried = stepped(std::move(next), carried);
@@ -403,7 +424,7 @@ Tensor stopGradient(const Tensor& x) {
     if (trace == nullptr)
       return internal::placed(internal::stateOf(x).spec, internal::stateOf(x).storage);
   }
-  HEDDLE_ASSIGN(const flat::Value value, trace->valueOf(internal::settled(x)));
+  HEDDLE_ASSIGN(const flat::Value value, trace->valueOf(internal::stronglyTyped(x)));
   return trace->symbolic(trace->builder().stopGradient(value), x.mesh(), x.layout());
 }
 

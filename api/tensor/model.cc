@@ -1,4 +1,4 @@
-// A `.tflite` model as a function of tensors.
+// A model file as a function of tensors.
 #include "api/loader/model.h"
 
 #include <algorithm>
@@ -236,9 +236,9 @@ Result<Tensors> Model::operator()(const Tensors& arguments) const {
   if (results.empty()) {
     HEDDLE_ASSIGN(results.emplace_back(), internal::specOf({}, Layout::replicated(mesh, 0)));
   }
-  HEDDLE_ASSIGN(
-      Tensors given,
-      trace->cross({.mesh = mesh, .model = state_, .hasEffects = hasEffects}, operands, results));
+  HEDDLE_ASSIGN(Tensors given,
+                trace->breakGraph({.mesh = mesh, .model = state_, .hasEffects = hasEffects},
+                                  operands, results));
   given.resize(outputs().size());
   return given;
 }

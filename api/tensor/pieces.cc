@@ -87,7 +87,7 @@ Tensor admitted(const SpecPointer& spec, Result<std::vector<runtime::Buffer>> bl
     HEDDLE_TRY(mesh.engine->scheduler().submit(std::move(task)));
   }
   HEDDLE_TRY(made);
-  return internal::noted(internal::placed(spec, std::move(storage)));
+  return internal::shownToPolicy(internal::placed(spec, std::move(storage)));
 }
 
 uint64_t historyOn(const Layout& layout, const Array& host) {
@@ -96,7 +96,7 @@ uint64_t historyOn(const Layout& layout, const Array& host) {
 
 uint64_t pieceworkHistoryOn(const Layout& layout) {
   const internal::MeshState& mesh = stateOf(layout.mesh());
-  return mesh.isShared ? mesh.engine->nextPieceworkHistory() : 0;
+  return mesh.isShared ? mesh.engine->nextPackHistory() : 0;
 }
 
 /// The blocks of which `write` gives the parts. Of the terms of a pending sum, the first is all.
@@ -252,7 +252,8 @@ Tensor packPieces(std::vector<Array> pieces, const Layout& layout, const PackOpt
                                        internal::copyElements(pieces[local], block, spec->block);
                                        return Status();
                                      }));
-  return internal::noted(internal::placed(spec, internal::storageOf(std::move(blocks), history)));
+  return internal::shownToPolicy(
+      internal::placed(spec, internal::storageOf(std::move(blocks), history)));
 }
 
 Tensor borrowBlocks(const Array& whole, const Layout& layout) {
@@ -323,7 +324,7 @@ Tensor internal::generateFrom(uint64_t history, bool isExact, const flat::Type& 
     HEDDLE_TRY(checkPieces(facts, type, coreOf(layout)));
   }
   HEDDLE_TRY(blocks.status());
-  return noted(placed(spec, storageOf(*std::move(blocks), history)));
+  return shownToPolicy(placed(spec, storageOf(*std::move(blocks), history)));
 }
 
 Tensor distribute(const Array& whole, const std::optional<Layout>& layout) {

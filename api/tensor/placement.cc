@@ -123,7 +123,7 @@ Result<std::shared_ptr<Storage>> replicate(const Tensor& loose, const Mesh& mesh
 }
 
 // NOLINTBEGIN(bugprone-return-const-ref-from-parameter): callers copy the result at once.
-const Tensor& noted(const Tensor& x) {
+const Tensor& shownToPolicy(const Tensor& x) {
   ShapeHistory* history = Access::history();
   if (history == nullptr || !specOf(x).layout) return x;
   const auto [entry, isNew] = history->layouts.try_emplace(x.shape(), specOf(x).layout);

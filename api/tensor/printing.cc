@@ -70,49 +70,49 @@ class ArrayPrinter {
 };
 
 /// Devices that hold the same part of a tensor.
-struct Holders {
+struct Replicas {
   std::vector<int32_t> devices;
   Box box;
   std::optional<Array> local;
 };
 
 /// In the order of the devices.
-Result<std::vector<Holders>> holdersOf(const Tensor& x) {
+Result<std::vector<Replicas>> replicasOf(const Tensor& x) {
   HEDDLE_ASSIGN(const std::vector<Piece> pieces, unpack(x));
   const heddle::Layout& layout = internal::coreOf(*internal::specOf(x).layout);
   const heddle::Layout::Axes replicaAxes = layout.replicaAxes();
-  std::map<int32_t, Holders> groups;
+  std::map<int32_t, Replicas> groups;
   for (int32_t position = 0; position < layout.mesh.size(); ++position) {
-    Holders& group = groups[layout.mesh.peerOf(position, replicaAxes, 0)];
+    Replicas& group = groups[layout.mesh.peerOf(position, replicaAxes, 0)];
     const Region region = layout.shard(x.shape(), position);
     group.box = {region.start, region.extents};
     group.devices.push_back(layout.mesh.ids()[position]);
     const std::optional<size_t> local = layout.mesh.localIndexOf(position);
     if (local && !group.local) group.local = pieces[*local].array;
   }
-  std::vector<Holders> all;
+  std::vector<Replicas> all;
   all.reserve(groups.size());
   for (auto& [first, group] : groups) all.push_back(std::move(group));
   return all;
 }
 
-std::string captionOf(const Holders& holders) {
+std::string captionOf(const Replicas& replicas) {
   constexpr size_t kMostDevicesShown = 8;
-  std::string text = holders.devices.size() == 1 ? "device " : "devices ";
-  for (size_t i = 0; i < std::min(holders.devices.size(), kMostDevicesShown); ++i) {
-    text += fmt::format("{}{}", i == 0 ? "" : ", ", holders.devices[i]);
+  std::string text = replicas.devices.size() == 1 ? "device " : "devices ";
+  for (size_t i = 0; i < std::min(replicas.devices.size(), kMostDevicesShown); ++i) {
+    text += fmt::format("{}{}", i == 0 ? "" : ", ", replicas.devices[i]);
   }
-  if (holders.devices.size() > kMostDevicesShown) text += ", ...";
-  const auto& [offset, shape] = holders.box;
+  if (replicas.devices.size() > kMostDevicesShown) text += ", ...";
+  const auto& [offset, shape] = replicas.box;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     text += fmt::format("{}{}:{}", dim == 0 ? " [" : ", ", offset[dim], offset[dim] + shape[dim]);
   }
   return shape.empty() ? text : text + "]";
 }
 
-Result<std::string> valuesOf(const Holders& holders, size_t indent) {
-  if (!holders.local) return "in another process";
-  HEDDLE_ASSIGN(const Array host, internal::onHost(*holders.local));
+Result<std::string> valuesOf(const Replicas& replicas, size_t indent) {
+  if (!replicas.local) return "in another process";
+  HEDDLE_ASSIGN(const Array host, internal::onHost(*replicas.local));
   return ArrayPrinter::print(host, indent);
 }
 
@@ -137,12 +137,12 @@ Result<std::string> toString(const Tensor& x) {
   std::string text = headingOf(x);
   if (x.isSymbolic()) return text;
   if (!x.mesh()) return text + " " + ArrayPrinter::print(*toHost(x), text.size() + 1);
-  HEDDLE_ASSIGN(const std::vector<Holders> all, holdersOf(x));
+  HEDDLE_ASSIGN(const std::vector<Replicas> all, replicasOf(x));
   size_t shown = 0;
-  for (const Holders& holders : all) {
-    if (shown == kMostPiecesShown || (!holders.local && all.size() > kMostPiecesShown)) continue;
-    HEDDLE_ASSIGN(const std::string values, valuesOf(holders, 4));
-    text += fmt::format("\n  {}:{}{}", captionOf(holders), x.rank() < 2 ? " " : "\n    ", values);
+  for (const Replicas& replicas : all) {
+    if (shown == kMostPiecesShown || (!replicas.local && all.size() > kMostPiecesShown)) continue;
+    HEDDLE_ASSIGN(const std::string values, valuesOf(replicas, 4));
+    text += fmt::format("\n  {}:{}{}", captionOf(replicas), x.rank() < 2 ? " " : "\n    ", values);
     ++shown;
   }
   return shown == all.size() ? text
@@ -155,7 +155,7 @@ Result<std::string> toHtml(const Tensor& x) {
     HEDDLE_ASSIGN(const std::string text, toString(x));
     return "<pre>" + escaped(text) + "</pre>";
   }
-  HEDDLE_ASSIGN(const std::vector<Holders> all, holdersOf(x));
+  HEDDLE_ASSIGN(const std::vector<Replicas> all, replicasOf(x));
   // The last dimension's blocks lie side by side, and all others one below the other.
   const heddle::Layout& layout = internal::coreOf(*internal::specOf(x).layout);
   heddle::Layout::Axes down = layout.sumAxes;

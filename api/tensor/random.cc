@@ -114,8 +114,10 @@ Tensor uniform(const Tensor& seed, const Shape& shape, const Tensor& low, const 
                 const Value from = in[1].to(wide);
                 const Value to = in[2].to(wide);
                 const Value drawn = from + share * (to - from);
-                if (type != wide)
-                  return straightThrough(drawn, evenlyBetween(from, to, share, type));
+                if (type != wide) {
+                  return drawn.builder().callOperator(
+                      "straight_through", {drawn, evenlyBetween(from, to, share, type)});
+                }
                 // Rounding can reach the end that is left out.
                 return select(equal(drawn, to), from, drawn);
               });

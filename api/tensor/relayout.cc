@@ -265,7 +265,7 @@ Tensor relayout(const Tensor& x, const Layout& layout) {
   Trace* trace = Trace::staging();
   if (trace == nullptr) {
     if (x.isSymbolic()) return x.wait();
-    if (x.layout() == layout) return internal::noted(x);
+    if (x.layout() == layout) return internal::shownToPolicy(x);
     if (!x.mesh() && !internal::isNumber(x)) return distribute(*toHost(x), layout);
   }
   if (!x.mesh() || *x.mesh() == layout.mesh()) {
@@ -282,7 +282,7 @@ Tensor relayout(const Tensor& x, const Layout& layout) {
     if (trace == nullptr || !copy.ok()) return copy;
   }
   HEDDLE_ASSIGN(const Tensors crossed,
-                trace->cross({.mesh = *x.mesh(), .destination = layout}, {x}, {*spec}));
+                trace->breakGraph({.mesh = *x.mesh(), .destination = layout}, {x}, {*spec}));
   if (!copy.ok()) return crossed[0];
   HEDDLE_ASSIGN(const flat::Value value, trace->valueOf(crossed[0]));
   return trace->linked(copy, value);

@@ -6,11 +6,12 @@
 
 namespace heddle::autodiff {
 
-/// Composites that give their input back. The first makes a value that no builder looks through, so
-/// that a gradient can be asked for it; the second passes no gradient.
+/// A composite that gives its input back, as a value that no builder looks through, so that a
+/// gradient can be asked for it.
 inline constexpr llvm::StringLiteral kIdentity = "identity";
-inline constexpr llvm::StringLiteral kStopGradient = "stop_gradient";
-mlir::Value identity(graph::Builder& b, mlir::Value input, llvm::StringRef name = kIdentity);
+mlir::Value identity(graph::Builder& b, mlir::Value input);
+/// A composite that gives its second input, and passes the gradient to its first.
+inline constexpr llvm::StringLiteral kStraightThrough = "straight_through";
 
 /// On an `scf.while`, an upper bound for the number of times that its body runs.
 inline constexpr llvm::StringLiteral kMostIterations = "heddle.most_iterations";

@@ -75,7 +75,7 @@ SmallVector<Operation*> Pullback::findActiveOps(Operation* after) {
   for (Operation& op :
        llvm::make_range(after != nullptr ? ++after->getIterator() : block->begin(), block->end())) {
     auto composite = dyn_cast<CompositeOp>(op);
-    if ((composite && composite.getName() == kStopGradient) ||
+    if ((composite && composite.getName() == ops::kStopGradient) ||
         llvm::none_of(valuesReadBy(&op), [&](Value read) { return isActive(read); })) {
       continue;
     }
@@ -112,6 +112,8 @@ void Pullback::add(Value value, function_ref<Value()> gradient) {
 void Pullback::add(Value value, Cotangent term) {
   if (!term.value || !isActive(value) || sizeOf(value) == 0) return;
   term.value = b.convert(term.value, elementOf(value));
+  // A rule may spell a symbolic size in a way of its own.
+  if (term.value.getType() != value.getType()) term.value = b.reshape(term.value, shapeOf(value));
   const Cotangent sum = sumOf(b, lookup(value), term);
   cotangents_[value] = sum;
 }
@@ -176,11 +178,6 @@ Value zerosLike(graph::Builder& b, Value tensor) {
   return b.splat(shapeOf(tensor), b.getZeroAttr(elementOf(tensor)));
 }
 
-Value widened(graph::Builder& b, Value tensor) {
-  const Type element = elementOf(tensor);
-  return element.isF16() || element.isBF16() ? b.convert(tensor, b.getF32Type()) : tensor;
-}
-
 Value unslice(graph::Builder& b, Value tensor, int64_t axis, Expr start, int64_t stride,
               const Expr& extent) {
   Extents shape = shapeOf(tensor);
@@ -201,8 +198,8 @@ Value unslice(graph::Builder& b, Value tensor, int64_t axis, Expr start, int64_t
   return b.padAxis(tensor, axis, start, extent - start - span);
 }
 
-Value identity(graph::Builder& b, Value input, StringRef name) {
-  return b.composite(name, input, [](ValueRange inputs) { return inputs.front(); });
+Value identity(graph::Builder& b, Value input) {
+  return b.composite(kIdentity, input, [](ValueRange inputs) { return inputs.front(); });
 }
 
 void attachRules(MLIRContext& context) {

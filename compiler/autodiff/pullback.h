@@ -2,10 +2,12 @@
 #pragma once
 
 #include "compiler/autodiff/differentiate.h"
+#include "compiler/operators/base/derivatives.h"
 #include "llvm/ADT/DenseSet.h"
 
 namespace heddle::autodiff {
 
+using ops::widened;
 using Values = llvm::SmallVector<mlir::Value>;
 
 /// Whether a value reaches the output at all can depend on a branch, or on how often a loop runs.
@@ -70,8 +72,6 @@ Values valuesReadBy(mlir::Operation* op);
 /// Copies the operations of `block` to the builder. Gives the operands of its terminator.
 Values cloneBody(graph::Builder& b, mlir::Block& block, mlir::ValueRange arguments);
 mlir::Value zerosLike(graph::Builder& b, mlir::Value tensor);
-/// Converts 16-bit floats to f32, in which sums are made, and leaves other tensors as they are.
-mlir::Value widened(graph::Builder& b, mlir::Value tensor);
 /// The transpose of Builder::sliceAxis: zeros of size `extent`, with `tensor` in the slice's
 /// places.
 mlir::Value unslice(graph::Builder& b, mlir::Value tensor, int64_t axis, Expr start, int64_t stride,

@@ -16,7 +16,7 @@ void pullBack(CompositeOp op, Pullback& p) {
   Builder& b = p.b;
   const Value y = op.getResult(0);
   const Value g = p.cotangentOf(y);
-  if (op.getName() == kIdentity || op.getName() == "straight_through")
+  if (op.getName() == kIdentity || op.getName() == kStraightThrough)
     return p.add(op.getOperand(0), p.lookup(y));
   if (op.getName() == kIfPresent) {
     Value isPresent = op.getOperand(1);
@@ -24,7 +24,7 @@ void pullBack(CompositeOp op, Pullback& p) {
       isPresent = b.map(isPresent, also, std::bit_and<>());
     return p.add(op.getOperand(0), Cotangent{ifPresent(b, g, isPresent), isPresent});
   }
-  if (op.getName() == "softmax") {
+  if (op.getName() == ops::kSoftmax) {
     // Along the last axis. This form needs only the result.
     return p.add(op.getOperand(0), [&] {
       const Value mean = b.reduce(b.map(g, y, std::multiplies<>()), Combiner::Add, rankOf(y) - 1);

@@ -161,7 +161,7 @@ void pullBack(GatherOp op, Pullback& p) {
 // Combining. A reduce and a scatter differ only in which elements meet.
 
 /// How the elements of an operation's operands meet in its result.
-struct Meeting {
+struct Grouping {
   /// The operation, with another combiner, on tensors that are shaped as its operands.
   function_ref<Value(ValueRange, Combiner)> combine;
   /// For each element of an operand, the element that it goes to, of a tensor shaped as the result.
@@ -169,7 +169,7 @@ struct Meeting {
 };
 
 void pullBackCombiner(Pullback& p, Combiner combiner, ValueRange operands, Value result,
-                      const Meeting& meeting) {
+                      const Grouping& grouping) {
   Builder& b = p.b;
   const Value g = p.cotangentOf(result);
   const auto each = [&](function_ref<Value(Value, size_t)> function) {
@@ -178,7 +178,7 @@ void pullBackCombiner(Pullback& p, Combiner combiner, ValueRange operands, Value
     return mapped;
   };
   const auto count = [&](const Values& flags) {
-    return meeting.combine(
+    return grouping.combine(
         each([&](Value, size_t i) { return b.convert(flags[i], b.getI32Type()); }), Combiner::Add);
   };
   const auto addEach = [&](function_ref<Value(Value, size_t)> gradient) {
@@ -187,15 +187,15 @@ void pullBackCombiner(Pullback& p, Combiner combiner, ValueRange operands, Value
   };
 
   if (combiner == Combiner::Add)
-    return addEach([&](Value, size_t i) { return meeting.spread(g, i); });
+    return addEach([&](Value, size_t i) { return grouping.spread(g, i); });
   if (combiner != Combiner::Mul) {
     // Ties share equally.
     const Values wins = each(
-        [&](Value x, size_t i) { return b.map(x, meeting.spread(result, i), std::equal_to<>()); });
+        [&](Value x, size_t i) { return b.map(x, grouping.spread(result, i), std::equal_to<>()); });
     const Value share =
         b.map(g, count(wins), [](Scalar x, Scalar n) { return x / maximum(n, 1).to(x.element()); });
     return addEach(
-        [&](Value, size_t i) { return keepWhere(b, wins[i], meeting.spread(share, i)); });
+        [&](Value, size_t i) { return keepWhere(b, wins[i], grouping.spread(share, i)); });
   }
   // The product of the others, without dividing by zero. Where one of them is zero, that is the sum
   // of the other zeros, which still has a derivative.
@@ -206,11 +206,11 @@ void pullBackCombiner(Pullback& p, Combiner combiner, ValueRange operands, Value
   });
   const Values zero = each([&](Value x, size_t i) { return keepWhere(b, isZero[i], x); });
   const Value zeros = count(isZero);
-  const Value sumOfZeros = meeting.combine(zero, Combiner::Add);
-  const Value scaled = b.map(g, meeting.combine(nonzero, Combiner::Mul), std::multiplies<>());
+  const Value sumOfZeros = grouping.combine(zero, Combiner::Add);
+  const Value scaled = b.map(g, grouping.combine(nonzero, Combiner::Mul), std::multiplies<>());
   addEach([&](Value, size_t i) {
-    return b.map({meeting.spread(scaled, i), nonzero[i], meeting.spread(zeros, i), isZero[i],
-                  meeting.spread(sumOfZeros, i), zero[i]},
+    return b.map({grouping.spread(scaled, i), nonzero[i], grouping.spread(zeros, i), isZero[i],
+                  grouping.spread(sumOfZeros, i), zero[i]},
                  [](ArrayRef<Scalar> e) {
                    const Scalar rest = e[0] / e[1];
                    const Scalar otherZeros = e[2] - e[3].to(e[2].element());
@@ -342,6 +342,8 @@ void pullBack(ScanOp op, Pullback& p) {
       return b.scatter(zerosLike(b, x), g, holder, axis, Combiner::Add);
     }
     // Solves later[i] = g[i] + x[i + 1] * later[i + 1] by doubling, which needs no division.
+    if (!shapeOf(x)[axis].isConstant() && p.session.status.ok())
+      p.session.status = unsupported("the gradient of a running product needs a static length");
     Value later = g;
     Value factors = shifted(b, x, axis, 1, 1);
     for (int64_t reach = 1; reach < shapeOf(x)[axis].constant(); reach *= 2) {

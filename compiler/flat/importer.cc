@@ -1,11 +1,14 @@
 #include "compiler/flat/importer.h"
 
 #include <bit>
+#include <cstring>
 
 #include "compiler/autodiff/differentiate.h"
 #include "compiler/dialects/spmd/dialect.h"
+#include "compiler/flat/operators.h"
 #include "compiler/flat/scalars.h"
-#include "compiler/operators/base/types.h"
+#include "compiler/operators/base/derivatives.h"
+#include "compiler/operators/elementwise/scalars.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -28,6 +31,10 @@ class Importer {
         layouts_(function.types.size(), -1) {
     for (const Node& node : function.nodes) {
       if (node.op == Op::kGradients) watched_.insert_range(llvm::drop_begin(node.operands, 2));
+    }
+    for (const Port& port : function.arguments) {
+      for (const Expr& extent : function.types[port.value].shape)
+        session_.nextSymbol = std::max(session_.nextSymbol, extent.asSymbol().value_or(-1) + 1);
     }
     if (!watched_.empty()) autodiff::attachRules(context);
   }
@@ -57,7 +64,10 @@ class Importer {
       const Values operands =
           llvm::map_to_vector(node.operands, [&](int32_t id) { return values_[id]; });
       int32_t id = node.firstValue;
-      for (const Value result : build(node, operands)) {
+      for (Value result : build(node, operands)) {
+        // The graph's builder may spell a symbolic size in another way.
+        if (result.getType() != tensorTypeOf(id))
+          result = b_.reshape(result, function_.types[id].shape);
         values_[id] = watched_.contains(id) ? autodiff::identity(b_, result) : result;
         ++id;
       }
@@ -70,13 +80,13 @@ class Importer {
   }
 
  private:
-  const Type& typeOf(const Node& node, size_t operand) const {
+  const SymbolicType& typeOf(const Node& node, size_t operand) const {
     return function_.types[node.operands[operand]];
   }
   mlir::Type storageOf(ElementType type) { return ops::storageType(b_.getContext(), type); }
   RankedTensorType tensorTypeOf(int32_t value) {
-    const Type& type = function_.types[value];
-    return RankedTensorType::get(type.shape, storageOf(type.element));
+    const SymbolicType& type = function_.types[value];
+    return graph::tensorType(type.shape, storageOf(type.element));
   }
 
   SmallVector<DictionaryAttr> attributesOf(ArrayRef<Port> ports) {
@@ -89,7 +99,7 @@ class Importer {
   }
 
   Values build(const Node& node, const Values& in) {
-    if (node.op >= Op::kComposite) return buildRegionBound(node, in);
+    if (node.op >= Op::kIf) return buildRegionBound(node, in);
     if (node.op == Op::kGradients) return buildGradients(node, in);
     if (node.op == Op::kCheck) {
       const Value all =
@@ -102,21 +112,25 @@ class Importer {
   }
 
   Value buildPrimitive(const Node& node, const Values& in) {
-    const Type& result = function_.types[node.firstValue];
-    const Extents shape = toExtents(result.shape);
+    const SymbolicType& result = function_.types[node.firstValue];
+    const Sizes& shape = result.shape;
     const mlir::Type element = storageOf(result.element);
     const auto& lists = node.lists;
-    const auto number = [&](int64_t bits) {
-      return numberOf(b_.getContext(), result.element, std::bit_cast<double>(bits));
+    const auto number = [&](double real) {
+      return numberOf(b_.getContext(), result.element, real);
     };
     switch (node.op) {
       case Op::kConstant:
         if (node.text.empty()) return b_.splat(shape, b_.getZeroAttr(element));
-        return b_.constant(result.shape, element, ArrayRef(node.text.data(), node.text.size()));
-      case Op::kNumber:
-        return b_.splat({}, number(lists[1][0]));
+        return b_.constant(constantsOf(shape), element,
+                           ArrayRef(node.text.data(), node.text.size()));
+      case Op::kNumber: {
+        double real = 0;
+        std::memcpy(&real, node.text.data(), sizeof(real));
+        return b_.splat({}, number(real));
+      }
       case Op::kIota:
-        return b_.iota(shape, lists[1][0]);
+        return b_.iota(shape, lists[0][0]);
       case Op::kMap:
         return b_.map(in, [&](ArrayRef<Element> x) {
           return applyScalar(static_cast<Scalar>(lists[0][0]), typeOf(node, in.size() - 1).element,
@@ -124,11 +138,10 @@ class Importer {
         });
       case Op::kConvert:
         return b_.map(in[0], [&](Element x) {
-          return convertScalar(x, typeOf(node, 0).element, result.element);
+          return ops::castTo(x, typeOf(node, 0).element, result.element);
         });
       case Op::kBitcast:
-        return b_.map(autodiff::identity(b_, in[0], autodiff::kStopGradient),
-                      [&](Element x) { return x.bitcast(element); });
+        return b_.map(ops::stopGradient(b_, in[0]), [&](Element x) { return x.bitcast(element); });
       case Op::kReshape:
         return b_.reshape(in[0], shape);
       case Op::kTranspose:
@@ -136,10 +149,11 @@ class Importer {
       case Op::kBroadcast:
         return b_.broadcast(in[0], shape);
       case Op::kSlice:
-        if (product(shape) == 0) return b_.splat(shape, b_.getZeroAttr(element));
-        return b_.slice(in[0], toExtents(lists[0]), shape, lists[2]);
+        if (llvm::is_contained(shape, Expr(0))) return b_.splat(shape, b_.getZeroAttr(element));
+        return b_.slice(in[0], node.sizes[0], shape, lists[0]);
       case Op::kPad:
-        return b_.pad(in[0], toExtents(lists[0]), toExtents(lists[1]), number(lists[2][0]));
+        return b_.pad(in[0], node.sizes[0], node.sizes[1],
+                      number(std::bit_cast<double>(lists[0][0])));
       case Op::kConcat:
         return b_.concat(in, lists[0][0]);
       case Op::kGather:
@@ -147,34 +161,30 @@ class Importer {
       case Op::kScatter: {
         const Values indices = indicesOf(node, 2);
         if (lists[1].empty()) return b_.scatter(in[0], in[1], indices, lists[0]);
-        return combine(result.element, lists[1][0], {in[0], in[1]}, [&](ValueRange x, auto how) {
-          return b_.scatter(x[0], x[1], indices, lists[0], how);
-        });
+        return combine(
+            b_, result.element, static_cast<Combiner>(lists[1][0]), {in[0], in[1]},
+            [&](ValueRange x, auto how) { return b_.scatter(x[0], x[1], indices, lists[0], how); });
       }
       case Op::kReduce:
-        return combine(result.element, lists[0][0], in,
+        return combine(b_, result.element, static_cast<Combiner>(lists[0][0]), in,
                        [&](ValueRange x, auto how) { return b_.reduce(x[0], how, lists[1]); });
-      case Op::kPool:
-        return combine(result.element, lists[0][0], in, [&](ValueRange x, auto how) {
-          return b_.pool(x[0], how, lists[1], lists[2], lists[3]);
-        });
       case Op::kScan:
-        return combine(result.element, lists[0][0], in,
+        return combine(b_, result.element, static_cast<Combiner>(lists[0][0]), in,
                        [&](ValueRange x, auto how) { return b_.scan(x[0], how, lists[1][0]); });
       case Op::kContract:
         return b_.contract(in[0], in[1], element);
-      case Op::kConv:
-        return b_.conv(in[0], in[1], lists[0], lists[1], lists[2][0], element);
       case Op::kSort:
         return b_.sort(
             b_.map(in[0], [&](Element x) { return sortKey(x, typeOf(node, 0).element); }),
-            lists[0][0] != 0, lists[1][0]);
+            lists[0][0] != 0, shape.back());
+      case Op::kOperator:
+        return buildOperator(b_, function_, node, in);
       case Op::kReshard:
         layouts_[node.firstValue] = node.layout;
         return spmd::reshard(b_, in[0], function_.layouts[node.layout]);
       case Op::kIdentity:
         layouts_[node.firstValue] = layouts_[node.operands[0]];
-        return lists[0][0] != 0 ? in[0] : autodiff::identity(b_, in[0], autodiff::kStopGradient);
+        return lists[0][0] != 0 ? in[0] : ops::stopGradient(b_, in[0]);
       default:
         llvm_unreachable("build() takes the other nodes");
     }
@@ -194,38 +204,6 @@ class Importer {
     return indices;
   }
 
-  /// Runs a combining primitive with what the graph's combiners lack: unsigned order, NaNs that
-  /// win, and wide sums of narrow floats.
-  Value combine(ElementType type, int64_t code, const Values& inputs,
-                function_ref<Value(ValueRange, graph::Combiner)> primitive) {
-    const auto combiner = static_cast<Combiner>(code);
-    const graph::Combiner how = combiner == Combiner::kAdd        ? graph::Combiner::Add
-                                : combiner == Combiner::kMultiply ? graph::Combiner::Mul
-                                : combiner == Combiner::kMin      ? graph::Combiner::Min
-                                                                  : graph::Combiner::Max;
-    const auto each = [&](function_ref<Value(Value)> function) {
-      return llvm::map_to_vector(inputs, function);
-    };
-    if (!isFloat(type)) {
-      if (combiner < Combiner::kMax) return primitive(inputs, how);
-      const auto flip = [&](Value x) { return ops::flipUnsigned(b_, x, type); };
-      return flip(primitive(each(flip), how));
-    }
-    const Values wide = each([&](Value x) { return b_.map(x, ops::widenFloat); });
-    Value result = primitive(wide, how);
-    if (combiner == Combiner::kMax || combiner == Combiner::kMin) {
-      const auto isNan = [&](Value x) {
-        return b_.map(x, [&](Element e) {
-          const Element real = ops::widenFloat(e);
-          return (real != real).to(b_.getI32Type());  // NOLINT(misc-redundant-expression)
-        });
-      };
-      result = b_.map(primitive(each(isNan), graph::Combiner::Max), result,
-                      [](Element any, Element x) { return select(any > 0, x.like(NAN), x); });
-    }
-    return b_.convert(result, storageOf(type));
-  }
-
   Values buildGradients(const Node& node, const Values& in) {
     Values gradients = autodiff::differentiate(
         session_, in[0], b_.broadcast(in[1], graph::shapeOf(in[0])), ArrayRef(in).drop_front(2));
@@ -241,7 +219,7 @@ class Importer {
     return Values(b_.createBlock(&region, {}, types, locations)->getArguments());
   }
 
-  /// The results of a composite or a branch are known only at its end, where it is made again.
+  /// The results of a branch are known only at its end, where it is made again.
   Operation* withResults(Operation* op, TypeRange types) {
     b_.setInsertionPointAfter(op);
     OperationState state(op->getLoc(), op->getName(), op->getOperands(), types,
@@ -256,8 +234,6 @@ class Importer {
     Operation* around = block->getParentOp();
     const SmallVector<mlir::Type> types(ValueRange(in).getTypes());
     switch (node.op) {
-      case Op::kComposite:
-        return enter(graph::CompositeOp::create(b_, TypeRange(), in, node.text).getBody(), types);
       case Op::kIf:
         return enter(
             scf::IfOp::create(b_, TypeRange(), b_.condition(in[0]), false, false).getThenRegion(),
@@ -275,11 +251,7 @@ class Importer {
         scf::ConditionOp::create(b_, b_.condition(in[0]), block->getArguments());
         return enter(cast<scf::WhileOp>(around).getAfter(), around->getResultTypes());
       default:
-        if (isa<graph::CompositeOp>(around)) {
-          graph::YieldOp::create(b_, in);
-        } else {
-          scf::YieldOp::create(b_, in);
-        }
+        scf::YieldOp::create(b_, in);
         return Values(withResults(around, types)->getResults());
     }
   }

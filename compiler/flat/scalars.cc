@@ -1,6 +1,6 @@
 #include "compiler/flat/scalars.h"
 
-#include "compiler/operators/base/types.h"
+#include "compiler/operators/elementwise/scalars.h"
 #include "llvm/ADT/APSInt.h"
 
 namespace heddle::flat {
@@ -14,12 +14,11 @@ namespace {
 using Element = graph::Scalar;
 
 Element applyToFloats(Scalar function, Element a, Element b) {
-  // Whether fmod's result, which has the sign of `a`, must move by `b` to have the sign of that.
-  const auto isOff = [&](Element rest) { return (rest != 0) & ((rest < 0) ^ (b < 0)); };
   switch (function) {
       // clang-format off
     case kNegate: return -a;
     case kAbs: return a.apply<AbsFOp>();
+    case kSign: return ops::sign(a);
     case kFloor: return a.apply<FloorOp>();
     case kCeil: return a.apply<CeilOp>();
     case kTrunc: return a.apply<TruncOp>();
@@ -61,39 +60,21 @@ Element applyToFloats(Scalar function, Element a, Element b) {
     case kGreater: return a > b;
     case kGreaterEqual: return a >= b;
     // clang-format on
-    case kSign:
-      return select(a > 0, a.like(1),
-                    select(a < 0, a.like(-1), select(a == 0, a.like(0), a.like(NAN))));
-    case kLogistic: {
-      // The exponent is never positive, so neither this nor its derivative overflows.
-      const Element small = select(a < 0, a, -a).apply<ExpOp>();
-      return select(a < 0, small, a.like(1)) / (1 + small);
-    }
     case kRemainder: {
       const Element rest = a % b;
-      const Element moved = select(isOff(rest), rest + b, rest);
+      const Element moved = select(ops::isRoundedUp(rest, b), rest + b, rest);
       // Gives a zero the sign of `b`. Unlike copysign, it has a derivative there.
       return select(b < 0, -(0 - moved), 0 + moved);
     }
     case kFloorDivide: {
       const Element rest = a % b;
-      const Element whole = ((a - rest) / b).apply<RoundEvenOp>() - isOff(rest).to(a.element());
+      const Element whole =
+          ((a - rest) / b).apply<RoundEvenOp>() - ops::isRoundedUp(rest, b).to(a.element());
       return select(b == 0, a / b, whole).apply<FloorOp>().apply<CopySignOp>(a / b);
     }
     default:
       llvm_unreachable("the builder admits no other function of floats");
   }
-}
-
-Element integerPower(Element base, Element exponent, bool isSigned) {
-  Element product = base.like(1);
-  Element square = base;
-  for (unsigned bit = 0; bit < base.element().getIntOrFloatBitWidth(); ++bit) {
-    product = select(((exponent >> bit) & 1) != 0, product * square, product);
-    square = square * square;
-  }
-  return isSigned ? select((exponent < 0) & (base != 1) & (base != -1), base.like(0), product)
-                  : product;
 }
 
 Element threefry(Element key, Element counter) {
@@ -135,7 +116,7 @@ Element applyToIntegers(Scalar function, Element a, Element b, bool isSigned) {
       // clang-format off
     case kNegate: return -a;
     case kAbs: return isSigned ? a.apply<AbsIOp>() : a;
-    case kSign: return isSigned ? maximum(minimum(a, 1), -1) : (a != 0).to(a.element());
+    case kSign: return isSigned ? ops::sign(a) : (a != 0).to(a.element());
     case kNot: return ~a;
     case kAdd: return a + b;
     case kSubtract: return a - b;
@@ -143,7 +124,7 @@ Element applyToIntegers(Scalar function, Element a, Element b, bool isSigned) {
     case kDivide: return unlessByZero(quotient());
     case kFloorDivide: return unlessByZero(quotient() - isOff().to(a.element()));
     case kRemainder: return unlessByZero(select(isOff(), rest() + b, rest()));
-    case kPower: return integerPower(a, b, isSigned);
+    case kPower: return ops::integerPower(a, b, isSigned);
     case kMaximum: return select(less(a, b), b, a);
     case kMinimum: return select(less(b, a), b, a);
     case kAnd: return a & b;
@@ -177,12 +158,32 @@ Element applyScalar(Scalar function, ElementType type, ArrayRef<Element> operand
   return result.isFloat() ? result.to(operands.front().element()) : result;
 }
 
-Element convertScalar(Element x, ElementType from, ElementType to) {
-  const mlir::Type target = ops::storageType(x.builder().getContext(), to);
-  if (isFloat(from))
-    return isUnsigned(to) ? ops::widenFloat(x).toUnsigned(target) : ops::widenFloat(x).to(target);
-  const bool isNarrowFloat = target.isF16() || target.isBF16();
-  return ops::convert(x, from, isNarrowFloat ? x.builder().getF32Type() : target).to(target);
+Value combine(graph::Builder& b, ElementType type, Combiner combiner, ValueRange inputs,
+              function_ref<Value(ValueRange, graph::Combiner)> primitive) {
+  const graph::Combiner how = combiner == Combiner::kAdd        ? graph::Combiner::Add
+                              : combiner == Combiner::kMultiply ? graph::Combiner::Mul
+                              : combiner == Combiner::kMin      ? graph::Combiner::Min
+                                                                : graph::Combiner::Max;
+  const auto each = [&](function_ref<Value(Value)> function) {
+    return llvm::map_to_vector(inputs, function);
+  };
+  if (!isFloat(type)) {
+    if (combiner < Combiner::kMax) return primitive(inputs, how);
+    const auto flip = [&](Value x) { return ops::flipUnsigned(b, x, type); };
+    return flip(primitive(each(flip), how));
+  }
+  Value result = primitive(each([&](Value x) { return ops::widened(b, x); }), how);
+  if (combiner >= Combiner::kMax) {
+    const auto isNan = [&](Value x) {
+      return b.map(x, [&](Element e) {
+        const Element real = ops::widenFloat(e);
+        return (real != real).to(b.getI32Type());  // NOLINT(misc-redundant-expression)
+      });
+    };
+    result = b.map(primitive(each(isNan), graph::Combiner::Max), result,
+                   [](Element any, Element x) { return select(any > 0, x.like(NAN), x); });
+  }
+  return b.convert(result, ops::storageType(b.getContext(), type));
 }
 
 Element sortKey(Element x, ElementType type) {

@@ -1,1 +1,1 @@
-heddle_library(heddle_flat DEPS heddle_core)
+heddle_library(heddle_flat DEPS heddle_core heddle_operator_shapes)

@@ -18,9 +18,9 @@ Values joined(Values first, const Values& rest) {
   return first;
 }
 
-std::string listOf(const std::vector<Type>& types) {
+std::string listOf(const std::vector<SymbolicType>& types) {
   std::string text;
-  for (const Type& type : types) text += (text.empty() ? "" : ", ") + toString(type);
+  for (const SymbolicType& type : types) text += (text.empty() ? "" : ", ") + toString(type);
   return "(" + text + ")";
 }
 
@@ -35,7 +35,7 @@ int32_t positionOrAppend(std::vector<T>& list, const Key& key) {
 
 Type Value::type() const {
   const auto& types = builder_->function_.types;
-  return static_cast<size_t>(id_) < types.size() ? types[id_] : Type();
+  return static_cast<size_t>(id_) < types.size() ? types[id_].constant() : Type();
 }
 
 ElementType Value::element() const { return type().element; }
@@ -74,16 +74,12 @@ void Builder::label(std::string_view name) {
 Status Builder::checkVisible(int32_t value) const {
   if (static_cast<size_t>(value) >= regionOf_.size())
     return invalidArgument("an operand is not a value of this function");
-  for (auto region = open_.rbegin(); region != open_.rend(); ++region) {
-    if (region->id == regionOf_[value]) return {};
-    if (region->opener == Op::kComposite)
-      return invalidArgument("a composite uses a value that it was not given");
-  }
-  if (regionOf_[value] == 0) return {};
+  if (regionOf_[value] == 0 || std::ranges::count(open_, regionOf_[value], &OpenRegion::id) != 0)
+    return {};
   return invalidArgument("a value is used outside the branch or loop that computed it");
 }
 
-Result<int32_t> Builder::intern(const Layout* layout, const Type& type) {
+Result<int32_t> Builder::intern(const Layout* layout, const SymbolicType& type) {
   if (layout == nullptr) return -1;
   HEDDLE_TRY(layout->check());
   if (layout->rank() != type.shape.size())
@@ -91,14 +87,15 @@ Result<int32_t> Builder::intern(const Layout* layout, const Type& type) {
   return positionOrAppend(function_.layouts, *layout);
 }
 
-Result<std::vector<Type>> Builder::structure(const Node& node, std::vector<Type> operands) {
+Result<std::vector<SymbolicType>> Builder::structure(const Node& node,
+                                                     std::vector<SymbolicType> operands) {
   const auto isIn = [&](Op opener) { return !open_.empty() && open_.back().opener == opener; };
-  const auto enter = [&](std::vector<Type> results) {
-    open_.push_back({node.op, std::move(results), ++regionCount_});
+  const auto enter = [&](std::vector<SymbolicType> results) {
+    open_.push_back({node.op, std::move(results), ++regionCount_, function_.nodes.size()});
   };
   if (node.op == Op::kIf || node.op == Op::kDo) {
     if (operands.size() != 1 || operands[0].element != ElementType::kBool ||
-        *elementCount(operands[0].shape) != 1) {
+        product(operands[0].shape) != 1) {
       return invalidArgument("a condition must be one bool, unlike {}", listOf(operands));
     }
   }
@@ -106,28 +103,25 @@ Result<std::vector<Type>> Builder::structure(const Node& node, std::vector<Type>
                                 node.lists[0][0] < -1 || node.lists[0][0] > INT32_MAX)) {
     return invalidArgument("a loop's bound must lie in [-1, 2^31)");
   }
-  if (node.op == Op::kComposite && operands.empty())
-    return invalidArgument("a composite needs an input");
 
-  if (node.op == Op::kComposite || node.op == Op::kWhile) {
+  if (node.op == Op::kWhile) {
     enter(operands);
     return operands;
   }
   if (node.op == Op::kIf || (node.op == Op::kElse && isIn(Op::kIf))) {
     if (node.op == Op::kElse) open_.pop_back();
     enter(std::move(operands));
-    return std::vector<Type>();
+    return std::vector<SymbolicType>();
   }
   if (node.op == Op::kDo && isIn(Op::kWhile)) {
-    std::vector<Type> carried = std::move(open_.back().results);
+    std::vector<SymbolicType> carried = std::move(open_.back().results);
     open_.pop_back();
     enter(carried);
     return carried;
   }
-  const bool endsComposite = isIn(Op::kComposite) && operands.size() == 1;
-  if (node.op != Op::kEnd || !(endsComposite || isIn(Op::kElse) || isIn(Op::kDo)))
+  if (node.op != Op::kEnd || !(isIn(Op::kElse) || isIn(Op::kDo)))
     return invalidArgument("the beginnings and ends of regions do not pair up");
-  if (!endsComposite && operands != open_.back().results) {
+  if (operands != open_.back().results) {
     return invalidArgument("{} gives {}, but {} {}", isIn(Op::kDo) ? "the body" : "one branch",
                            listOf(operands), isIn(Op::kDo) ? "the loop carries" : "the other",
                            listOf(open_.back().results));
@@ -138,8 +132,8 @@ Result<std::vector<Type>> Builder::structure(const Node& node, std::vector<Type>
 
 Values Builder::add(Node node, const Layout* layout) {
   const auto region = [&] { return open_.empty() ? 0 : open_.back().id; };
-  const auto define = [&]() -> Result<std::vector<Type>> {
-    std::vector<Type> operands;
+  const auto define = [&]() -> Result<std::vector<SymbolicType>> {
+    std::vector<SymbolicType> operands;
     for (const int32_t operand : node.operands) {
       HEDDLE_TRY(checkVisible(operand));
       if (node.op == Op::kGradients && operands.size() >= 2 && regionOf_[operand] != region())
@@ -147,8 +141,8 @@ Values Builder::add(Node node, const Layout* layout) {
       operands.push_back(function_.types[operand]);
     }
     node.layout = -1;
-    if (node.op >= Op::kComposite) return structure(node, std::move(operands));
-    HEDDLE_ASSIGN(std::vector<Type> types, resultTypes(node, operands));
+    if (node.op >= Op::kIf) return structure(node, std::move(operands));
+    HEDDLE_ASSIGN(std::vector<SymbolicType> types, resultTypes(node, operands));
     if (node.op == Op::kReshard && layout == nullptr)
       return invalidArgument("a reshard needs a layout");
     if (node.op == Op::kReshard || node.op == Op::kArgument) {
@@ -157,7 +151,7 @@ Values Builder::add(Node node, const Layout* layout) {
     return types;
   };
   if (!status_.ok()) return {};
-  Result<std::vector<Type>> types = define();
+  Result<std::vector<SymbolicType>> types = define();
   if (!types.ok()) {
     fail(types.status());
     return {};
@@ -168,7 +162,7 @@ Values Builder::add(Node node, const Layout* layout) {
   node.valueCount = static_cast<int32_t>(types->size());
   if (node.op == Op::kArgument) function_.arguments.push_back({node.firstValue, node.layout});
   Values values;
-  for (Type& type : *types) {
+  for (SymbolicType& type : *types) {
     values.emplace_back(*this, static_cast<int32_t>(function_.types.size()));
     function_.types.push_back(std::move(type));
     regionOf_.push_back(node.op == Op::kArgument ? 0 : region());
@@ -179,30 +173,29 @@ Values Builder::add(Node node, const Layout* layout) {
 
 int32_t Builder::idOf(Value value) const { return value.builder_ == this ? value.id_ : -1; }
 
-Values Builder::several(Op op, const Values& operands, std::vector<Integers> lists,
-                        std::string text, size_t count, const Layout* layout) {
-  Node node = {.op = op, .lists = std::move(lists), .text = std::move(text)};
+Values Builder::several(const Values& operands, Node node, size_t count, const Layout* layout) {
   for (const Value operand : operands) node.operands.push_back(idOf(operand));
   Values values = add(std::move(node), layout);
   values.resize(count, Value(*this, -1));
   return values;
 }
 
-Value Builder::single(Op op, const Values& operands, std::vector<Integers> lists,
-                      std::string text) {
-  return several(op, operands, std::move(lists), std::move(text), 1)[0];
+Value Builder::single(const Values& operands, Node node, const Layout* layout) {
+  return several(operands, std::move(node), 1, layout)[0];
 }
 
-Value Builder::argument(Type type, const std::optional<Layout>& layout) {
-  return several(Op::kArgument, {}, {std::move(type.shape), codeOf(type.element)}, {}, 1,
-                 layout ? &*layout : nullptr)[0];
+Value Builder::argument(const Type& type, const std::optional<Layout>& layout) {
+  return single(
+      {}, {.op = Op::kArgument, .sizes = {sizesOf(type.shape)}, .lists = {codeOf(type.element)}},
+      layout ? &*layout : nullptr);
 }
 
 void Builder::result(Value value, const std::optional<Layout>& layout) {
   const auto record = [&]() -> Status {
     if (!open_.empty()) return invalidArgument("a result is given inside a region");
     HEDDLE_TRY(checkVisible(idOf(value)));
-    HEDDLE_ASSIGN(const int32_t index, intern(layout ? &*layout : nullptr, value.type()));
+    HEDDLE_ASSIGN(const int32_t index,
+                  intern(layout ? &*layout : nullptr, function_.types[value.id()]));
     function_.results.push_back({value.id(), index});
     return {};
   };
@@ -210,7 +203,7 @@ void Builder::result(Value value, const std::optional<Layout>& layout) {
 }
 
 Result<Function> Builder::finish() {
-  if (!open_.empty()) fail(invalidArgument("a branch, loop or composite has no end"));
+  if (!open_.empty()) fail(invalidArgument("a branch or loop has no end"));
   HEDDLE_TRY(status_);
   regionOf_.clear();
   label_ = -1;
@@ -236,13 +229,17 @@ void Builder::rewind(const Mark& mark) {
   carriedCounts_ = mark.carriedCounts;
 }
 
-Value Builder::constant(Type type, Bytes elements) {
-  return single(Op::kConstant, {}, {std::move(type.shape), codeOf(type.element)},
-                std::string(textOf(elements)));
+Value Builder::constant(const Type& type, Bytes elements) {
+  return single({}, {.op = Op::kConstant,
+                     .sizes = {sizesOf(type.shape)},
+                     .lists = {codeOf(type.element)},
+                     .text = std::string(textOf(elements))});
 }
 
 Value Builder::scalar(ElementType element, double number) {
-  return single(Op::kNumber, {}, {codeOf(element), {std::bit_cast<int64_t>(number)}});
+  return single({}, {.op = Op::kNumber,
+                     .lists = {codeOf(element)},
+                     .text = std::string(textOf(std::as_bytes(std::span(&number, 1))))});
 }
 
 Value Builder::integer(ElementType element, int64_t number) {
@@ -250,37 +247,42 @@ Value Builder::integer(ElementType element, int64_t number) {
   return constant({element, {}}, std::as_bytes(std::span(&number, 1)).first(bitsOf(element) / 8));
 }
 
-Value Builder::iota(Shape shape, int64_t axis) {
-  return single(Op::kIota, {}, {std::move(shape), {axis}});
+Value Builder::iota(const Shape& shape, int64_t axis) {
+  return single({}, {.op = Op::kIota, .sizes = {sizesOf(shape)}, .lists = {codeOf(axis)}});
 }
 
 Value Builder::map(Scalar function, const Values& inputs) {
-  return single(Op::kMap, inputs, {codeOf(function)});
+  return single(inputs, {.op = Op::kMap, .lists = {codeOf(function)}});
 }
 
 Value Builder::convert(Value input, ElementType element) {
-  return input.element() == element ? input : single(Op::kConvert, {input}, {codeOf(element)});
+  if (input.element() == element) return input;
+  return single({input}, {.op = Op::kConvert, .lists = {codeOf(element)}});
 }
 
 Value Builder::bitcast(Value input, ElementType element) {
-  return single(Op::kBitcast, {input}, {codeOf(element)});
+  return single({input}, {.op = Op::kBitcast, .lists = {codeOf(element)}});
 }
 
-Value Builder::reshape(Value input, Shape shape) {
-  return input.shape() == shape ? input : single(Op::kReshape, {input}, {std::move(shape)});
+Value Builder::reshape(Value input, const Shape& shape) {
+  if (input.shape() == shape) return input;
+  return single({input}, {.op = Op::kReshape, .sizes = {sizesOf(shape)}});
 }
 
 Value Builder::transpose(Value input, Integers permutation) {
-  return single(Op::kTranspose, {input}, {std::move(permutation)});
+  return single({input}, {.op = Op::kTranspose, .lists = {std::move(permutation)}});
 }
 
-Value Builder::broadcast(Value input, Shape shape) {
-  return input.shape() == shape ? input : single(Op::kBroadcast, {input}, {std::move(shape)});
+Value Builder::broadcast(Value input, const Shape& shape) {
+  if (input.shape() == shape) return input;
+  return single({input}, {.op = Op::kBroadcast, .sizes = {sizesOf(shape)}});
 }
 
-Value Builder::slice(Value input, Integers starts, Shape shape, Integers strides) {
+Value Builder::slice(Value input, const Integers& starts, const Shape& shape, Integers strides) {
   if (strides.empty()) strides.resize(shape.size(), 1);
-  return single(Op::kSlice, {input}, {std::move(starts), std::move(shape), std::move(strides)});
+  return single({input}, {.op = Op::kSlice,
+                          .sizes = {sizesOf(starts), sizesOf(shape)},
+                          .lists = {std::move(strides)}});
 }
 
 Value Builder::sliceAxis(Value input, int64_t axis, int64_t start, int64_t count, int64_t stride) {
@@ -292,96 +294,106 @@ Value Builder::sliceAxis(Value input, int64_t axis, int64_t start, int64_t count
   starts[axis] = start;
   shape[axis] = count;
   strides[axis] = stride;
-  return slice(input, std::move(starts), std::move(shape), std::move(strides));
+  return slice(input, starts, shape, std::move(strides));
 }
 
-Value Builder::pad(Value input, Integers low, Integers high, double fill) {
-  return single(Op::kPad, {input},
-                {std::move(low), std::move(high), {std::bit_cast<int64_t>(fill)}});
+Value Builder::pad(Value input, const Integers& low, const Integers& high, double fill) {
+  return single({input}, {.op = Op::kPad,
+                          .sizes = {sizesOf(low), sizesOf(high)},
+                          .lists = {{std::bit_cast<int64_t>(fill)}}});
 }
 
 Value Builder::concat(const Values& inputs, int64_t axis) {
-  return single(Op::kConcat, inputs, {Integers{axis}});
+  return single(inputs, {.op = Op::kConcat, .lists = {codeOf(axis)}});
 }
 
 Value Builder::gather(Value source, const Values& indices, Integers axes) {
-  return single(Op::kGather, joined({source}, indices), {std::move(axes)});
+  return single(joined({source}, indices), {.op = Op::kGather, .lists = {std::move(axes)}});
 }
 
 Value Builder::scatter(Value base, Value updates, const Values& indices, Integers axes,
                        std::optional<Combiner> combiner) {
-  return single(Op::kScatter, joined({base, updates}, indices),
-                {std::move(axes), combiner ? codeOf(*combiner) : Integers()});
+  return single(
+      joined({base, updates}, indices),
+      {.op = Op::kScatter, .lists = {std::move(axes), combiner ? codeOf(*combiner) : Integers()}});
 }
 
 Value Builder::reduce(Value input, Combiner combiner, Integers axes) {
-  return single(Op::kReduce, {input}, {codeOf(combiner), std::move(axes)});
+  return single({input}, {.op = Op::kReduce, .lists = {codeOf(combiner), std::move(axes)}});
 }
 
-Value Builder::pool(Value input, Combiner combiner, Integers window, Integers strides,
-                    Integers dilations) {
-  return single(Op::kPool, {input},
-                {codeOf(combiner), std::move(window), std::move(strides), std::move(dilations)});
-}
-
-Value Builder::contract(Value lhs, Value rhs) { return single(Op::kContract, {lhs, rhs}, {}); }
-
-Value Builder::conv(Value input, Value filter, Integers strides, Integers dilations,
-                    int64_t groups) {
-  return single(Op::kConv, {input, filter}, {std::move(strides), std::move(dilations), {groups}});
-}
+Value Builder::contract(Value lhs, Value rhs) { return single({lhs, rhs}, {.op = Op::kContract}); }
 
 Value Builder::scan(Value input, Combiner combiner, int64_t axis) {
-  return single(Op::kScan, {input}, {codeOf(combiner), {axis}});
+  return single({input}, {.op = Op::kScan, .lists = {codeOf(combiner), {axis}}});
 }
 
 Value Builder::sort(Value input, bool descending, int64_t count) {
-  return single(Op::kSort, {input}, {codeOf(descending), {count}});
+  return single({input},
+                {.op = Op::kSort, .sizes = {Sizes(1, count)}, .lists = {codeOf(descending)}});
+}
+
+Value Builder::callOperator(std::string_view name, const Values& operands,
+                            std::vector<Integers> attributes) {
+  return single(operands,
+                {.op = Op::kOperator, .lists = std::move(attributes), .text = std::string(name)});
 }
 
 Value Builder::reshard(Value input, const Layout& layout) {
-  return several(Op::kReshard, {input}, {}, {}, 1, &layout)[0];
+  return single({input}, {.op = Op::kReshard}, &layout);
 }
 
 void Builder::check(Value condition, std::string message) {
-  several(Op::kCheck, {condition}, {}, std::move(message), 0);
+  several({condition}, {.op = Op::kCheck, .text = std::move(message)}, 0);
 }
 
-Value Builder::identity(Value input) { return single(Op::kIdentity, {input}, {codeOf(true)}); }
+Value Builder::identity(Value input) {
+  return single({input}, {.op = Op::kIdentity, .lists = {codeOf(true)}});
+}
 
-Value Builder::stopGradient(Value input) { return single(Op::kIdentity, {input}, {codeOf(false)}); }
+Value Builder::stopGradient(Value input) {
+  return single({input}, {.op = Op::kIdentity, .lists = {codeOf(false)}});
+}
 
 Values Builder::gradients(Value output, Value cotangent, const Values& inputs) {
-  return several(Op::kGradients, joined({output, cotangent}, inputs), {}, {}, inputs.size());
+  return several(joined({output, cotangent}, inputs), {.op = Op::kGradients}, inputs.size());
 }
 
-Values Builder::beginComposite(std::string name, const Values& inputs) {
-  return several(Op::kComposite, inputs, {}, std::move(name), inputs.size());
+void Builder::beginIf(Value condition) { several({condition}, {.op = Op::kIf}, 0); }
+
+void Builder::beginElse(const Values& results) { several(results, {.op = Op::kElse}, 0); }
+
+void Builder::extendFirstBranch(const Values& results) {
+  for (const Value result : results) {
+    fail(checkVisible(idOf(result)));
+    if (!status_.ok()) return;
+    if (open_.empty() || open_.back().opener != Op::kElse ||
+        regionOf_[result.id()] == open_.back().id) {
+      fail(invalidArgument("the first branch cannot give a value of the second"));
+      return;
+    }
+    function_.nodes[open_.back().node].operands.push_back(result.id());
+    open_.back().results.push_back(function_.types[result.id()]);
+  }
 }
-
-Value Builder::endComposite(Value result) { return single(Op::kEnd, {result}, {}); }
-
-void Builder::beginIf(Value condition) { several(Op::kIf, {condition}, {}, {}, 0); }
-
-void Builder::beginElse(const Values& results) { several(Op::kElse, results, {}, {}, 0); }
 
 Values Builder::endIf(const Values& results) {
-  return several(Op::kEnd, results, {}, {}, results.size());
+  return several(results, {.op = Op::kEnd}, results.size());
 }
 
 Values Builder::beginWhile(const Values& initial, int64_t mostIterations) {
   carriedCounts_.push_back(initial.size());
-  return several(Op::kWhile, initial, {Integers{mostIterations}}, {}, initial.size());
+  return several(initial, {.op = Op::kWhile, .lists = {codeOf(mostIterations)}}, initial.size());
 }
 
 Values Builder::beginBody(Value condition) {
   const size_t count = carriedCounts_.empty() ? 0 : carriedCounts_.back();
   if (!carriedCounts_.empty()) carriedCounts_.pop_back();
-  return several(Op::kDo, {condition}, {}, {}, count);
+  return several({condition}, {.op = Op::kDo}, count);
 }
 
 Values Builder::endWhile(const Values& next) {
-  return several(Op::kEnd, next, {}, {}, next.size());
+  return several(next, {.op = Op::kEnd}, next.size());
 }
 
 Values Builder::call(const Function& function, const Values& arguments) {
@@ -391,7 +403,7 @@ Values Builder::call(const Function& function, const Values& arguments) {
   }
   Values values(function.types.size(), Value(*this, -1));
   for (size_t i = 0; i < arguments.size() && status_.ok(); ++i) {
-    const Type& wanted = function.types[function.arguments[i].value];
+    const Type wanted = function.types[function.arguments[i].value].constant();
     if (arguments[i].type() != wanted) {
       fail(invalidArgument("argument {} is {}, not {}", i, toString(arguments[i].type()),
                            toString(wanted)));

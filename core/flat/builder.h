@@ -15,7 +15,7 @@ class Value {
 
   Builder& builder() const { return *builder_; }
   int32_t id() const { return id_; }
-  /// These give copies, because building moves the types.
+  /// Of a value whose sizes are constants.
   Type type() const;
   Shape shape() const { return type().shape; }
   ElementType element() const;
@@ -35,20 +35,20 @@ class Value {
 };
 
 using Values = std::vector<Value>;
-/// Axes count from 0, and are never negative.
-using Integers = std::vector<int64_t>;
 
 /// NumPy's rule for two shapes.
 Result<Shape> broadcastShapes(ShapeView a, ShapeView b);
 
 /// The first call that breaks a rule is remembered, with the present label in front of its message.
 /// From then on, calls add nothing and give placeholders, so one look at status() or finish()
-/// serves a whole composition. There is no promotion of types. Dimensions lie in [0, 2^31).
+/// serves a whole composition. There is no promotion of types. Dimensions lie in [0, 2^31),
+/// and axes count from 0. Only add() takes symbolic sizes.
 class Builder {
   struct OpenRegion {
     Op opener;
-    std::vector<Type> results;  ///< What its end must be given, where that is known.
+    std::vector<SymbolicType> results;  ///< What its end must be given, where that is known.
     int32_t id;
+    size_t node;  ///< The position of the opener.
   };
 
  public:
@@ -65,7 +65,7 @@ class Builder {
   void label(std::string_view name);
 
   /// May come at any point, even inside a region.
-  Value argument(Type type, const std::optional<Layout>& layout = std::nullopt);
+  Value argument(const Type& type, const std::optional<Layout>& layout = std::nullopt);
   void result(Value value, const std::optional<Layout>& layout = std::nullopt);
   Result<Function> finish();
   /// What there is so far.
@@ -81,13 +81,13 @@ class Builder {
   void rewind(const Mark& mark);
 
   /// Copies `elements`: row-major, little-endian, a byte for each bool.
-  Value constant(Type type, Bytes elements);
+  Value constant(const Type& type, Bytes elements);
   /// Of rank 0, converted as by convert().
   Value scalar(ElementType element, double number);
   /// Of rank 0. An integer type keeps the low bits.
   Value integer(ElementType element, int64_t number);
   /// Each element's coordinate along `axis`, as int32.
-  Value iota(Shape shape, int64_t axis);
+  Value iota(const Shape& shape, int64_t axis);
 
   /// The inputs are broadcast against each other as in NumPy.
   Value map(Scalar function, const Values& inputs);
@@ -96,16 +96,16 @@ class Builder {
   /// Between types of one size, other than bool.
   Value bitcast(Value input, ElementType element);
 
-  Value reshape(Value input, Shape shape);
+  Value reshape(Value input, const Shape& shape);
   /// Result dimension i is input dimension permutation[i].
   Value transpose(Value input, Integers permutation);
   /// As NumPy's broadcast_to.
-  Value broadcast(Value input, Shape shape);
+  Value broadcast(Value input, const Shape& shape);
   /// result[i] = input[starts + i * strides], inside the input. Strides are not 0, and default
   /// to 1.
-  Value slice(Value input, Integers starts, Shape shape, Integers strides = {});
+  Value slice(Value input, const Integers& starts, const Shape& shape, Integers strides = {});
   Value sliceAxis(Value input, int64_t axis, int64_t start, int64_t count, int64_t stride = 1);
-  Value pad(Value input, Integers low, Integers high, double fill = 0);
+  Value pad(Value input, const Integers& low, const Integers& high, double fill = 0);
   Value concat(const Values& inputs, int64_t axis);
   /// The source's element at the same position, with coordinate `axes[k]` (ascending) replaced by
   /// the element of `indices[k]`, of any integer type and clamped into the source. All have one
@@ -119,17 +119,17 @@ class Builder {
 
   /// `axes` stay, as dimensions of size 1. Here and below, 16-bit floats are summed in float32.
   Value reduce(Value input, Combiner combiner, Integers axes);
-  /// Slides a window inside the input, in every dimension.
-  Value pool(Value input, Combiner combiner, Integers window, Integers strides, Integers dilations);
   /// [batch..., rows..., K] times [batch..., K, N]; the rank of `rhs` sets the batch dimensions.
   Value contract(Value lhs, Value rhs);
-  /// [N, spatial..., C] with [taps..., C / groups, F] gives [N, spatial..., F], with no padding.
-  Value conv(Value input, Value filter, Integers strides, Integers dilations, int64_t groups = 1);
   /// Inclusive.
   Value scan(Value input, Combiner combiner, int64_t axis);
   /// The int32 positions of the first `count` elements of each last-axis row, in a stable order in
   /// which NaN is the largest.
   Value sort(Value input, bool descending, int64_t count);
+
+  /// One of the operator library's: operators.h lists them, with their attributes.
+  Value callOperator(std::string_view name, const Values& operands,
+                     std::vector<Integers> attributes = {});
 
   /// The same tensor, in `layout`, which may be on another mesh.
   Value reshard(Value input, const Layout& layout);
@@ -146,13 +146,11 @@ class Builder {
   /// Gradients are ordinary values, and have gradients themselves.
   Values gradients(Value output, Value cotangent, const Values& inputs);
 
-  /// A well-known function, such as "softmax". Its body sees only the values that this gives.
-  Values beginComposite(std::string name, const Values& inputs);
-  Value endComposite(Value result);
-
   /// `condition` is one bool. Regions see the values around them; their own stay inside.
   void beginIf(Value condition);
   void beginElse(const Values& results);
+  /// In the second branch: gives the first one more results, which are values from before both.
+  void extendFirstBranch(const Values& results);
   Values endIf(const Values& results);
 
   /// Gives the carried values, for the condition. A loop known to end within `mostIterations` is
@@ -171,13 +169,12 @@ class Builder {
  private:
   friend class Value;
 
-  Value single(Op op, const Values& operands, std::vector<Integers> lists, std::string text = {});
-  Values several(Op op, const Values& operands, std::vector<Integers> lists, std::string text,
-                 size_t count, const Layout* layout = nullptr);
+  Value single(const Values& operands, Node node, const Layout* layout = nullptr);
+  Values several(const Values& operands, Node node, size_t count, const Layout* layout = nullptr);
   int32_t idOf(Value value) const;
-  Result<std::vector<Type>> structure(const Node& node, std::vector<Type> operands);
+  Result<std::vector<SymbolicType>> structure(const Node& node, std::vector<SymbolicType> operands);
   Status checkVisible(int32_t value) const;
-  Result<int32_t> intern(const Layout* layout, const Type& type);
+  Result<int32_t> intern(const Layout* layout, const SymbolicType& type);
 
   Function function_;
   Status status_;

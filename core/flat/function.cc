@@ -1,6 +1,9 @@
 #include "core/flat/function.h"
 
+#include <fmt/ranges.h>
+
 #include "core/flat/builder.h"
+#include "core/symbolic/device.h"
 
 namespace heddle::flat {
 namespace {
@@ -17,6 +20,18 @@ class Writer {
     put(std::ssize(text));
     bytes += text;
   }
+  void put(const Expr& expr) {
+    put(expr.constant());
+    put(std::ssize(expr.terms()));
+    for (const Term& term : expr.terms()) {
+      put(term.coefficient);
+      put(std::ssize(term.atoms));
+      for (const AtomRef& atom : term.atoms) {
+        put(static_cast<int64_t>(atom->kind));
+        atom->isLeaf() ? put(atom->id) : (put(atom->lhs), put(atom->rhs));
+      }
+    }
+  }
   void put(const Layout& layout) { put(layout.str()); }
   void put(const Port& port) {
     put(port.value);
@@ -25,6 +40,7 @@ class Writer {
   void put(const Node& node) {
     put(static_cast<int64_t>(node.op));
     put(node.operands);
+    put(node.sizes);
     put(node.lists);
     put(node.text);
     put(node.layout);
@@ -59,6 +75,14 @@ class Reader {
   }
   void get(int32_t& number) { number = static_cast<int32_t>(within(-1, INT32_MAX)); }
   void get(std::string& text) { text = textOf(take(length())); }
+  void get(Expr& expr) {
+    expr = within(INT64_MIN, INT64_MAX);
+    for (size_t terms = length(); terms > 0 && !damaged_; --terms) {
+      Expr product = within(INT64_MIN, INT64_MAX);
+      for (size_t atoms = length(); atoms > 0 && !damaged_; --atoms) product *= atom();
+      expr += product;
+    }
+  }
   void get(Port& port) {
     get(port.value);
     get(port.layout);
@@ -66,6 +90,7 @@ class Reader {
   void get(Node& node) {
     node.op = static_cast<Op>(within(0, static_cast<int64_t>(Op::kEnd)));
     get(node.operands);
+    get(node.sizes);
     get(node.lists);
     get(node.text);
     get(node.layout);
@@ -77,6 +102,18 @@ class Reader {
   }
 
  private:
+  Expr atom() {
+    using enum Atom::Kind;
+    constexpr int kMaxDepth = 64;
+    const auto kind = static_cast<Atom::Kind>(within(0, static_cast<int64_t>(kMax)));
+    if (kind == kSymbol) return Expr::symbol(within(0, kDeviceSymbol - 1));
+    damaged_ |= ++depth_ > kMaxDepth || kind == kVariable;
+    Expr lhs, rhs;
+    get(lhs);
+    get(rhs);
+    --depth_;
+    return kind == kFloorDiv ? floorDiv(lhs, rhs) : kind == kMin ? min(lhs, rhs) : max(lhs, rhs);
+  }
   int64_t within(int64_t low, int64_t high) {
     int64_t number = 0;
     get(number);
@@ -91,13 +128,29 @@ class Reader {
   Bytes take(size_t count) { return std::exchange(rest_, rest_.subspan(count)).first(count); }
 
   Bytes rest_;
+  int depth_ = 0;
   bool damaged_ = false;
 };
 
 }  // namespace
 
+Shape constantsOf(const Sizes& sizes) {
+  Shape numbers;
+  numbers.reserve(sizes.size());
+  for (const Expr& size : sizes) numbers.push_back(size.constant());
+  return numbers;
+}
+
 std::string toString(const Type& type) {
   return std::string(nameOf(type.element)) + formatShape(type.shape);
+}
+
+std::string toString(const SymbolicType& type) {
+  return std::string(nameOf(type.element)) + formatSizes(type.shape);
+}
+
+std::string formatSizes(std::span<const Expr> sizes) {
+  return fmt::format("[{}]", fmt::join(sizes, ", "));
 }
 
 bool isFloat(ElementType type) {

@@ -1,5 +1,8 @@
 // A function as a flat list of primitives: what the tensor API sends to the compiler. Shapes are
-// global and static. builder.h makes one, and says what each primitive does.
+// global. builder.h makes one, and says what each primitive does.
+//
+// Sizes may be symbolic. Each symbol is a whole dimension of some argument, and the caller must
+// give it only values for which the function is well-formed: generalization.h sees to both.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +13,7 @@
 
 #include "core/base/file.h"
 #include "core/sharding/layout.h"
+#include "core/symbolic/expr.h"
 #include "core/types/shape.h"
 
 namespace heddle::flat {
@@ -22,10 +26,29 @@ struct Type {
   friend bool operator==(const Type&, const Type&) = default;
 };
 
+using Integers = std::vector<int64_t>;
+using Sizes = std::vector<Expr>;
+
+inline Sizes sizesOf(ShapeView numbers) { return {numbers.begin(), numbers.end()}; }
+/// Of sizes that have no symbols.
+Shape constantsOf(const Sizes& sizes);
+
+/// The type of a value, whose extents may have symbols.
+struct SymbolicType {
+  ElementType element = ElementType::kFloat32;
+  Sizes shape;
+
+  /// For one that has none.
+  Type constant() const { return {element, constantsOf(shape)}; }
+  friend bool operator==(const SymbolicType&, const SymbolicType&) = default;
+};
+
 inline constexpr size_t kMaxRank = 32;
 
 /// Such as "float32[2, 3]".
 std::string toString(const Type& type);
+std::string toString(const SymbolicType& type);
+std::string formatSizes(std::span<const Expr> sizes);
 
 bool isFloat(ElementType type);
 bool isSigned(ElementType type);    ///< A signed integer.
@@ -37,10 +60,9 @@ inline bool isInteger(ElementType type) { return isSigned(type) || isUnsigned(ty
 enum class Scalar : uint8_t {
   // Of a number.
   kNegate, kAbs, kSign,
-  // Of a float. kRound goes to the even neighbour on a tie, and kLogistic is 1 / (1 + exp(-x)).
+  // Of a float. kRound goes to the even neighbour on a tie.
   kFloor, kCeil, kTrunc, kRound, kSqrt, kRsqrt, kExp, kExpm1, kLog, kLog1p, kLog2, kLog10,
-  kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kTanh, kAsinh, kAcosh, kAtanh,
-  kErf, kLogistic,
+  kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kTanh, kAsinh, kAcosh, kAtanh, kErf,
   // Of an integer or a bool.
   kNot,
   // Of two numbers. Integers wrap, and dividing one by zero gives 0. kDivide truncates integers;
@@ -64,54 +86,48 @@ enum class Scalar : uint8_t {
 // clang-format on
 
 /// How two elements become one. On bools, add and max mean "or", and multiply and min mean "and".
-enum class Combiner : uint8_t {
-  kAdd,
-  kMultiply,
-  kMax,  ///< NaN wins.
-  kMin,
-  kMaxOfNumbers,  ///< Faster than kMax, for when the result with a NaN does not matter.
-};
+/// NaN wins a max and a min.
+enum class Combiner : uint8_t { kAdd, kMultiply, kMax, kMin };
 
-/// The comments give each node's operands and then its lists.
+/// The comments give each node's operands, its sizes and its lists.
 enum class Op : uint8_t {
-  kArgument,   ///< ; shape, {element}
-  kConstant,   ///< ; shape, {element}. The text holds the elements.
-  kNumber,     ///< ; {element}, {the bits of a double}
-  kIota,       ///< ; shape, {axis}
-  kMap,        ///< inputs; {scalar}
-  kConvert,    ///< input; {element}
-  kBitcast,    ///< input; {element}
+  kArgument,   ///< ; shape; {element}
+  kConstant,   ///< ; shape; {element}. The text holds the elements.
+  kNumber,     ///< ; ; {element}. The text holds a double.
+  kIota,       ///< ; shape; {axis}
+  kMap,        ///< inputs; ; {scalar}
+  kConvert,    ///< input; ; {element}
+  kBitcast,    ///< input; ; {element}
   kReshape,    ///< input; shape
-  kTranspose,  ///< input; permutation
+  kTranspose,  ///< input; ; permutation
   kBroadcast,  ///< input; shape
-  kSlice,      ///< input; starts, shape, strides
-  kPad,        ///< input; low, high, {the bits of a double}
-  kConcat,     ///< inputs; {axis}
-  kGather,     ///< source, indices; axes
-  kScatter,    ///< base, updates, indices; axes, {combiner} or {}
-  kReduce,     ///< input; {combiner}, axes
-  kPool,       ///< input; {combiner}, window, strides, dilations
+  kSlice,      ///< input; starts, shape; strides
+  kPad,        ///< input; low, high; {the bits of a double}
+  kConcat,     ///< inputs; ; {axis}
+  kGather,     ///< source, indices; ; axes
+  kScatter,    ///< base, updates, indices; ; axes, {combiner} or {}
+  kReduce,     ///< input; ; {combiner}, axes
   kContract,   ///< lhs, rhs
-  kConv,       ///< input, filter; strides, dilations, {groups}
-  kScan,       ///< input; {combiner}, {axis}
-  kSort,       ///< input; {descending}, {count}
+  kScan,       ///< input; ; {combiner}, {axis}
+  kSort,       ///< input; {count}; {descending}
+  kOperator,   ///< As operators.h says. The text is the name.
   kReshard,    ///< input
   kCheck,      ///< condition. The text is the message.
-  kIdentity,   ///< input; {passes gradients}
+  kIdentity,   ///< input; ; {passes gradients}
   kGradients,  ///< output, cotangent, inputs
   // A region runs from one of these nodes to the next, and gets that node's values.
-  kComposite,  ///< inputs. The text is the name.
-  kIf,         ///< condition
-  kElse,       ///< the first branch's results
-  kWhile,      ///< initial values; {most iterations}
-  kDo,         ///< condition
-  kEnd,        ///< the region's results
+  kIf,     ///< condition
+  kElse,   ///< the first branch's results
+  kWhile,  ///< initial values; ; {most iterations}
+  kDo,     ///< condition
+  kEnd,    ///< the region's results
 };
 
 struct Node {
   Op op = Op::kArgument;
   std::vector<int32_t> operands;  ///< Positions in Function::types.
-  std::vector<std::vector<int64_t>> lists;
+  std::vector<Sizes> sizes;
+  std::vector<Integers> lists;
   std::string text;
   int32_t layout = -1;  ///< Of an argument or a reshard, in Function::layouts.
   int32_t label = -1;   ///< In Function::labels.
@@ -128,7 +144,7 @@ struct Port {
 
 struct Function {
   std::vector<Node> nodes;
-  std::vector<Type> types;  ///< Of every value.
+  std::vector<SymbolicType> types;  ///< Of every value.
   std::vector<Port> arguments;
   std::vector<Port> results;
   std::vector<Layout> layouts;

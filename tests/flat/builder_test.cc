@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "core/flat/generalization.h"
 #include "tests/status_matchers.h"
 
 namespace heddle::flat {
@@ -25,7 +26,7 @@ Function sample() {
   const Values tested = b.beginWhile({chosen, b.integer(kInt32, 0)}, 3);
   const Values carried = b.beginBody(tested[1] < 3);
   const Value looped = b.endWhile({b.scan(carried[0], Combiner::kAdd, 1), carried[1] + 1})[0];
-  const Value y = b.endComposite(-b.beginComposite("negative", {looped})[0]);
+  const Value y = b.callOperator("softmax", {looped}, {Integers{1}});
   const Value gradient = b.gradients(y, y.like(1), {x})[0];
   b.result(gradient, layoutOf("[x,-] on x=2"));
   b.result(b.sort(b.reshard(y, layoutOf("[-,-] on x=2")), true, 2));
@@ -45,7 +46,7 @@ TEST(Flat, SurvivesEncoding) {
   ASSERT_ASSIGN(const Function decoded, decode(bytesOf(bytes)));
   EXPECT_EQ(encode(decoded), bytes);
   EXPECT_EQ(decoded.types, function.types);
-  EXPECT_EQ(decoded.types[decoded.results[1].value], (Type{kInt32, {3, 2}}));
+  EXPECT_EQ(decoded.types[decoded.results[1].value].constant(), (Type{kInt32, {3, 2}}));
 }
 
 TEST(Flat, RefusesCutBytesAndRechecksChangedOnes) {
@@ -77,6 +78,8 @@ TEST(Flat, NamesTheFirstFailure) {
               FailsWith("a layout of rank 1 does not fit"));
   EXPECT_THAT(failureOf([](Builder& b, Value x) { b.gradients(x, x, {x.to(kInt32)}); }),
               FailsWith("only floats have gradients"));
+  EXPECT_THAT(failureOf([](Builder& b, Value x) { b.callOperator("softmax", {x}); }),
+              FailsWith("no operator 'softmax' takes these"));
 }
 
 TEST(Flat, KeepsValuesInTheirRegions) {
@@ -90,8 +93,6 @@ TEST(Flat, KeepsValuesInTheirRegions) {
               FailsWith("outside the branch"));
   EXPECT_THAT(failureOf([&](Builder& b, Value x) { branches(b, x, [&](Value) { return x > 0; }); }),
               FailsWith("one branch gives (bool[2, 3]), but the other (float32[2, 3])"));
-  EXPECT_THAT(failureOf([](Builder& b, Value x) { b.beginComposite("c", {x})[0] + x; }),
-              FailsWith("a value that it was not given"));
   EXPECT_THAT(failureOf([](Builder& b, Value x) { b.beginWhile({x}); }), FailsWith("has no end"));
 }
 
@@ -107,6 +108,37 @@ TEST(Flat, CallsAndRewinds) {
   EXPECT_OK(b.status());
   b.call(sample(), {arguments[1], arguments[0]});
   EXPECT_THAT(b.status(), FailsWith("argument 0 is int64[3, 1], not float32[4, 6]"));
+}
+
+Function pooledTail(int64_t rows, int64_t start) {
+  Builder b;
+  const Value tail = b.sliceAxis(b.argument({kFloat32, {rows, 4, 6}}), 0, start, rows - 2);
+  const Value pooled = b.callOperator("max_pool", {b.reshape(tail, {1, (rows - 2) * 4, 6})},
+                                      {{3}, {3}, {1}, {0}, {0}, Integers{1}});
+  b.result(pooled / static_cast<double>(rows));
+  return *b.finish();
+}
+
+TEST(Flat, GeneralizesWhatDiffersAndNoMore) {
+  const auto parameters = [](int64_t rows, int64_t start) {
+    return Instantiation::of(pooledTail(rows, start)).parameters;
+  };
+  EXPECT_EQ(Instantiation::of(pooledTail(5, 0)).form, Instantiation::of(pooledTail(9, 1)).form);
+  EXPECT_NE(Instantiation::of(pooledTail(5, 0)).form, Instantiation::of(pooledTail(3, 0)).form);
+  ASSERT_ASSIGN(const Generalization general,
+                Generalization::of(pooledTail(9, 1),
+                                   std::vector{parameters(5, 1), parameters(9, 1)}, Mesh()));
+  ASSERT_ASSIGN(const Function decoded, decode(bytesOf(encode(general.function()))));
+  const Expr rows = Expr::symbol(0);
+  EXPECT_EQ(decoded.types[decoded.results[0].value].shape,
+            (Sizes{1, ceilDiv((rows - 2) * 4, 3), 6}));
+
+  const auto binding = general.bind(parameters(40, 1));
+  ASSERT_TRUE(binding);
+  const double divisor = 40;
+  ASSERT_EQ(binding->arguments.size(), 1);
+  EXPECT_EQ(binding->arguments[0].elements, textOf(std::as_bytes(std::span(&divisor, 1))));
+  EXPECT_FALSE(general.bind(parameters(40, 2)));
 }
 
 }  // namespace

@@ -211,6 +211,41 @@ def test_several_meshes_in_one_function(x):
         )(x)
 
 
+def test_a_later_stretch_on_a_mesh_repeats_no_work(x):
+    far = hd.Mesh({"z": 1}, devices=[4])
+
+    def network(x):
+        for _ in range(4):
+            x = x - hd.mean(x, axis=0)
+            x = x + hd.copy_to_mesh(hd.sin(hd.copy_to_mesh(x, far)), x.mesh)
+        return x
+
+    def run(function):
+        before = hd.stats()
+        return function(x).numpy(), (hd.stats() - before).collectives
+
+    (got, collectives), (want, eagerly) = run(hd.function(network)), run(network)
+    assert_allclose(got, want, 1e-5, 1e-5)
+    assert collectives == eagerly
+
+
+def test_branches_that_assign_are_traced_once():
+    totals, traced = [hd.Variable(np.float32(0)) for _ in range(6)], []
+
+    def add(case):
+        traced.append(case)
+        totals[case].assign_add(case + 1)
+
+    def choose(case, first=0):
+        if first < len(totals):
+            hd.cond(case == first, lambda: add(first), lambda: choose(case, first + 1))
+
+    step = hd.function(choose)
+    for case in (4, 0, 4, 9):
+        step(hd.asarray(case))
+    assert ([float(total) for total in totals], traced) == ([1, 0, 0, 0, 10, 0], [*range(6)])
+
+
 def test_variables_keep_their_layout(x, mesh, rows):
     columns = hd.Layout(mesh, [None, "y"])
     v = hd.Variable(A, columns)

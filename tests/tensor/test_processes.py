@@ -53,6 +53,15 @@ def test_on_emulated_gpus():
     assert run(sys.executable, RANKS, env=gpus).stdout == "rank 0 on cuda is right\n"
 
 
+def test_symbolic_modules_on_emulated_gpus():
+    source = """
+        from tests.tensor.test_symbolic import test_symbolic_modules_agree_with_static_ones
+        for name in ("statistics", "slices", "matmul"):
+            test_symbolic_modules_agree_with_static_ones(name, 0)
+    """
+    run(*python(source), env=environment(emulated(CUDA_EMULATOR_DEVICES=4)))
+
+
 def test_options_and_the_bound_on_the_cache():
     source = """
         hd.configure(cache_entries=2, asynchronous=False, threads=1, plugins=[])

@@ -62,6 +62,13 @@ def test_loads_onto_another_mesh_and_in_the_reference_reader(path, seed):
             )
 
 
+@pytest.mark.parametrize("layout", ["-,-,x+y", "y,-,x", "-,y,x"])
+def test_saves_pieces_that_are_many_short_runs(path, layout):
+    array = RANDOM.normal(size=(2, 3001, 5)).astype(np.float32)
+    save(path, {"x": hd.distribute(array, hd.Layout(hd.Mesh("x=2,y=2"), layout))})
+    assert safetensors.numpy.load_file(path)["x"].tobytes() == array.tobytes()
+
+
 def test_reads_the_reference_writer(path):
     safetensors.numpy.save_file(ARRAYS, path)
     with hd.default_mesh(mesh_for(1)):

@@ -6,6 +6,7 @@
 #include "api/tensor/internal/history.h"
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/trace.h"
+#include "api/tensor/internal/work.h"
 #include "runtime/collectives/post.h"
 #include "runtime/plugins/plugin_set.h"
 
@@ -13,29 +14,6 @@ namespace heddle::tensor::internal {
 namespace {
 
 constexpr std::string_view kPrivateMeshName = "local";
-
-/// Elements that one thread computes in about the time that it takes to wake another.
-constexpr double kBriefWork = 1 << 15;
-
-bool isBrief(const flat::Function& function) {
-  const auto sizeOf = [&](int32_t value) {
-    return static_cast<double>(*elementCount(function.types[value].shape));
-  };
-  constexpr double kMultiplyAddsPerElement = 16;
-  double work = 0;
-  for (const flat::Node& node : function.nodes) {
-    if (node.op == flat::Op::kWhile) return false;
-    if (node.valueCount == 0) continue;
-    work += sizeOf(node.firstValue);
-    if (node.op == flat::Op::kContract || node.op == flat::Op::kConv) {
-      // The last dimension of the weights is the result's too. The others are summed.
-      const Shape& weights = function.types[node.operands[1]].shape;
-      work += sizeOf(node.firstValue) * sizeOf(node.operands[1]) /
-              std::max<double>(weights.back(), 1) / kMultiplyAddsPerElement;
-    }
-  }
-  return work <= kBriefWork;
-}
 
 /// Whether a run ends soon, so that it need not be cancelled, and whether all of `devices` fail a
 /// check together, as they do one that concerns scalars alone.
@@ -71,18 +49,37 @@ flat::Function withoutLayouts(flat::Function function) {
 
 Result<std::shared_ptr<Executable>> Executable::compile(std::string name, flat::Function function,
                                                         const Mesh& mesh) {
+  HEDDLE_ASSIGN(ModuleChoice choice,
+                engineOf(mesh).symbolicCache().moduleFor(name, function, mesh));
+  return of(std::move(name), std::move(function), mesh, std::move(choice));
+}
+
+Result<std::shared_ptr<Executable>> Executable::of(std::string name, flat::Function function,
+                                                   const Mesh& mesh, ModuleChoice choice) {
   const MeshState& state = stateOf(mesh);
   auto self = std::make_shared<Executable>(std::move(name), mesh);
-  HEDDLE_ASSIGN(self->module_, state.engine->compile(self->name_, function, mesh));
+  self->loaded_ = std::move(choice.loaded);
+  self->reusesModule_ = choice.wasLoaded;
   for (const flat::Port& port : function.arguments) {
-    HEDDLE_ASSIGN(
-        self->inputs_.emplace_back(),
-        specOf(function.types[port.value], layoutOn(mesh, function.layouts[port.layout])));
+    const flat::Type type = function.types[port.value].constant();
+    HEDDLE_ASSIGN(self->inputs_.emplace_back(),
+                  specOf(type, layoutOn(mesh, function.layouts[port.layout])));
+    self->inputShapes_.push_back(type.shape);
   }
-  const Program& program = self->module_->program();
+  if (choice.binding) {
+    for (auto& [type, elements] : choice.binding->arguments) {
+      HEDDLE_ASSIGN(const SpecPointer spec, specOf(type, std::nullopt));
+      HEDDLE_ASSIGN(self->boundArguments_.emplace_back(),
+                    replicate(tensorOf({.spec = spec, .elements = std::move(elements)}), mesh));
+      self->inputShapes_.push_back(type.shape);
+    }
+    self->binding_ = std::move(choice.binding);
+    self->callsUntilStatic_ = callsToRepayCompiling(function);
+  }
+  const Program& program = self->loaded_->module->program();
   const std::vector<heddle::Layout>& chosen = program.functions[0].variants[0].outputLayouts;
   for (size_t i = 0; i < function.results.size(); ++i) {
-    const flat::Type& type = function.types[function.results[i].value];
+    const flat::Type type = function.types[function.results[i].value].constant();
     HEDDLE_ASSIGN(self->outputs_.emplace_back(),
                   specOf(type, chosen.empty() ? Layout::replicated(mesh, type.shape.size())
                                               : layoutOn(mesh, chosen[i])));
@@ -111,7 +108,7 @@ Result<std::shared_ptr<Executable>> Executable::adopt(
     if (std::ranges::count(shape, kDynamicDim) != 0) {
       return unsupported(
           "the shape of the output '{}' depends on data, which a tensor's cannot: run this model "
-          "through the TFLite interface",
+          "with an interpreter",
           ports.outputs[i].name);
     }
     HEDDLE_ASSIGN(self->outputs_.emplace_back(),
@@ -119,7 +116,7 @@ Result<std::shared_ptr<Executable>> Executable::adopt(
                          layoutOn(mesh, instance->outputLayout(entry, i))));
   }
   self->entry_ = entry;
-  self->instance_ = std::move(instance);
+  self->loaded_ = std::make_shared<LoadedModule>(LoadedModule{.instance = std::move(instance)});
   return self;
 }
 
@@ -133,15 +130,33 @@ Result<std::shared_ptr<Storage>> storageAs(const Tensor& x, const Spec& spec) {
   return stateOf(moved).storage;
 }
 
+Executable* Executable::specialized() {
+  if (hasStatic_) return static_.get();
+  if (callsUntilStatic_-- != 0) return nullptr;
+  // If this fails, the symbolic module goes on serving.
+  Engine& engine = engineOf(mesh_);
+  const auto loaded = engine.compile(name_, *function_, mesh_);
+  if (!loaded.ok()) return nullptr;
+  engine.countMiss();
+  const auto own = of(name_, *function_, mesh_, {*loaded});
+  if (!own.ok() || !std::ranges::equal((*own)->outputs_, outputs_, {}, &Spec::key, &Spec::key))
+    return nullptr;
+  static_ = *own;
+  hasStatic_ = true;
+  return static_.get();
+}
+
 Result<Tensors> Executable::call(const Tensors& operands) {
+  if (Executable* own = binding_ ? specialized() : nullptr) return own->call(operands);
   Trace* tape = Trace::tapeOf(operands);
   if (tape != nullptr && !function_) return noGradientThrough(name_);
 
   Task task{.isBrief = isBrief_};
-  task.inputs.reserve(operands.size());
+  task.inputs.reserve(operands.size() + boundArguments_.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     HEDDLE_ASSIGN(task.inputs.emplace_back(), storageAs(operands[i], *inputs_[i]));
   }
+  task.inputs.insert(task.inputs.end(), boundArguments_.begin(), boundArguments_.end());
   Tensors results;
   results.reserve(outputs_.size());
   task.outputs.reserve(outputs_.size());
@@ -151,11 +166,12 @@ Result<Tensors> Executable::call(const Tensors& operands) {
   std::vector<Alias> donated;
   for (const Alias& alias : aliases_) {
     const std::shared_ptr<Storage>& input = task.inputs[alias.input];
-    if (tape == nullptr && input->isOffered && std::ranges::count(task.inputs, input) == 1)
+    if (tape == nullptr && input->isDonated && std::ranges::count(task.inputs, input) == 1)
       donated.push_back(alias);
   }
   task.work = [self = shared_from_this(), donated = std::move(donated)](const Task& own) {
-    const Status status = self->run(own, donated);
+    Status status = self->run(own, donated);
+    if (!status.ok() && self->binding_) status = self->binding_->reworded(status);
     // The message of a failed check names its operation already.
     return status.ok() || status.message().find(self->name_ + ": ") != std::string_view::npos
                ? status
@@ -177,12 +193,14 @@ Status Executable::run(const Task& task, std::span<const Alias> donated) {
     if (hasState_) identity_ = history;
     return {};
   }
-  if (!instance_) {
-    std::vector<Shape> shapes;
-    for (const SpecPointer& spec : inputs_) shapes.push_back(spec->type.shape);
-    HEDDLE_ASSIGN(auto instance, runtime::MeshInstance::create(mesh.engine->world(), module_));
-    HEDDLE_TRY(instance->resize(entry_, shapes));
-    instance_ = std::move(instance);
+  auto& [module, instance, shapes] = *loaded_;
+  if (!instance) {
+    HEDDLE_ASSIGN(instance, runtime::MeshInstance::create(mesh.engine->world(), module));
+  }
+  if (function_ && shapes != inputShapes_) {
+    shapes.reset();
+    HEDDLE_TRY(instance->resize(entry_, inputShapes_));
+    shapes = inputShapes_;
   }
   inputBlocks_.clear();
   for (const auto& input : task.inputs) {
@@ -209,9 +227,9 @@ Status Executable::run(const Task& task, std::span<const Alias> donated) {
     }
   }
   const auto shield = donated.empty() ? std::unique_lock<std::mutex>() : mesh.engine->shieldRun();
-  const Status status = instance_->invoke(entry_, inputBlocks_, outputBlocks_, history);
+  const Status status = instance->invoke(entry_, inputBlocks_, outputBlocks_, history);
   if (hasState_ && status.ok()) identity_ = history;
-  mesh.engine->countCollectives(instance_->traffic());
+  mesh.engine->countCollectives(instance->traffic());
   return status;
 }
 
@@ -328,7 +346,7 @@ void Engine::insert(std::string key, CallablePointer callable) {
     index_.erase(entry->key);
     removed.splice(removed.end(), entries_, entry);
   };
-  ++stats_.misses;
+  ++(callable->reusesModules() ? stats_.hits : stats_.misses);
   if (const auto found = index_.find(key); found != index_.end()) remove(found->second);
   entries_.push_front({std::move(key), std::move(callable)});
   index_[entries_.front().key] = entries_.begin();
@@ -349,12 +367,15 @@ void Engine::forget(std::string_view prefix) {
   }
 }
 
-Result<std::shared_ptr<const runtime::Module>> Engine::compile(std::string_view name,
-                                                               const flat::Function& function,
-                                                               const Mesh& mesh) {
+Result<std::shared_ptr<LoadedModule>> Engine::compile(std::string_view name,
+                                                      const flat::Function& function,
+                                                      const Mesh& mesh) {
   const std::string source =
       stateOf(mesh).isPrivate ? flat::encode(withoutLayouts(function)) : flat::encode(function);
-  return load(*loader::Model::ofPrimitives(bytesOf(source), std::string(name), compiler_), mesh);
+  HEDDLE_ASSIGN(
+      auto module,
+      load(*loader::Model::ofPrimitives(bytesOf(source), std::string(name), compiler_), mesh));
+  return std::make_shared<LoadedModule>(LoadedModule{std::move(module)});
 }
 
 Result<std::shared_ptr<const runtime::Module>> Engine::load(loader::Model& model, const Mesh& mesh,
@@ -406,6 +427,11 @@ void Engine::countCollectives(runtime::MeshInstance::Traffic traffic) {
   const std::lock_guard lock(mutex_);
   stats_.collectives += traffic.collectives;
   stats_.collectiveBytes += traffic.bytes;
+}
+
+void Engine::countMiss() {
+  const std::lock_guard lock(mutex_);
+  ++stats_.misses;
 }
 
 void Engine::countTransfer(int64_t bytes) {

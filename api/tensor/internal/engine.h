@@ -15,6 +15,7 @@
 #include "api/loader/process_mutex.h"
 #include "api/loader/world.h"
 #include "api/tensor/internal/state.h"
+#include "api/tensor/internal/symbolic_cache.h"
 #include "runtime/collectives/world.h"
 #include "runtime/vm/mesh_instance.h"
 
@@ -32,11 +33,13 @@ class Callable {
   virtual Result<Tensors> call(const Tensors& operands) = 0;
   /// The cache does not give out one that is.
   virtual bool isStale() const { return false; }
+  /// Whether it runs only on symbolic modules that were loaded before it was made.
+  virtual bool reusesModules() const { return false; }
 };
 
 using CallablePointer = std::shared_ptr<Callable>;
 
-/// One module on one mesh.
+/// One module on one mesh, for operands of one spec each.
 class Executable final : public Callable, public std::enable_shared_from_this<Executable> {
  public:
   /// Every argument of `function` has a layout on `mesh`.
@@ -59,8 +62,13 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   const Specs& outputs() const { return outputs_; }
   /// Queues a run, and tapes it if an operand is on a tape. Operands in other layouts are moved.
   Result<Tensors> call(const Tensors& operands) override;
+  bool reusesModules() const override { return reusesModule_; }
 
  private:
+  static Result<std::shared_ptr<Executable>> of(std::string name, flat::Function function,
+                                                const Mesh& mesh, ModuleChoice choice);
+  /// Counts a call on a symbolic module. Null until the calls have repaid a static one.
+  Executable* specialized();
   /// The outputs of `donated` may take the memory of their inputs.
   Status run(const Task& task, std::span<const Alias> donated);
 
@@ -73,12 +81,20 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   std::vector<Alias> aliases_;
   bool isBrief_ = false;
   bool hasState_ = false;
+  bool reusesModule_ = false;
+
+  // With a symbolic module.
+  std::optional<flat::Generalization::Binding> binding_;
+  Storages boundArguments_;
+  std::atomic<int64_t> callsUntilStatic_ = 0;
+  std::shared_ptr<Executable> static_;
+  std::atomic<bool> hasStatic_ = false;
 
   // Only tasks touch these, and so one thread at a time.
-  std::shared_ptr<const runtime::Module> module_;
+  std::shared_ptr<LoadedModule> loaded_;
+  std::vector<Shape> inputShapes_;
   uint64_t identity_ = 0;
   size_t entry_ = 0;
-  std::shared_ptr<runtime::MeshInstance> instance_;
   std::vector<const std::byte*> inputBlocks_;
   std::vector<std::byte*> outputBlocks_;
 };
@@ -97,7 +113,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   int processCount() const { return job_.size(); }
   /// The history of the next tensor whose pieces each process gives for itself. Only the order of
   /// the calls says which belong together.
-  uint64_t nextPieceworkHistory() { return ++pieceworkCount_; }
+  uint64_t nextPackHistory() { return ++packCount_; }
   /// `name`, and under strict sharding the line of the user's program that is running.
   std::string labelFor(std::string_view name) const;
 
@@ -107,14 +123,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   /// Counts a hit if there is one.
   CallablePointer find(std::string_view key);
-  /// Counts a miss.
+  /// Counts a miss, unless it reusesModules().
   void insert(std::string key, CallablePointer callable);
   /// Forgets the entries whose keys start with `prefix`.
   void forget(std::string_view prefix);
+  SymbolicCache& symbolicCache() { return symbolicCache_; }
 
-  Result<std::shared_ptr<const runtime::Module>> compile(std::string_view name,
-                                                         const flat::Function& function,
-                                                         const Mesh& mesh);
+  Result<std::shared_ptr<LoadedModule>> compile(std::string_view name,
+                                                const flat::Function& function, const Mesh& mesh);
   /// `shards` are as in CompileOptions.
   Result<std::shared_ptr<const runtime::Module>> load(loader::Model& model, const Mesh& mesh,
                                                       std::vector<ShapeOverride> shapes = {},
@@ -124,6 +140,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::unique_lock<std::mutex> shieldRun() { return std::unique_lock(cancelMutex_); }
 
   void countCollectives(runtime::MeshInstance::Traffic traffic);
+  void countMiss();
   void countTransfer(int64_t bytes);
   Stats stats();
 
@@ -143,7 +160,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const ContextOptions options_;
   const loader::Options loaderOptions_;
   loader::Job job_;
-  std::atomic<uint64_t> pieceworkCount_ = 0;
+  std::atomic<uint64_t> packCount_ = 0;
   std::vector<std::string> userOperators_;
 
   std::mutex mutex_;          ///< For the cache, the meshes and the counts.
@@ -153,6 +170,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::optional<Mesh> configuredMesh_;
   std::atomic<bool> isClosed_ = false;
   Stats stats_;
+  SymbolicCache symbolicCache_{options_.cacheEntries};
 
   /// Only touched inside Scheduler::exclusively.
   std::map<const runtime::Device*, std::shared_ptr<Memory>> memories_;

@@ -181,7 +181,7 @@ Result<Tensors> runEagerly(const Operation& operation, const Promotion& promotio
     engine.insert(std::move(key), callable);
   }
   HEDDLE_ASSIGN(Tensors results, callable->call(operation.operands));
-  for (const Tensor& result : results) noted(result);
+  for (const Tensor& result : results) shownToPolicy(result);
   return results;
 }
 
@@ -278,12 +278,6 @@ Result<std::vector<int64_t>> checkedAxes(const std::vector<int64_t>& axes, int64
 
 flat::Value widened(flat::Value x) {
   return flat::isFloat(x.element()) && bitsOf(x.element()) < 32 ? x.to(ElementType::kFloat32) : x;
-}
-
-flat::Value straightThrough(flat::Value model, flat::Value value) {
-  flat::Builder& b = value.builder();
-  return b.endComposite(
-      b.beginComposite("straight_through", {b.broadcast(model, value.shape()), value})[1]);
 }
 
 flat::Value moved(flat::Value x, int64_t from, int64_t to) {

@@ -6,7 +6,7 @@
 //   }
 //
 // Eagerly the composition runs only when the cache misses. Inside a Function, and on a gradient's
-// tape, it adds its primitives to the trace.
+// tape, it adds its primitives to the trace. It sees plain sizes: see symbolic_cache.h.
 #pragma once
 
 #include <bit>
@@ -72,8 +72,6 @@ Result<std::vector<int64_t>> checkedAxes(const std::vector<int64_t>& axes, int64
 
 /// `x` as float32 if it is a narrower float, for compositions that should round only once.
 flat::Value widened(flat::Value x);
-/// `value`, whose gradient goes unchanged to `model`, of the same type.
-flat::Value straightThrough(flat::Value model, flat::Value value);
 /// Moves one dimension, and keeps the others in order.
 flat::Value moved(flat::Value x, int64_t from, int64_t to);
 

@@ -9,10 +9,10 @@
 
 namespace heddle::tensor::internal {
 
-/// Takes the crossings in order. Before each, one stage computes its inputs, and those of the later
-/// crossings from that mesh that wait for nothing more. A last stage on each mesh gives the
-/// results. Stages share only what crosses: one that needs an earlier one's intermediate computes
-/// it again, as the compiler must to differentiate it.
+/// Takes the graph breaks in order. Before each, one stage computes its inputs, and those of the
+/// later graph breaks from that mesh that wait for nothing more. A last stage on each mesh gives
+/// the results. A stage also gives the intermediates that later ones need, but for those that a
+/// gradient passes through: the compiler must see how they were computed to differentiate them.
 class Planner {
  public:
   Planner(Trace& trace, const std::string& name, bool sharesStages, Plan& plan)
@@ -31,10 +31,13 @@ class Planner {
       if (all_.nodes[i].op == flat::Op::kCheck) checks.push_back(i);
     }
     std::vector<int32_t> kept = roots;
-    for (const Trace::Crossing& crossing : trace_.crossings()) {
-      if (crossing.hasEffects) kept.push_back(crossing.outputs[0]);
+    for (const Trace::GraphBreak& graphBreak : trace_.graphBreaks()) {
+      if (graphBreak.hasEffects) kept.push_back(graphBreak.outputs[0]);
     }
-    HEDDLE_TRY(planCrossings(trace_.reach(kept, checks, Trace::kCrossings)));
+    const Trace::Reach needed = trace_.reach(kept, checks, Trace::kGraphBreaks);
+    isPending_ = needed.nodes;
+    findShareable();
+    HEDDLE_TRY(planGraphBreaks(needed));
 
     if (roots.empty() && checks.empty()) return {};
     if (trace_.meshes().empty()) {
@@ -67,53 +70,86 @@ class Planner {
   }
 
  private:
-  Status planCrossings(const Trace::Reach& needed) {
+  /// What depends on no argument is left out too, since the compiler folds it.
+  void findShareable() {
+    std::vector<size_t> gradients;
+    isShareable_.resize(all_.types.size());
+    for (size_t i = 0; i < all_.nodes.size(); ++i) {
+      const flat::Node& node = all_.nodes[i];
+      if (isPending_[i] && node.op == flat::Op::kGradients) gradients.push_back(i);
+      const bool varies =
+          node.op == flat::Op::kArgument || node.op == flat::Op::kEnd ||
+          std::ranges::any_of(node.operands, [&](int32_t v) -> bool { return isShareable_[v]; });
+      std::fill_n(isShareable_.begin() + node.firstValue, node.valueCount, varies);
+    }
+    const std::vector<bool> differentiated = trace_.reach({}, gradients).values;
+    for (size_t value = 0; value < isShareable_.size(); ++value) {
+      if (differentiated[value] || trace_.sources().contains(value)) isShareable_[value] = false;
+    }
+  }
+
+  /// Takes the nodes of a stage as done, and adds what later ones read of them to its `outputs`.
+  void share(const Mesh& mesh, const Trace::Reach& stage, std::vector<int32_t>& outputs) {
+    for (size_t i = 0; i < all_.nodes.size(); ++i) {
+      if (stage.nodes[i]) isPending_[i] = false;
+      if (!isPending_[i]) continue;
+      for (const int32_t value : all_.nodes[i].operands) {
+        if (stage.values[value] && isShareable_[value] && !isAtHand(mesh, value) &&
+            std::ranges::count(outputs, value) == 0)
+          outputs.push_back(value);
+      }
+    }
+  }
+
+  Status planGraphBreaks(const Trace::Reach& needed) {
     struct Pending {
-      const Trace::Crossing* crossing;
-      int32_t lastAwaited = -1;  ///< The last output of a crossing that its inputs depend on.
+      const Trace::GraphBreak* graphBreak;
+      int32_t lastAwaited = -1;  ///< The last output of a break that its inputs depend on.
     };
     std::vector<Pending> pending;
-    for (const Trace::Crossing& crossing : trace_.crossings()) {
-      if (std::ranges::none_of(crossing.outputs, [&](int32_t v) { return needed.values[v]; }))
+    for (const Trace::GraphBreak& graphBreak : trace_.graphBreaks()) {
+      if (std::ranges::none_of(graphBreak.outputs, [&](int32_t v) { return needed.values[v]; }))
         continue;
-      Pending& entry = pending.emplace_back(Pending{&crossing});
-      const Trace::Reach found = trace_.reach(crossing.inputs);
+      Pending& entry = pending.emplace_back(Pending{&graphBreak});
+      const Trace::Reach found = trace_.reach(graphBreak.inputs);
       for (const auto& [value, source] : trace_.sources()) {
-        if (source.isCrossing && found.values[value])
+        if (source.isGraphBreak && found.values[value])
           entry.lastAwaited = std::max(entry.lastAwaited, value);
       }
     }
     for (auto next = pending.begin(); next != pending.end(); ++next) {
-      const Trace::Crossing& crossing = *next->crossing;
+      const Trace::GraphBreak& graphBreak = *next->graphBreak;
       std::vector<int32_t> ready;
       for (auto later = next; later != pending.end(); ++later) {
-        if (later->crossing->mesh == crossing.mesh && later->lastAwaited < crossing.outputs[0]) {
-          ready.insert(ready.end(), later->crossing->inputs.begin(), later->crossing->inputs.end());
+        if (later->graphBreak->mesh == graphBreak.mesh &&
+            later->lastAwaited < graphBreak.outputs[0]) {
+          ready.insert(ready.end(), later->graphBreak->inputs.begin(),
+                       later->graphBreak->inputs.end());
         }
       }
-      if (!std::ranges::all_of(crossing.inputs,
-                               [&](int32_t v) { return isAtHand(crossing.mesh, v); })) {
-        HEDDLE_TRY(addStage(crossing.mesh, ready, {}));
+      if (!std::ranges::all_of(graphBreak.inputs,
+                               [&](int32_t v) { return isAtHand(graphBreak.mesh, v); })) {
+        HEDDLE_TRY(addStage(graphBreak.mesh, ready, {}));
       }
-      HEDDLE_TRY(addCrossing(crossing));
+      HEDDLE_TRY(addGraphBreak(graphBreak));
     }
     return {};
   }
 
-  Status addCrossing(const Trace::Crossing& crossing) {
-    Plan::Step step{.destination = crossing.destination};
+  Status addGraphBreak(const Trace::GraphBreak& graphBreak) {
+    Plan::Step step{.destination = graphBreak.destination};
     Specs inputs;
-    for (const int32_t value : crossing.inputs) {
-      inputs.push_back(specs_[step.inputs.emplace_back(registerOn(crossing.mesh, value))]);
+    for (const int32_t value : graphBreak.inputs) {
+      inputs.push_back(specs_[step.inputs.emplace_back(registerOn(graphBreak.mesh, value))]);
     }
-    Specs outputs = {stateOf(trace_.sources().at(crossing.outputs[0]).tensor).spec};
-    if (crossing.model) {
-      HEDDLE_ASSIGN(const auto executable, specialize(*crossing.model, crossing.mesh, inputs));
+    Specs outputs = {stateOf(trace_.sources().at(graphBreak.outputs[0]).tensor).spec};
+    if (graphBreak.model) {
+      HEDDLE_ASSIGN(const auto executable, specialize(*graphBreak.model, graphBreak.mesh, inputs));
       outputs = executable->outputs();
       step.callable = executable;
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
-      step.outputs.push_back(sourceRegisters_[crossing.outputs[i]] = addRegister(outputs[i]));
+      step.outputs.push_back(sourceRegisters_[graphBreak.outputs[i]] = addRegister(outputs[i]));
     }
     plan_.steps_.push_back(std::move(step));
     return {};
@@ -168,14 +204,14 @@ class Planner {
 
   /// Copies what the outputs and the checks need into `b`, and lists the registers that it reads.
   Result<flat::Values> extract(flat::Builder& b, const Mesh& mesh, const Trace::Reach& needed,
-                               std::vector<size_t>& inputs) {
+                               const std::vector<bool>& given, std::vector<size_t>& inputs) {
     flat::Values copies(all_.types.size());
-    for (const flat::Port& port : all_.arguments) {
-      if (!needed.values[port.value]) continue;
-      const Spec& spec = *specs_[inputs.emplace_back(sourceRegister(port.value))];
+    for (int32_t value = 0; value < std::ssize(copies); ++value) {
+      if (!needed.values[value] || !(given[value] || trace_.sources().contains(value))) continue;
+      const Spec& spec = *specs_[inputs.emplace_back(registerOn(mesh, value))];
       const bool isHere = spec.layout && spec.layout->mesh() == mesh;
       if (!isHere && !spec.isSmall()) return twoMeshes(mesh.str(), spec.layout->mesh().str());
-      copies[port.value] = b.argument(
+      copies[value] = b.argument(
           spec.type,
           coreOf(isHere ? *spec.layout : Layout::replicated(mesh, spec.type.shape.size())));
     }
@@ -205,8 +241,13 @@ class Planner {
 
     flat::Builder b;
     Plan::Step step;
-    HEDDLE_ASSIGN(const flat::Values copies,
-                  extract(b, mesh, trace_.reach(outputs, checks), step.inputs));
+    std::vector<bool> atHand(all_.types.size());
+    for (const auto& [where, unused] : computed_) {
+      if (where.first == stateOf(mesh).number) atHand[where.second] = isShareable_[where.second];
+    }
+    const Trace::Reach needed = trace_.reach(outputs, checks, /*through=*/0, atHand);
+    share(mesh, needed, outputs);
+    HEDDLE_ASSIGN(const flat::Values copies, extract(b, mesh, needed, atHand, step.inputs));
     std::unordered_map<int32_t, int32_t> givenLayouts;
     for (const flat::Node& node : all_.nodes) {
       if (node.op == flat::Op::kReshard) givenLayouts[node.firstValue] = node.layout;
@@ -252,7 +293,9 @@ class Planner {
   const std::string& name_;
   const bool sharesStages_;
   Plan& plan_;
-  Specs specs_;  ///< Of each register.
+  std::vector<bool> isPending_;    ///< For each node, whether a stage has yet to compute it.
+  std::vector<bool> isShareable_;  ///< For each value.
+  Specs specs_;                    ///< Of each register.
   std::unordered_map<int32_t, size_t> sourceRegisters_;
   std::map<std::pair<int64_t, int32_t>, size_t> computed_;  ///< By mesh and value.
 };
@@ -290,6 +333,15 @@ bool Plan::isStale() const {
                              [](const auto& variable) { return variable->get().has_value(); });
 }
 
+bool Plan::reusesModules() const {
+  const auto reuses = [](const Step& step) {
+    return step.callable && step.callable->reusesModules();
+  };
+  return std::ranges::any_of(steps_, reuses) && std::ranges::all_of(steps_, [&](const Step& step) {
+           return !step.callable || reuses(step);
+         });
+}
+
 Result<Tensors> Plan::call(const Tensors& operands) {
   const UpdateLock lock(assigned_);
   Tensors registers(registerCount_);
@@ -298,10 +350,10 @@ Result<Tensors> Plan::call(const Tensors& operands) {
                       : source.variable    ? *source.variable->get()
                                            : source.tensor;
   }
-  std::list<Offer> offers;
+  std::list<Donation> donations;
   for (const Step& step : steps_) {
     if (&step == &steps_.back()) {
-      for (const auto& variable : replaced_) offers.emplace_back(*variable);
+      for (const auto& variable : replaced_) donations.emplace_back(*variable);
     }
     Tensors inputs;
     inputs.reserve(step.inputs.size());
@@ -315,7 +367,7 @@ Result<Tensors> Plan::call(const Tensors& operands) {
   }
   Tensors results;
   results.reserve(results_.size());
-  for (const size_t result : results_) results.push_back(noted(registers[result]));
+  for (const size_t result : results_) results.push_back(shownToPolicy(registers[result]));
   HEDDLE_TRY(commit(assigned_, std::span(results).last(assigned_.size())));
   results.resize(results.size() - assigned_.size());
   return results;
@@ -388,7 +440,7 @@ Result<CallablePointer> FunctionState::trace(std::string_view variant, const Ten
   Tensors standIns;
   for (const Tensor& x : arguments) standIns.push_back(trace.addArgument(x));
   HEDDLE_ASSIGN(Tensors results, body(standIns));
-  for (Tensor& result : results) result = settled(result);
+  for (Tensor& result : results) result = stronglyTyped(result);
   HEDDLE_ASSIGN(const CallablePointer plan, Plan::of(trace, name_, results));
   engine_->insert(prefix_ + std::string(variant), plan);
   return plan;

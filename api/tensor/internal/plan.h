@@ -20,6 +20,7 @@ class Plan final : public Callable {
   Result<Tensors> call(const Tensors& operands) override;
   /// Whether a variable that had no value when this was traced has one now.
   bool isStale() const override;
+  bool reusesModules() const override;
 
  private:
   friend class Planner;
@@ -70,7 +71,7 @@ class FunctionState {
 };
 
 /// `x` in the default type of its kind, if it is a number.
-Tensor settled(const Tensor& x);
+Tensor stronglyTyped(const Tensor& x);
 
 /// A prefix of cache keys that nothing else has.
 std::string uniqueKeyPrefix();

@@ -37,7 +37,7 @@ struct Storage {
   std::shared_ptr<Fault> missedUpdate;
   bool isBorrowed = false;           ///< The blocks are the user's memory.
   std::atomic<int32_t> tensors = 0;  ///< How many have it as theirs.
-  bool isOffered = false;            ///< See Offer.
+  bool isDonated = false;            ///< See Donation.
 };
 
 using Storages = std::vector<std::shared_ptr<Storage>>;

@@ -90,7 +90,7 @@ struct VariableState : std::enable_shared_from_this<VariableState> {
   std::mutex mutex;
   std::optional<Tensor> value;    ///< Placed.
   std::recursive_mutex updating;  ///< See UpdateLock.
-  bool isOffered = false;         ///< See Offer.
+  bool isDonated = false;         ///< See Donation.
 };
 
 /// Keeps other threads from assigning to variables, from the read of their values until the work
@@ -104,14 +104,14 @@ class UpdateLock {
 };
 
 /// Lets the next task update a variable's memory in place, if nobody else can see that. Readers of
-/// the variable wait until the offer ends.
-class Offer {
+/// the variable wait until the donation ends.
+class Donation {
  public:
-  /// The caller holds the UpdateLock, and one copy of the value. Before the offer ends it gives
+  /// The caller holds the UpdateLock, and one copy of the value. Before the donation ends it gives
   /// that to one task alone, and assigns one of that task's results.
-  explicit Offer(VariableState& variable);
-  Offer(const Offer&) = delete;
-  ~Offer();
+  explicit Donation(VariableState& variable);
+  Donation(const Donation&) = delete;
+  ~Donation();
 
  private:
   VariableState& variable_;
@@ -160,7 +160,7 @@ inline void addToKey(std::string& key, int64_t number) {
 // Defaults.
 
 /// Tells the shape policy of a tensor that a user has been given.
-const Tensor& noted(const Tensor& x);
+const Tensor& shownToPolicy(const Tensor& x);
 /// What the default layout or the shape policy says.
 std::optional<Layout> preferredLayout(const Shape& shape);
 Result<Mesh> defaultMesh();

@@ -48,7 +48,7 @@ size_t statementStart(const flat::Function& function, size_t last) {
   for (size_t index = last;; --index) {
     const Op op = function.nodes[index].op;
     if (op == Op::kEnd) ++depth;
-    if (op == Op::kIf || op == Op::kWhile || op == Op::kComposite) --depth;
+    if (op == Op::kIf || op == Op::kWhile) --depth;
     if (depth <= 0) return index;
   }
 }
@@ -196,19 +196,20 @@ Result<Tensors> Trace::record(const flat::Function& function, const Tensors& ope
   return taped;
 }
 
-Result<Tensors> Trace::cross(Crossing crossing, const Tensors& inputs, const Specs& outputs) {
+Result<Tensors> Trace::breakGraph(GraphBreak graphBreak, const Tensors& inputs,
+                                  const Specs& outputs) {
   HEDDLE_ASSIGN(const flat::Values values, valuesOf(inputs));
-  for (const flat::Value value : values) crossing.inputs.push_back(value.id());
-  noteMesh(crossing.mesh);
+  for (const flat::Value value : values) graphBreak.inputs.push_back(value.id());
+  noteMesh(graphBreak.mesh);
   Tensors results;
   for (const SpecPointer& spec : outputs) {
     const Tensor standIn = tensorOf({.spec = spec, .mesh = spec->layout->mesh()});
-    HEDDLE_ASSIGN(const flat::Value value, argumentFor({.tensor = standIn, .isCrossing = true}));
-    crossing.outputs.push_back(value.id());
+    HEDDLE_ASSIGN(const flat::Value value, argumentFor({.tensor = standIn, .isGraphBreak = true}));
+    graphBreak.outputs.push_back(value.id());
     // A model is compiled again for the layouts that its inputs turn out to have.
-    results.push_back(symbolic(value, standIn.mesh(), crossing.destination));
+    results.push_back(symbolic(value, standIn.mesh(), graphBreak.destination));
   }
-  if (!outputs.empty()) crossings_.push_back(std::move(crossing));
+  if (!outputs.empty()) graphBreaks_.push_back(std::move(graphBreak));
   return results;
 }
 
@@ -237,12 +238,12 @@ void Trace::rewind(const Mark& mark) {
     if (input.value >= left) input.value = -1;
   }
   std::erase_if(sources_, [&](const auto& entry) { return entry.first >= left; });
-  crossings_.erase(crossings_.begin() + mark.crossings, crossings_.end());
+  graphBreaks_.erase(graphBreaks_.begin() + mark.graphBreaks, graphBreaks_.end());
   assignments_ = mark.assignments;
 }
 
 Trace::Reach Trace::reach(const std::vector<int32_t>& roots, const std::vector<size_t>& rootNodes,
-                          int through) const {
+                          int through, const std::vector<bool>& given) const {
   const flat::Function& all = function();
   Reach found{std::vector<bool>(all.types.size()), std::vector<bool>(all.nodes.size())};
   const bool differentiable = (through & kOnlyDifferentiable) != 0;
@@ -255,20 +256,21 @@ Trace::Reach Trace::reach(const std::vector<int32_t>& roots, const std::vector<s
   mark(roots);
   for (const size_t node : rootNodes) found.nodes[node] = true;
 
-  size_t crossing = (through & kCrossings) != 0 ? crossings_.size() : 0;
+  size_t graphBreak = (through & kGraphBreaks) != 0 ? graphBreaks_.size() : 0;
   for (size_t end = all.nodes.size(); end > 0;) {
     const size_t begin = statementStart(all, end - 1);
     const flat::Node& last = all.nodes[end - 1];
     bool isNeeded = false;
-    for (int32_t i = 0; i < last.valueCount; ++i) isNeeded |= isMarked(last.firstValue + i);
+    for (int32_t value = last.firstValue; value < last.firstValue + last.valueCount; ++value)
+      isNeeded |= isMarked(value) && (given.empty() || !given[value]);
     for (size_t i = begin; i < end; ++i) isNeeded |= found.nodes[i];
     for (size_t i = begin; i < end && isNeeded; ++i) {
       found.nodes[i] = true;
       if (!differentiable || !stopsGradients(all.nodes[i])) mark(all.nodes[i].operands);
     }
-    for (; crossing > 0 && crossings_[crossing - 1].outputs[0] >= all.nodes[begin].firstValue;
-         --crossing) {
-      const Crossing& step = crossings_[crossing - 1];
+    for (; graphBreak > 0 && graphBreaks_[graphBreak - 1].outputs[0] >= all.nodes[begin].firstValue;
+         --graphBreak) {
+      const GraphBreak& step = graphBreaks_[graphBreak - 1];
       if (std::ranges::any_of(step.outputs, isMarked)) mark(step.inputs);
     }
     end = begin;
@@ -277,7 +279,7 @@ Trace::Reach Trace::reach(const std::vector<int32_t>& roots, const std::vector<s
 }
 
 // The compiler differentiates within one mesh. Here the chain rule joins the parts: what reaches a
-// crossing's output is copied back, and starts another sweep from its input.
+// graph break's output is copied back, and starts another sweep from its input.
 Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs) {
   builder_.label("grad");
   HEDDLE_ASSIGN(const flat::Value loss, valueOf(output));
@@ -288,15 +290,15 @@ Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs) {
     return std::ranges::any_of(watched,
                                [&](flat::Value value) { return found.values[value.id()]; });
   };
-  // The crossings between the inputs and the output, the last first.
-  std::vector<Crossing> between;
-  for (const Crossing& crossing : crossings_) {
-    if (watched.empty() || crossing.outputs[0] < watched[0].id() ||
-        !isWatched(reach(crossing.inputs, {}, kCrossings | kOnlyDifferentiable))) {
+  // The graph breaks between the inputs and the output, the last first.
+  std::vector<GraphBreak> between;
+  for (const GraphBreak& graphBreak : graphBreaks_) {
+    if (watched.empty() || graphBreak.outputs[0] < watched[0].id() ||
+        !isWatched(reach(graphBreak.inputs, {}, kGraphBreaks | kOnlyDifferentiable))) {
       continue;
     }
-    between.insert(between.begin(), crossing);
-    targets.insert(targets.end(), crossing.outputs.begin(), crossing.outputs.end());
+    between.insert(between.begin(), graphBreak);
+    targets.insert(targets.end(), graphBreak.outputs.begin(), graphBreak.outputs.end());
   }
 
   std::map<int32_t, flat::Value> sums;
@@ -314,19 +316,19 @@ Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs) {
     }
   };
   sweep(loss, loss.like(1));
-  for (const Crossing& crossing : between) {
-    if (std::ranges::none_of(crossing.outputs, [&](int32_t v) { return sums.contains(v); }))
+  for (const GraphBreak& graphBreak : between) {
+    if (std::ranges::none_of(graphBreak.outputs, [&](int32_t v) { return sums.contains(v); }))
       continue;
-    if (crossing.model) return noGradientThrough("a loaded model");
+    if (graphBreak.model) return noGradientThrough("a loaded model");
     HEDDLE_TRY(builder_.takeStatus());
-    const flat::Value arrived = sums[crossing.outputs[0]];
-    const Mesh& there = crossing.destination->mesh();
-    const Layout back = similarLayout(crossing.destination, crossing.mesh, arrived.rank());
+    const flat::Value arrived = sums[graphBreak.outputs[0]];
+    const Mesh& there = graphBreak.destination->mesh();
+    const Layout back = similarLayout(graphBreak.destination, graphBreak.mesh, arrived.rank());
     HEDDLE_ASSIGN(const SpecPointer spec, specOf(arrived.type(), back));
-    HEDDLE_ASSIGN(const Tensors returned,
-                  cross({.mesh = there, .destination = back}, {symbolic(arrived, there)}, {spec}));
+    HEDDLE_ASSIGN(const Tensors returned, breakGraph({.mesh = there, .destination = back},
+                                                     {symbolic(arrived, there)}, {spec}));
     HEDDLE_ASSIGN(const flat::Value cotangent, valueOf(returned[0]));
-    sweep(flat::Value(builder_, crossing.inputs[0]), cotangent);
+    sweep(flat::Value(builder_, graphBreak.inputs[0]), cotangent);
   }
 
   Tensors results;

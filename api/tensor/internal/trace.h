@@ -23,12 +23,12 @@ class Trace {
     Tensor tensor;  ///< Gives the spec. Unless a field below is set, it is the value too.
     int32_t argument = -1;
     std::shared_ptr<VariableState> variable;
-    bool isCrossing = false;
+    bool isGraphBreak = false;
   };
 
   /// A step that no module can take: a copy to another mesh, or a model. Its outputs are arguments
   /// of the builder, so the graph falls into parts that are each on one mesh.
-  struct Crossing {
+  struct GraphBreak {
     std::vector<int32_t> inputs;
     std::vector<int32_t> outputs;
     Mesh mesh;  ///< Of the inputs.
@@ -72,7 +72,7 @@ class Trace {
   flat::Builder& builder() { return builder_; }
   const flat::Function& function() const { return builder_.function(); }
   const std::unordered_map<int32_t, Source>& sources() const { return sources_; }
-  const std::vector<Crossing>& crossings() const { return crossings_; }
+  const std::vector<GraphBreak>& graphBreaks() const { return graphBreaks_; }
   const std::vector<Mesh>& meshes() const { return meshes_; }
   void noteMesh(const Mesh& mesh);
 
@@ -89,8 +89,8 @@ class Trace {
   /// Notes that `function` has given `results`, and links the floats among them.
   Result<Tensors> record(const flat::Function& function, const Tensors& operands,
                          const Tensors& results, const Mesh& mesh);
-  /// Fills in the values of `crossing`, and gives symbolic outputs.
-  Result<Tensors> cross(Crossing crossing, const Tensors& inputs, const Specs& outputs);
+  /// Fills in the values of `graphBreak`, and gives symbolic outputs.
+  Result<Tensors> breakGraph(GraphBreak graphBreak, const Tensors& inputs, const Specs& outputs);
 
   Tensor read(const std::shared_ptr<VariableState>& variable);
   void assign(const std::shared_ptr<VariableState>& variable, const Tensor& value);
@@ -98,20 +98,21 @@ class Trace {
 
   struct Mark {
     flat::Builder::Mark builder;
-    size_t crossings;
+    size_t graphBreaks;
     std::vector<Assignment> assignments;
   };
-  Mark mark() const { return {builder_.mark(), crossings_.size(), assignments_}; }
+  Mark mark() const { return {builder_.mark(), graphBreaks_.size(), assignments_}; }
   void rewind(const Mark& mark);
 
   /// Which values `roots` depend on, and which nodes compute them. Regions count as a whole.
+  /// The search ends at the values that are `given`.
   struct Reach {
     std::vector<bool> values;
     std::vector<bool> nodes;
   };
-  enum Through : uint8_t { kCrossings = 1, kOnlyDifferentiable = 2 };
+  enum Through : uint8_t { kGraphBreaks = 1, kOnlyDifferentiable = 2 };
   Reach reach(const std::vector<int32_t>& roots, const std::vector<size_t>& rootNodes = {},
-              int through = 0) const;
+              int through = 0, const std::vector<bool>& given = {}) const;
 
   /// The gradients of the scalar `output`, as symbolic tensors. `inputs` are identities.
   Result<Tensors> gradients(const Tensor& output, const Tensors& inputs);
@@ -135,7 +136,7 @@ class Trace {
   std::unordered_map<int32_t, Source> sources_;
   std::unordered_map<const VariableState*, Tensor> firstReads_;
   std::vector<Assignment> assignments_;
-  std::vector<Crossing> crossings_;
+  std::vector<GraphBreak> graphBreaks_;
   std::vector<Mesh> meshes_;
   int32_t argumentCount_ = 0;
   std::vector<int32_t> rewoundTo_;  ///< How many values each rewind has left.

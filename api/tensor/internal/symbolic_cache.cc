@@ -1,0 +1,128 @@
+#include "api/tensor/internal/symbolic_cache.h"
+
+#include <algorithm>
+
+#include "api/tensor/internal/engine.h"
+#include "api/tensor/internal/work.h"
+#include "core/targets/gpu_target.h"
+
+namespace heddle::tensor::internal {
+namespace {
+
+constexpr size_t kMostExamples = 8;
+/// A GPU's kernels cut a longer sum into slices, for speed and precision, only if it is static.
+constexpr int64_t kLongestSymbolicSumOnGpu = 1 << 16;
+
+bool mayBeSymbolic(const flat::Function& function, const Mesh& mesh) {
+  // Ranks must run the same code, but each one's cache has a past of its own.
+  if (stateOf(mesh).isShared || callsToRepayCompiling(function) == 0) return false;
+  return mesh.driver() != kCudaDriver ||
+         std::ranges::all_of(function.types, [](const flat::SymbolicType& type) {
+           const Shape shape = type.constant().shape;
+           return shape.empty() ||
+                  std::max(shape.back(), *elementCount(ShapeView(shape).first(shape.size() - 1))) <=
+                      kLongestSymbolicSumOnGpu;
+         });
+}
+
+}  // namespace
+
+SymbolicCache::Behaviour SymbolicCache::Behaviour::of(const flat::Function& function,
+                                                      const LoadedModule& loaded) {
+  const Program& program = loaded.module->program();
+  const Variant& variant = program.functions[0].variants[0];
+  // Other aliases are accidents of the sizes, as when a transpose moves nothing.
+  const bool updates = std::ranges::count(function.nodes, flat::Op::kScatter, &flat::Node::op) != 0;
+  return {variant.outputLayouts, updates ? variant.aliases : std::vector<Alias>(),
+          program.collectives.size()};
+}
+
+bool SymbolicCache::Behaviour::isAsGoodAs(const Behaviour& other) const {
+  const auto isKept = [&](const Alias& theirs) {
+    return std::ranges::any_of(updatesInPlace, [&](const Alias& own) {
+      return own.output == theirs.output && own.input == theirs.input &&
+             own.checksFirst >= theirs.checksFirst;
+    });
+  };
+  return outputLayouts == other.outputLayouts && collectives <= other.collectives &&
+         std::ranges::all_of(other.updatesInPlace, isKept);
+}
+
+Result<ModuleChoice> SymbolicCache::moduleFor(std::string_view name, const flat::Function& function,
+                                              const Mesh& mesh) {
+  if (!mayBeSymbolic(function, mesh)) {
+    HEDDLE_ASSIGN(auto loaded, engineOf(mesh).compile(name, function, mesh));
+    return ModuleChoice{std::move(loaded)};
+  }
+  const auto [digest, parameters] = flat::Instantiation::of(function);
+  const Key key = {stateOf(mesh).number, digest};
+  Form form = find(key);
+  std::optional<ModuleChoice> choice = symbolicModuleFor(name, function, parameters, mesh, form);
+  if (!choice) {
+    HEDDLE_ASSIGN(auto loaded, engineOf(mesh).compile(name, function, mesh));
+    form.wanted = Behaviour::of(function, *loaded);
+    choice = {std::move(loaded)};
+  }
+  store(key, std::move(form));
+  return *std::move(choice);
+}
+
+std::optional<ModuleChoice> SymbolicCache::symbolicModuleFor(std::string_view name,
+                                                             const flat::Function& function,
+                                                             const flat::Parameters& parameters,
+                                                             const Mesh& mesh, Form& form) {
+  const auto load = [&](Symbolic& symbolic) -> std::shared_ptr<LoadedModule> {
+    const auto loaded = engineOf(mesh).compile(name, symbolic.generalization->function(), mesh);
+    if (!loaded.ok()) return nullptr;
+    symbolic.loaded = *loaded;
+    symbolic.behaviour = Behaviour::of(function, **loaded);
+    return *loaded;
+  };
+  for (Symbolic& symbolic : form.symbolic) {
+    auto binding = symbolic.generalization->bind(parameters);
+    if (!binding) continue;
+    if (!symbolic.behaviour.isAsGoodAs(form.wanted)) return std::nullopt;
+    if (auto loaded = symbolic.loaded.lock()) return ModuleChoice{loaded, std::move(binding), true};
+    if (auto loaded = load(symbolic)) return ModuleChoice{loaded, std::move(binding)};
+    return std::nullopt;
+  }
+  // Functions that differ in their numbers alone are different functions, whose constants fold.
+  if (form.staysStatic || form.examples.size() == kMostExamples ||
+      std::ranges::count(form.examples, parameters.sizes, &flat::Parameters::sizes) != 0) {
+    return std::nullopt;
+  }
+  form.examples.push_back(parameters);
+  if (form.examples.size() == 1) return std::nullopt;
+
+  form.staysStatic = true;
+  auto general = flat::Generalization::of(function, form.examples, stateOf(mesh).core);
+  auto binding = general.ok() ? general->bind(parameters) : std::nullopt;
+  if (!binding) return std::nullopt;
+  Symbolic symbolic = {std::make_shared<flat::Generalization>(*std::move(general))};
+  const auto loaded = load(symbolic);
+  if (!loaded) return std::nullopt;
+  form.staysStatic = false;
+  form.symbolic.push_back(symbolic);
+  if (!symbolic.behaviour.isAsGoodAs(form.wanted)) return std::nullopt;
+  return ModuleChoice{loaded, std::move(binding)};
+}
+
+SymbolicCache::Form SymbolicCache::find(const Key& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = forms_.find(key);
+  return found != forms_.end() ? found->second : Form();
+}
+
+void SymbolicCache::store(const Key& key, Form form) {
+  const std::lock_guard lock(mutex_);
+  if (forms_.insert_or_assign(key, std::move(form)).second) ages_.push_back(key);
+  for (; ages_.size() > capacity_; ages_.pop_front()) forms_.erase(ages_.front());
+}
+
+void SymbolicCache::clear() {
+  const std::lock_guard lock(mutex_);
+  forms_.clear();
+  ages_.clear();
+}
+
+}  // namespace heddle::tensor::internal
