@@ -111,6 +111,16 @@ def checked_integers(graph: Any, x: Any, operators: int) -> Any:
     return x
 
 
+def chained_weights(graph: Any, x: Any, operators: int) -> Any:
+    """Each layer's weights are computed from those of the layer before."""
+    weights = graph.constant(np.random.default_rng(0).random((16, 16), "float32"))
+    for _ in range(operators // 2):
+        weights = graph.op("SIN", [weights], graph.tensor("float32", [16, 16]))
+        y = graph.tensor("float32", x.shape)
+        x = graph.op("FULLY_CONNECTED", [x, weights, None], y, options("FullyConnected"))
+    return x
+
+
 def write_tflite(build: Callable[[Any, Any, int], Any], operators: int, folder: Path) -> Path:
     model = Model()
     model.main.output(build(model.main, model.main.input([8, 16]), operators))
@@ -122,7 +132,7 @@ def write_tflite(build: Callable[[Any, Any, int], Any], operators: int, folder: 
 WRITERS = {
     **{
         f.__name__: partial(write_tflite, f)
-        for f in (distinct_shapes, identical_blocks, wide, checked_integers)
+        for f in (distinct_shapes, identical_blocks, wide, checked_integers, chained_weights)
     },
     **{f.__name__: partial(write_text, f) for f in (element_wise, residual, branches)},
 }

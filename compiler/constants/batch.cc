@@ -31,18 +31,20 @@ struct BFloat16 {
 template <typename Stored, typename Wide>
 void widen(const char* bytes, size_t count, std::vector<Wide>& values) {
   values.resize(count);
-  for (size_t i = 0; i < count; ++i) {
+  for (Wide& value : values) {
     Stored stored;
-    std::memcpy(&stored, bytes + i * sizeof(Stored), sizeof(Stored));
-    values[i] = static_cast<Wide>(stored);  // NOLINT(bugprone-signed-char-misuse): a number.
+    std::memcpy(&stored, bytes, sizeof(Stored));
+    bytes += sizeof(Stored);
+    value = static_cast<Wide>(stored);  // NOLINT(bugprone-signed-char-misuse): a number.
   }
 }
 
 template <typename Stored, typename Wide>
 void narrow(const std::vector<Wide>& values, char* bytes) {
-  for (size_t i = 0; i < values.size(); ++i) {
-    const auto stored = static_cast<Stored>(values[i]);
-    std::memcpy(bytes + i * sizeof(Stored), &stored, sizeof(Stored));
+  for (const Wide value : values) {
+    const auto stored = static_cast<Stored>(value);
+    std::memcpy(bytes, &stored, sizeof(Stored));
+    bytes += sizeof(Stored);
   }
 }
 
@@ -62,8 +64,10 @@ void withStoredType(Type element, Use use) {
 /// Rounds or wraps wide results to what `element` can hold.
 void normalize(Type element, Batch& batch) {
   if (element.isInteger()) {
-    const unsigned spare = 64 - element.getIntOrFloatBitWidth();
-    for (int64_t& value : batch.integers) value = (value << spare) >> spare;
+    // Without a signed shift of 64 bits, which x86 has no vector instruction for.
+    const uint64_t sign = uint64_t{1} << (element.getIntOrFloatBitWidth() - 1);
+    for (int64_t& value : batch.integers)
+      value = static_cast<int64_t>(((value & (2 * sign - 1)) ^ sign) - sign);
     return;
   }
   withStoredType(element, [&]<typename Stored>(Stored) {
@@ -185,7 +189,8 @@ Step stepFor(Operation* op) {
       .Case([](arith::NegFOp) { return real([](double x) { return -x; }); })
       .Case<arith::ExtFOp, arith::TruncFOp>(
           [](auto) { return each<double>([](double a, double) { return a; }); })
-      .Case([](math::AbsFOp) { return real(std::fabs); })
+      .Case(
+          [](math::AbsFOp) { return each<double>([](double a, double) { return std::fabs(a); }); })
       .Case([](math::FloorOp) { return real(std::floor); })
       .Case([](math::CeilOp) { return real(std::ceil); })
       .Case([](math::RoundOp) { return real(std::round); })
@@ -269,7 +274,8 @@ void applyMap(MapOp map, ArrayRef<const char*> operands, size_t count, char* res
     for (auto [op, step] : llvm::zip_equal(body.without_terminator(), steps)) {
       Batch& batch = batches[op.getResult(0)];
       if (!step) {
-        fillBatch(cast<arith::ConstantOp>(op).getValue(), size, batch);
+        if (done == 0 || size < kBatchSize)
+          fillBatch(cast<arith::ConstantOp>(op).getValue(), size, batch);
         continue;
       }
       step(llvm::map_to_vector(op.getOperands(),

@@ -20,7 +20,7 @@ void fillBatch(mlir::TypedAttr element, size_t count, Batch& batch);
 
 /// Whether `applyMap` knows every operation in the body.
 bool canApply(MapOp map);
-/// Computes `count` elements of the result from as many of each operand.
+/// Computes `count` elements of the result from as many of each operand, on this thread.
 void applyMap(MapOp map, llvm::ArrayRef<const char*> operands, size_t count, char* result);
 
 }  // namespace heddle::graph

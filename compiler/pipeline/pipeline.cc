@@ -36,6 +36,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
 
   if (reaches(Phase::kGraph)) {
     always(graph::createDecomposePass());
+    always(graph::createCutConstantChainsPass());
     optimize(graph::createSimplifyPass());
     optimize(graph::createFindAttentionPass(options.gpu ? gpu::kAttentionLimits
                                                         : cpu::kAttentionLimits));

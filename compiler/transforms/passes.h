@@ -10,6 +10,10 @@ namespace heddle::graph {
 /// graph-decompose: replaces composites by their bodies, and transforms by small contractions.
 std::unique_ptr<mlir::Pass> createDecomposePass();
 
+/// graph-cut-constant-chains: stores the shared constants that many operations lead to, which
+/// bounds the work of analysing or computing any one.
+std::unique_ptr<mlir::Pass> createCutConstantChainsPass();
+
 /// graph-simplify: cancels views, inlines scalar constants, and drops dead or repeated work.
 std::unique_ptr<mlir::Pass> createSimplifyPass();
 

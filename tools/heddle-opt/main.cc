@@ -56,7 +56,8 @@ int main(int argc, char** argv) {
   gpu::registerPasses(gpuTarget);
   for (const auto create :
        {graph::createDecomposePass, graph::createSimplifyPass, graph::createChooseLayoutsPass,
-        graph::createKeepNarrowPass, graph::createSharePaddingPass, graph::createSplitConcatsPass})
+        graph::createKeepNarrowPass, graph::createSharePaddingPass, graph::createSplitConcatsPass,
+        graph::createCutConstantChainsPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return graph::createFindAttentionPass(); });
   mlir::registerPass([] { return graph::createFusePass(); });
