@@ -161,7 +161,7 @@ class BufferCounter {
     for (const Buffer& buffer : buffers) {
       ends.emplace_back();
       if (buffer.ownership == Ownership::kLent) continue;
-      for (Operation* end : endsOfLife(buffer.value, liveness)) {
+      for (Operation* end : liveRangeEnds(buffer.value, liveness)) {
         while (marks_.contains(end)) end = end->getNextNode();
         ends.back().push_back(end);
       }

@@ -5,6 +5,8 @@
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace heddle::jit {
 namespace {
@@ -84,14 +86,87 @@ LogicalResult decompose(RewriterBase& rewriter, tensor::ScatterOp scatter) {
   return success();
 }
 
+Value readElement(ImplicitLocOpBuilder& builder, Value shaped, ValueRange position) {
+  if (isa<TensorType>(shaped.getType()))
+    return tensor::ExtractOp::create(builder, shaped, position);
+  return memref::LoadOp::create(builder, shaped, position);
+}
+
+/// Replaces `op` by a loop nest that sets each element of `destination` from its position.
+void replaceByElements(RewriterBase& rewriter, Operation* op, Value destination,
+                       function_ref<Value(ImplicitLocOpBuilder&, ValueRange)> elementAt) {
+  const int64_t rank = cast<ShapedType>(destination.getType()).getRank();
+  rewriter.replaceOpWithNewOp<linalg::GenericOp>(
+      op, op->getResultTypes(), ValueRange(), destination, rewriter.getMultiDimIdentityMap(rank),
+      SmallVector<utils::IteratorType>(rank, utils::IteratorType::parallel),
+      [&](OpBuilder& body, Location location, ValueRange) {
+        ImplicitLocOpBuilder builder(location, body);
+        SmallVector<Value> position;
+        for (int64_t axis = 0; axis < rank; ++axis)
+          position.push_back(linalg::IndexOp::create(builder, axis));
+        linalg::YieldOp::create(builder, elementAt(builder, position));
+      });
+}
+
+/// Upstream lowers these two only if their tiles are static.
 LogicalResult decompose(RewriterBase& rewriter, linalg::PackOp pack) {
-  if (pack->getNumResults() == 0) return mlir::failure();
-  return linalg::lowerPack(rewriter, pack);
+  const Value source = pack.getSource();
+  const SmallVector<Value> tiles =
+      getValueOrCreateConstantIndexOp(rewriter, pack.getLoc(), pack.getMixedTiles());
+  const auto elementAt = [&](ImplicitLocOpBuilder& builder, ValueRange position) -> Value {
+    SmallVector<Value> place = position.drop_back(tiles.size());
+    if (!pack.getOuterDimsPerm().empty())
+      applyPermutationToVector(place, invertPermutationVector(pack.getOuterDimsPerm()));
+    Value isInside = arith::ConstantIntOp::create(builder, 1, 1);
+    for (auto [axis, tile, within] :
+         llvm::zip_equal(pack.getInnerDimsPos(), tiles, position.take_back(tiles.size()))) {
+      place[axis] =
+          arith::AddIOp::create(builder, arith::MulIOp::create(builder, place[axis], tile), within);
+      const Value size = linalg::createOrFoldDimOp(builder, pack.getLoc(), source, axis);
+      isInside = arith::AndIOp::create(
+          builder, isInside,
+          arith::CmpIOp::create(builder, arith::CmpIPredicate::ult, place[axis], size));
+    }
+    if (!pack.getPaddingValue()) return readElement(builder, source, place);
+    const auto read = [&](OpBuilder&, Location) {
+      scf::YieldOp::create(builder, readElement(builder, source, place));
+    };
+    const auto pad = [&](OpBuilder&, Location) {
+      scf::YieldOp::create(builder, pack.getPaddingValue());
+    };
+    return scf::IfOp::create(builder, isInside, read, pad).getResult(0);
+  };
+  replaceByElements(rewriter, pack, pack.getDest(), elementAt);
+  return success();
 }
 
 LogicalResult decompose(RewriterBase& rewriter, linalg::UnPackOp unpack) {
-  if (unpack->getNumResults() == 0) return mlir::failure();
-  return linalg::lowerUnPack(rewriter, unpack);
+  const SmallVector<Value> tiles =
+      getValueOrCreateConstantIndexOp(rewriter, unpack.getLoc(), unpack.getMixedTiles());
+  const auto elementAt = [&](ImplicitLocOpBuilder& builder, ValueRange position) {
+    SmallVector<Value> place = position;
+    SmallVector<Value> within;
+    for (auto [axis, tile] : llvm::zip_equal(unpack.getInnerDimsPos(), tiles)) {
+      place[axis] = arith::DivUIOp::create(builder, position[axis], tile);
+      within.push_back(arith::RemUIOp::create(builder, position[axis], tile));
+    }
+    if (!unpack.getOuterDimsPerm().empty())
+      applyPermutationToVector(place, unpack.getOuterDimsPerm());
+    place.append(within);
+    return readElement(builder, unpack.getSource(), place);
+  };
+  replaceByElements(rewriter, unpack, unpack.getDest(), elementAt);
+  return success();
+}
+
+LogicalResult decompose(RewriterBase& rewriter, vector::ScanOp scan) {
+  RewritePatternSet patterns(rewriter.getContext());
+  vector::populateVectorScanLoweringPatterns(patterns);
+  bool isGone = false;
+  const LogicalResult outcome = applyOpPatternsGreedily(
+      {scan}, std::move(patterns),
+      GreedyRewriteConfig().setStrictness(GreedyRewriteStrictness::ExistingOps), nullptr, &isGone);
+  return success(succeeded(outcome) && isGone);
 }
 
 LogicalResult decompose(RewriterBase& rewriter, linalg::SoftmaxOp softmax) {
@@ -145,7 +220,8 @@ LogicalResult decomposeAll(ModuleOp module) {
 
 LogicalResult decomposeUnsupported(ModuleOp module) {
   return decomposeAll<tensor::GatherOp, tensor::ScatterOp, linalg::PackOp, linalg::UnPackOp,
-                      linalg::SoftmaxOp, async::AddToGroupOp, memref::AllocaScopeOp>(module);
+                      linalg::SoftmaxOp, vector::ScanOp, async::AddToGroupOp,
+                      memref::AllocaScopeOp>(module);
 }
 
 }  // namespace heddle::jit

@@ -27,7 +27,7 @@ llvm.func internal @heddle.set_finalizer(%value: !llvm.ptr, %finalizer: !llvm.pt
 )mlir";
 
 /// The operation in `block` before which the value dies, or null if it does not.
-Operation* endOfLife(Value value, Block& block, const Liveness& liveness) {
+Operation* liveRangeEnd(Value value, Block& block, const Liveness& liveness) {
   const LivenessBlockInfo& info = *liveness.getLiveness(&block);
   if (info.isLiveOut(value)) return nullptr;
   if (info.isLiveIn(value) || value.getParentBlock() == &block) {
@@ -71,10 +71,10 @@ void splitEdges(Region& body) {
   }
 }
 
-SmallVector<Operation*> endsOfLife(Value value, const Liveness& liveness) {
+SmallVector<Operation*> liveRangeEnds(Value value, const Liveness& liveness) {
   SmallVector<Operation*> ends;
   for (Block& block : *value.getParentRegion()) {
-    if (Operation* end = endOfLife(value, block, liveness)) ends.push_back(end);
+    if (Operation* end = liveRangeEnd(value, block, liveness)) ends.push_back(end);
   }
   return ends;
 }

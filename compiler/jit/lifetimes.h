@@ -11,7 +11,8 @@ namespace heddle::jit {
 void splitEdges(mlir::Region& body);
 
 /// The operations before which the value dies: one on each path. Its region's edges must be split.
-llvm::SmallVector<mlir::Operation*> endsOfLife(mlir::Value value, const mlir::Liveness& liveness);
+llvm::SmallVector<mlir::Operation*> liveRangeEnds(mlir::Value value,
+                                                  const mlir::Liveness& liveness);
 
 /// Adds functions, given as text, that the passes' own code calls.
 void addHelpers(mlir::ModuleOp module, llvm::StringRef text);

@@ -7,6 +7,7 @@
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/Support/TargetSelect.h"
+#include "llvm/TargetParser/Host.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/ExecutionEngine/OptUtils.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -149,13 +150,58 @@ Status toStatus(llvm::Error error) {
   return error ? Status(StatusCode::kInternal, llvm::toString(std::move(error))) : Status();
 }
 
+void initializeLlvm() {
+  llvm::InitializeNativeTarget();
+  llvm::InitializeNativeTargetAsmPrinter();
+  llvm::InitializeNativeTargetAsmParser();
+}
+
+/// The host, as the options change it. The code runs here, so they may ask for nothing else.
+llvm::Expected<orc::JITTargetMachineBuilder> targetFor(const ProgramOptions& options) {
+  initializeLlvm();
+  llvm::Expected<orc::JITTargetMachineBuilder> host = orc::JITTargetMachineBuilder::detectHost();
+  if (!host) return host;
+  const auto refuse = [](const std::string& reason) {
+    return llvm::createStringError("Failed to create a TargetMachine for the host\n" + reason);
+  };
+  if (!options.architecture.empty()) {
+    llvm::Triple asked = host->getTargetTriple();
+    asked.setArchName(options.architecture);
+    if (!llvm::is_contained(
+            {asked.getArch(), llvm::Triple::getArchTypeForLLVMName(options.architecture)},
+            host->getTargetTriple().getArch())) {
+      return refuse(
+          fmt::format("No available targets are compatible with triple \"{}\": -march must be this "
+                      "machine's, {}",
+                      asked.str(), host->getTargetTriple().getArchName().str()));
+    }
+  }
+  const llvm::StringMap<bool> offered = llvm::sys::getHostCPUFeatures();
+  for (const std::string& feature : options.features) {
+    const auto found = offered.find(StringRef(feature).ltrim('+').lower());
+    if (found != offered.end() && !found->second)
+      return refuse(fmt::format("-mattr asks for {}, which this CPU lacks", feature));
+    host->getFeatures().AddFeature(feature);
+  }
+  if (options.showTarget) {
+    llvm::errs() << "Triple = " << host->getTargetTriple().str() << "\nCPU = " << host->getCPU()
+                 << "\nFeatures = " << host->getFeatures().getString() << "\n";
+  }
+  return host;
+}
+
 }  // namespace
+
+Status checkHostSupportsJit() {
+  initializeLlvm();
+  return toStatus(orc::LLJITBuilder().create().takeError());
+}
 
 NativeCode::NativeCode() = default;
 NativeCode::~NativeCode() = default;
 
 FailureOr<void*> NativeCode::load(ModuleOp module, const char* entry, int level,
-                                  SymbolResolver resolver) {
+                                  const ProgramOptions& options, SymbolResolver resolver) {
   FailureOr<Addresses> declared = resolveDeclarations(module, resolver);
   if (failed(declared)) return mlir::failure();
   const auto fail = [&](llvm::Error error) {
@@ -163,10 +209,7 @@ FailureOr<void*> NativeCode::load(ModuleOp module, const char* entry, int level,
     return module.emitError("cannot generate code: ") << (errors_.empty() ? reason : errors_);
   };
 
-  llvm::InitializeNativeTarget();
-  llvm::InitializeNativeTargetAsmPrinter();
-  llvm::InitializeNativeTargetAsmParser();
-  llvm::Expected<orc::JITTargetMachineBuilder> host = orc::JITTargetMachineBuilder::detectHost();
+  llvm::Expected<orc::JITTargetMachineBuilder> host = targetFor(options);
   if (!host) return fail(host.takeError());
   host->setCodeGenOptLevel(*llvm::CodeGenOpt::getLevel(level));
   host->setRelocationModel(llvm::Reloc::PIC_);

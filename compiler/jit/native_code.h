@@ -21,7 +21,7 @@ class NativeCode {
   /// Returns the address of the function `entry`. Failures are diagnostics on the module, whose
   /// calls of bound functions it rewrites.
   mlir::FailureOr<void*> load(mlir::ModuleOp module, const char* entry, int level,
-                              SymbolResolver resolver);
+                              const ProgramOptions& options, SymbolResolver resolver);
 
   Bytes object() const { return bytesOf(object_); }
   Status runConstructors();

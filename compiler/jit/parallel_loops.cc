@@ -75,7 +75,7 @@ std::optional<SmallVector<TypedAttr>> identitiesOf(scf::ParallelOp loop) {
   return identities;
 }
 
-/// Rewrites one loop as a group of tasks that each run a copy of it over a stretch of one axis.
+/// Rewrites one loop as a group of tasks that each run a copy of it over a range of one axis.
 class LoopSplitter {
  public:
   LoopSplitter(scf::ParallelOp loop, SmallVector<TypedAttr> identities)
@@ -121,7 +121,7 @@ class LoopSplitter {
     return apply<arith::CeilDivSIOp>(apply<arith::MaxSIOp>(span, index(0)), loop_.getStep()[axis]);
   }
 
-  /// Makes as many tasks as there is work for, in equal stretches.
+  /// Makes as many tasks as there is work for, in equal chunks.
   void planTasks() {
     Value iterations = index(1);
     for (size_t axis = 0; axis < loop_.getNumLoops(); ++axis) {

@@ -5,18 +5,20 @@
 #include "compiler/jit/entry.h"
 #include "compiler/jit/lowering.h"
 #include "compiler/jit/native_code.h"
+#include "compiler/jit/parse.h"
 #include "core/base/file.h"
 #include "llvm/Support/SourceMgr.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/InitAllPasses.h"
-#include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 
 namespace heddle::jit {
 namespace {
+
+constexpr std::string_view kNoEntry = "entry point not found";
 
 mlir::DialectRegistry upstreamDialects() {
   static std::once_flag passesRegistered;
@@ -31,8 +33,9 @@ mlir::DialectRegistry upstreamDialects() {
 
 class MlirProgram final : public Program {
  public:
-  MlirProgram()
-      : context_(upstreamDialects(), mlir::MLIRContext::Threading::DISABLED),
+  explicit MlirProgram(ProgramOptions options)
+      : options_(std::move(options)),
+        context_(upstreamDialects(), mlir::MLIRContext::Threading::DISABLED),
         stream_(diagnostics_),
         handler_(sources_, &context_, stream_) {
     context_.printOpOnDiagnostic(false);
@@ -53,8 +56,10 @@ class MlirProgram final : public Program {
     sources_.AddNewSourceBuffer(
         llvm::MemoryBuffer::getMemBufferCopy(withoutByteOrderMark((*text)->getBuffer()), name_),
         {});
-    module_ = mlir::parseSourceFile<mlir::ModuleOp>(sources_, &context_);
-    return module_ ? Status() : diagnosed();
+    Result<mlir::OwningOpRef<mlir::ModuleOp>> module = parseProgram(sources_, context_, options_);
+    if (!module.ok()) return diagnosed(module.status().message());
+    module_ = *std::move(module);
+    return {};
   }
 
   Result<std::vector<ResultType>> selectEntry(const std::string& name,
@@ -65,12 +70,18 @@ class MlirProgram final : public Program {
       for (auto function : module_->getOps<mlir::FunctionOpInterface>()) {
         if (!function.isExternal()) names.push_back("@" + function.getName().str());
       }
-      return invalidArgument("{}: error: entry point @{} not found; -e chooses among: {}", name_,
-                             name, names.empty() ? "none" : llvm::join(names, ", "));
+      return invalidArgument(
+          "{}: error: entry point @{} not found; -e chooses among: {}\nError: {}", name_, name,
+          names.empty() ? "none" : llvm::join(names, ", "), kNoEntry);
     }
     entrySite_ = siteOf(entry().getLoc());
     mlir::FailureOr<std::vector<ResultType>> results = checkEntry(entry(), arguments);
-    if (failed(results)) return diagnosed();
+    if (failed(results)) {
+      if (entry().isExternal()) return diagnosed(kNoEntry);
+      const bool lacksArguments = arguments.empty() && entry().getNumArguments() > 0;
+      return diagnosed(lacksArguments ? "JIT can't invoke a main function expecting arguments"
+                                      : "");
+    }
     arguments_ = arguments;
     return results_ = *results;
   }
@@ -81,14 +92,18 @@ class MlirProgram final : public Program {
     const mlir::FunctionOpInterface function = entry();  // Bufferization may rename it.
     if (failed(decomposeUnsupported(*module_)) || failed(bufferize(*module_))) return diagnosed();
     addEntryWrapper(function, arguments_);
-    mlir::FailureOr<std::vector<Kernel>> kernels = extractKernels(*module_);
+    // Kernels are compiled for the whole of the host.
+    const bool narrowsHost = llvm::any_of(
+        options_.features, [](const std::string& name) { return name.starts_with('-'); });
+    mlir::FailureOr<std::vector<Kernel>> kernels =
+        narrowsHost ? std::vector<Kernel>() : extractKernels(*module_);
     if (failed(kernels) || failed(lowerToLlvm(*module_))) return diagnosed();
     return std::move(*kernels);
   }
 
   Status load(int level, SymbolResolver resolver) override {
     const mlir::FailureOr<void*> wrapper =
-        code_.load(*module_, kEntryWrapper, level, std::move(resolver));
+        code_.load(*module_, kEntryWrapper, level, options_, std::move(resolver));
     if (failed(wrapper)) return diagnosed();
     wrapper_ = reinterpret_cast<EntryWrapper>(*wrapper);
     return {};
@@ -108,8 +123,11 @@ class MlirProgram final : public Program {
     return module_->lookupSymbol<mlir::FunctionOpInterface>(entryName_);
   }
 
-  Status diagnosed() const {
-    return {StatusCode::kInvalidArgument, llvm::StringRef(diagnostics_).rtrim().str()};
+  /// `summary` is what mlir-runner would say, which scripts look for.
+  Status diagnosed(std::string_view summary = "") const {
+    const std::string text =
+        summary.empty() ? diagnostics_ : fmt::format("{}Error: {}", diagnostics_, summary);
+    return {StatusCode::kInvalidArgument, llvm::StringRef(text).rtrim().str()};
   }
 
   static void transfer(void* host, int64_t index, void* data, const int64_t* shape) {
@@ -124,6 +142,7 @@ class MlirProgram final : public Program {
     }
   }
 
+  ProgramOptions options_;
   mlir::MLIRContext context_;
   llvm::SourceMgr sources_;
   std::string diagnostics_;
@@ -144,8 +163,8 @@ class MlirProgram final : public Program {
 
 }  // namespace
 
-Result<std::unique_ptr<Program>> Program::parse(const std::string& path) {
-  auto program = std::make_unique<MlirProgram>();
+Result<std::unique_ptr<Program>> Program::parse(const std::string& path, ProgramOptions options) {
+  auto program = std::make_unique<MlirProgram>(std::move(options));
   HEDDLE_TRY(program->read(path));
   return program;
 }

@@ -41,15 +41,28 @@ struct Kernel {
   MappedFile module;
 };
 
+struct ProgramOptions {
+  /// Whether text that is not one module counts as the contents of one.
+  bool implicitModule = true;
+  /// Whether the one module inside the program is linked with it.
+  bool linkNestedModule = false;
+  /// LLVM's name for the architecture, which must be the host's. Empty stands for that.
+  std::string architecture;
+  /// Changes to the host's features, such as "+avx2" and "-fma".
+  std::vector<std::string> features;
+  /// Prints the target on standard error.
+  bool showTarget = false;
+};
+
 /// Gives a null address for a symbol that it does not know.
 using SymbolResolver = std::function<BoundFunction(const std::string& name)>;
 
 /// Call the methods in the order that they have here. A failure's message is one or more whole
-/// diagnostics, each with its file, line and column.
+/// diagnostics, each with its file, line and column. Where mlir-runner fails too, its line follows.
 class Program {
  public:
   /// `path` may be "-", for standard input.
-  static Result<std::unique_ptr<Program>> parse(const std::string& path);
+  static Result<std::unique_ptr<Program>> parse(const std::string& path, ProgramOptions options);
   /// Unloads the code.
   virtual ~Program() = default;
 
@@ -72,5 +85,8 @@ class Program {
   virtual void call(FunctionRef<void(const ArrayView&)> receive) = 0;
   virtual Status runDestructors() = 0;
 };
+
+/// Whether this process may generate code and run it.
+Status checkHostSupportsJit();
 
 }  // namespace heddle::jit

@@ -58,7 +58,7 @@ void countReferencesIn(FunctionOpInterface function) {
     for (OpOperand& use : value.getUses()) {
       if (keeps(use)) adds.emplace_back(use.getOwner(), value);
     }
-    for (Operation* end : endsOfLife(value, liveness)) drops.emplace_back(end, value);
+    for (Operation* end : liveRangeEnds(value, liveness)) drops.emplace_back(end, value);
   }
   for (auto [before, value] : adds) changeCount<async::RuntimeAddRefOp>(OpBuilder(before), value);
   for (auto [before, value] : drops) changeCount<async::RuntimeDropRefOp>(OpBuilder(before), value);

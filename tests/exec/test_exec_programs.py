@@ -1,5 +1,6 @@
 """What heddle-exec does beyond mlir-runner: arguments, results, and the lowering itself."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -46,6 +47,12 @@ EMPTY = "func.func @main() {\n  return\n}"
         ("func.func @main() {\n  %x = arith.nonsense\n}", [], "<stdin>:2:8: error:"),
         (EMPTY, ["-e", "other"], "entry point @other not found; -e chooses among: @main"),
         (EMPTY, ["-entry-point-result=f32"], "<stdin>:1:1: error: @main returns void, but"),
+        (EMPTY, ["-entry-point-result=i32"], "\nError: only single i32 function result supported"),
+        ("llvm.func @main()", [], "\nError: entry point not found"),
+        (EMPTY, ["-no-implicit-module"], "Error: top-level op must be a symbol table."),
+        (EMPTY, ["-link-nested-modules"], "exactly one nested module"),
+        (EMPTY, ["-march=riscv64"], "-march must be this machine's"),
+        (EMPTY, ["-mattr=+xop"], "+xop, which this CPU lacks"),
         (EMPTY, ["--threads=many"], "threads"),
         (EMPTY, ["--input=absent.npy"], "absent.npy"),
         ("func.func @main(%x: i32) {\n  return\n}", [], "@main takes 1 arguments"),
@@ -64,6 +71,96 @@ EMPTY = "func.func @main() {\n  return\n}"
 )
 def test_errors(run_exec, program, flags, message):
     assert message in run_exec(program, *flags, status=1).stderr
+
+
+def test_asking_for_the_jit_runs_nothing(run_exec):
+    assert run_exec("not a program", "-host-supports-jit").stdout == "true\n"
+
+
+def test_features_reach_the_code(run_exec, tmp_path):
+    program = """func.func @main(%a: tensor<32x32xf32>) -> tensor<32x32xf32> {
+      %0 = linalg.matmul ins(%a, %a : tensor<32x32xf32>, tensor<32x32xf32>)
+                         outs(%a : tensor<32x32xf32>) -> tensor<32x32xf32>
+      return %0 : tensor<32x32xf32>
+    }"""
+    a = np.arange(1024, dtype="float32").reshape(32, 32) % 5
+    flags = ["-march=x86_64", "-mattr=+sse2,-avx", "-dump-object-file"]
+    flags.append(f"-object-filename={tmp_path}/p.o")
+    np.testing.assert_array_equal(results_of(run_exec, program, [a], tmp_path, *flags), [a + a @ a])
+    code = subprocess.check_output(["objdump", "-d", tmp_path / "p.o"], text=True)
+    assert re.search(r"\smul[sp]s", code) and not re.search(r"\svmul", code)
+
+
+def test_a_nested_module_is_linked(run_exec):
+    program = """module {
+      llvm.mlir.global external @base() : i32
+      llvm.mlir.global internal @own(7 : i32) : i32
+      llvm.func @get() -> i32
+      llvm.func @main() -> i32 {
+        %0 = llvm.call @get() : () -> i32
+        %at = llvm.mlir.addressof @base : !llvm.ptr
+        %1 = llvm.load %at : !llvm.ptr -> i32
+        %2 = llvm.add %0, %1 : i32
+        llvm.return %2 : i32
+      }
+      module {
+        llvm.mlir.global external @base(40 : i32) : i32
+        llvm.mlir.global internal @own(2 : i32) : i32
+        llvm.func @get() -> i32 {
+          %at = llvm.mlir.addressof @own : !llvm.ptr
+          %0 = llvm.load %at : !llvm.ptr -> i32
+          llvm.return %0 : i32
+        }
+      }
+    }"""
+    assert run_exec(program, "-link-nested-modules", "-no-implicit-module").stdout == "42\n"
+
+
+def results_of(run_exec, program, arrays, folder, *flags):
+    for index, array in enumerate(arrays):
+        np.save(folder / f"{index}.npy", array)
+    inputs = [f"--input={folder}/{index}.npy" for index in range(len(arrays))]
+    run_exec(program, *inputs, f"--output-dir={folder}", *flags)
+    return [np.load(path) for path in sorted(folder.glob("result_*.npy"))]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("inclusive", ["true", "false"])
+def test_vector_scan(run_exec, axis, inclusive, tmp_path):
+    x = np.random.default_rng(axis).integers(-9, 9, (3, 5), "int32")
+    start = f"vector<{x.shape[1 - axis]}xi32>"
+    program = f"""func.func @main(%x: memref<3x5xi32>) -> memref<3x5xi32> {{
+      %c0 = arith.constant 0 : index
+      %zero = arith.constant 0 : i32
+      %start = arith.constant dense<0> : {start}
+      %v = vector.transfer_read %x[%c0, %c0], %zero : memref<3x5xi32>, vector<3x5xi32>
+      %sums, %last = vector.scan <add>, %v, %start
+          {{inclusive = {inclusive}, reduction_dim = {axis}}} : vector<3x5xi32>, {start}
+      vector.transfer_write %sums, %x[%c0, %c0] : vector<3x5xi32>, memref<3x5xi32>
+      return %x : memref<3x5xi32>
+    }}"""
+    wanted = x.cumsum(axis) - (0 if inclusive == "true" else x)
+    np.testing.assert_array_equal(results_of(run_exec, program, [x], tmp_path), [wanted])
+
+
+@pytest.mark.parametrize(("tiles", "inner"), [("%t, 2", "?x2"), ("3, 2", "3x2")])
+def test_pack_and_unpack_of_dynamic_shapes(run_exec, tiles, inner, tmp_path):
+    plain, packed = "tensor<?x?x?xf32>", f"tensor<?x?x?x{inner}xf32>"
+    layout = f"outer_dims_perm = [1, 2, 0] inner_dims_pos = [2, 0] inner_tiles = [{tiles}]"
+    program = f"""func.func @main(%x: {plain}, %t: index, %p: {packed}, %u: {plain})
+        -> ({packed}, {plain}) {{
+      %pad = arith.constant -1.0 : f32
+      %0 = linalg.pack %x padding_value(%pad : f32) {layout} into %p : {plain} -> {packed}
+      %1 = linalg.unpack %0 {layout} into %u : {packed} -> {plain}
+      return %0, %1 : {packed}, {plain}
+    }}"""
+    x = np.arange(5 * 4 * 7, dtype="float32").reshape(5, 4, 7)
+    padded = np.pad(x, [(0, 1), (0, 0), (0, 2)], constant_values=-1)
+    wanted = padded.reshape(3, 2, 4, 3, 3).transpose(2, 3, 0, 4, 1)
+    arrays = [x, np.int64(3), np.zeros(wanted.shape, "float32"), np.zeros_like(x)]
+    got, back = results_of(run_exec, program, arrays, tmp_path)
+    np.testing.assert_array_equal(got, wanted)
+    np.testing.assert_array_equal(back, x)
 
 
 def test_the_dumped_object_links_into_a_c_program(run_exec, tmp_path):

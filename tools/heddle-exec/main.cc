@@ -50,6 +50,19 @@ struct Flags {
   cl::opt<bool> dumpObject{"dump-object-file", cl::desc("Write the compiled object"), listed};
   cl::opt<std::string> objectPath{"object-filename", cl::desc("Where to write it (FILE.mlir.o)"),
                                   cl::value_desc("file"), listed};
+  cl::opt<std::string> architecture{"march", cl::desc("Insist on this architecture"),
+                                    cl::value_desc("name"), listed};
+  cl::list<std::string> features{"mattr", cl::desc("CPU features to turn on or off"),
+                                 cl::value_desc("+a,-b,..."), cl::CommaSeparated, listed};
+  enum Topic : uint8_t { kRunner };
+  cl::opt<Topic> debug{"debug-only", cl::desc("What to print on standard error"),
+                       cl::values(clEnumValN(kRunner, "jit-runner", "The target")), listed};
+  cl::opt<bool> askForJit{"host-supports-jit", cl::desc("Only print whether programs can run here"),
+                          listed};
+  cl::opt<bool> noImplicitModule{"no-implicit-module",
+                                 cl::desc("Put no module around the text's operations"), listed};
+  cl::opt<bool> linkNested{"link-nested-modules",
+                           cl::desc("Link the one module inside the program"), listed};
   enum Level : uint8_t { kO0, kO1, kO2, kO3 };
   cl::opt<Level> level{
       cl::desc("Optimization"),
@@ -66,6 +79,11 @@ Result<Job> makeJob(const Flags& flags) {
 
   Job job;
   job.path = flags.path;
+  job.program = {.implicitModule = !flags.noImplicitModule,
+                 .linkNestedModule = flags.linkNested,
+                 .architecture = flags.architecture,
+                 .features = {flags.features.begin(), flags.features.end()},
+                 .showTarget = flags.debug.getNumOccurrences() > 0};
   job.entry = flags.entry;
   job.resultType = flags.resultType;
   job.plugins = options.plugins;
@@ -127,6 +145,11 @@ int fail(const Status& status) {
 }
 
 int runCommand(const Flags& flags) {
+  if (flags.askForJit) {
+    const Status supported = jit::checkHostSupportsJit();
+    std::puts(supported.ok() ? "true" : "false");
+    return supported.ok() ? 0 : fail(supported.within("error"));
+  }
   const Result<Job> job = makeJob(flags);
   if (!job.ok()) return fail(job.status().within("error"));
   // Copied now, since the linker resets every flag when it links a kernel.
@@ -142,12 +165,17 @@ int runCommand(const Flags& flags) {
 }  // namespace heddle::exec
 
 int main(int argc, char** argv) {
-  // The LLVM library has a flag of this name. Its others stay, since the CPU back end sets some.
-  if (auto* theirs = llvm::cl::getRegisteredOptions().lookup("threads")) theirs->removeArgument();
+  // The LLVM library may have flags of these names. Its others stay: the CPU back end sets some.
+  for (const char* name : {"threads", "debug-only"}) {
+    if (auto* theirs = llvm::cl::getRegisteredOptions().lookup(name)) theirs->removeArgument();
+  }
   heddle::exec::Flags flags;
   llvm::cl::HideUnrelatedOptions(flags.category);
   if (!llvm::cl::ParseCommandLineOptions(argc, argv, heddle::exec::kOverview, &llvm::errs())) {
     return 2;
   }
+  // The linker adds flags of these names when it first links a kernel.
+  flags.architecture.removeArgument();
+  flags.features.removeArgument();
   return heddle::exec::runCommand(flags);
 }

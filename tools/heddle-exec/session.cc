@@ -20,8 +20,13 @@ Status checkResultType(const Job& job, const jit::Program& program,
   for (const jit::ResultType& type : types) actual += (actual.empty() ? "" : ", ") + type.spelling;
   if (types.empty()) actual = "void";
   if (job.resultType.empty() || job.resultType == actual) return {};
-  return invalidArgument("{}: error: @{} returns {}, but -entry-point-result says {}",
-                         program.entrySite(), job.entry, actual, job.resultType);
+  // The second line is mlir-runner's.
+  return invalidArgument(
+      "{}: error: @{} returns {}, but -entry-point-result says {}\nError: {}", program.entrySite(),
+      job.entry, actual, job.resultType,
+      job.resultType == "void"
+          ? "expected void function"
+          : fmt::format("only single {} function result supported", job.resultType));
 }
 
 class Session {
@@ -130,7 +135,7 @@ class Session {
 }  // namespace
 
 Result<Outcome> run(const Job& job) {
-  HEDDLE_ASSIGN(std::unique_ptr<jit::Program> program, jit::Program::parse(job.path));
+  HEDDLE_ASSIGN(std::unique_ptr<jit::Program> program, jit::Program::parse(job.path, job.program));
   HEDDLE_ASSIGN(std::shared_ptr<runtime::Device> cpu, runtime::DriverRegistry().open("cpu"));
   return Session(std::move(program),
                  std::make_shared<runtime::Context>(std::move(cpu), job.threads))

@@ -13,6 +13,7 @@ namespace heddle::exec {
 
 struct Job {
   std::string path = "-";
+  jit::ProgramOptions program;
   std::string entry = "main";
   /// "void", or a scalar type that the entry function must return. Empty accepts any results.
   std::string resultType;
