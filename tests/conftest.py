@@ -37,6 +37,17 @@ def build_dir():
     return folder
 
 
+@pytest.fixture
+def plan_at_random(build_dir, empty_cache, monkeypatch):
+    """Given a seed, makes the test compile with a planner that draws its choices."""
+
+    def use(seed):
+        monkeypatch.setenv("HEDDLE_COMPILER", str(build_dir / "bin/heddle-compile-random-plans"))
+        monkeypatch.setenv("RANDOM_PLAN_SEED", str(seed))
+
+    return use
+
+
 @pytest.fixture(scope="session")
 def heddle_cli(build_dir):
     return build_dir / "bin" / "heddle"

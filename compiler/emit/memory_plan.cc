@@ -41,7 +41,7 @@ void MemoryPlan::copy(CopyKind kind, Buffer to, Buffer from, const Expr& bytes) 
   read(from);
   Facts& target = buffers_[to];
   target.writes[now_] = from;
-  if (kind == CopyKind::kToCell && !target.bytes.isConstant()) target.isSteady = false;
+  if (kind == CopyKind::kToCell && !target.bytes.isConstant()) target.hasFixedSize = false;
   // A size that is equal only by a later check will not do.
   if (buffers_[from].bytes == bytes && (!target.bytes.isConstant() || target.bytes == bytes))
     copies_.push_back({kind, to, from, now_});
@@ -109,14 +109,14 @@ void MemoryPlan::coalesce(Buffer a, Buffer b) {
   if (rank(a) < rank(b)) std::swap(a, b);
   Facts& root = buffers_[a];
   Facts& member = buffers_[b];
-  const bool keepsSize = member.isSteady && member.bytes == root.bytes;
+  const bool keepsSize = member.hasFixedSize && member.bytes == root.bytes;
   // An output may be the user's memory, which cannot grow on the way.
   if (a == b || !member.isTemporary || isReadOnly(root) || (!root.isTemporary && !keepsSize) ||
       interfere(a, b)) {
     return;
   }
   member.mergedInto = a;
-  root.isSteady &= keepsSize;
+  root.hasFixedSize &= keepsSize;
   if (root.bytes.isConstant()) root.bytes = member.bytes;
   root.writes.merge(member.writes);
   for (const auto [first, last] : member.live) addInterval(root.live, first, last);

@@ -58,7 +58,7 @@ class MemoryPlan {
   /// The instruction can end the invocation, and variables must then hold their last assignment.
   void mayFail() { failures_.push_back(now_); }
 
-  /// The present stretch of straight code.
+  /// The present basic block.
   Block block() const { return static_cast<Block>(blocks_.size() - 1); }
   Block beginBlock(std::vector<Block> predecessors);
   void jumpBackTo(Block header) { blocks_[header].predecessors.push_back(block()); }
@@ -80,7 +80,7 @@ class MemoryPlan {
     Expr bytes;
     bool isTemporary = false;
     /// Whether `bytes` is its size at all times.
-    bool isSteady = true;
+    bool hasFixedSize = true;
     Place place;
     std::vector<int> reads;
     /// By time, with the buffer that it copies.

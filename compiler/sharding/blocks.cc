@@ -71,13 +71,13 @@ Window Window::blocksOf(const Layout& layout, ArrayRef<Expr> shape) {
   for (auto [dim, extent] : llvm::enumerate(shape)) {
     const int32_t count = layout.blockCount(dim);
     const Expr block = ceilDiv(extent, count);
-    window.stretches.push_back({count == 1 ? 0 : block, 0, block});
+    window.ranges.push_back({count == 1 ? 0 : block, 0, block});
   }
   return window;
 }
 
 Extents Window::lengths() const {
-  return llvm::map_to_vector<4>(stretches, [](const Stretch& stretch) { return stretch.length; });
+  return llvm::map_to_vector<4>(ranges, [](const BlockRange& range) { return range.length; });
 }
 
 Expr BlockBuilder::indexAlong(const Layout::Axes& axes) const {
@@ -94,13 +94,13 @@ BlockTask::Part BlockBuilder::partOf(const Layout::Axes& axes, const Expr& exten
 }
 
 std::pair<Expr, Expr> BlockBuilder::boundsOf(const Window& window, size_t dim) const {
-  const auto& [step, offset, length] = window.stretches[dim];
+  const auto& [step, offset, length] = window.ranges[dim];
   const Expr travel = step * (mesh_.groupSize(window.layout.dims[dim]) - 1);
   return {offset + min(travel, 0), offset + max(travel, 0) + length};
 }
 
-Value BlockBuilder::insideOf(const Layout::Axes& axes, const Stretch& stretch, const Expr& size) {
-  const Window window{{mesh_, {axes}}, {stretch}, b_.getBoolAttr(false), {true}};
+Value BlockBuilder::insideOf(const Layout::Axes& axes, const BlockRange& range, const Expr& size) {
+  const Window window{{mesh_, {axes}}, {range}, b_.getBoolAttr(false), {true}};
   return convertLocally(
       {b_.splat(size, b_.getBoolAttr(true)), Layout::replicated(mesh_, 1), {size}}, window);
 }
@@ -111,13 +111,13 @@ Value BlockBuilder::keepWhere(Value block, Value keep, TypedAttr otherwise) {
 }
 
 Value BlockBuilder::mask(Value block, const Window& window, ArrayRef<Expr> whole) {
-  for (auto [dim, stretch] : llvm::enumerate(window.stretches)) {
+  for (auto [dim, range] : llvm::enumerate(window.ranges)) {
     if (!window.filled[dim]) continue;
     const auto [low, high] = boundsOf(window, dim);
     if (provablyAtMost(0, low) && provablyAtMost(high, whole[dim])) continue;
     Extents shape(whole.size(), 1);
-    shape[dim] = stretch.length;
-    const Value inside = insideOf(window.layout.dims[dim], stretch, whole[dim]);
+    shape[dim] = range.length;
+    const Value inside = insideOf(window.layout.dims[dim], range, whole[dim]);
     block = keepWhere(block, b_.reshape(inside, shape), window.fill);
   }
   return block;
@@ -126,7 +126,7 @@ Value BlockBuilder::mask(Value block, const Window& window, ArrayRef<Expr> whole
 Value BlockBuilder::toAddend(Value block, const Layout::Axes& axes) {
   if (axes.empty()) return block;
   return keepWhere(block, b_.reshape(insideOf(axes, {1, 0, 1}, 1), {}),
-                   emptyAddend(elementOf(block)));
+                   additiveIdentity(elementOf(block)));
 }
 
 Value BlockBuilder::convertLocally(const Piece& piece, const Window& window) {
@@ -136,11 +136,11 @@ Value BlockBuilder::convertLocally(const Piece& piece, const Window& window) {
   Extents before(blocks.size());
   Extents after(blocks.size());
   Window unfilled = window;
-  for (auto [dim, stretch] : llvm::enumerate(window.stretches)) {
+  for (auto [dim, range] : llvm::enumerate(window.ranges)) {
     const Layout::Axes& held = piece.layout.dims[dim];
     if (!startsWith(window.layout.dims[dim], held)) return {};
     const Layout::Axes finer = without(window.layout.dims[dim], held);
-    starts[dim] = stretch.step * indexAlong(finer) + stretch.offset;
+    starts[dim] = range.step * indexAlong(finer) + range.offset;
     if (held.empty()) {
       const auto [low, high] = boundsOf(window, dim);
       before[dim] = max(-low, 0);
@@ -150,8 +150,8 @@ Value BlockBuilder::convertLocally(const Piece& piece, const Window& window) {
       continue;
     }
     const int32_t count = mesh_.groupSize(finer);
-    if (stretch.step * count != blocks[dim] || !provablyAtMost(0, stretch.offset) ||
-        !provablyAtMost(stretch.offset + stretch.length, stretch.step)) {
+    if (range.step * count != blocks[dim] || !provablyAtMost(0, range.offset) ||
+        !provablyAtMost(range.offset + range.length, range.step)) {
       return {};
     }
   }
@@ -163,9 +163,9 @@ CollectiveOp BlockBuilder::exchange(const Piece& piece, ArrayRef<Expr> blocks, T
                                     const Window& window, std::optional<int64_t> step) {
   Extents steps;
   Extents offsets;
-  for (const Stretch& stretch : window.stretches) {
-    steps.push_back(stretch.step);
-    offsets.push_back(stretch.offset);
+  for (const BlockRange& range : window.ranges) {
+    steps.push_back(range.step);
+    offsets.push_back(range.offset);
   }
   const Extents lengths = window.lengths();
   const bool sends = step && piece.block;

@@ -13,7 +13,7 @@ struct Window {
 
   /// Has no axis of size 1.
   Layout layout;
-  llvm::SmallVector<Stretch, 4> stretches;
+  llvm::SmallVector<BlockRange, 4> ranges;
   /// What lies outside the tensor, along the dimensions that are `filled`. Elsewhere, anything.
   mlir::TypedAttr fill;
   llvm::SmallVector<bool, 4> filled;
@@ -61,8 +61,8 @@ class BlockBuilder {
   mlir::Value convertLocally(const Piece& piece, const Window& window);
   /// The lowest and the highest index, plus 1, that any device wants along a dimension.
   std::pair<Expr, Expr> boundsOf(const Window& window, size_t dim) const;
-  /// Whether each index of a stretch lies in [0, size).
-  mlir::Value insideOf(const Layout::Axes& axes, const Stretch& stretch, const Expr& size);
+  /// Whether each index of a range lies in [0, size).
+  mlir::Value insideOf(const Layout::Axes& axes, const BlockRange& range, const Expr& size);
   mlir::Value keepWhere(mlir::Value block, mlir::Value keep, mlir::TypedAttr otherwise);
   spmd::CollectiveOp exchange(const Piece& piece, llvm::ArrayRef<Expr> blocks, mlir::Type element,
                               const Window& window, std::optional<int64_t> step);

@@ -34,11 +34,11 @@ double timeOf(Operation* op, ArrayRef<Expr> factors, const Machine& machine) {
   const auto reduction = isa<graph::Reduction>(op);
   double points = 1;
   for (const Expr& size : reduction ? factors : factors.take_front(rankOf(op->getResult(0))))
-    points *= std::max(likely(size), 0.0);
+    points *= std::max(estimate(size), 0.0);
   if (reduction && op->getNumOperands() == 2) return points * machine.multiplyAdd;
   if (isa<AttentionOp>(op)) {
-    const double scores = points / likely(factors.end()[-3]) * likely(factors.end()[-2]);
-    return scores * (likely(factors.back() + factors.end()[-3]) * machine.multiplyAdd +
+    const double scores = points / estimate(factors.end()[-3]) * estimate(factors.end()[-2]);
+    return scores * (estimate(factors.back() + factors.end()[-3]) * machine.multiplyAdd +
                      kMathFunctionCost * machine.scalarOperation);
   }
 
@@ -60,7 +60,7 @@ double timeOf(Operation* op, ArrayRef<Expr> factors, const Machine& machine) {
 bool isAskedFor(const Node& node) { return node.isGiven && !node.isEverywhere && !node.isVariable; }
 
 double CostModel::share(const Node& node, const SplitRule& rule, Choice choice) const {
-  const double granules = likely(rule.granules);
+  const double granules = estimate(rule.granules);
   // A given split already holds the axis.
   const double count = node.split.blockCount(rule.factor) *
                        (isChosen(node, rule, choice) && !node.isGiven ? devices_ : 1);
@@ -70,10 +70,10 @@ double CostModel::share(const Node& node, const SplitRule& rule, Choice choice) 
 double CostModel::operandBytes(const Node& node, Choice choice, size_t use) const {
   const Value stored = beforeBroadcast(node.uses[use]->get());
   const Extents shape = shapeOf(stored);
-  double bytes = likelyBytes(stored);
+  double bytes = estimateBytes(stored);
   for (const SplitRule& rule : node.splitting.rules) {
     const int dim = rule.operands[use].dim;
-    if (dim != Reach::kWhole && shape[dim] != 1) bytes *= share(node, rule, choice);
+    if (dim != Footprint::kWhole && shape[dim] != 1) bytes *= share(node, rule, choice);
   }
   return bytes;
 }
@@ -87,11 +87,11 @@ double CostModel::work(const Node& node, Choice choice) const {
   const Value result = node.results.front();
   const bool isReduction = isa<graph::Reduction>(node.primitive);
   double fraction = 1;
-  double resultBytes = likelyBytes(result);
+  double resultBytes = estimateBytes(result);
   for (const SplitRule& rule : node.splitting.rules) {
     double part = share(node, rule, choice);
     if (!rule.reduces) resultBytes *= part;
-    if (const double size = likely(rule.granules * rule.granule);
+    if (const double size = estimate(rule.granules * rule.granule);
         rule.factor + 1 == node.rank && size > 0) {
       part = roundUp(std::round(part * size), machine_.lanes) / roundUp(size, machine_.lanes);
     }
@@ -102,8 +102,8 @@ double CostModel::work(const Node& node, Choice choice) const {
   time += fraction * timeOf(node.primitive, node.splitting.factors, machine_);
 
   for (auto [index, use] : llvm::enumerate(node.uses)) {
-    const Network::Edge* edge = network_.edgeOf(use->get());
-    if (edge != nullptr && network_.nodes[edge->source].split.mesh == node.split.mesh) continue;
+    const DecisionGraph::Edge* edge = decisions_.edgeOf(use->get());
+    if (edge != nullptr && decisions_.nodes[edge->source].split.mesh == node.split.mesh) continue;
     // A lookup reads only some of its table.
     const double bytes = operandBytes(node, choice, index);
     time += edge != nullptr
@@ -121,25 +121,25 @@ double CostModel::storedBytes(const Node& node, Choice choice) const {
   double bytes = 0;
   for (auto [index, use] : llvm::enumerate(node.uses)) {
     const Value value = use->get();
-    if (network_.edgeOf(value) != nullptr || node.isEverywhere) continue;
+    if (decisions_.edgeOf(value) != nullptr || node.isEverywhere) continue;
     // Its readers share it.
     bytes += operandBytes(node, choice, index) / static_cast<double>(value.getNumUses());
   }
   if (node.isVariable) {
-    double state = likelyBytes(node.results.empty() ? node.uses[0]->get() : node.results[0]);
+    double state = estimateBytes(node.results.empty() ? node.uses[0]->get() : node.results[0]);
     for (const SplitRule& rule : node.splitting.rules) state *= share(node, rule, choice);
     bytes += state;
   }
   return bytes;
 }
 
-double CostModel::blockBytes(const Network::Edge& edge, State state) const {
-  const Node& source = network_.nodes[edge.source];
+double CostModel::blockBytes(const DecisionGraph::Edge& edge, State state) const {
+  const Node& source = decisions_.nodes[edge.source];
   double blocks = 1;
   for (size_t dim = 0; dim < source.rank; ++dim) blocks *= source.split.blockCount(dim);
   // As if this axis did not split it yet.
   if (source.isGiven && blocks >= devices_) blocks /= devices_;
-  return likelyBytes(edge.value) / blocks / (state >= 0 ? devices_ : 1);
+  return estimateBytes(edge.value) / blocks / (state >= 0 ? devices_ : 1);
 }
 
 double CostModel::exchange(double movedBytes, double keptBytes, bool askedFor) const {
@@ -148,11 +148,12 @@ double CostModel::exchange(double movedBytes, double keptBytes, bool askedFor) c
          movedBytes * machine_.movedByte + keptBytes * machine_.copiedByte;
 }
 
-double CostModel::conversion(const Network::Edge& edge, State from, State to, bool askedFor) const {
+double CostModel::conversion(const DecisionGraph::Edge& edge, State from, State to,
+                             bool askedFor) const {
   if (from == to) return 0;
   const double whole = blockBytes(edge, kReplicated);
   const double block = whole / devices_;
-  const double repeats = network_.nodes[edge.source].repeats;
+  const double repeats = decisions_.nodes[edge.source].repeats;
   // All devices but one turn their copy into zeros.
   const double masking = to == kPending ? whole * machine_.copiedByte + 1 : 0;
   if (from == kReplicated) return masking * repeats;
@@ -166,8 +167,8 @@ double CostModel::conversion(const Network::Edge& edge, State from, State to, bo
   return (time + masking) * repeats;
 }
 
-double CostModel::delivery(const Network::Edge& edge, State from, const Node& reader, Choice choice,
-                           size_t use) const {
+double CostModel::transfer(const DecisionGraph::Edge& edge, State from, const Node& reader,
+                           Choice choice, size_t use) const {
   const State to = reader.useState(choice, use);
   if (from != to || to < 0) {
     // Among equals, the first operand stays where it is.
@@ -178,16 +179,17 @@ double CostModel::delivery(const Network::Edge& edge, State from, const Node& re
   const auto count =
       static_cast<int64_t>(reader.split.blockCount(rule.factor) * (reader.isGiven ? 1 : devices_));
   const Expr held = ceilDiv(rule.operands[use].extent, count);
-  const Stretch wanted = rule.stretchOf(use, ceilDiv(rule.granules, count));
+  const BlockRange wanted = rule.blockRangeOf(use, ceilDiv(rule.granules, count));
   if ((wanted.step == held && provablyAtMost(0, wanted.offset) &&
        provablyAtMost(wanted.offset + wanted.length, held)) ||
       joinsHalo(reader.primitive) || devices_ == 1) {
     return 0;
   }
-  const double strays = std::abs(likely(wanted.offset)) + std::abs(likely(wanted.length - held)) +
-                        std::abs(likely(wanted.step - held)) * static_cast<double>(count - 1);
+  const double strays = std::abs(estimate(wanted.offset)) +
+                        std::abs(estimate(wanted.length - held)) +
+                        std::abs(estimate(wanted.step - held)) * static_cast<double>(count - 1);
   const double block = blockBytes(edge, from);
-  const double moved = block * std::min(strays / std::max(likely(held), 1.0), 1.0);
+  const double moved = block * std::min(strays / std::max(estimate(held), 1.0), 1.0);
   return exchange(moved, block, /*askedFor=*/false) * reader.repeats;
 }
 

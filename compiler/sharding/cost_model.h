@@ -1,7 +1,7 @@
 // Estimates of the time and memory that one device needs.
 #pragma once
 
-#include "compiler/sharding/network.h"
+#include "compiler/sharding/decision_graph.h"
 
 namespace heddle::sharding {
 
@@ -29,19 +29,19 @@ double timeOf(mlir::Operation* op, llvm::ArrayRef<Expr> factors, const Machine& 
 class CostModel {
  public:
   /// With `strict`, communication that was not asked for costs more than anything else.
-  CostModel(const Network& network, const Machine& machine, int32_t devices, bool strict)
-      : network_(network), machine_(machine), devices_(devices), strict_(strict) {}
+  CostModel(const DecisionGraph& decisions, const Machine& machine, int32_t devices, bool strict)
+      : decisions_(decisions), machine_(machine), devices_(devices), strict_(strict) {}
 
   /// The time that a node takes, with the fetching of its constants.
   double work(const Node& node, Choice choice) const;
   /// The constants and state that it keeps on a device.
   double storedBytes(const Node& node, Choice choice) const;
   /// One device's part of a tensor.
-  double blockBytes(const Network::Edge& edge, State state) const;
+  double blockBytes(const DecisionGraph::Edge& edge, State state) const;
   /// The time to bring a tensor from one state to another.
-  double conversion(const Network::Edge& edge, State from, State to, bool askedFor) const;
+  double conversion(const DecisionGraph::Edge& edge, State from, State to, bool askedFor) const;
   /// The time to bring a tensor from a state to what a reader's block reads, halo included.
-  double delivery(const Network::Edge& edge, State from, const Node& reader, Choice choice,
+  double transfer(const DecisionGraph::Edge& edge, State from, const Node& reader, Choice choice,
                   size_t use) const;
 
  private:
@@ -51,7 +51,7 @@ class CostModel {
   double operandBytes(const Node& node, Choice choice, size_t use) const;
   double exchange(double movedBytes, double keptBytes, bool askedFor) const;
 
-  const Network& network_;
+  const DecisionGraph& decisions_;
   const Machine& machine_;
   double devices_;
   bool strict_;

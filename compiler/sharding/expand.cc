@@ -225,14 +225,14 @@ class Expander {
 
   /// How many granules a block has: as few as will do, unless an operand already has more.
   Expr granulesOf(Operation* op, const SplitRule& rule, const Layout& split) const {
-    for (auto [index, reach] : llvm::enumerate(rule.operands)) {
+    for (auto [index, footprint] : llvm::enumerate(rule.operands)) {
       const auto found = pieces_.find(op->getOperand(index));
-      if (reach.dim == Reach::kWhole || found == pieces_.end() || !rule.tiles(index) ||
-          found->second.layout.dims[reach.dim] != split.dims[rule.factor]) {
+      if (footprint.dim == Footprint::kWhole || found == pieces_.end() || !rule.tiles(index) ||
+          found->second.layout.dims[footprint.dim] != split.dims[rule.factor]) {
         continue;
       }
-      const Expr held = shapeOf(found->second.block)[reach.dim];
-      if (mod(held, reach.slope) == 0) return floorDiv(held, reach.slope);
+      const Expr held = shapeOf(found->second.block)[footprint.dim];
+      if (mod(held, footprint.slope) == 0) return floorDiv(held, footprint.slope);
     }
     return ceilDiv(rule.granules, split.blockCount(rule.factor));
   }
@@ -255,8 +255,8 @@ class Expander {
       if (!rule.reduces) task.shape[rule.factor] = extent;
       for (auto [index, window] : llvm::enumerate(windows)) {
         const int dim = rule.operands[index].dim;
-        if (dim == Reach::kWhole) continue;
-        window.stretches[dim] = rule.stretchOf(index, counts[rule.factor]);
+        if (dim == Footprint::kWhole) continue;
+        window.ranges[dim] = rule.blockRangeOf(index, counts[rule.factor]);
         if (const TypedAttr fill = splittable.fillFor(index, rule.factor)) {
           window.fill = fill;
           window.filled[dim] = true;
@@ -308,7 +308,7 @@ class Expander {
   Value makeSliced(SliceOp slice, const Window& window) {
     Window inner = window;
     for (auto [dim, start] : llvm::enumerate(slice.getStarts().getValues())) {
-      inner.stretches[dim].offset += start;
+      inner.ranges[dim].offset += start;
       inner.filled[dim] = false;
     }
     return blocks_.mask(get(slice.getInput(), inner), window, shapeOf(slice.getType()));
@@ -321,7 +321,7 @@ class Expander {
     const Extents shape = shapeOf(pad.getInput());
     const bool sameFill = window.fill == inner.fill;
     for (auto [dim, low] : llvm::enumerate(pad.getLow().getValues())) {
-      inner.stretches[dim].offset -= low;
+      inner.ranges[dim].offset -= low;
       inner.filled[dim] = padded[dim] != shape[dim] || (sameFill && window.filled[dim]);
     }
     const Value block = get(pad.getInput(), inner);
@@ -339,14 +339,14 @@ class Expander {
     const Splitting splitting = Splitting::of(op);
     Layout split = Layout::replicated(mesh_, splitting.factors.size());
     Extents counts(splitting.factors.size());
-    for (auto [dim, stretch] : llvm::enumerate(window.stretches)) {
+    for (auto [dim, range] : llvm::enumerate(window.ranges)) {
       const SplitRule* rule = splitting.find(dim);
-      if (rule == nullptr || window.layout.dims[dim].empty() || stretch.offset != 0 ||
-          stretch.step != stretch.length || mod(stretch.length, rule->granule) != 0) {
+      if (rule == nullptr || window.layout.dims[dim].empty() || range.offset != 0 ||
+          range.step != range.length || mod(range.length, rule->granule) != 0) {
         continue;
       }
       piece.layout.dims[dim] = split.dims[dim] = window.layout.dims[dim];
-      counts[dim] = floorDiv(stretch.length, rule->granule);
+      counts[dim] = floorDiv(range.length, rule->granule);
     }
     piece.block = buildBlock(op, splitting, split, counts);
     return blocks_.convert(piece, window);

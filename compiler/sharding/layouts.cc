@@ -42,7 +42,7 @@ Layout operandLayout(Operation* op, const Splitting& splitting, const Layout& sp
   Layout layout = Layout::replicated(split.mesh, rankOf(op->getOperand(operand)));
   layout.sumAxes = split.sumAxes;
   for (const SplitRule& rule : splitting.rules) {
-    if (const int dim = rule.operands[operand].dim; dim != Reach::kWhole)
+    if (const int dim = rule.operands[operand].dim; dim != Footprint::kWhole)
       llvm::append_range(layout.dims[dim], split.dims[rule.factor]);
   }
   if (auto splittable = dyn_cast<Splittable>(op); splittable && splittable.isAddend(operand))

@@ -2,8 +2,6 @@
 // them.
 #pragma once
 
-#include <optional>
-
 #include "compiler/sharding/cost_model.h"
 
 namespace heddle::sharding {
@@ -26,8 +24,6 @@ struct PlanOptions {
   /// Splits no sum of floats by itself, since that changes its rounding.
   bool keepsFloatSums = false;
   uint64_t deviceMemory = 0;  ///< In bytes; 0 for the default.
-  /// For tests: chooses at random.
-  std::optional<uint64_t> seed;
 };
 
 /// Decides how each operation is split, and the layouts of ports and variables that have none.

@@ -1,7 +1,5 @@
 // Chooses a split for every node, one mesh axis at a time. Nothing here counts through devices.
 
-#include <random>
-
 #include "compiler/sharding/passes.h"
 #include "compiler/sharding/solver.h"
 
@@ -26,17 +24,17 @@ using Choices = std::vector<Choice>;  ///< By node.
 
 class AxisPlanner {
  public:
-  AxisPlanner(Network& network, const PlanOptions& options, const Mesh& mesh, int axis)
-      : network_(network),
+  AxisPlanner(DecisionGraph& decisions, const PlanOptions& options, const Mesh& mesh, int axis)
+      : decisions_(decisions),
         options_(options),
         mesh_(mesh),
         axis_(axis),
-        costs_(network, options.machine, mesh.axes()[axis].size, options.strict),
-        candidates_(options.automatic ? everyChoice() : propagate(network, mesh, axis)) {}
+        costs_(decisions, options.machine, mesh.axes()[axis].size, options.strict),
+        candidates_(options.automatic ? everyChoice() : propagate(decisions, mesh, axis)) {}
 
   /// What a device would keep if this axis split nothing.
   double unsplitBytes() const {
-    return memoryOf(Choices(network_.nodes.size(), kReplicated), /*withTensors=*/false);
+    return memoryOf(Choices(decisions_.nodes.size(), kReplicated), /*withTensors=*/false);
   }
 
   /// Takes the fastest plan that needs at most `budget` bytes, or else one that needs the least.
@@ -55,7 +53,7 @@ class AxisPlanner {
         least = bytes;
       }
     }
-    for (auto [node, choice] : llvm::zip_equal(network_.nodes, best)) {
+    for (auto [node, choice] : llvm::zip_equal(decisions_.nodes, best)) {
       if (node.isGiven || choice == kReplicated) continue;
       (choice == kPending ? node.split.sumAxes
                           : node.split.dims[node.splitting.rules[choice].factor])
@@ -69,7 +67,7 @@ class AxisPlanner {
 
   std::vector<SmallVector<Choice>> everyChoice() const {
     std::vector<SmallVector<Choice>> all;
-    for (const Node& node : network_.nodes) {
+    for (const Node& node : decisions_.nodes) {
       auto& choices = all.emplace_back(1, isHere(node) ? node.choiceOn(axis_) : kReplicated);
       if (node.isGiven || !isHere(node) || mesh_.axes()[axis_].size == 1) continue;
       const bool keepsSums = options_.keepsFloatSums && node.primitive != nullptr &&
@@ -92,19 +90,19 @@ class AxisPlanner {
 
   double memoryOf(const Choices& choices, bool withTensors) const {
     double stored = 0;
-    for (auto [node, choice] : llvm::zip_equal(network_.nodes, choices))
+    for (auto [node, choice] : llvm::zip_equal(decisions_.nodes, choices))
       stored += isHere(node) ? costs_.storedBytes(node, choice) : 0;
     if (!withTensors) return stored;
 
-    std::vector<double> changes(network_.nodes.size() + 1);
-    for (const Network::Edge& edge : network_.edges) {
-      const Node& source = network_.nodes[edge.source];
+    std::vector<double> changes(decisions_.nodes.size() + 1);
+    for (const DecisionGraph::Edge& edge : decisions_.edges) {
+      const Node& source = decisions_.nodes[edge.source];
       if (!isHere(source) || !isStored(source) || source.isVariable) continue;
       int last = edge.source;
       double bytes = costs_.blockBytes(edge, source.resultState(choices[edge.source]));
       for (const auto [reader, use] : edge.readers) {
         last = std::max(last, reader);
-        const State wanted = network_.nodes[reader].useState(choices[reader], use);
+        const State wanted = decisions_.nodes[reader].useState(choices[reader], use);
         bytes = std::max(bytes, costs_.blockBytes(edge, wanted));
       }
       changes[edge.source] += bytes;
@@ -115,8 +113,9 @@ class AxisPlanner {
   }
 
   /// What holding a tensor in a state adds, at that price for a byte.
-  double rentOf(const Network::Edge& edge, State state, double price, double budget) const {
-    if (price == 0 || options_.deviceMemory == 0 || !isStored(network_.nodes[edge.source]))
+  double memoryCostOf(const DecisionGraph::Edge& edge, State state, double price,
+                      double budget) const {
+    if (price == 0 || options_.deviceMemory == 0 || !isStored(decisions_.nodes[edge.source]))
       return 0;
     const bool isLarge = costs_.blockBytes(edge, kReplicated) > kLargeTensor * budget;
     return isLarge ? price * costs_.blockBytes(edge, state) : 0;
@@ -126,11 +125,11 @@ class AxisPlanner {
     double cost = costs_.work(node, choice);
     if (price != 0) cost += price * costs_.storedBytes(node, choice);
     for (const Value result : node.results)
-      cost += rentOf(*network_.edgeOf(result), node.resultState(choice), price, budget);
+      cost += memoryCostOf(*decisions_.edgeOf(result), node.resultState(choice), price, budget);
     for (auto [index, use] : llvm::enumerate(node.uses)) {
-      const Network::Edge* edge = network_.edgeOf(use->get());
+      const DecisionGraph::Edge* edge = decisions_.edgeOf(use->get());
       if (edge == nullptr) continue;
-      cost += rentOf(*edge, node.useState(choice, index), price, budget);
+      cost += memoryCostOf(*edge, node.useState(choice, index), price, budget);
       // A model's caller wants its outputs whole in the end.
       if (node.isOutput && options_.automatic)
         cost += costs_.conversion(*edge, choice, kReplicated, /*askedFor=*/true) / 2;
@@ -140,11 +139,11 @@ class AxisPlanner {
 
   /// Readers share a conversion, so a tensor with several of them chooses the state that they all
   /// start from.
-  void connect(Solver& solver, const Network::Edge& edge) const {
-    const Node& source = network_.nodes[edge.source];
+  void connect(Solver& solver, const DecisionGraph::Edge& edge) const {
+    const Node& source = decisions_.nodes[edge.source];
     auto readers = edge.readers;
-    llvm::erase_if(readers, [&](const Network::Reader& reader) {
-      const Node& node = network_.nodes[reader.node];
+    llvm::erase_if(readers, [&](const DecisionGraph::Reader& reader) {
+      const Node& node = decisions_.nodes[reader.node];
       return !node.isEverywhere && !isHere(node);
     });
     int from = edge.source;
@@ -154,7 +153,7 @@ class AxisPlanner {
       llvm::SmallSetVector<State, 8> shared(states.begin(), states.end());
       llvm::SmallSetVector<State, 8> asked;
       for (const auto [index, use] : readers) {
-        const Node& reader = network_.nodes[index];
+        const Node& reader = decisions_.nodes[index];
         for (const Choice choice : candidates_[index]) {
           shared.insert(reader.useState(choice, use));
           if (isAskedFor(reader)) asked.insert(reader.useState(choice, use));
@@ -173,37 +172,33 @@ class AxisPlanner {
       std::vector<double> costs;
       for (const State state : states) {
         for (const Choice choice : candidates_[index])
-          costs.push_back(costs_.delivery(edge, state, network_.nodes[index], choice, use));
+          costs.push_back(costs_.transfer(edge, state, decisions_.nodes[index], choice, use));
       }
       solver.addEdge(from, index, std::move(costs));
     }
   }
 
   Choices solve(double price, double budget) const {
-    Choices picks(network_.nodes.size());
-    if (options_.seed) {
-      std::mt19937_64 random(*options_.seed * kMaxMeshAxes + axis_);
-      for (auto [pick, choices] : llvm::zip_equal(picks, candidates_))
-        pick = static_cast<int>(random() % choices.size());
-    } else if (llvm::any_of(candidates_, [](auto& choices) { return choices.size() > 1; })) {
+    Choices picks(decisions_.nodes.size());
+    if (llvm::any_of(candidates_, [](auto& choices) { return choices.size() > 1; })) {
       Solver solver;
-      for (auto [node, choices] : llvm::zip_equal(network_.nodes, candidates_)) {
+      for (auto [node, choices] : llvm::zip_equal(decisions_.nodes, candidates_)) {
         std::vector<double> costs;
         for (const Choice choice : choices)
           costs.push_back(choices.size() == 1 ? 0 : costOf(node, choice, price, budget));
         solver.addVariable(std::move(costs));
       }
-      for (const Network::Edge& edge : network_.edges) {
-        if (isHere(network_.nodes[edge.source])) connect(solver, edge);
+      for (const DecisionGraph::Edge& edge : decisions_.edges) {
+        if (isHere(decisions_.nodes[edge.source])) connect(solver, edge);
       }
       picks = solver.solve();
-      picks.resize(network_.nodes.size());
+      picks.resize(decisions_.nodes.size());
     }
     for (auto [pick, choices] : llvm::zip_equal(picks, candidates_)) pick = choices[pick];
     return picks;
   }
 
-  Network& network_;
+  DecisionGraph& decisions_;
   const PlanOptions& options_;
   const Mesh& mesh_;
   int axis_;
@@ -211,11 +206,11 @@ class AxisPlanner {
   std::vector<SmallVector<Choice>> candidates_;  ///< By node.
 };
 
-Status planMesh(Network& network, const PlanOptions& options, const Mesh& mesh) {
+Status planMesh(DecisionGraph& decisions, const PlanOptions& options, const Mesh& mesh) {
   auto budget = options.deviceMemory != 0 ? static_cast<double>(options.deviceMemory) : INFINITY;
   double needed = 0;
   for (int axis = 0; axis < std::ssize(mesh.axes()); ++axis) {
-    AxisPlanner planner(network, options, mesh, axis);
+    AxisPlanner planner(decisions, options, mesh, axis);
     if (axis == 0 && options.deviceMemory == 0 && options.automatic)
       budget = std::max(kFreeWeightBytes, kEvenShareSlack * planner.unsplitBytes() / mesh.size());
     // The axes to come can divide it further.
@@ -230,15 +225,15 @@ Status planMesh(Network& network, const PlanOptions& options, const Mesh& mesh) 
 }  // namespace
 
 Status plan(func::FuncOp function, const PlanOptions& options) {
-  Network network(function, options.home, /*wholeInputs=*/options.automatic);
+  DecisionGraph decisions(function, options.home, /*wholeInputs=*/options.automatic);
   SmallVector<Mesh> meshes;
-  for (const Node& node : network.nodes) {
+  for (const Node& node : decisions.nodes) {
     if (!node.isEverywhere && !llvm::is_contained(meshes, node.split.mesh))
       meshes.push_back(node.split.mesh);
   }
-  for (const Mesh& mesh : meshes) HEDDLE_TRY(planMesh(network, options, mesh));
-  orderAxes(network);
-  for (const Node& node : network.nodes) {
+  for (const Mesh& mesh : meshes) HEDDLE_TRY(planMesh(decisions, options, mesh));
+  orderAxes(decisions);
+  for (const Node& node : decisions.nodes) {
     if (node.record) node.record(spmd::LayoutAttr::get(function.getContext(), node.split));
   }
   forEachOperation(function, [](Operation* op) { op->removeDiscardableAttr(kStageAttr); });

@@ -126,7 +126,7 @@ struct GatherModel : Model<GatherModel, GatherOp> {
     Value result = cloneOnBlocks(b, op, local);
     for (const Value mask : owned) {
       result = b.map(mask, result, [](Scalar keep, Scalar x) {
-        return select(keep, x, x.constant(emptyAddend(x.element())));
+        return select(keep, x, x.constant(additiveIdentity(x.element())));
       });
     }
     return result;
@@ -147,7 +147,7 @@ struct ScatterModel : Model<ScatterModel, ScatterOp> {
   TypedAttr fillFor(Operation* op, size_t operand, size_t factor) const {
     const Value result = op->getResult(0);
     const bool adds = operand == 1 && std::cmp_greater_equal(factor, rankOf(result));
-    return adds ? emptyAddend(elementOf(result)) : TypedAttr();
+    return adds ? additiveIdentity(elementOf(result)) : TypedAttr();
   }
   Value buildBlock(Operation* op, Builder& b, const BlockTask& task) const {
     BlockTask local = task;

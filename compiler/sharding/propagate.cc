@@ -1,6 +1,7 @@
-// Spreads the given layouts through a network. Where they meet, a node is left several choices.
+// Spreads the given layouts through the decision graph. Where they meet, a node is left several
+// choices.
 
-#include "compiler/sharding/network.h"
+#include "compiler/sharding/decision_graph.h"
 
 namespace heddle::sharding {
 
@@ -10,16 +11,16 @@ namespace {
 
 class Propagation {
  public:
-  Propagation(const Network& network, const Mesh& mesh, int axis)
-      : network_(network),
+  Propagation(const DecisionGraph& decisions, const Mesh& mesh, int axis)
+      : decisions_(decisions),
         mesh_(mesh),
         axis_(axis),
-        choices_(network.nodes.size(), {kReplicated}),
-        states_(network.edges.size()) {}
+        choices_(decisions.nodes.size(), {kReplicated}),
+        states_(decisions.edges.size()) {}
 
   std::vector<SmallVector<Choice>> run() {
     SmallVector<int> seeds;
-    for (auto [index, node] : llvm::enumerate(network_.nodes)) {
+    for (auto [index, node] : llvm::enumerate(decisions_.nodes)) {
       if (!node.isGiven || !isHere(node) || node.choiceOn(axis_) == kReplicated) continue;
       choices_[index] = {node.choiceOn(axis_)};
       spread(node, node.choiceOn(axis_), /*fromSource=*/true);
@@ -34,7 +35,7 @@ class Propagation {
 
     // An output that nothing split flows into would surprise its user by being split.
     const std::vector<bool> reached = downstreamOf(seeds);
-    for (auto [index, node] : llvm::enumerate(network_.nodes)) {
+    for (auto [index, node] : llvm::enumerate(decisions_.nodes)) {
       if (node.isOutput && !reached[index]) choices_[index].truncate(1);
     }
     return std::move(choices_);
@@ -45,7 +46,7 @@ class Propagation {
 
   /// Lets a node take each choice that `fits`, and passes on what follows from it.
   void allow(int index, function_ref<bool(const Node&, Choice)> fits) {
-    const Node& node = network_.nodes[index];
+    const Node& node = decisions_.nodes[index];
     if (node.isGiven || !isHere(node)) return;
     auto splittable = dyn_cast_or_null<Splittable>(node.primitive);
     const Choice first = splittable && splittable.isLinear() ? kPending : 0;
@@ -66,10 +67,10 @@ class Propagation {
   }
 
   void offer(Value value, State state, bool fromSource) {
-    const Network::Edge* edge = network_.edgeOf(value);
+    const DecisionGraph::Edge* edge = decisions_.edgeOf(value);
     if (edge == nullptr || state == kReplicated) return;
-    const Node& source = network_.nodes[edge->source];
-    auto& known = states_[edge - network_.edges.data()];
+    const Node& source = decisions_.nodes[edge->source];
+    auto& known = states_[edge - decisions_.edges.data()];
     if ((source.isGiven && !fromSource) || !isHere(source) || llvm::is_contained(known, state))
       return;
     known.push_back(state);
@@ -77,31 +78,32 @@ class Propagation {
   }
 
   std::vector<bool> downstreamOf(SmallVector<int> nodes) const {
-    std::vector<bool> reached(network_.nodes.size());
+    std::vector<bool> reached(decisions_.nodes.size());
     while (!nodes.empty()) {
       const int index = nodes.pop_back_val();
-      if (reached[index] || network_.nodes[index].isEverywhere) continue;
+      if (reached[index] || decisions_.nodes[index].isEverywhere) continue;
       reached[index] = true;
-      for (const Value result : network_.nodes[index].results) {
-        for (const Network::Reader& reader : network_.edgeOf(result)->readers)
+      for (const Value result : decisions_.nodes[index].results) {
+        for (const DecisionGraph::Reader& reader : decisions_.edgeOf(result)->readers)
           nodes.push_back(reader.node);
       }
     }
     return reached;
   }
 
-  const Network& network_;
+  const DecisionGraph& decisions_;
   const Mesh& mesh_;
   int axis_;
   std::vector<SmallVector<Choice>> choices_;
   std::vector<SmallVector<State>> states_;  ///< By edge.
-  SmallVector<std::pair<const Network::Edge*, State>> pending_;
+  SmallVector<std::pair<const DecisionGraph::Edge*, State>> pending_;
 };
 
 }  // namespace
 
-std::vector<SmallVector<Choice>> propagate(const Network& network, const Mesh& mesh, int axis) {
-  return Propagation(network, mesh, axis).run();
+std::vector<SmallVector<Choice>> propagate(const DecisionGraph& decisions, const Mesh& mesh,
+                                           int axis) {
+  return Propagation(decisions, mesh, axis).run();
 }
 
 }  // namespace heddle::sharding

@@ -103,8 +103,6 @@ class Sharder {
     plan.automatic = isModel && given.empty() && options.shards.empty();
     plan.strict = options.strictSharding;
     plan.deviceMemory = options.deviceMemory;
-    if (const char* seed = std::getenv("HEDDLE_SHARD_AT_RANDOM"))
-      plan.seed = std::strtoull(seed, nullptr, 10);
     return sharder;
   }
 

@@ -44,7 +44,7 @@ double Solver::lookUp(const Table& table) const {
   return table.costs[index];
 }
 
-double Solver::entanglement(int variable) const {
+double Solver::joinedSize(int variable) const {
   const auto& tables = variables_[variable].tables;
   if (tables.size() > kMaxTablesExamined) return kMaxEntries * kMaxEntries * tables.size();
   llvm::SmallSetVector<int, 8> neighbours;
@@ -109,17 +109,17 @@ std::vector<int> Solver::solve() {
   using Entry = std::pair<double, int>;
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
   for (int variable = 0; variable < std::ssize(variables_); ++variable)
-    queue.emplace(entanglement(variable), variable);
+    queue.emplace(joinedSize(variable), variable);
   std::vector<int> order;
   while (!queue.empty()) {
     const auto [priority, variable] = queue.top();
     queue.pop();
-    if (variables_[variable].eliminated || priority != entanglement(variable)) continue;
+    if (variables_[variable].eliminated || priority != joinedSize(variable)) continue;
     eliminate(variable);
     order.push_back(variable);
     for (const int table : variables_[variable].tables) {
       for (const int other : tables_[table].scope) {
-        if (other != variable) queue.emplace(entanglement(other), other);
+        if (other != variable) queue.emplace(joinedSize(other), other);
       }
     }
   }

@@ -7,9 +7,10 @@
 
 namespace heddle::sharding {
 
-/// Eliminates one variable after another, the least entangled first. That is exact, and linear in
-/// their number, on graphs as thin as neural networks are. Where a table would grow too large, the
-/// variable's costs are minimized in groups, which gives a good answer rather than the best.
+/// Eliminates one variable after another, the one with the smallest table first. That is exact, and
+/// linear in their number, on graphs as thin as neural networks are. Where a table would grow too
+/// large, the variable's costs are minimized in groups, which gives a good answer rather than the
+/// best.
 class Solver {
  public:
   /// Adds a variable with a cost for each of its values, and gives its number.
@@ -36,7 +37,7 @@ class Solver {
   void addTable(Table table);
   double lookUp(const Table& table) const;
   /// The entries of a table that joins those of a variable.
-  double entanglement(int variable) const;
+  double joinedSize(int variable) const;
   void eliminate(int variable);
   void minimize(int variable, llvm::ArrayRef<int> tables, Table result, bool withOwnCosts);
 

@@ -34,8 +34,8 @@ bool coverDivisions(const Expr& coordinate, int factor, Expr& granule) {
 }
 
 /// Nothing unless the factor moves along at most one of the operand's dimensions, and evenly.
-std::optional<Reach> reachOf(const Indexing& indexing, const SplitRule& rule, size_t operand,
-                             ArrayRef<Expr> shape) {
+std::optional<Footprint> footprintOf(const Indexing& indexing, const SplitRule& rule,
+                                     size_t operand, ArrayRef<Expr> shape) {
   const int id = static_cast<int>(indexing.factors.size());
   const Expr index = indexVariable(id, rule.granules);
   // Coordinates are least at the first point of the iteration space, and greatest at the last.
@@ -44,7 +44,7 @@ std::optional<Reach> reachOf(const Indexing& indexing, const SplitRule& rule, si
   first[rule.factor] = index * rule.granule;
   last[rule.factor] = first[rule.factor] + rule.granule - 1;
 
-  Reach reach;
+  Footprint footprint;
   for (auto [dim, coordinate] : llvm::enumerate(indexing.operands[operand])) {
     if (!coordinate.usesVariable(static_cast<int>(rule.factor))) continue;
     const Expr low = coordinate.at(first);
@@ -52,15 +52,17 @@ std::optional<Reach> reachOf(const Indexing& indexing, const SplitRule& rule, si
     const std::optional<Expr> slope = low.slope(id);
     if (!slope || span.usesVariable(id)) return std::nullopt;
     if (*slope == 0) continue;
-    if (reach.dim != Reach::kWhole) return std::nullopt;
-    reach = {static_cast<int>(dim), *slope, low - *slope * index, span, shape[dim]};
+    if (footprint.dim != Footprint::kWhole) return std::nullopt;
+    footprint = {static_cast<int>(dim), *slope, low - *slope * index, span, shape[dim]};
   }
-  return reach;
+  return footprint;
 }
 
-bool runsBackwards(const Reach& reach) { return reach.slope.range().high < 0; }
+bool runsBackwards(const Footprint& footprint) { return footprint.slope.range().high < 0; }
 
-Expr paceOf(const Reach& reach) { return runsBackwards(reach) ? -reach.slope : reach.slope; }
+Expr periodOf(const Footprint& footprint) {
+  return runsBackwards(footprint) ? -footprint.slope : footprint.slope;
+}
 
 std::optional<SplitRule> ruleFor(Operation* op, const Indexing& indexing, size_t factor) {
   const auto& [size, kind] = indexing.factors[factor];
@@ -75,14 +77,14 @@ std::optional<SplitRule> ruleFor(Operation* op, const Indexing& indexing, size_t
   if (rule.granules * rule.granule != size || rule.granules == 1) return std::nullopt;
 
   for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
-    const std::optional<Reach> reach = reachOf(indexing, rule, index, shapeOf(operand));
-    if (!reach) return std::nullopt;
-    rule.operands.push_back(*reach);
-    if (reach->dim == Reach::kWhole) continue;
+    const std::optional<Footprint> footprint = footprintOf(indexing, rule, index, shapeOf(operand));
+    if (!footprint) return std::nullopt;
+    rule.operands.push_back(*footprint);
+    if (footprint->dim == Footprint::kWhole) continue;
     // Granules that interleave, as the inner dimensions of a split one do, are not blocks.
-    if (kind != FactorKind::kWindowed && !provablyAtMost(reach->span, paceOf(*reach)))
+    if (kind != FactorKind::kWindowed && !provablyAtMost(footprint->span, periodOf(*footprint)))
       return std::nullopt;
-    if (rule.reduces && (reach->slope != 1 || !rule.tiles(index))) return std::nullopt;
+    if (rule.reduces && (footprint->slope != 1 || !rule.tiles(index))) return std::nullopt;
   }
   return rule;
 }
@@ -90,21 +92,23 @@ std::optional<SplitRule> ruleFor(Operation* op, const Indexing& indexing, size_t
 }  // namespace
 
 bool SplitRule::tiles(size_t operand) const {
-  const Reach& reach = operands[operand];
-  return reach.offset == 0 && reach.slope * granules == reach.extent &&
-         provablyAtMost(reach.span, reach.slope);
+  const Footprint& footprint = operands[operand];
+  return footprint.offset == 0 && footprint.slope * granules == footprint.extent &&
+         provablyAtMost(footprint.span, footprint.slope);
 }
 
-Stretch SplitRule::stretchOf(size_t operand, const Expr& count) const {
-  const Reach& reach = operands[operand];
-  const Expr pace = paceOf(reach);
-  // A gap at the end is kept where that makes the stretch a whole block, or keeps its length from
+BlockRange SplitRule::blockRangeOf(size_t operand, const Expr& count) const {
+  const Footprint& footprint = operands[operand];
+  const Expr pace = periodOf(footprint);
+  // A gap at the end is kept where that makes the range a whole block, or keeps its length from
   // falling below 0 with a count of 0.
-  const Expr overhang = reach.span - pace;
+  const Expr overhang = footprint.span - pace;
   const Expr length =
       pace * count + (tiles(operand) || !count.isConstant() ? max(overhang, 0) : overhang);
-  return {reach.slope * count,
-          runsBackwards(reach) ? reach.offset + reach.slope * (count - 1) : reach.offset, length};
+  return {footprint.slope * count,
+          runsBackwards(footprint) ? footprint.offset + footprint.slope * (count - 1)
+                                   : footprint.offset,
+          length};
 }
 
 Splitting Splitting::pointwise(ArrayRef<Expr> shape, size_t operands) {
@@ -152,7 +156,7 @@ bool isCheckedLocally(Operation* op) {
          llvm::all_of(op->getUsers(), llvm::IsaPred<CheckOp>);
 }
 
-TypedAttr emptyAddend(Type element) {
+TypedAttr additiveIdentity(Type element) {
   if (isa<FloatType>(element)) return FloatAttr::get(element, -0.0);
   return identityOf(Combiner::Add, element);
 }

@@ -9,7 +9,7 @@ namespace heddle::sharding {
 
 /// What a split factor reads of one operand. Granule q of the factor reads `span` elements from
 /// `slope * q + offset` along `dim`.
-struct Reach {
+struct Footprint {
   static constexpr int kWhole = -1;
 
   int dim = kWhole;
@@ -20,10 +20,10 @@ struct Reach {
 };
 
 /// The elements from `step * i + offset` that the device with index i wants along a dimension.
-struct Stretch {
+struct BlockRange {
   Expr step, offset, length;
 
-  bool operator==(const Stretch&) const = default;
+  bool operator==(const BlockRange&) const = default;
 };
 
 /// A factor that can be split between `granules` pieces of `granule` indices. A granule is larger
@@ -33,12 +33,12 @@ struct SplitRule {
   Expr granules;
   Expr granule = 1;
   bool reduces = false;
-  llvm::SmallVector<Reach, 2> operands;
+  llvm::SmallVector<Footprint, 2> operands;
 
   /// Whether the granules tile the operand's dimension from end to end.
   bool tiles(size_t operand) const;
   /// What blocks of `count` granules read of an operand that spans the factor.
-  Stretch stretchOf(size_t operand, const Expr& count) const;
+  BlockRange blockRangeOf(size_t operand, const Expr& count) const;
 };
 
 struct Splitting {
@@ -61,7 +61,7 @@ graph::Combiner combinerOf(mlir::Operation* op);
 /// own, since the failure of one is that of all.
 bool isCheckedLocally(mlir::Operation* op);
 /// The value that leaves every bit of a sum as it is: -0 on floats.
-mlir::TypedAttr emptyAddend(mlir::Type element);
+mlir::TypedAttr additiveIdentity(mlir::Type element);
 
 /// One device's share of a primitive.
 struct BlockTask {

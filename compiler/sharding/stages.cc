@@ -39,7 +39,7 @@ double timeWithin(Operation* root, const DenseSet<Value>& weights, const Machine
     time += timeOf(op, factors, machine);
     for (const Value operand : op->getOperands()) {
       if (weights.contains(operand) && isa<graph::Reduction>(*op))
-        time += likelyBytes(beforeBroadcast(operand)) * machine.weightByte;
+        time += estimateBytes(beforeBroadcast(operand)) * machine.weightByte;
     }
   });
   return time;
@@ -61,7 +61,7 @@ SmallVector<size_t> findCuts(ArrayRef<Operation*> ops, const DenseSet<Value>& we
       size_t last = index;
       for (Operation* user : result.getUsers())
         last = std::max(last, positions.lookup(op->getBlock()->findAncestorOpInBlock(*user)));
-      const double time = likelyBytes(result) * machine.movedByte;
+      const double time = estimateBytes(result) * machine.movedByte;
       crossing[index + 1] += time;
       crossing[last + 1] -= time;
     }
@@ -117,18 +117,18 @@ class MicroBatcher {
     SmallVector<Value> values;
   };
 
-  Value cut(Value whole, int dim, const Stretch& stretch, TypedAttr fill, int64_t index) {
+  Value cut(Value whole, int dim, const BlockRange& range, TypedAttr fill, int64_t index) {
     Extents shape = shapeOf(whole);
     const Value source = beforeBroadcast(whole);
     if (!fill && shapeOf(source)[dim] == 1 && source != whole) {
       // The same for every part, so that they share their kernels.
-      shape[dim] = stretch.length;
+      shape[dim] = range.length;
       return b_.broadcast(source, shape);
     }
     const Layout replicated = Layout::replicated(mesh_, shape.size());
     Window window = Window::blocksOf(replicated, shape);
     window.layout.dims[dim] = {0};
-    window.stretches[dim] = stretch;
+    window.ranges[dim] = range;
     window.fill = fill;
     return BlockBuilder(b_, mesh_, index).convert({whole, replicated, shape}, window);
   }
@@ -136,14 +136,14 @@ class MicroBatcher {
   /// A rule that works on an operand's parts as they are, and the granules in a part.
   std::pair<const SplitRule*, Expr> findRule(Operation* op, const Splitting& splitting) const {
     for (const SplitRule& rule : splitting.rules) {
-      for (auto [index, reach] : llvm::enumerate(rule.operands)) {
+      for (auto [index, footprint] : llvm::enumerate(rule.operands)) {
         const auto found = parts_.find(op->getOperand(index));
-        if (rule.reduces || found == parts_.end() || found->second.dim != reach.dim ||
+        if (rule.reduces || found == parts_.end() || found->second.dim != footprint.dim ||
             !rule.tiles(index)) {
           continue;
         }
-        const Expr held = shapeOf(found->second.values[0])[reach.dim];
-        if (mod(held, reach.slope) == 0) return {&rule, floorDiv(held, reach.slope)};
+        const Expr held = shapeOf(found->second.values[0])[footprint.dim];
+        if (mod(held, footprint.slope) == 0) return {&rule, floorDiv(held, footprint.slope)};
       }
     }
     return {};
@@ -153,15 +153,15 @@ class MicroBatcher {
                     int64_t index) {
     const Value whole = op->getOperand(operand);
     const int dim = rule.operands[operand].dim;
-    if (dim == Reach::kWhole) return whole;
-    const Stretch stretch = rule.stretchOf(operand, granules);
+    if (dim == Footprint::kWhole) return whole;
+    const BlockRange range = rule.blockRangeOf(operand, granules);
     const auto found = parts_.find(whole);
     if (found != parts_.end() && found->second.dim == dim && rule.tiles(operand) &&
-        shapeOf(found->second.values[index])[dim] == stretch.length) {
+        shapeOf(found->second.values[index])[dim] == range.length) {
       return found->second.values[index];
     }
     auto splittable = dyn_cast<Splittable>(op);
-    return cut(whole, dim, stretch,
+    return cut(whole, dim, range,
                splittable ? splittable.fillFor(operand, rule.factor) : TypedAttr(), index);
   }
 

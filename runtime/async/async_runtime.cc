@@ -70,7 +70,7 @@ struct alignas(64) AsyncObject {
   uint8_t kind = kToken;
   std::byte* storage = nullptr;
   const char* site = nullptr;
-  CellHeap<AsyncObject>* heap = nullptr;
+  SlabAllocator<AsyncObject>* heap = nullptr;
   union {
     AsyncObject* nextFree = nullptr;
     AsyncRuntime::Finalizer finalizer;  ///< While it has storage.
@@ -82,7 +82,7 @@ AsyncRuntime::AsyncRuntime(ThreadPool& pool) : heaps_(pool.threadCount() + 1), s
 
 AsyncRuntime::~AsyncRuntime() {
   (void)run([] {});
-  for (CellHeap<AsyncObject>& heap : heaps_) {
+  for (SlabAllocator<AsyncObject>& heap : heaps_) {
     heap.forEach([](AsyncObject& object) { object.freeStorage(); });
   }
 }
@@ -98,7 +98,7 @@ Status AsyncRuntime::run(FunctionRef<void()> main) {
 Status AsyncRuntime::dropWaiters() {
   std::vector<const AsyncObject*> pending;
   bool stuck = false;
-  for (CellHeap<AsyncObject>& heap : heaps_) {
+  for (SlabAllocator<AsyncObject>& heap : heaps_) {
     heap.forEach([&](AsyncObject& object) {
       if (object.isReady() || object.waiters.load() == nullptr) return;
       pending.push_back(&object);
@@ -135,7 +135,7 @@ AsyncObject* AsyncRuntime::create(const char* site, uint8_t kind) {
   const int worker = scheduler_.currentWorker();
   std::unique_lock lock(sharedHeapMutex_, std::defer_lock);
   if (worker < 0) lock.lock();
-  CellHeap<AsyncObject>& heap = worker < 0 ? heaps_.back() : heaps_[worker];
+  SlabAllocator<AsyncObject>& heap = worker < 0 ? heaps_.back() : heaps_[worker];
   AsyncObject& object = heap.allocate();
   object.references.store(2, std::memory_order_relaxed);
   object.waiters.store(nullptr, std::memory_order_relaxed);

@@ -9,8 +9,8 @@
 #include "core/base/bound_function.h"
 #include "core/base/function_ref.h"
 #include "core/base/status.h"
-#include "runtime/async/cell_heap.h"
 #include "runtime/async/scheduler.h"
+#include "runtime/async/slab_allocator.h"
 #include "runtime/tasks/thread_pool.h"
 
 namespace heddle::runtime {
@@ -69,7 +69,7 @@ class AsyncRuntime {
   Status dropWaiters();
 
   /// One for each worker, and a last one that other threads share under the mutex.
-  std::vector<CellHeap<AsyncObject>> heaps_;
+  std::vector<SlabAllocator<AsyncObject>> heaps_;
   std::mutex sharedHeapMutex_;
   Scheduler scheduler_;
 };

@@ -28,27 +28,27 @@ bool spinUntil(FunctionRef<bool()> condition) {
   return true;
 }
 
-/// The strand that this thread is in. Not inlined, so that no caller keeps the variable's address
+/// The fiber that this thread is in. Not inlined, so that no caller keeps the variable's address
 /// while its fiber moves to another thread.
-[[gnu::noinline]] void*& strandOfThisThread() {
-  thread_local void* strand = nullptr;
+[[gnu::noinline]] void*& fiberOfThisThread() {
+  thread_local void* fiber = nullptr;
   asm volatile("");
-  return strand;
+  return fiber;
 }
 
 }  // namespace
 
 /// A fiber that runs tasks, and what it and its thread tell each other at a switch.
-struct Scheduler::Strand {
+struct Scheduler::TaskFiber {
   enum class Pause : uint8_t { kIdle, kBlocked, kAbandoned };
 
   void pause(Pause why) {
     reason = why;
-    fiber->suspend();
+    context->suspend();
   }
 
   Scheduler* scheduler = nullptr;
-  std::unique_ptr<Fiber> fiber;
+  std::unique_ptr<Fiber> context;
   Worker* worker = nullptr;
   /// Going in, the first task to run. Coming out idle, the wake-up that it came upon, if any.
   Task task;
@@ -60,7 +60,7 @@ struct Scheduler::Strand {
 struct Scheduler::Worker {
   /// What its tasks spawn. It takes the newest, so recursion goes depth first; others the oldest.
   TaskQueue queue;
-  Strand* spare = nullptr;
+  TaskFiber* spare = nullptr;
 };
 
 Scheduler::Scheduler(ThreadPool& pool) : pool_(pool), workers_(pool.threadCount()) {
@@ -73,28 +73,28 @@ Scheduler::~Scheduler() {
   } while (awaitWork());
 }
 
-Scheduler::Strand* Scheduler::currentStrand() const {
-  auto* strand = static_cast<Strand*>(strandOfThisThread());
-  return strand != nullptr && strand->scheduler == this ? strand : nullptr;
+Scheduler::TaskFiber* Scheduler::currentFiber() const {
+  auto* fiber = static_cast<TaskFiber*>(fiberOfThisThread());
+  return fiber != nullptr && fiber->scheduler == this ? fiber : nullptr;
 }
 
 int Scheduler::currentWorker() const {
-  const Strand* strand = currentStrand();
-  return strand != nullptr ? static_cast<int>(strand->worker - workers_.data()) : -1;
+  const TaskFiber* fiber = currentFiber();
+  return fiber != nullptr ? static_cast<int>(fiber->worker - workers_.data()) : -1;
 }
 
 bool Scheduler::inMain() const {
-  const Strand* strand = currentStrand();
-  return strand != nullptr && strand == main_;
+  const TaskFiber* fiber = currentFiber();
+  return fiber != nullptr && fiber == main_;
 }
 
 Status Scheduler::run(FunctionRef<void()> main) {
   // One that an earlier run left blocked or abandoned cannot start over.
-  if (main_ == nullptr || main_->reason != Strand::Pause::kIdle)
-    main_ = makeStrand(kMainStackBytes);
+  if (main_ == nullptr || main_->reason != TaskFiber::Pause::kIdle)
+    main_ = makeFiber(kMainStackBytes);
   if (main_ != nullptr) {
     main_->task = {[](void* callable) { (*static_cast<FunctionRef<void()>*>(callable))(); }, &main};
-    mainCanGoOn_ = true;
+    mainIsReady_ = true;
   }
   do {
     workUntilIdle(workers_[0]);
@@ -104,30 +104,30 @@ Status Scheduler::run(FunctionRef<void()> main) {
 }
 
 void Scheduler::spawn(Task task) {
-  if (task.function == wakeStrand && task.argument == main_) {
-    mainCanGoOn_ = true;
+  if (task.function == wakeFiber && task.argument == main_) {
+    mainIsReady_ = true;
     return wakeCaller();
   }
-  Strand* strand = currentStrand();
-  (strand != nullptr && strand != main_ ? strand->worker->queue : submitted_).push({&task, 1});
-  announceWork();
+  TaskFiber* fiber = currentFiber();
+  (fiber != nullptr && fiber != main_ ? fiber->worker->queue : submitted_).push({&task, 1});
+  notifyWork();
 }
 
 void Scheduler::runSoon(Task task) {
-  Strand* strand = currentStrand();
-  if (strand == nullptr || task.function == wakeStrand || strand->nestedTasks == kMostNestedTasks) {
+  TaskFiber* fiber = currentFiber();
+  if (fiber == nullptr || task.function == wakeFiber || fiber->nestedTasks == kMostNestedTasks) {
     return spawn(task);
   }
-  ++strand->nestedTasks;
+  ++fiber->nestedTasks;
   task.function(task.argument);
-  --strand->nestedTasks;
+  --fiber->nestedTasks;
 }
 
 void Scheduler::block(FunctionRef<void(Task)> subscribe) {
-  if (Strand* strand = currentStrand()) {
+  if (TaskFiber* fiber = currentFiber()) {
     // The thread subscribes once it has left this stack, which another may then enter at once.
-    strand->subscribe = &subscribe;
-    return strand->pause(Strand::Pause::kBlocked);
+    fiber->subscribe = &subscribe;
+    return fiber->pause(TaskFiber::Pause::kBlocked);
   }
   std::promise<void> woken;
   const std::future<void> future = woken.get_future();
@@ -146,7 +146,7 @@ void Scheduler::reportFailure(Status failure) {
 }
 
 void Scheduler::abandon() {
-  if (Strand* strand = currentStrand()) strand->pause(Strand::Pause::kAbandoned);
+  if (TaskFiber* fiber = currentFiber()) fiber->pause(TaskFiber::Pause::kAbandoned);
   const std::lock_guard lock(mutex_);
   fmt::print(stderr, "{}\n", failure_.message());
   std::fflush(nullptr);
@@ -159,56 +159,56 @@ void Scheduler::changeOutsideWork(int change) {
   callerWakes_.notify_one();
 }
 
-Scheduler::Strand* Scheduler::makeStrand(size_t stackBytes) {
-  auto strand = std::make_unique<Strand>();
-  Result<std::unique_ptr<Fiber>> fiber = Fiber::create(stackBytes, {runStrand, strand.get()});
+Scheduler::TaskFiber* Scheduler::makeFiber(size_t stackBytes) {
+  auto fiber = std::make_unique<TaskFiber>();
+  Result<std::unique_ptr<Fiber>> context = Fiber::create(stackBytes, {runFiber, fiber.get()});
   const std::lock_guard lock(mutex_);
-  if (!fiber.ok()) {
+  if (!context.ok()) {
     if (failure_.ok()) {
-      failure_ = fiber.status().within(fmt::format("{} tasks are blocked", strands_.size()));
+      failure_ = context.status().within(fmt::format("{} tasks are blocked", fibers_.size()));
     }
     return nullptr;
   }
-  strand->scheduler = this;
-  strand->fiber = *std::move(fiber);
-  return strands_.emplace_back(std::move(strand)).get();
+  fiber->scheduler = this;
+  fiber->context = *std::move(context);
+  return fibers_.emplace_back(std::move(fiber)).get();
 }
 
-Scheduler::Strand* Scheduler::takeIdleStrand(Worker& worker) {
+Scheduler::TaskFiber* Scheduler::takeIdleFiber(Worker& worker) {
   if (worker.spare != nullptr) return std::exchange(worker.spare, nullptr);
-  if (const std::lock_guard lock(mutex_); !idleStrands_.empty()) {
-    Strand* strand = idleStrands_.back();
-    idleStrands_.pop_back();
-    return strand;
+  if (const std::lock_guard lock(mutex_); !idleFibers_.empty()) {
+    TaskFiber* fiber = idleFibers_.back();
+    idleFibers_.pop_back();
+    return fiber;
   }
-  return makeStrand(kTaskStackBytes);
+  return makeFiber(kTaskStackBytes);
 }
 
-void Scheduler::recycle(Worker& worker, Strand& strand) {
-  if (Strand* older = std::exchange(worker.spare, &strand)) {
+void Scheduler::recycle(Worker& worker, TaskFiber& fiber) {
+  if (TaskFiber* older = std::exchange(worker.spare, &fiber)) {
     const std::lock_guard lock(mutex_);
-    idleStrands_.push_back(older);
+    idleFibers_.push_back(older);
   }
 }
 
-void Scheduler::runStrand(void* argument) {
-  Strand& strand = *static_cast<Strand*>(argument);
-  Scheduler& self = *strand.scheduler;
+void Scheduler::runFiber(void* argument) {
+  TaskFiber& fiber = *static_cast<TaskFiber*>(argument);
+  Scheduler& self = *fiber.scheduler;
   for (;;) {
-    while (strand.task.function != nullptr && strand.task.function != wakeStrand) {
-      strand.task.function(strand.task.argument);
-      strand.task = &strand == self.main_ ? Task() : self.nextTask(*strand.worker);
+    while (fiber.task.function != nullptr && fiber.task.function != wakeFiber) {
+      fiber.task.function(fiber.task.argument);
+      fiber.task = &fiber == self.main_ ? Task() : self.nextTask(*fiber.worker);
     }
-    strand.pause(Strand::Pause::kIdle);
+    fiber.pause(TaskFiber::Pause::kIdle);
   }
 }
 
-/// Only its address is used: it marks a task whose argument is a blocked strand to enter.
-void Scheduler::wakeStrand(void*) { std::abort(); }
+/// Only its address is used: it marks a task whose argument is a blocked fiber to enter.
+void Scheduler::wakeFiber(void*) { std::abort(); }
 
 Task Scheduler::nextTask(Worker& worker) {
   const size_t index = &worker - workers_.data();
-  if (index == 0 && mainCanGoOn_.load() && mainCanGoOn_.exchange(false)) return {wakeStrand, main_};
+  if (index == 0 && mainIsReady_.load() && mainIsReady_.exchange(false)) return {wakeFiber, main_};
   if (const Task own = worker.queue.takeNewest(); own.function != nullptr) return own;
   if (!anyQueued()) return {};
 
@@ -221,7 +221,7 @@ Task Scheduler::nextTask(Worker& worker) {
   if (const std::span<Task> rest = taken.subspan(1); !rest.empty()) {
     std::ranges::reverse(rest);
     worker.queue.push(rest);
-    announceWork();
+    notifyWork();
   }
   return taken.front();
 }
@@ -233,11 +233,11 @@ bool Scheduler::anyQueued() const {
 
 void Scheduler::workUntilIdle(Worker& worker) {
   for (Task task = nextTask(worker); task.function != nullptr;) {
-    if (task.function == wakeStrand) {
-      task = enter(worker, *static_cast<Strand*>(task.argument));
-    } else if (Strand* strand = takeIdleStrand(worker)) {
-      strand->task = task;
-      task = enter(worker, *strand);
+    if (task.function == wakeFiber) {
+      task = enter(worker, *static_cast<TaskFiber*>(task.argument));
+    } else if (TaskFiber* fiber = takeIdleFiber(worker)) {
+      fiber->task = task;
+      task = enter(worker, *fiber);
     } else {
       task = {};  // It is dropped, and the run fails.
     }
@@ -245,24 +245,24 @@ void Scheduler::workUntilIdle(Worker& worker) {
   }
 }
 
-/// Runs a strand until it pauses, and returns the task that it handed back, if any.
-Task Scheduler::enter(Worker& worker, Strand& strand) {
-  strand.worker = &worker;
-  void* outer = std::exchange(strandOfThisThread(), &strand);
-  strand.fiber->resume();
-  strandOfThisThread() = outer;
+/// Runs a fiber until it pauses, and returns the task that it handed back, if any.
+Task Scheduler::enter(Worker& worker, TaskFiber& fiber) {
+  fiber.worker = &worker;
+  void* outer = std::exchange(fiberOfThisThread(), &fiber);
+  fiber.context->resume();
+  fiberOfThisThread() = outer;
 
-  if (strand.reason == Strand::Pause::kBlocked)
-    (*strand.subscribe)({wakeStrand, &strand});
-  else if (strand.reason == Strand::Pause::kIdle && &strand != main_) {
-    const Task handedBack = strand.task;
-    recycle(worker, strand);
+  if (fiber.reason == TaskFiber::Pause::kBlocked)
+    (*fiber.subscribe)({wakeFiber, &fiber});
+  else if (fiber.reason == TaskFiber::Pause::kIdle && &fiber != main_) {
+    const Task handedBack = fiber.task;
+    recycle(worker, fiber);
     return handedBack;
   }
   return {};
 }
 
-void Scheduler::announceWork() {
+void Scheduler::notifyWork() {
   int helpers = helpers_.load();
   while (helpers < threadCount() - 1) {
     if (helpers_.compare_exchange_weak(helpers, helpers + 1)) {
@@ -303,7 +303,7 @@ void Scheduler::help(void* argument) {
 
 /// Waits until the caller's thread has something to do. False if that can no longer happen.
 bool Scheduler::awaitWork() {
-  const auto hasWork = [&] { return mainCanGoOn_.load() || anyQueued(); };
+  const auto hasWork = [&] { return mainIsReady_.load() || anyQueued(); };
   if (helpers_.load() > 0 && spinUntil(hasWork)) return true;
   std::unique_lock lock(mutex_);
   for (;;) {

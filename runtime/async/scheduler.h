@@ -51,22 +51,22 @@ class Scheduler {
   void changeOutsideWork(int change);
 
  private:
-  struct Strand;
+  struct TaskFiber;
   struct Worker;
 
-  Strand* currentStrand() const;
-  Strand* makeStrand(size_t stackBytes);
-  Strand* takeIdleStrand(Worker& worker);
-  void recycle(Worker& worker, Strand& strand);
-  static void runStrand(void* strand);
-  static void wakeStrand(void* strand);
+  TaskFiber* currentFiber() const;
+  TaskFiber* makeFiber(size_t stackBytes);
+  TaskFiber* takeIdleFiber(Worker& worker);
+  void recycle(Worker& worker, TaskFiber& fiber);
+  static void runFiber(void* fiber);
+  static void wakeFiber(void* fiber);
 
   Task nextTask(Worker& worker);
   bool anyQueued() const;
   void workUntilIdle(Worker& worker);
-  Task enter(Worker& worker, Strand& strand);
+  Task enter(Worker& worker, TaskFiber& fiber);
 
-  void announceWork();
+  void notifyWork();
   void wakeCaller();
   static void help(void* scheduler);
   bool awaitWork();
@@ -79,14 +79,14 @@ class Scheduler {
 
   alignas(64) std::atomic<int> helpers_ = 0;  ///< Submitted to the pool, and not yet returned.
   std::atomic<bool> callerAsleep_ = false;
-  std::atomic<bool> mainCanGoOn_ = false;
-  Strand* main_ = nullptr;
+  std::atomic<bool> mainIsReady_ = false;
+  TaskFiber* main_ = nullptr;
 
   alignas(64) std::mutex mutex_;  ///< Guards all below.
   std::condition_variable callerWakes_;
   std::vector<Worker*> freeWorkers_;
-  std::vector<std::unique_ptr<Strand>> strands_;
-  std::vector<Strand*> idleStrands_;
+  std::vector<std::unique_ptr<TaskFiber>> fibers_;
+  std::vector<TaskFiber*> idleFibers_;
   int outsideWork_ = 0;
   Status failure_;
 };

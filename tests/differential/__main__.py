@@ -22,7 +22,7 @@ def parse_arguments():
     parser.add_argument("--save", type=Path, help="write the model of those seeds to this file")
     parser.add_argument("--library", type=Path, default=build / "lib/libtensorflowlite_c.so")
     parser.add_argument("--threads", default="1")
-    parser.add_argument("--mesh", help="such as x=3; see also HEDDLE_SHARD_AT_RANDOM")
+    parser.add_argument("--mesh", help="such as x=3")
     parser.add_argument("--damage", action="store_true", help="break each case; only crashes fail")
     parser.add_argument("--litert-only", action="store_true", help="try the generators alone")
     parser.add_argument("--refusals", action="store_true", help="say why LiteRT refused cases")

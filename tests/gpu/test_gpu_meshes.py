@@ -25,7 +25,6 @@ def check(heddle_cli, mesh, seed, kinds, folder, monkeypatch):
         cases.add(kind)
     for name, value in emulated(seed=seed, CUDA_EMULATOR_DEVICES=6).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("HEDDLE_SHARD_AT_RANDOM", str(seed))
     graph = cases.graph
     outputs = run([heddle_cli], graph.text(), graph.inputs, folder, "--mesh", mesh)
     for name, got, want in zip(cases.names, outputs, graph.outputs, strict=True):
@@ -34,18 +33,22 @@ def check(heddle_cli, mesh, seed, kinds, folder, monkeypatch):
 
 @pytest.mark.parametrize("seed", ROUNDS)
 @pytest.mark.parametrize("mesh", ["x=2", "x=2,y=3"])
-def test_every_layout_converts_to_every_other(heddle_cli, mesh, seed, tmp_path, monkeypatch):
+def test_every_layout_converts_to_every_other(
+    heddle_cli, mesh, seed, tmp_path, monkeypatch, plan_at_random
+):
+    plan_at_random(seed)
     check(heddle_cli, mesh, seed, [relayout] * 24, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", ROUNDS)
-def test_every_primitive_on_two_gpus(heddle_cli, seed, tmp_path, monkeypatch):
+def test_every_primitive_on_two_gpus(heddle_cli, seed, tmp_path, monkeypatch, plan_at_random):
+    plan_at_random(seed)
     check(heddle_cli, "x=2", seed, CASES, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("key", ["CONV_2D", "WHILE"])
-def test_operators_match_litert(emulated_nccl, tflite_library, key, monkeypatch):
-    monkeypatch.setenv("HEDDLE_SHARD_AT_RANDOM", "1")
+def test_operators_match_litert(emulated_nccl, tflite_library, key, plan_at_random):
+    plan_at_random(1)
     with Harness(tflite_library, device="cuda", mesh="x=2") as harness:
         tally = harness.run(key, [0, 1])
     assert not tally.failed, "\n".join(tally.failed)

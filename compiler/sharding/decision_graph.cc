@@ -1,4 +1,4 @@
-#include "compiler/sharding/network.h"
+#include "compiler/sharding/decision_graph.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -174,23 +174,23 @@ class NodeFinder {
 };
 
 /// Puts a node on the mesh of its largest operand that has one. A lookup so stays with its table.
-bool placeByOperands(Network& network, Node& node) {
+bool placeByOperands(DecisionGraph& decisions, Node& node) {
   double most = -1;
   for (OpOperand* use : node.uses) {
-    const Network::Edge* edge = network.edgeOf(use->get());
-    if (edge == nullptr || !network.nodes[edge->source].isPlaced) continue;
-    const double bytes = likelyBytes(beforeBroadcast(use->get()));
+    const DecisionGraph::Edge* edge = decisions.edgeOf(use->get());
+    if (edge == nullptr || !decisions.nodes[edge->source].isPlaced) continue;
+    const double bytes = estimateBytes(beforeBroadcast(use->get()));
     if (bytes <= most) continue;
     most = bytes;
-    node.split.mesh = network.nodes[edge->source].split.mesh;
+    node.split.mesh = decisions.nodes[edge->source].split.mesh;
   }
   return node.isPlaced = most >= 0;
 }
 
-bool placeByReaders(Network& network, Node& node) {
+bool placeByReaders(DecisionGraph& decisions, Node& node) {
   for (const Value result : node.results) {
-    for (const Network::Reader& reader : network.edgeOf(result)->readers) {
-      const Node& other = network.nodes[reader.node];
+    for (const DecisionGraph::Reader& reader : decisions.edgeOf(result)->readers) {
+      const Node& other = decisions.nodes[reader.node];
       if (!other.isPlaced || other.isEverywhere) continue;
       node.split.mesh = other.split.mesh;
       return node.isPlaced = true;
@@ -199,13 +199,13 @@ bool placeByReaders(Network& network, Node& node) {
   return false;
 }
 
-void place(Network& network) {
+void place(DecisionGraph& decisions) {
   const auto isOpen = [](const Node& node) { return !node.isPlaced && !node.isEverywhere; };
   for (bool changed = true; changed;) {
     changed = false;
-    for (Node& node : network.nodes) changed |= isOpen(node) && placeByOperands(network, node);
-    for (Node& node : llvm::reverse(network.nodes))
-      changed |= isOpen(node) && placeByReaders(network, node);
+    for (Node& node : decisions.nodes) changed |= isOpen(node) && placeByOperands(decisions, node);
+    for (Node& node : llvm::reverse(decisions.nodes))
+      changed |= isOpen(node) && placeByReaders(decisions, node);
   }
 }
 
@@ -237,11 +237,11 @@ State Node::resultState(Choice choice) const {
 State Node::useState(Choice choice, size_t use) const {
   if (choice < 0) return choice;
   const SplitRule& rule = splitting.rules[choice];
-  if (rule.operands[use].dim != Reach::kWhole) return rule.operands[use].dim;
+  if (rule.operands[use].dim != Footprint::kWhole) return rule.operands[use].dim;
   return rule.reduces && cast<Splittable>(primitive).isAddend(use) ? kPending : kReplicated;
 }
 
-Network::Network(func::FuncOp function, const Mesh& home, bool wholeInputs) {
+DecisionGraph::DecisionGraph(func::FuncOp function, const Mesh& home, bool wholeInputs) {
   NodeFinder(function, home, nodes).run(wholeInputs);
   for (auto [index, node] : llvm::enumerate(nodes)) {
     if (node.isEverywhere) continue;
@@ -259,12 +259,12 @@ Network::Network(func::FuncOp function, const Mesh& home, bool wholeInputs) {
   place(*this);
 }
 
-const Network::Edge* Network::edgeOf(Value value) const {
+const DecisionGraph::Edge* DecisionGraph::edgeOf(Value value) const {
   const auto found = edgeNumbers.find(value);
   return found == edgeNumbers.end() ? nullptr : &edges[found->second];
 }
 
-void orderAxes(Network& network) {
+void orderAxes(DecisionGraph& decisions) {
   DenseSet<const Layout::Axes*> settled;
   const auto forEachOpenFactor = [&](Node& node, auto orderByNeighbour) {
     for (const SplitRule& rule : node.splitting.rules) {
@@ -277,10 +277,10 @@ void orderAxes(Network& network) {
   const auto forward = [&](Node& node) {
     forEachOpenFactor(node, [&](const SplitRule& rule, Layout::Axes& axes) {
       for (ptrdiff_t least = std::ssize(axes); least > 0; --least) {
-        for (auto [use, reach] : llvm::zip_equal(node.uses, rule.operands)) {
-          const Network::Edge* edge = network.edgeOf(use->get());
-          if (edge == nullptr || reach.dim == Reach::kWhole) continue;
-          const Layout::Axes& model = network.nodes[edge->source].split.dims[reach.dim];
+        for (auto [use, footprint] : llvm::zip_equal(node.uses, rule.operands)) {
+          const DecisionGraph::Edge* edge = decisions.edgeOf(use->get());
+          if (edge == nullptr || footprint.dim == Footprint::kWhole) continue;
+          const Layout::Axes& model = decisions.nodes[edge->source].split.dims[footprint.dim];
           if (settled.contains(&model) && follow(axes, model, least)) return true;
         }
       }
@@ -290,8 +290,8 @@ void orderAxes(Network& network) {
   const auto backward = [&](Node& node) {
     forEachOpenFactor(node, [&](const SplitRule& rule, Layout::Axes& axes) {
       for (const Value result : node.results) {
-        for (const auto [index, use] : network.edgeOf(result)->readers) {
-          const Node& reader = network.nodes[index];
+        for (const auto [index, use] : decisions.edgeOf(result)->readers) {
+          const Node& reader = decisions.nodes[index];
           for (const SplitRule& other : reader.splitting.rules) {
             const Layout::Axes& model = reader.split.dims[other.factor];
             if (std::cmp_equal(other.operands[use].dim, rule.factor) && settled.contains(&model) &&
@@ -303,18 +303,18 @@ void orderAxes(Network& network) {
       return false;
     });
   };
-  llvm::for_each(network.nodes, forward);
-  llvm::for_each(llvm::reverse(network.nodes), backward);
-  llvm::for_each(network.nodes, forward);
+  llvm::for_each(decisions.nodes, forward);
+  llvm::for_each(llvm::reverse(decisions.nodes), backward);
+  llvm::for_each(decisions.nodes, forward);
 }
 
-double likely(const Expr& size) {
+double estimate(const Expr& size) {
   return static_cast<double>(size.substitute([](auto&) { return Expr(kLikelySymbol); }).constant());
 }
 
-double likelyBytes(Value tensor) {
+double estimateBytes(Value tensor) {
   double bytes = static_cast<double>(bytesOf(elementOf(tensor)));
-  for (const Expr& extent : shapeOf(tensor)) bytes *= std::max(likely(extent), 0.0);
+  for (const Expr& extent : shapeOf(tensor)) bytes *= std::max(estimate(extent), 0.0);
   return bytes;
 }
 

@@ -13,7 +13,7 @@ namespace heddle::runtime {
 /// Cells are constructed once and then reused, so a freed one can still be inspected. A `Cell` has
 /// a member `Cell* nextFree`.
 template <typename Cell>
-class CellHeap {
+class SlabAllocator {
  public:
   /// For one thread at a time.
   Cell& allocate() {

@@ -43,7 +43,7 @@ struct Node {
   State useState(Choice choice, size_t use) const;
 };
 
-struct Network {
+struct DecisionGraph {
   struct Reader {
     int node;
     size_t use;
@@ -57,7 +57,7 @@ struct Network {
 
   /// With `wholeInputs`, arguments that have no layout are replicated. Every node is placed: on the
   /// mesh of its stage, or of its largest operand, or of a reader, or else on `home`.
-  Network(mlir::func::FuncOp function, const Mesh& home, bool wholeInputs);
+  DecisionGraph(mlir::func::FuncOp function, const Mesh& home, bool wholeInputs);
 
   /// Null if it is no edge.
   const Edge* edgeOf(mlir::Value value) const;
@@ -69,14 +69,14 @@ struct Network {
 
 /// For each node, the choices on an axis of `mesh` that the given layouts lead to: forward and
 /// backward from tensor to tensor, along the factors that they share.
-std::vector<llvm::SmallVector<Choice>> propagate(const Network& network, const Mesh& mesh,
+std::vector<llvm::SmallVector<Choice>> propagate(const DecisionGraph& decisions, const Mesh& mesh,
                                                  int axis);
 
 /// Puts several axes on one factor in the order that a neighbour has them.
-void orderAxes(Network& network);
+void orderAxes(DecisionGraph& decisions);
 
 /// A size in which each symbol counts as a middling number.
-double likely(const Expr& size);
-double likelyBytes(mlir::Value tensor);
+double estimate(const Expr& size);
+double estimateBytes(mlir::Value tensor);
 
 }  // namespace heddle::sharding
