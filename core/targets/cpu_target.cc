@@ -7,6 +7,8 @@
 #include <array>
 #include <charconv>
 
+#include "core/targets/cpu_quota.h"
+
 // The C library has asked the CPU already, and knows which registers the kernel saves.
 #if defined(__x86_64__)
 #define _Bool bool  // The header is written for C.
@@ -183,8 +185,8 @@ Status checkHostRuns(const CpuTarget& target) {
 
 int availableCores() {
   cpu_set_t cores;
-  if (::sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN)));
+  if (::sched_getaffinity(0, sizeof(cores), &cores) == 0) return limitToCpuQuota(CPU_COUNT(&cores));
+  return limitToCpuQuota(std::max(1, static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN))));
 }
 
 }  // namespace heddle

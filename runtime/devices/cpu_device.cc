@@ -101,12 +101,18 @@ class CpuQueue final : public Queue {
   }
 
   Status copy(void* to, const void* from, size_t bytes) override {
-    if (bytes != 0 && to != from) std::memcpy(to, from, bytes);
+    if (to == from) return {};
+    inPages(bytes, [&](size_t offset, size_t count) {
+      std::memcpy(static_cast<std::byte*>(to) + offset,
+                  static_cast<const std::byte*>(from) + offset, count);
+    });
     return {};
   }
 
   Status zero(void* to, size_t bytes) override {
-    if (bytes != 0) std::memset(to, 0, bytes);
+    inPages(bytes, [&](size_t offset, size_t count) {
+      std::memset(static_cast<std::byte*>(to) + offset, 0, count);
+    });
     return {};
   }
 
@@ -119,9 +125,19 @@ class CpuQueue final : public Queue {
   }
 
  private:
+  static constexpr uint64_t kPage = 4096;
+
+  /// Shares a pass over memory among the threads.
+  void inPages(size_t bytes, FunctionRef<void(size_t offset, size_t count)> pass) {
+    constexpr size_t kBytesPerNanosecond = 64;
+    pool_.parallelFor(alignUp(bytes, kPage) / kPage, bytes / kBytesPerNanosecond,
+                      [&](int64_t begin, int64_t end, int) {
+                        pass(begin * kPage, std::min<size_t>(end * kPage, bytes) - begin * kPage);
+                      });
+  }
+
   Status growScratch(uint64_t bytes) {
     // Whole pages, so that one core's prefetcher stays out of another's scratch.
-    constexpr uint64_t kPage = 4096;
     if (bytes > static_cast<uint64_t>(PTRDIFF_MAX / pool_.threadCount())) {
       return failure(StatusCode::kUnavailable, "a kernel needs {} bytes of scratch", bytes);
     }

@@ -13,15 +13,16 @@ struct Task {
   void* argument = nullptr;
 };
 
-/// Workers start when first needed, spin briefly when idle, and then sleep. Every method may be
-/// called from any thread. In a forked child the pool starts afresh, without its queued tasks.
+/// The right to use some of the process's worker threads, which all pools share. Loops that run at
+/// the same time divide the cores in proportion to what they ask for. Every method may be called
+/// from any thread. In a forked child the pool starts afresh, without its queued tasks.
 class ThreadPool {
  public:
   /// Does units [begin, end). No two calls of one loop run at once with the same `thread`, which
   /// is below threadCount() and is 0 for the caller.
   using LoopBody = FunctionRef<void(int64_t begin, int64_t end, int thread)>;
 
-  /// `threads` counts the caller, so there is one worker fewer.
+  /// `threads` counts the caller, so it uses one worker fewer. It may exceed the cores.
   explicit ThreadPool(int threads);
   /// Finishes all tasks first.
   ~ThreadPool();
@@ -40,11 +41,10 @@ class ThreadPool {
   void drain();
 
  private:
-  class Crew;
-  Crew& crew();
+  class State;
 
   int threadCount_;
-  std::atomic<Crew*> crew_ = nullptr;
+  std::atomic<State*> state_ = nullptr;
 };
 
 }  // namespace heddle::runtime
