@@ -120,7 +120,8 @@ class Graph:
         return self.add(f"scan {combiner}", [x], f"axis = {axis}", value)
 
     def sort(self, x, kept, descending=False):
-        order = np.argsort(-1.0 * x.value if descending else x.value, kind="stable")
+        flipped = -x.value if x.dtype.kind == "f" else ~x.value
+        order = np.argsort(flipped if descending else x.value, kind="stable")
         return self.add("sort", [x], "descending" * descending, order[..., :kept], "int32")
 
     def scatter(self, base, updates, indices, axis, combiner=None):

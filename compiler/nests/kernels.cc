@@ -65,10 +65,13 @@ void replaceByDispatches(ModuleOp program, function_ref<Kernel(FusionOp, size_t)
   for (auto [fusion, number] : uses) {
     Kernel& kernel = kernels[number];
     rewriter.setInsertionPoint(fusion);
-    rewriter.replaceOpWithNewOp<DispatchOp>(
-        fusion, fusion.getResultTypes(), fusion.getInputs(), number, kernel.name,
+    SmallVector<Type> results(fusion.getResultTypes());
+    if (kernel.workspace) results.push_back(kernel.workspace);
+    auto dispatch = DispatchOp::create(
+        rewriter, fusion.getLoc(), results, fusion.getInputs(), number, kernel.name,
         DimsAttr::get(program.getContext(), kernel.sizes), dim(kernel.units), dim(kernel.cost),
         dim(kernel.flops), kernel.tied ? rewriter.getI64IntegerAttr(*kernel.tied) : IntegerAttr());
+    rewriter.replaceOp(fusion, dispatch.getResults().take_front(fusion.getNumResults()));
   }
   rewriter.setInsertionPointToEnd(program.getBody());
   auto library = ModuleOp::create(rewriter, rewriter.getUnknownLoc(), kKernelsModule);

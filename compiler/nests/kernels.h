@@ -21,6 +21,9 @@ struct Kernel {
   Expr units, cost, flops;
   /// See `graph.dispatch`.
   std::optional<int64_t> tied;
+  /// The type of one more result, which only the kernel uses: scratch of a size that may be
+  /// symbolic.
+  mlir::Type workspace;
 };
 
 /// Calls `emit`, in parallel, once for each group of fusions with equal bodies.

@@ -4,6 +4,7 @@
 #include "compiler/cpu/pack/passes.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
+#include "compiler/nests/split_reductions.h"
 #include "compiler/nests/widen.h"
 #include "compiler/sharding/sharding.h"
 #include "compiler/transforms/passes.h"
@@ -46,7 +47,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
     if (reaches(Phase::kFused)) {
       always(graph::createWidenPass(/*reductions=*/false));
       optimize(gpu::createPrepareProductsPass(*options.gpu));
-      optimize(gpu::createSplitReductionsPass());
+      optimize(graph::createSplitReductionsPass(/*forGpu=*/true));
       optimize(graph::createKeepNarrowPass());
       optimize(graph::createSimplifyPass());
       always(graph::createSplitConcatsPass());
@@ -59,6 +60,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
   if (reaches(Phase::kFused)) {
     always(graph::createWidenPass(/*reductions=*/true));
     if (options.optimize) passes.addPass(cpu::createPackPass(options.target));
+    optimize(graph::createSplitReductionsPass(/*forGpu=*/false));
     optimize(graph::createKeepNarrowPass());
     optimize(graph::createSimplifyPass());
     optimize(graph::createSharePaddingPass());

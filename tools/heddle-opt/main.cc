@@ -7,6 +7,7 @@
 #include "compiler/dialects/cuda/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
 #include "compiler/gpu/lower/executable.h"
+#include "compiler/nests/split_reductions.h"
 #include "compiler/nests/widen.h"
 #include "compiler/pipeline/pipeline.h"
 #include "compiler/sharding/sharding.h"
@@ -66,9 +67,9 @@ int main(int argc, char** argv) {
        {cpu::createPackPass, cpu::createChainPass, cpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(target); });
   }
-  for (const auto create : {gpu::createSplitReductionsPass, gpu::createJoinRowsPass}) {
-    mlir::registerPass(create);
-  }
+  mlir::registerPass(
+      [gpu = options->gpu.has_value()] { return graph::createSplitReductionsPass(gpu); });
+  mlir::registerPass(gpu::createJoinRowsPass);
   for (const auto create : {gpu::createPrepareProductsPass, gpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(gpuTarget); });
   }

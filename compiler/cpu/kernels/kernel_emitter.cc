@@ -4,6 +4,7 @@
 
 #include "compiler/cpu/kernels/chain.h"
 #include "compiler/cpu/nests/nests.h"
+#include "compiler/cpu/nests/sort_nest.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace heddle::cpu {
@@ -23,19 +24,26 @@ class KernelEmitter {
 
   CodeBuilder& code() { return code_; }
 
-  void bind(Value tensor, int32_t binding) {
+  Value addressOf(int32_t binding) {
     const Type pointer = entry_->getArgument(kBindings).getType();
     const Value slot = LLVM::GEPOp::create(code_, pointer, pointer, entry_->getArgument(kBindings),
                                            ArrayRef<LLVM::GEPArg>{binding});
+    return LLVM::LoadOp::create(code_, pointer, slot);
+  }
+
+  void bind(Value tensor, int32_t binding) {
     // A tied base comes last, and has the result's address: what reads the tensor needs the first.
-    buffers_.try_emplace(tensor, Buffer{LLVM::LoadOp::create(code_, pointer, slot), shapeOf(tensor),
-                                        elementOf(tensor)});
+    buffers_.try_emplace(tensor, Buffer{addressOf(binding), shapeOf(tensor), elementOf(tensor)});
   }
 
   /// These emit the whole body and give the number of units.
   Expr emitSingle(FusionOp fusion) {
     StageEmitter& stage = stages_.emplace_back(code_, fusion, buffers_);
     return emitShare(withBorders(planStage(stage, Box::whole(stage.stage().source())), stage));
+  }
+
+  Expr emitSort(FusionOp fusion, int32_t workspace) {
+    return emitShare(planSort(stages_.emplace_back(code_, fusion, buffers_), addressOf(workspace)));
   }
 
   Expr emitChain(const Chain& chain) {
@@ -160,6 +168,9 @@ Kernel emitKernel(FusionOp fusion, size_t number, const Target& target) {
   if (isChain) {
     kernel.units = emitter.emitChain(*Chain::of(
         llvm::map_to_vector(fusions, [](FusionOp part) { return *RowPattern::of(part); })));
+  } else if (auto sort = dyn_cast_or_null<SortOp>(Stage(fusion).anchor())) {
+    kernel.workspace = workspaceOf(sort);
+    kernel.units = emitter.emitSort(fusion, bindings++);
   } else {
     kernel.units = emitter.emitSingle(fusion);
   }

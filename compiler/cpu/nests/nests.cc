@@ -49,7 +49,6 @@ Nest planStage(StageEmitter& stage, const Box& box) {
   if (isa<AttentionOp>(anchor)) return planAttention(stage);
   if (isa<TileTransformOp>(anchor)) return planTileTransform(stage);
   if (isa<ScanOp>(anchor)) return planScan(stage);
-  if (isa<SortOp>(anchor)) return planSort(stage);
   if (isa<ScatterOp>(anchor)) return planScatter(stage);
   return planReduction(stage, box);
 }

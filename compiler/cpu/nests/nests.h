@@ -43,7 +43,6 @@ Nest planGemm(StageEmitter& stage, const Box& box);
 Nest planAttention(StageEmitter& stage);
 Nest planTileTransform(StageEmitter& stage);
 Nest planScan(StageEmitter& stage);
-Nest planSort(StageEmitter& stage);
 Nest planScatter(StageEmitter& stage);
 
 /// Writes the fill around a padded result. Of a ring, it writes the sides of each row.

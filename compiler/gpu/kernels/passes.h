@@ -17,10 +17,6 @@ inline constexpr graph::AttentionLimits kAttentionLimits = {.minQueries = 8, .ma
 /// the types that tensor cores take.
 std::unique_ptr<mlir::Pass> createPrepareProductsPass(const GpuTarget& target);
 
-/// gpu-split-reductions: gives a long reduction with few results two steps, so that it fills the
-/// GPU.
-std::unique_ptr<mlir::Pass> createSplitReductionsPass();
-
 /// gpu-join-rows: joins fusions that pass whole rows along, such as those of a softmax or a norm.
 std::unique_ptr<mlir::Pass> createJoinRowsPass();
 

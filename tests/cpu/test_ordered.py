@@ -1,0 +1,84 @@
+"""Sorts, scans, scatters and long reductions, against NumPy, on one thread and on several."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tests.graph_text import Graph
+
+
+@pytest.fixture
+def check(heddle, tmp_path):
+    """Compares every output exactly, and gives the dispatches."""
+
+    def check(graph, *flags):
+        source = tmp_path / "graph.mlir"
+        source.write_text(graph.text())
+        np.savez(tmp_path / "inputs.npz", *graph.inputs)
+        for threads in ("1", "2"):
+            folder = tmp_path / threads
+            files = ["--input", tmp_path / "inputs.npz", "--output-dir", folder]
+            heddle("run", source, *files, "--threads", threads, *flags)
+            results = sorted(folder.glob("*.npy"), key=lambda path: (len(path.name), path.name))
+            for index, (path, wanted) in enumerate(zip(results, graph.outputs, strict=True)):
+                np.testing.assert_array_equal(np.load(path), wanted.value, f"output {index}")
+        return heddle("compile", source, "--emit", "dispatch")
+
+    return check
+
+
+def keys(rng, shape, dtype):
+    """Each row is of another kind: anything, many ties, ascending, descending."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.kind == "f":
+        most = np.finfo(dtype).max
+        extremes = [0.0, -0.0, np.inf, -np.inf, most, -most, 1, np.nextafter(dtype.type(1), 2)]
+        x = rng.standard_normal(shape).astype(dtype) + dtype.type(0.25)
+        x[abs(x) < 1e-3] = 0
+    else:
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        extremes = [0, -1, 1, least, most, most - 1]
+        x = rng.integers(least, most, shape, dtype)
+    x[1::4] = rng.choice(np.array(extremes, dtype), x[1::4].shape)
+    x[2::4], x[3::4] = np.sort(x[2::4]), np.sort(x[3::4])[:, ::-1]
+    return x
+
+
+@pytest.mark.parametrize("symbolic", [None, 301])
+def test_sorts_are_stable_for_any_length_and_number_kept(check, symbolic):
+    rng = np.random.default_rng(0)
+    graph = Graph(symbolic=symbolic)
+    cases = [("float32", 301, 301), ("int64", 301, 3), ("int8", 301, 90), ("float64", 40, 33)]
+    if not symbolic:
+        cases += [("float32", 1, 1), ("bool", 7, 7), ("int16", 20, 1), ("float16", 150, 150)]
+        cases += [("int32", 2500, 2500), ("float64", 2100, 2100), ("float32", 9000, 700)]
+    outputs = []
+    for index, (dtype, length, kept) in enumerate(cases):
+        rows = 301 if length == 40 else 5
+        outputs.append(graph.sort(graph.input(keys(rng, (rows, length), dtype)), kept, index % 2))
+    check(graph.returning(*outputs))
+
+
+def whole_numbers(rng, shape, dtype="float32"):
+    """Their sums are exact in any order."""
+    return rng.integers(-3, 4, shape).astype(dtype)
+
+
+def test_long_reductions_are_cut_into_parts(check):
+    rng = np.random.default_rng(0)
+    graph, outputs = Graph(), []
+    for combiner, shape, axes in [
+        ("add", (1 << 18,), [0]),
+        ("max", (2, 131_101), [1]),  # A prime length.
+        ("add", (1, 90, 70, 24), [1, 2]),
+        ("add", (12, 2, 12_000), [0, 2]),
+    ]:
+        x = graph.input(whole_numbers(rng, shape))
+        y = graph.input(whole_numbers(rng, shape))
+        outputs.append(graph.reduce(combiner, graph.map("arith.mulf", np.multiply, x, y), axes))
+    listing = check(graph.returning(*outputs))
+    for first_input in range(0, 8, 2):
+        assert int(re.search(rf"\(%arg{first_input},.*units = #graph.dim<(\d+)>", listing)[1]) >= 8
