@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <map>
 
 #include "api/tflite/interpreter.h"
@@ -311,7 +312,8 @@ class Interpreter {
 
   static void copy(Bytes from, std::span<std::byte> to) {
     require(from.size() == to.size(), "cannot copy {} bytes into {}", from.size(), to.size());
-    std::ranges::copy(from, to.begin());
+    // Optimized for size, as this file is, std::ranges::copy moves one byte at a time.
+    if (!to.empty()) std::memcpy(to.data(), from.data(), to.size());
   }
 
   nb::bytes source_;
