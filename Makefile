@@ -55,7 +55,7 @@ wheel: .venv/requirements.txt ## Write a wheel to build-wheel/, and try it in a 
 	.venv/bin/pip wheel --no-deps --wheel-dir build-wheel .
 	PIP_SOURCE=$$(realpath build-wheel/*.whl) .venv/bin/pytest tests/install -k pip
 
-bench: build ## Time Heddle, LiteRT and OpenVINO: make bench [MODELS=folder] [PAGE=file.md]
+bench: build ## Time Heddle beside other engines: make bench [MODELS=folders] [PAGE=file.md]
 	.venv/bin/pip install --quiet --disable-pip-version-check --requirement bench/requirements.txt
 	.venv/bin/python -m bench.compare $(or $(MODELS),examples) $(if $(PAGE),--page "$(PAGE)")
 

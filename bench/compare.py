@@ -1,60 +1,86 @@
-"""Times Heddle beside LiteRT (XNNPACK) and OpenVINO, after checking that they agree.
+"""Times Heddle beside LiteRT (XNNPACK), OpenVINO and ONNX Runtime, after checking that they agree.
 
 python -m bench.compare MODEL_OR_FOLDER... [--page docs/performance.md]
+
+Each folder is a set with tables of its own. Where NAME.onnx lies beside NAME.tflite, ONNX Runtime
+and OpenVINO run that too.
 """
 
 import argparse
 import platform
 import sys
 import tempfile
-import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from heddle._measure import LITERT_MODULE, Case, Tflite, Worker
+from heddle._measure import LITERT_MODULE, Case, Engine, Tflite, Worker
 
+from bench.onnx_engine import OnnxRuntime, OpenVinoOnTwin, twin_of
 from bench.openvino_engine import OpenVino
-from bench.report import HEDDLE, LITERT, OPENVINO, Figures, Row, chart, markdown
+from bench.report import (
+    HEDDLE,
+    LITERT,
+    ONNX_RUNTIME,
+    OPENVINO,
+    OPENVINO_ON_TWIN,
+    Figures,
+    Row,
+    chart,
+    markdown,
+)
 
 PAGE_START, PAGE_END = "<!-- make bench -->\n", "<!-- end of make bench -->\n"
 CHART = "performance.svg"
 
 
-def measure(case: Case, threads: int, rounds: int, seconds: float) -> Row:
+def measure(case: Case, group: str, settings: argparse.Namespace) -> list[Row]:
+    """A row for each thread count. Only the first has true load times and peaks of memory."""
     with ExitStack() as stack:
         cache = stack.enter_context(tempfile.TemporaryDirectory())
-        heddle = partial(Tflite, "heddle.tflite", heddle_options={"cache-dir": cache})
-        task = (case.model, threads, case.inputs)
-        with Worker() as cold:
-            row = Row(case.model.stem, threads, cold.start(heddle, *task).load_seconds, {}, {})
-
-        workers = {name: stack.enter_context(Worker()) for name in (HEDDLE, LITERT, OPENVINO)}
-        firsts = {
-            HEDDLE: workers[HEDDLE].start(heddle, *task),
-            LITERT: workers[LITERT].start(partial(Tflite, LITERT_MODULE), *task),
+        engines: dict[str, Callable[[], Engine]] = {
+            HEDDLE: partial(Tflite, "heddle.tflite", heddle_options={"cache-dir": cache}),
+            LITERT: partial(Tflite, LITERT_MODULE),
+            OPENVINO: OpenVino,
         }
-        try:
-            firsts[OPENVINO] = workers[OPENVINO].start(OpenVino, *task)
-        except (RuntimeError, ValueError) as error:
-            print(f"{row.model}: OpenVINO: {error}", file=sys.stderr)
-            row.left_out[OPENVINO] = "cannot run"
+        if twin_of(case.model).exists():
+            engines |= {ONNX_RUNTIME: OnnxRuntime, OPENVINO_ON_TWIN: OpenVinoOnTwin}
+        with Worker() as worker:
+            cold = worker.start(engines[HEDDLE], case.model, settings.threads[0], case.inputs)
+        workers = {name: stack.enter_context(Worker()) for name in engines}
+        rows: list[Row] = []
+        left_out: dict[str, str] = {}
+        for threads in settings.threads:
+            firsts = {}
+            for name in [name for name in engines if name not in left_out]:
+                try:
+                    task = (engines[name], case.model, threads, case.inputs)
+                    firsts[name] = workers[name].start(*task)
+                except (RuntimeError, ValueError) as error:
+                    if name in (HEDDLE, LITERT):
+                        raise
+                    print(f"{case.model.stem}: {name}: {error}", file=sys.stderr)
+                    left_out[name] = "cannot run"
 
-        allowed = case.allowed_error(firsts[LITERT].outputs)
-        for name, first in firsts.items():
-            if (distance := case.error(first.outputs)) <= allowed:
-                row.engines[name] = Figures(first.load_seconds, first.peak_bytes)
-            elif name == OPENVINO:
-                row.left_out[name] = "disagrees"
-            else:
-                raise RuntimeError(f"{name}'s error is {distance:.3g}, over {allowed:.3g}")
+            figures = {}
+            allowed = case.allowed_error(firsts[LITERT].outputs)
+            for name, first in firsts.items():
+                if (distance := case.error(first.outputs)) <= allowed:
+                    figures[name] = Figures(first.load_seconds, first.peak_bytes)
+                elif name in (HEDDLE, LITERT):
+                    raise RuntimeError(f"{name}'s error is {distance:.3g}, over {allowed:.3g}")
+                else:
+                    left_out[name] = "disagrees"
 
-        for _ in range(rounds):
-            for name, figures in row.engines.items():
-                time.sleep(seconds / 3)  # The engine before may still be spinning.
-                figures.rounds.append(workers[name].latency(seconds))
-        return row
+            for _ in range(settings.rounds):
+                for name, engine in figures.items():
+                    engine.rounds.append(workers[name].latency(settings.seconds))
+            row = Row(group, case.model.stem, threads, cold.load_seconds, figures, dict(left_out))
+            print(f"{row.model}, {threads}: {row.speedup():.2f}x", file=sys.stderr)
+            rows.append(row)
+        return rows
 
 
 def setting() -> str:
@@ -62,7 +88,7 @@ def setting() -> str:
     peers = ", ".join(
         f"{package.name} {package.version}"
         for package in metadata.distributions()
-        if package.name.replace("_", "-") in ("ai-edge-litert", "openvino")
+        if package.name.replace("_", "-") in ("ai-edge-litert", "openvino", "onnxruntime")
     )
     processor = processor.partition(":")[2].strip() or platform.machine()
     return f"Measured by `make bench` on {processor}, beside {peers}."
@@ -78,13 +104,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help=".tflite files, or folders of them")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=7, help="turns that each engine takes")
-    parser.add_argument("--seconds", type=float, default=0.15, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each engine takes")
+    parser.add_argument("--seconds", type=float, default=0.06, help="the length of a turn")
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     parser.add_argument("--page", type=Path, help="a Markdown page to put the results in")
     arguments = parser.parse_args()
     models = [
-        model
+        (model, (path if path.is_dir() else path.parent).absolute().name)
         for path in arguments.models
         for model in (sorted(path.rglob("*.tflite")) if path.is_dir() else [path])
     ]
@@ -92,12 +118,9 @@ def main() -> int:
         parser.error("there are no .tflite files there")
 
     rows, failed = [], False
-    for model in models:
+    for model, group in models:
         try:
-            case = Case(model)
-            for threads in arguments.threads:
-                rows.append(measure(case, threads, arguments.rounds, arguments.seconds))
-                print(f"{model.stem}, {threads}: {rows[-1].speedup():.2f}x", file=sys.stderr)
+            rows += measure(Case(model), group, arguments)
         except (RuntimeError, ValueError) as error:
             print(f"{model}: {error}", file=sys.stderr)
             failed = True

@@ -145,6 +145,16 @@ def peak_resident_bytes() -> int:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
+def await_idle_threads() -> None:
+    """An engine's threads spin for a while after a run, which would slow the next engine down."""
+    pause = 0.005
+    for _ in range(200):
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 10:
+            return
+
+
 class Loaded:
     """What a worker's process holds."""
 
@@ -163,18 +173,24 @@ class Loaded:
     @classmethod
     def start(cls, *arguments: Any) -> FirstRun:
         cls.current = cls(*arguments)
+        await_idle_threads()
         return cls.current.first
 
     @classmethod
     def latency(cls, seconds: float) -> float:
         self, samples = cls.current, list[int]()
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline or len(samples) < 3:
+        start_of_turn = time.monotonic()
+        # The first run finds cold caches, which matters unless a run takes long.
+        while (
+            time.monotonic() - start_of_turn < seconds * (1 if len(samples) > 2 else 2)
+            or not samples
+        ):
             self.engine.feed(self.inputs)  # LiteRT reuses the inputs' memory.
             start = time.perf_counter_ns()
             self.invoke()
             samples.append(time.perf_counter_ns() - start)
-        return statistics.median(samples) / 1e9
+        await_idle_threads()
+        return statistics.median_low(samples) / 1e9
 
 
 class Worker:

@@ -13,7 +13,6 @@ import importlib.util
 import math
 import statistics
 import sys
-import time
 import zipfile
 from functools import partial
 from pathlib import Path
@@ -75,7 +74,6 @@ def _compare(case: Case, threads: int, rounds: int, seconds: float) -> bool:
         turns: list[list[float]] = [[], []]
         for _ in range(rounds):
             for worker, latencies in zip((heddle, litert), turns, strict=True):
-                time.sleep(seconds / 3)  # The other's threads may still be spinning.
                 latencies.append(worker.latency(seconds))
     _print_row("median latency (ms)", *(1e3 * statistics.median(times) for times in turns))
     _print_row("load and first run (ms)", 1e3 * ours.load_seconds, 1e3 * theirs.load_seconds)

@@ -22,7 +22,7 @@ def test_wrong_outputs_are_far_from_the_wanted_ones(tmp_path):
 
 def test_the_speedup_is_over_the_faster_peer_round_by_round():
     rounds = {HEDDLE: [1, 2, 10], LITERT: [4, 8, 10], OPENVINO: [3, 6, 50]}
-    row = Row("m", 1, 0, {name: Figures(0, 0, times) for name, times in rounds.items()}, {})
+    row = Row("set", "m", 1, 0, {name: Figures(0, 0, times) for name, times in rounds.items()}, {})
     assert row.speedup() == pytest.approx(3)
 
 
