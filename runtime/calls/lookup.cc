@@ -28,13 +28,23 @@ class BinarySearch final : public ExternalCall {
 class Unique final : public ExternalCall {
  public:
   Status invoke(CallFrame& frame) override {
+    const int bits = bitsOf(frame.inputs()[0].type);
+    return bits == 8    ? find<uint8_t>(frame)
+           : bits == 16 ? find<uint16_t>(frame)
+           : bits == 32 ? find<uint32_t>(frame)
+                        : find<uint64_t>(frame);
+  }
+
+ private:
+  template <typename Bits>
+  Status find(CallFrame& frame) {
     const TensorView& input = frame.inputs()[0];
-    const size_t width = bitsOf(input.type) / 8;
-    const auto keyAt = [&](size_t i) {
-      constexpr uint64_t kNegativeZero = 0x80000000;
-      uint64_t key = 0;
-      std::memcpy(&key, input.data + i * width, width);
-      return input.type == ElementType::kFloat32 && key == kNegativeZero ? 0 : key;
+    constexpr size_t width = sizeof(Bits);
+    const uint64_t negativeZero = input.type == ElementType::kFloat32 ? 0x80000000 : 0;
+    const auto keyAt = [&, data = input.data](size_t i) -> uint64_t {
+      Bits key = 0;
+      std::memcpy(&key, data + i * width, width);
+      return key == negativeZero ? 0 : key;
     };
 
     // Open addressing, at most half full. A cell holds a place among the distinct values.
@@ -64,7 +74,6 @@ class Unique final : public ExternalCall {
     return {};
   }
 
- private:
   std::vector<int32_t> cells_;
   std::vector<size_t> firsts_;
 };

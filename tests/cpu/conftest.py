@@ -49,3 +49,24 @@ def run_file(heddle, tmp_path):
         return np.load(min(folder.glob("*.npy"))), listing.read_text()
 
     return run_file
+
+
+@pytest.fixture
+def check_graph(heddle, tmp_path):
+    """Checks every output of a Graph, on 1 and 2 threads. Gives its dispatches and kernels."""
+
+    def check_graph(graph, tolerance=0):
+        source = tmp_path / "graph.mlir"
+        source.write_text(graph.text())
+        np.savez(tmp_path / "inputs.npz", *graph.inputs)
+        for threads in ("1", "2"):
+            folder = tmp_path / threads
+            files = ["--input", tmp_path / "inputs.npz", "--output-dir", folder]
+            heddle("run", source, *files, "--threads", threads)
+            results = sorted(folder.glob("*.npy"), key=lambda path: (len(path.name), path.name))
+            for index, (path, wanted) in enumerate(zip(results, graph.outputs, strict=True)):
+                got, values = np.load(path), wanted.value.astype(wanted.dtype)
+                np.testing.assert_allclose(got, values, tolerance, err_msg=f"output {index}")
+        return heddle("compile", source, "--emit", "dispatch")
+
+    return check_graph

@@ -8,26 +8,6 @@ import pytest
 from tests.graph_text import Graph
 
 
-@pytest.fixture
-def check(heddle, tmp_path):
-    """Compares every output exactly, and gives the dispatches."""
-
-    def check(graph, *flags):
-        source = tmp_path / "graph.mlir"
-        source.write_text(graph.text())
-        np.savez(tmp_path / "inputs.npz", *graph.inputs)
-        for threads in ("1", "2"):
-            folder = tmp_path / threads
-            files = ["--input", tmp_path / "inputs.npz", "--output-dir", folder]
-            heddle("run", source, *files, "--threads", threads, *flags)
-            results = sorted(folder.glob("*.npy"), key=lambda path: (len(path.name), path.name))
-            for index, (path, wanted) in enumerate(zip(results, graph.outputs, strict=True)):
-                np.testing.assert_array_equal(np.load(path), wanted.value, f"output {index}")
-        return heddle("compile", source, "--emit", "dispatch")
-
-    return check
-
-
 def keys(rng, shape, dtype):
     """Each row is of another kind: anything, many ties, ascending, descending."""
     dtype = np.dtype(dtype)
@@ -48,7 +28,7 @@ def keys(rng, shape, dtype):
 
 
 @pytest.mark.parametrize("symbolic", [None, 301])
-def test_sorts_are_stable_for_any_length_and_number_kept(check, symbolic):
+def test_sorts_are_stable_for_any_length_and_number_kept(check_graph, symbolic):
     rng = np.random.default_rng(0)
     graph = Graph(symbolic=symbolic)
     cases = [("float32", 301, 301), ("int64", 301, 3), ("int8", 301, 90), ("float64", 40, 33)]
@@ -59,7 +39,7 @@ def test_sorts_are_stable_for_any_length_and_number_kept(check, symbolic):
     for index, (dtype, length, kept) in enumerate(cases):
         rows = 301 if length == 40 else 5
         outputs.append(graph.sort(graph.input(keys(rng, (rows, length), dtype)), kept, index % 2))
-    check(graph.returning(*outputs))
+    check_graph(graph.returning(*outputs))
 
 
 def whole_numbers(rng, shape, dtype="float32"):
@@ -67,7 +47,7 @@ def whole_numbers(rng, shape, dtype="float32"):
     return rng.integers(-3, 4, shape).astype(dtype)
 
 
-def test_long_reductions_are_cut_into_parts(check):
+def test_long_reductions_are_cut_into_parts(check_graph):
     rng = np.random.default_rng(0)
     graph, outputs = Graph(), []
     for combiner, shape, axes in [
@@ -79,6 +59,19 @@ def test_long_reductions_are_cut_into_parts(check):
         x = graph.input(whole_numbers(rng, shape))
         y = graph.input(whole_numbers(rng, shape))
         outputs.append(graph.reduce(combiner, graph.map("arith.mulf", np.multiply, x, y), axes))
-    listing = check(graph.returning(*outputs))
+    listing = check_graph(graph.returning(*outputs))
     for first_input in range(0, 8, 2):
         assert int(re.search(rf"\(%arg{first_input},.*units = #graph.dim<(\d+)>", listing)[1]) >= 8
+
+
+@pytest.mark.parametrize("shape", [(260, 130), (4, 8200)])
+def test_a_large_scatter_is_shared_out_and_keeps_its_order(check_graph, shape):
+    rng = np.random.default_rng(0)
+    graph = Graph()
+    axis = int(shape[0] < shape[1])
+    base, updates = (graph.input(whole_numbers(rng, shape)) for _ in range(2))
+    indices = graph.input(rng.integers(-1, 50, (1, shape[1]) if axis else (shape[0], 1), "int32"))
+    listing = check_graph(
+        graph.returning(graph.scatter(base, updates, graph.broadcast(indices, shape), axis))
+    )
+    assert f"units = #graph.dim<{3 + axis}>" in listing

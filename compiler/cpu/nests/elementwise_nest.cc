@@ -1,28 +1,80 @@
 // The general vectorized lowering, and the borders of padded results.
 
-#include "compiler/cpu/nests/nests.h"
+#include "compiler/cpu/nests/elementwise_nests.h"
 #include "compiler/cpu/vector/loop_nest.h"
 #include "compiler/cpu/vector/vector_run.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace heddle::cpu {
 
 using namespace mlir;
 using namespace graph;
 
-Nest planElementwise(StageEmitter& stage, Value tensor, const Box& box, const Coordinates& offset) {
-  if (product(box.extents) == 0) return sideBySide({});
+namespace {
+
+/// The size of the widest element that the stage holds or computes.
+int64_t widestBytes(const Stage& stage) {
+  int64_t widest = 1;
+  stage.fusion().getBody().walk([&](Operation* op) {
+    for (const Type type : llvm::concat<Type>(SmallVector<Type>(op->getOperandTypes()),
+                                              SmallVector<Type>(op->getResultTypes())))
+      widest = std::max(widest, bytesOf(getElementTypeOrSelf(type)));
+  });
+  return widest;
+}
+
+VectorRun chooseRun(StageEmitter& stage, Value tensor, const Box& box, const Coordinates& offset) {
   CodeBuilder& code = stage.code();
   const int64_t native = code.target().lanes();
   const int64_t work = stage.stage().mapWork();
-  const VectorRun run = chooseVectorRun(
-      code, box.extents, {0, box.extents.size()}, 2 * native, true,
-      [&](ArrayRef<Expr> local, int64_t lanes) {
-        const Coordinates position = translate(local, box.origin);
-        SmallVector<Access> accesses;
-        Stage::traceReads(tensor, position, accesses);
-        stage.stage().traceEpilogue(translate(position, offset), accesses);
-        return stage.costOf(accesses, lanes) + work * llvm::divideCeil(lanes, native);
-      });
+  VectorRun run =
+      chooseVectorRun(code, box.extents, {0, box.extents.size()}, 2 * native, true,
+                      [&](ArrayRef<Expr> local, int64_t lanes) {
+                        return stage.costOf(accessesAt(stage, tensor, box, offset, local), lanes) +
+                               work * llvm::divideCeil(lanes, native);
+                      });
+
+  // Narrow elements fill two registers too, where every access is plain.
+  const Expr extent = run.extentIn(box.extents);
+  const int64_t lanes =
+      (extent.isConstant() ? 2 : 1) * code.target().vectorBytes() / widestBytes(stage.stage());
+  if (run.lanes != 2 * native || lanes <= run.lanes || likelySize(extent) < lanes) return run;
+  Coordinates local;
+  for (auto [axis, size] : llvm::enumerate(box.extents))
+    local.push_back(run.contains(axis) ? 0 : code.freshVariable({0, size.range().high - 1}));
+  run.advance(local, box.extents,
+              code.freshVariable({0, extent.range().high / lanes - 1}) * lanes + laneOf(lanes));
+  if (llvm::all_of(accessesAt(stage, tensor, box, offset, local), [&](const Access& access) {
+        const std::optional<Expr> stride = stage.offsetOf(access).slope(kLane);
+        return stride == Expr(0) || stride == Expr(1);
+      }))
+    run.lanes = lanes;
+  return run;
+}
+
+}  // namespace
+
+SmallVector<Access> accessesAt(const StageEmitter& stage, Value tensor, const Box& box,
+                               const Coordinates& offset, ArrayRef<Expr> local) {
+  const Coordinates position = translate(local, box.origin);
+  SmallVector<Access> accesses;
+  Stage::traceReads(tensor, position, accesses);
+  stage.stage().traceEpilogue(translate(position, offset), accesses);
+  return accesses;
+}
+
+void supply(CodeBuilder& code, Value argument, ArrayRef<Expr> position, Value elements) {
+  code.cached(argument.getAsOpaquePointer(), linearize(position, shapeOf(argument)),
+              [&] { return elements; });
+}
+
+Nest planElementwise(StageEmitter& stage, Value tensor, const Box& box, const Coordinates& offset) {
+  if (product(box.extents) == 0) return sideBySide({});
+  for (const auto plan : {planTranspose, planByteTable}) {
+    if (std::optional<Nest> nest = plan(stage, tensor, box, offset)) return *std::move(nest);
+  }
+  CodeBuilder& code = stage.code();
+  const VectorRun run = chooseRun(stage, tensor, box, offset);
 
   LoopNest loops;
   for (auto [axis, extent] : llvm::enumerate(box.extents)) {

@@ -83,14 +83,39 @@ Nest planScan(StageEmitter& stage) {
 }
 
 Nest planScatter(StageEmitter& stage) {
+  // Fewer updates are not worth loops with bounds that vary.
+  constexpr int64_t kMinSharedUpdates = 1 << 15;
+  // Of the last axis, in a unit: threads should not write the same cache line.
+  constexpr int64_t kUnitColumns = 64;
   auto op = cast<ScatterOp>(stage.stage().anchor());
   CodeBuilder& code = stage.code();
-  const LoopNest loops =
-      loopsOver(shapeOf(op.getUpdates()), std::nullopt, movesRows(op) ? code.target().lanes() : 1);
-  // The result is tied to the base. Updates may collide, so one call does them all.
-  return {1, [=, &stage, &code](const Expr&, const Expr&) {
+  const Extents shape = shapeOf(op.getUpdates());
+  const auto grainOf = [last = shape.size() - 1](size_t axis) {
+    return axis == last ? kUnitColumns : 1;
+  };
+  // The result is tied to the base. Updates may collide, but not those that lie apart along an axis
+  // that has no indices. So one such axis is shared out, and each call keeps the order of the rest.
+  std::optional<size_t> shared;
+  Expr units = 1;
+  for (size_t axis = 0; axis < shape.size() && likelySize(product(shape)) >= kMinSharedUpdates;
+       ++axis) {
+    const Expr count = ceilDiv(shape[axis], grainOf(axis));
+    if (llvm::is_contained(op.getAxes(), axis) || likelySize(count) <= likelySize(units)) continue;
+    shared = axis;
+    units = count;
+  }
+  const int64_t lanes = movesRows(op) ? 2 * code.target().lanes() : 1;
+  return {units, [=, &stage, &code](const Expr& begin, const Expr& end) {
+            Extents part = shape;
+            Coordinates origin(shape.size());
+            if (shared) {
+              origin[*shared] = begin * grainOf(*shared);
+              const Expr size = min(end * grainOf(*shared), shape[*shared]) - origin[*shared];
+              part[*shared] = code.bind(code.index(size), {0, shape[*shared].range().high});
+            }
+            const LoopNest loops = loopsOver(part, std::nullopt, lanes);
             loops.emit(code, 0, loops.units(), [&](ArrayRef<Span> blocks) {
-              applyUpdate(stage, op, positionOf(blocks), lanesOf(blocks));
+              applyUpdate(stage, op, translate(positionOf(blocks), origin), lanesOf(blocks));
             });
           }};
 }

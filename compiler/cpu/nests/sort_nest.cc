@@ -65,7 +65,7 @@ class RowSort {
   }
 
   void emit() {
-    inVectors(capacity_, code_.target().lanes(), [&](const Expr& at, int64_t lanes) {
+    inVectors(code_, capacity_, code_.target().lanes(), [&](const Expr& at, int64_t lanes) {
       store(code_, keys_, at, lanes, keyAt(at, lanes));
     });
     if (!selects_) return sort(capacity_);
@@ -99,14 +99,6 @@ class RowSort {
     Coordinates position = row_;
     position.push_back(index);
     return position;
-  }
-
-  void inVectors(const Expr& count, int64_t lanes, function_ref<void(const Expr&, int64_t)> body) {
-    LoopNest loops;
-    loops.add(Blocks::fixed(count, lanes));
-    loops.emit(code_, 0, loops.units(), [&](ArrayRef<Span> blocks) {
-      body(blocks[0].start + laneOf(blocks[0].size), blocks[0].size);
-    });
   }
 
   /// Signed integers of `keyBits_` that ascend in the wanted order.

@@ -1,5 +1,6 @@
 #include "compiler/cpu/vector/map_emitter.h"
 
+#include "compiler/cpu/vector/wide_math.h"
 #include "compiler/nests/scalar_math.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -99,7 +100,12 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
       })
       .Case([&](math::PowFOp) {
         const std::optional<Scalar> power = smallPower(x[0], x[1]);
-        return power ? *power : callOnNormals(op, x);
+        if (power || element.isF64()) return power ? *power : callOnNormals(op, x);
+        return emitPower(x[0].to(code_.getF32Type()), x[1].to(code_.getF32Type())).to(element);
+      })
+      .Case<math::SinOp, math::CosOp>([&](auto) {
+        if (element.isF64()) return repeat(op, x);
+        return emitSine(code_, x[0].to(code_.getF32Type()), isa<math::CosOp>(op)).to(element);
       })
       .Case<arith::FPToSIOp, arith::FPToUIOp>([&](auto) {
         return op->hasAttr(kExactConversion) ? x[0].to(element) : convertSaturating(op, x[0]);

@@ -80,13 +80,58 @@ Scalar loadAndShuffle(CodeBuilder& code, const Buffer& buffer, LanePattern patte
   return code.shuffle(low, high, pattern.distances);
 }
 
+/// Where the lanes come from a few equal runs of elements, as when planes are interleaved into
+/// pixels: the distances at which those start. Otherwise none.
+SmallVector<int64_t> runStarts(const LanePattern& pattern) {
+  constexpr int64_t kMinRun = 4;
+  const int64_t lanes = std::ssize(pattern.distances);
+  const auto starts = llvm::filter_to_vector(pattern.distances, [&](int64_t distance) {
+    return !llvm::is_contained(pattern.distances, distance - 1);
+  });
+  const int64_t length = lanes / std::ssize(starts);
+  const auto isCovered = [&](int64_t distance) {
+    return llvm::any_of(starts,
+                        [&](int64_t at) { return distance >= at && distance < at + length; });
+  };
+  const auto isWhole = [&](int64_t at) {
+    return llvm::is_contained(pattern.distances, at + length - 1);
+  };
+  const bool fits = length >= kMinRun && llvm::all_of(pattern.distances, isCovered) &&
+                    llvm::all_of(starts, isWhole);
+  return fits ? SmallVector<int64_t>(starts) : SmallVector<int64_t>();
+}
+
+Scalar loadRuns(CodeBuilder& code, const Buffer& buffer, const LanePattern& pattern,
+                ArrayRef<int64_t> starts) {
+  const int64_t length = std::ssize(pattern.distances) / std::ssize(starts);
+  CodeBuilder::Values runs;
+  for (const int64_t start : starts)
+    runs.push_back(loadRun(code, buffer, pattern.start + start, length));
+  runs.resize(std::max<size_t>(std::bit_ceil(runs.size()), 2), runs.back());
+  for (; runs.size() > 2; runs.truncate(runs.size() / 2)) {
+    const auto both = llvm::to_vector(llvm::seq(2 * laneCount(runs.front())));
+    for (size_t i = 0; i < runs.size() / 2; ++i)
+      runs[i] = code.shuffle(runs[2 * i], runs[2 * i + 1], both);
+  }
+  return code.shuffle(
+      runs[0], runs[1], llvm::map_to_vector(pattern.distances, [&](int64_t distance) {
+        const auto* start = llvm::find_if(
+            starts, [&](int64_t at) { return distance >= at && distance < at + length; });
+        return (start - starts.begin()) * length + distance - *start;
+      }));
+}
+
 double movingCost(const Target& target, const Expr& offset, int64_t lanes, bool isStore) {
   if (!offset.usesVariable(kLane)) return 1;
   const int64_t pieces = lanes / target.lanes() + std::popcount<uint64_t>(lanes % target.lanes());
   if (isContiguous(offset)) return pieces;
   const std::optional<LanePattern> pattern = fixedPattern(offset, lanes);
   if (!pattern) return (offset.slope(kLane) ? 3 : 6) * lanes;
-  if (isStore || pattern->span > kMaxSpread * lanes) return 2 * lanes;
+  if (isStore) return 2 * lanes;
+  if (pattern->span > kMaxSpread * lanes) {
+    const int64_t runs = std::ssize(runStarts(*pattern));
+    return runs == 0 ? 2 * lanes : runs * (1 + pieces);
+  }
   return 2.5 * llvm::divideCeil(std::max(pattern->span, lanes), target.lanes());
 }
 
@@ -111,9 +156,11 @@ Scalar inOrder(Scalar loaded) {
 Scalar load(CodeBuilder& code, const Buffer& buffer, const Expr& offset, int64_t lanes) {
   if (!offset.usesVariable(kLane)) return loadRun(code, buffer, offset, 1);
   if (isContiguous(offset)) return loadRun(code, buffer, offset.with(kLane, 0), lanes);
-  if (auto pattern = fixedPattern(offset, lanes); pattern && pattern->span <= kMaxSpread * lanes) {
-    return pattern->span == 1 ? loadRun(code, buffer, pattern->start, 1)
-                              : loadAndShuffle(code, buffer, *pattern);
+  if (const std::optional<LanePattern> pattern = fixedPattern(offset, lanes)) {
+    if (pattern->span == 1) return loadRun(code, buffer, pattern->start, 1);
+    if (pattern->span <= kMaxSpread * lanes) return loadAndShuffle(code, buffer, *pattern);
+    if (const SmallVector<int64_t> starts = runStarts(*pattern); !starts.empty())
+      return loadRuns(code, buffer, *pattern, starts);
   }
   CodeBuilder::Values elements;
   for (int64_t lane = 0; lane < lanes; ++lane)
