@@ -1,4 +1,5 @@
 // The part of FunctionEmitter that deals with branches and loops.
+#include "compiler/dialects/graph/trips.h"
 #include "compiler/emit/function_emitter.h"
 
 namespace heddle::emit {
@@ -98,6 +99,21 @@ Status FunctionEmitter::emit(mlir::scf::WhileOp op) {
     HEDDLE_TRY(assign(cell, init));
   }
   passSizes(op.getInits(), carried);
+  llvm::SmallVector<std::pair<Register, Register>> counters;  // With their steps.
+  const auto count = [&](const Expr& first, const Expr& step) {
+    counters.emplace_back(registers_.add(), main_.evaluate(step));
+    main_.code.add(Opcode::kMove, {counters.back().first, main_.evaluate(first)});
+    return counters.back().first;
+  };
+  std::optional<Register> tripsLeft;
+  if (const auto trips = op->getAttrOfType<graph::DimAttr>(graph::kTrips))
+    tripsLeft = count(trips.getValue(), -1);
+  for (mlir::Region& region : op->getRegions()) {
+    for (graph::DefineDimOp size : region.getOps<graph::DefineDimOp>()) {
+      if (const auto known = size->getAttrOfType<graph::DimsAttr>(graph::kCounter))
+        conditions_[size.getValue()] = count(known.getValues()[0], known.getValues()[1]);
+    }
+  }
 
   const Operand top = main_.code.newLabel();
   const Operand end = main_.code.newLabel();
@@ -120,6 +136,7 @@ Status FunctionEmitter::emit(mlir::scf::WhileOp op) {
     }
     passSizes(condition.getArgs(), forwarded);
     HEDDLE_TRY(jumpUnless(condition.getCondition(), end));
+    if (tripsLeft) main_.code.add(Opcode::kJumpIfZero, {*tripsLeft, end});
 
     test = plan_.block();
     plan_.beginBlock({test});
@@ -135,6 +152,8 @@ Status FunctionEmitter::emit(mlir::scf::WhileOp op) {
     passSizes(yielded, carried);
     return {};
   }));
+  for (const auto& [counter, step] : counters)
+    main_.code.add(Opcode::kAdd, {counter, counter, step});
   main_.code.add(Opcode::kJump, {top});
   plan_.jumpBackTo(header);
   plan_.beginBlock({test});

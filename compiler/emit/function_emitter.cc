@@ -190,6 +190,8 @@ Status FunctionEmitter::assign(Buffer cell, Value value) {
 }
 
 Result<Register> FunctionEmitter::load(Value tensor) {
+  // The host keeps a loop's counter itself.
+  if (const auto found = conditions_.find(tensor); found != conditions_.end()) return found->second;
   HEDDLE_ASSIGN(const Buffer buffer, bufferOf(tensor));
   plan_.read(buffer);
   const Register result = registers_.add();

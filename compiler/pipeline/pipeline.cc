@@ -50,6 +50,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
       optimize(graph::createSplitReductionsPass(/*forGpu=*/true));
       optimize(graph::createKeepNarrowPass());
       optimize(graph::createSimplifyPass());
+      optimize(gpu::createCountLoopsPass());
       always(graph::createSplitConcatsPass());
       always(graph::createFusePass(options.optimize));
       optimize(gpu::createJoinRowsPass());

@@ -65,7 +65,7 @@ auto packKernel(Builder& b, const LaunchRecord& kernel) {
   return schema::CreateLaunchRecord(
       b, put(b, kernel.name), kernel.bindings, kernel.sizes, kernel.threads, kernel.sharedBytes,
       kernel.clusterBlocks, kernel.persistent, kernel.maxResidentBlocks,
-      kernel.scratchBytesPerBlock, put(b, kernel.tensorMaps, packMap));
+      kernel.scratchBytesPerBlock, put(b, kernel.tensorMaps, packMap), kernel.overlaps);
 }
 
 LaunchValue unpackValue(const schema::LaunchValue& table) {
@@ -98,7 +98,8 @@ LaunchRecord unpackKernel(const schema::LaunchRecord& kernel) {
           .persistent = kernel.persistent(),
           .maxResidentBlocks = kernel.max_resident_blocks(),
           .scratchBytesPerBlock = kernel.scratch_bytes_per_block(),
-          .tensorMaps = get(kernel.tensor_maps(), unpackMap)};
+          .tensorMaps = get(kernel.tensor_maps(), unpackMap),
+          .overlaps = kernel.overlaps()};
 }
 
 bool isSound(const LaunchRecord& kernel) {
@@ -147,7 +148,8 @@ Result<int64_t> LaunchValue::evaluate(std::span<const int64_t> sizes) const {
 
 std::string GpuExecutable::encode() const {
   Builder b;
-  b.Finish(schema::CreateGpuExecutable(b, kVersion, put(b, ptx), put(b, kernels, packKernel)));
+  b.Finish(schema::CreateGpuExecutable(b, kVersion, put(b, ptx), put(b, kernels, packKernel),
+                                       put(b, cubin)));
   return std::string(textOf(fields::finished(b)));
 }
 
@@ -158,7 +160,8 @@ Result<GpuExecutable> GpuExecutable::decode(Bytes code) {
     return unsupported("the GPU kernels have version {}, and this Heddle runs version {}",
                        table->version(), kVersion);
   }
-  GpuExecutable executable = {get(table->ptx()), get(table->kernels(), unpackKernel)};
+  GpuExecutable executable = {get(table->ptx()), get(table->kernels(), unpackKernel),
+                              get(table->cubin())};
   for (const LaunchRecord& kernel : executable.kernels) {
     if (isSound(kernel)) continue;
     return failure(StatusCode::kDataLoss, "the launch record of {} is malformed", kernel.name);

@@ -83,12 +83,16 @@ struct LaunchRecord {
   /// contents on entry mean nothing.
   uint32_t scratchBytesPerBlock = 0;
   std::vector<TensorMapRecord> tensorMaps;
+  /// It waits for the kernel before it by itself, so it may be launched before that one ends.
+  bool overlaps = false;
 };
 
 /// The code section of an executable whose driver is "cuda".
 struct GpuExecutable {
   std::string ptx;
   std::vector<LaunchRecord> kernels;  ///< By the numbers that dispatches use.
+  /// The PTX as machine code, for a driver that takes it. May be empty.
+  std::string cubin;
 
   std::string encode() const;
   /// Damage gives kDataLoss; another version of the contract gives kUnsupported.

@@ -33,6 +33,8 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"split-k", 1, 64, false, store<&GpuTuning::splitK>},
     {"persistent", 0, 1, false, store<&GpuTuning::persistent>},
     {"specialize", 0, 1, false, store<&GpuTuning::specialize>},
+    {"overlap", 0, 1, false, store<&GpuTuning::overlap>},
+    {"cubin", 0, 1, false, store<&GpuTuning::cubin>},
 });
 
 Status apply(std::string_view item, GpuTuning& tuning) {

@@ -38,6 +38,10 @@ struct GpuTuning {
   std::optional<bool> persistent;
   /// Off leaves marked loops as they are.
   bool specialize = true;
+  /// Whether a kernel may start while the one before it is finishing.
+  bool overlap = true;
+  /// Whether `ptxas` assembles the kernels now, so that the driver need not.
+  bool cubin = false;
 };
 
 /// Reads settings such as "tile-m=128,tile-n=256,stages=4,specialize=0".

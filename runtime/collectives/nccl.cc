@@ -283,16 +283,24 @@ class NcclTransport final : public Transport {
 
   void close(bool abort) {
     if (!abort) drain();
+    std::vector<GpuMember*> members;
     for (const auto& member : members_) {
-      for (const auto& [axes, comm] : std::exchange(member->comms, {})) {
+      if (!member->comms.empty()) members.push_back(member.get());
+    }
+    if (members.empty()) return;
+    const auto closeAll = [&](GpuMember& member) {
+      for (const auto& [axes, comm] : std::exchange(member.comms, {})) {
         if (comm == nullptr) continue;
-        member->gpu->warn([&] {
-          return member->gpu->inContext([&] {
-            return abort ? HEDDLE_NCCL(ncclCommAbort, comm) : HEDDLE_NCCL(ncclCommDestroy, comm);
-          });
+        member.gpu->warn([&] {
+          return abort ? HEDDLE_NCCL(ncclCommAbort, comm) : HEDDLE_NCCL(ncclCommDestroy, comm);
         });
       }
-    }
+      return Status();
+    };
+    // An abort waits for its GPU, which may be stuck in another communicator's kernel. A group
+    // stops them all before it waits for any.
+    members.front()->gpu->warn(
+        [&] { return abort ? inGroup(members, closeAll) : forEach(members, closeAll); });
   }
 
   Status start(GpuMember& member, const Exchange& exchange) {

@@ -81,6 +81,21 @@ std::byte* bytesOf(Driver& d, uint64_t address, size_t size, bool mustBePinned) 
   return d.memory.at(address, size, Memory::kAnyDevice);
 }
 
+void moveBytes(Driver& d, uint64_t to, bool toPageable, uint64_t from, const std::byte* source,
+               size_t size) {
+  std::memmove(bytesOf(d, to, size, !toPageable), source, size);
+  if (Memory::isDeviceAddress(to) != Memory::isDeviceAddress(from)) {
+    d.counts[Memory::isDeviceAddress(to) ? "bytes to device" : "bytes to host"] += size;
+  }
+}
+
+Work fillWork(Driver& d, uint64_t address, unsigned char value, size_t size) {
+  return [=, &d] {
+    std::memset(bytesOf(d, address, size, true), value, size);
+    return true;
+  };
+}
+
 Code copyBytes(uint64_t to, uint64_t from, size_t size, Stream* handle) {
   return call([&](Driver& d) {
     d.current();
@@ -103,11 +118,8 @@ Code copyBytes(uint64_t to, uint64_t from, size_t size, Stream* handle) {
     // The driver is done with pageable memory when it returns.
     std::vector<std::byte> staged(source, source + (fromPageable ? size : 0));
     stream.enqueue([=, &d, staged = std::move(staged)] {
-      std::memmove(bytesOf(d, to, size, !toPageable),
-                   fromPageable ? staged.data() : bytesOf(d, from, size, true), size);
-      if (Memory::isDeviceAddress(to) != Memory::isDeviceAddress(from)) {
-        d.counts[Memory::isDeviceAddress(to) ? "bytes to device" : "bytes to host"] += size;
-      }
+      moveBytes(d, to, toPageable, from,
+                fromPageable ? staged.data() : bytesOf(d, from, size, true), size);
       return true;
     });
     if (!toPageable) return;
@@ -345,10 +357,57 @@ HEDDLE_DRIVER_CALL cuMemsetD8Async(uint64_t address, unsigned char value, size_t
   return call([&](Driver& d) {
     d.current();
     if (size == 0) return;
-    d.stream(stream).enqueue([=, &d] {
-      std::memset(bytesOf(d, address, size, true), value, size);
+    d.stream(stream).enqueue(fillWork(d, address, value, size));
+  });
+}
+
+struct CopyNode {
+  struct Side {
+    bool isPlain() const {
+      constexpr int kUnified = 4;
+      return corner == std::array<size_t, 4>{} && memoryType == kUnified;
+    }
+
+    std::array<size_t, 4> corner;
+    int memoryType;
+    void* host;
+    uint64_t address;
+    std::array<size_t, 4> arrayAndPitches;
+  } from, to;
+  size_t bytes, rows, planes;
+};
+
+HEDDLE_DRIVER_CALL cuGraphAddMemcpyNode(Node** node, Graph* graph, const Node** follows,
+                                        size_t count, const CopyNode* copy, Context* context) {
+  return call([&](Driver& d) {
+    if (context != &d.current() || !copy->from.isPlain() || !copy->to.isPlain() ||
+        copy->bytes == 0 || copy->rows != 1 || copy->planes != 1) {
+      fail(Code::kInvalidValue, "only a copy of one row, in the current context, is emulated");
+    }
+    const Work work = [&d, to = copy->to.address, from = copy->from.address, size = copy->bytes] {
+      moveBytes(d, to, false, from, bytesOf(d, from, size, true), size);
       return true;
-    });
+    };
+    *node = addNode(graph, follows, count, {[work](const Node&) -> const Work& { return work; }});
+  });
+}
+
+struct FillNode {
+  uint64_t address;
+  size_t pitch;
+  unsigned value, elementBytes;
+  size_t width, rows;
+};
+
+HEDDLE_DRIVER_CALL cuGraphAddMemsetNode(Node** node, Graph* graph, const Node** follows,
+                                        size_t count, const FillNode* fill, Context* context) {
+  return call([&](Driver& d) {
+    if (context != &d.current() || fill->elementBytes != 1 || fill->width == 0 || fill->rows != 1)
+      fail(Code::kInvalidValue,
+           "only a fill of one row of bytes, in the current context, is emulated");
+    *node = addNode(graph, follows, count, {[&d, fill = *fill](const Node&) {
+                      return fillWork(d, fill.address, fill.value, fill.width);
+                    }});
   });
 }
 

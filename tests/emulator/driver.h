@@ -70,6 +70,23 @@ class Handles {
   std::map<T*, std::shared_ptr<T>> objects_;
 };
 
+/// A node of a graph that is built by hand.
+struct Node {
+  /// Called when the graph is instantiated, by which time the node's settings are final.
+  std::function<Work(const Node&)> makeWork;
+  bool isKernel = false;
+  Dim3 cluster{};
+  bool overlaps = false;  ///< It may start before those that it follows have ended.
+  std::vector<const Node*> follows;
+};
+
+struct Graph {
+  std::vector<Work> work;
+  std::deque<Node> nodes;
+};
+
+Node* addNode(Graph* graph, const Node* const* follows, size_t count, Node node);
+
 struct Driver {
   Context& context(int device);
   /// The calling thread's context.

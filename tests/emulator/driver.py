@@ -126,19 +126,20 @@ class Gpu(ExitStack):
         )
         return result
 
-    def launch(self, function, arguments, grid=1, threads=32, shared=0, cluster=1):
+    def launch(self, function, arguments, grid=1, threads=32, shared=0, cluster=1, overlaps=False):
         """An argument is a device pointer, or a NumPy scalar or array that is passed by value."""
         values = [np.array(a.value or 0, "u8") if isinstance(a, c_void_p) else a for a in arguments]
         values = [np.asarray(value) for value in values]
         pointers = (c_void_p * len(values))(*[value.ctypes.data for value in values])
-        attribute = LaunchAttribute(4, 0, three(cluster))
+        chosen = [(4, 0, three(cluster))] * (cluster != 1) + [(6, 0, (1,))] * overlaps
+        attributes = (LaunchAttribute * len(chosen))(*chosen)
         config = LaunchConfig(
             three(grid),
             three(threads),
             shared,
             self.stream,
-            ctypes.pointer(attribute),
-            cluster != 1,
+            attributes,
+            len(chosen),
         )
         self.call("cuFuncSetAttribute", function, 8, shared)
         self.call("cuLaunchKernelEx", byref(config), function, pointers, None)

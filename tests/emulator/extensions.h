@@ -8,8 +8,8 @@
 #pragma GCC visibility push(default)
 extern "C" {
 
-/// For tests: how many "graph launches", direct "kernel launches", "allocations", "bytes to device"
-/// or "bytes to host" there have been.
+/// For tests: how many "graph launches", direct "kernel launches", "overlapping launches",
+/// "allocations", "bytes to device" or "bytes to host" there have been.
 uint64_t emulatorCount(const char* what);
 
 /// For the stand-in for NCCL: adds work to a stream of `device`, and returns a CUresult. The work

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "tests/emulator/decoder.h"
-#include "tests/emulator/half.h"
+#include "tests/emulator/narrow_floats.h"
 
 namespace heddle::emulator {
 namespace {
@@ -272,9 +272,34 @@ void convertAndPack(Decoder& d) {
   d.write(0, kB32, packed);
 }
 
+/// Between pairs of 8-bit floats and pairs of halves, or from two f32.
+void convertBytes(Decoder& d, Type to, Type from) {
+  constexpr Type kHalves{Type::kFloat, 16, 2};
+  d.require({89});
+  d.takeOne({"rn"});
+  const bool narrows = to.bits == 8;
+  if (narrows) d.takeOne({"satfinite"});
+  if (to.count != 2 ||
+      (narrows ? from != kF32 && from != kHalves : to != kHalves || from.count != 2))
+    d.reject("there is no such conversion");
+  auto one = [&](int index) {
+    Slot x = from == kF32 ? d.read(2 - index, from) : d.unpack(d.read(1, from), from.bits, index);
+    if (!narrows) {
+      return from.element() == kE4M3 ? d.map({x}, [](uint8_t a) { return toF16(fromE4M3(a)); })
+                                     : d.map({x}, [](uint8_t a) { return toF16(fromE5M2(a)); });
+    }
+    x = widen(d, x, from.element());
+    return to.element() == kE4M3 ? d.map({x}, [](float a) { return toE4M3(a); })
+                                 : d.map({x}, [](float a) { return toE5M2(a); });
+  };
+  d.write(0, to, d.pack(one(0), one(1), to.bits));
+}
+
 void convert(Decoder& d) {
   if (d.take("pack")) return convertAndPack(d);
   Type to = d.takeType(), from = d.takeType();
+  if ((to.isFloat() && to.bits == 8) || (from.isFloat() && from.bits == 8))
+    return convertBytes(d, to, from);
   if (from.count != 1) d.reject("it converts from a pair");
   int mode = takeRounding(d);
   std::string_view integral = d.takeAny({"rni", "rzi", "rmi", "rpi"});

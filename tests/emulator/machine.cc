@@ -281,6 +281,11 @@ void Step::arriveAfter(Queue& queue, std::vector<MBarrier*> barriers) const {
 void Step::touch(const Place& place, uint32_t size, const Access& made) const {
   if (place.isGlobal) {
     Cluster& own = cluster();
+    if (own.launch.overlaps && !warp.hasAwaitedGrid) {
+      fail(Code::kLaunchFailed,
+           "race on global memory: with the kernel before, for which no griddepcontrol.wait has "
+           "waited");
+    }
     own.usesGlobalFlags |= made.is(Access::kAtomic);
     if (own.usesGlobalFlags) return;
     auto address = reinterpret_cast<uint64_t>(place.data);

@@ -26,6 +26,7 @@ struct Launch {
   uint32_t processors = 1;
   uint32_t residentClusters = 1;  ///< How many could run at once, and so wait for each other.
   uint64_t seed = 0;
+  bool overlaps = false;  ///< With the kernel before it, until griddepcontrol.wait.
 };
 
 void runKernel(const Launch& launch, Memory& memory);
@@ -99,6 +100,7 @@ struct Warp {
   uint32_t clusterWaits = 0;
   bool timedOut = false;  ///< Its next wait on an mbarrier gives up, and returns false.
   uint32_t registers = 0;
+  bool hasAwaitedGrid = false;
 
   Queue wgmmas;  ///< Its agent is the warpgroup's.
   bool hasFencedWgmma = false;

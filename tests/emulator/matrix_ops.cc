@@ -20,7 +20,11 @@ struct Product {
     left = d.takeType();
     right = d.takeType();
     bool bytes = left.bits == 8 && right.bits == 8 && !left.isFloat() && !right.isFloat();
-    bool floats = left == right && (left == kF16 || left == kBF16 || left == kTF32);
+    bool codes = (left == kE4M3 || left == kE5M2) && (right == kE4M3 || right == kE5M2);
+    bool floats = codes || (left == right && (left == kF16 || left == kBF16 || left == kTF32));
+    if (codes) d.require({89});
+    // An H100 keeps 13 bits of mantissa in these sums.
+    if (codes && rows == 64) how.keptBits <<= 10;
     if (!(bytes && how.type == kS32) &&
         !(floats && (how.type == kF32 || (left == kF16 && how.type == kF16)))) {
       d.reject("its types are not emulated");
@@ -60,7 +64,7 @@ struct Product {
       sums[at] = s.in(first + (packed ? pair : 2 * pair))[lane];
       sums[at + 1] = packed ? sums[at] >> 16 : s.in(first + 2 * pair + 1)[lane];
     });
-    accumulate(a, b, {how.type, adds, how.saturates}, sums, columns);
+    accumulate(a, b, {how.type, adds, how.saturates, how.keptBits}, sums, columns);
     forEachPair([&](uint32_t pair, int lane, uint32_t at) {
       if (packed) {
         s.out(pair)[lane] = sums[at] | sums[at + 1] << 16;
@@ -152,7 +156,7 @@ void multiplyInWarpgroup(Decoder& d) {
       product.columns % (integers && product.columns > 32 ? 16 : 8) != 0) {
     d.reject("there is no such shape");
   }
-  size_t flags = integers ? 0 : product.left == kTF32 ? 2 : fromRegisters ? 3 : 4;
+  size_t flags = integers ? 0 : product.left.bits != 16 ? 2 : fromRegisters ? 3 : 4;
   if (d.operandCount() != 4 + flags) d.reject("it needs {} operands", 4 + flags);
   bool negates = flags > 0 && d.integer(4) * d.integer(5) < 0;
   bool transposesA = flags == 4 && d.integer(6), transposesB = flags > 2 && d.integer(3 + flags);

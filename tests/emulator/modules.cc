@@ -37,9 +37,19 @@ struct LaunchConfig {
   uint32_t attributeCount;
 };
 
+struct KernelNode {
+  Function* function;
+  Dim3 grid;
+  Dim3 block;
+  uint32_t sharedBytes;
+  void** arguments;
+  void** extra;
+};
+
 namespace {
 
 constexpr uint32_t kDefaultSharedLimit = 48 * 1024;
+constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
 
 Handles<Module>& modules() {
   static auto& all = *new Handles<Module>;
@@ -68,6 +78,10 @@ void unload(Driver& d, const Module& module) {
 }
 
 void fillModule(Driver& d, const char* image, Module& module) {
+  // The emulator runs no machine code.
+  if (std::string_view(image).starts_with("\x7f"
+                                          "ELF"))
+    throw Fault{Code::kNoBinaryForGpu};
   auto text = std::make_shared<const std::string>(image);
   Syntax syntax = parsePtx(*text);
   chooseTarget(d, syntax.target);
@@ -104,7 +118,6 @@ uint32_t blocksPerProcessor(const Function& function, uint64_t threads, uint64_t
 }
 
 Dim3 clusterOf(const Limits& limits, const LaunchConfig& config) {
-  constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
   Dim3 cluster = limits.requiredCluster;
   for (const LaunchAttribute& attribute : std::span(config.attributes, config.attributeCount)) {
     if (attribute.id == kProgrammaticSerialization) continue;
@@ -155,7 +168,33 @@ Launch planLaunch(const Function& function, const LaunchConfig& config) {
   launch.residentClusters =
       std::max<uint64_t>(launch.processors * resident / volume(launch.cluster), 1);
   launch.seed = setting("CUDA_EMULATOR_SEED", 0);
+  for (const LaunchAttribute& attribute : std::span(config.attributes, config.attributeCount))
+    launch.overlaps |= attribute.id == kProgrammaticSerialization && attribute.value[0] != 0;
   return launch;
+}
+
+std::vector<std::byte> parametersOf(const Kernel& kernel, void** arguments, void** extra) {
+  if (extra || (!arguments && !kernel.parameters.empty())) {
+    fail(Code::kInvalidValue, "the arguments must be an array of pointers");
+  }
+  std::vector<std::byte> bytes(kernel.parameterBytes);
+  for (const Parameter& parameter : kernel.parameters) {
+    std::memcpy(&bytes[parameter.offset], *arguments++, parameter.size);
+  }
+  return bytes;
+}
+
+Work launchWork(Driver& d, Function* handle, const LaunchConfig& config,
+                std::vector<std::byte> parameters) {
+  Launch launch = planLaunch(functions()[handle], config);
+  launch.parameters = std::move(parameters);
+  return [&d, launch = std::move(launch), loaded = std::weak_ptr(functions().share(handle))] {
+    if (loaded.expired())
+      fail(Code::kLaunchFailed, "{} runs after its module was unloaded", launch.kernel->name);
+    d.counts["overlapping launches"] += launch.overlaps;
+    runKernel(launch, d.memory);
+    return true;
+  };
 }
 
 }  // namespace
@@ -234,23 +273,35 @@ HEDDLE_DRIVER_CALL cuLaunchKernelEx(const LaunchConfig* config, Function* handle
     Stream& stream = d.stream(config->stream);
     if (function.context != stream.context)
       fail(Code::kInvalidHandle, "the kernel is of another context");
-    Launch launch = planLaunch(function, *config);
-    const Kernel& kernel = *function.kernel;
-    if (extra || (!arguments && !kernel.parameters.empty())) {
-      fail(Code::kInvalidValue, "the arguments must be an array of pointers");
-    }
-    launch.parameters.resize(kernel.parameterBytes);
-    for (const Parameter& parameter : kernel.parameters) {
-      std::memcpy(&launch.parameters[parameter.offset], *arguments++, parameter.size);
-    }
+    Work work = launchWork(d, handle, *config, parametersOf(*function.kernel, arguments, extra));
     d.counts["kernel launches"] += !stream.capture;
-    stream.enqueue(
-        [&d, launch = std::move(launch), loaded = std::weak_ptr(functions().share(handle))] {
-          if (loaded.expired())
-            fail(Code::kLaunchFailed, "{} runs after its module was unloaded", launch.kernel->name);
-          runKernel(launch, d.memory);
-          return true;
-        });
+    stream.enqueue(std::move(work));
+  });
+}
+
+HEDDLE_DRIVER_CALL cuGraphAddKernelNode_v2(Node** node, Graph* graph, const Node** follows,
+                                           size_t count, const KernelNode* given) {
+  return call([&](Driver& d) {
+    const Kernel& kernel = *functions()[given->function].kernel;
+    auto makeWork = [&d, shape = *given,
+                     parameters =
+                         parametersOf(kernel, given->arguments, given->extra)](const Node& own) {
+      const auto [x, y, z] = own.cluster;
+      const LaunchAttribute attributes[] = {{kProgrammaticSerialization, {own.overlaps}},
+                                            {kClusterDimension, {x, y, z}}};
+      const LaunchConfig config{shape.grid, shape.block, shape.sharedBytes,
+                                nullptr,    attributes,  volume(own.cluster) ? 2u : 1u};
+      return launchWork(d, shape.function, config, parameters);
+    };
+    *node = addNode(graph, follows, count, {makeWork, true});
+  });
+}
+
+HEDDLE_DRIVER_CALL cuGraphKernelNodeSetAttribute(Node* node, int attribute, const Dim3* value) {
+  return call([&](Driver&) {
+    if (!node->isKernel || attribute != kClusterDimension)
+      fail(Code::kInvalidValue, "attribute {} of this node is not emulated", attribute);
+    node->cluster = *value;
   });
 }
 

@@ -429,6 +429,11 @@ class Parser {
 std::optional<Type> typeNamed(std::string_view name) {
   if (name == "pred") return kPred;
   if (name == "tf32") return kTF32;
+  if (name.starts_with("e4m3") || name.starts_with("e5m2")) {
+    Type type = name[1] == '4' ? kE4M3 : kE5M2;
+    type.count = name.substr(4) == "x2" ? 2 : 1;
+    return type.count == 2 || name.size() == 4 ? std::optional(type) : std::nullopt;
+  }
   if (name.size() < 2) return std::nullopt;
   size_t letter = std::string_view("busf").find(name[0]);
   if (letter == std::string_view::npos) return std::nullopt;

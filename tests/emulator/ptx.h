@@ -11,7 +11,16 @@
 namespace heddle::emulator {
 
 struct Type {
-  enum Kind : uint8_t { kPredicate, kBits, kUnsigned, kSigned, kFloat, kBrainFloat, kTensorFloat };
+  enum Kind : uint8_t {
+    kPredicate,
+    kBits,
+    kUnsigned,
+    kSigned,
+    kFloat,
+    kBrainFloat,
+    kTensorFloat,
+    kFiniteFloat
+  };
   Kind kind = kBits;
   uint8_t bits = 32;  ///< Of one element.
   uint8_t count = 1;  ///< 2 for packed pairs, such as f16x2.
@@ -31,6 +40,9 @@ inline constexpr Type kF32{Type::kFloat, 32};
 inline constexpr Type kF64{Type::kFloat, 64};
 inline constexpr Type kBF16{Type::kBrainFloat, 16};
 inline constexpr Type kTF32{Type::kTensorFloat, 32};
+inline constexpr Type kE5M2{Type::kFloat, 8};
+inline constexpr Type kE4M3{Type::kFiniteFloat, 8};
+inline constexpr Type kE2M1{Type::kFiniteFloat, 4};
 inline constexpr Type kS32{Type::kSigned, 32};
 
 /// The type that `name`, without its dot, spells.

@@ -1,6 +1,9 @@
 // The driver's calls for streams, events and graphs.
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cstring>
+#include <set>
 #include <utility>
 
 #include "tests/emulator/driver.h"
@@ -18,10 +21,6 @@ struct Event {
   uint64_t position = 0;
   std::shared_ptr<Time> time;
   std::shared_ptr<Capture> capture;
-};
-
-struct Graph {
-  std::vector<Work> work;
 };
 
 namespace {
@@ -63,7 +62,34 @@ void query(Driver& d, Stream& stream, uint64_t count) {
   if (stream.finished < count) throw Fault{Code::kNotReady};
 }
 
+Node& nodeOf(Graph& graph, const Node* handle) {
+  // Most often it is the last.
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (&*node == handle) return *node;
+  }
+  fail(Code::kInvalidValue, "a node is not of this graph");
+}
+
+/// Takes the latest nodes first, so that a missing edge gives a wrong answer.
+std::vector<Work> workOf(const Graph& graph) {
+  std::vector<Work> work = graph.work;
+  std::set<const Node*> placed;
+  const std::function<void(const Node*)> place = [&](const Node* node) {
+    if (!placed.insert(node).second) return;
+    std::ranges::for_each(node->follows, place);
+    work.push_back(node->makeWork(*node));
+  };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) place(&*node);
+  return work;
+}
+
 }  // namespace
+
+Node* addNode(Graph* handle, const Node* const* follows, size_t count, Node node) {
+  Graph& graph = graphs()[handle];
+  for (size_t i = 0; i < count; ++i) node.follows.push_back(&nodeOf(graph, follows[i]));
+  return &graph.nodes.emplace_back(std::move(node));
+}
 
 void Stream::enqueue(Work next) {
   rethrowFailure(*context);
@@ -273,9 +299,34 @@ HEDDLE_DRIVER_CALL cuEventElapsedTime(float* milliseconds, Event* start, Event* 
   });
 }
 
+HEDDLE_DRIVER_CALL cuGraphCreate(Graph** graph, unsigned) {
+  return call([&](Driver&) { *graph = graphs().add(std::make_shared<Graph>()); });
+}
+
+/// `edges` are 8 bytes each: the ports at both ends, and the type.
+HEDDLE_DRIVER_CALL cuGraphAddDependencies_v2(Graph* handle, Node** from, Node** to,
+                                             const uint64_t* edges, size_t count) {
+  return call([&](Driver&) {
+    constexpr uint64_t kProgrammatic = 0x010001;
+    for (size_t i = 0; i < count; ++i) {
+      const Node& first = nodeOf(graphs()[handle], from[i]);
+      Node& second = nodeOf(*handle, to[i]);
+      uint64_t edge = 0;
+      if (edges) std::memcpy(&edge, &edges[i], sizeof edge);
+      if (std::ranges::count(second.follows, &first) > 0 ||
+          (edge != 0 && (edge != kProgrammatic || !first.isKernel || !second.isKernel))) {
+        fail(Code::kInvalidValue, "an edge is repeated, or its kind does not suit its nodes");
+      }
+      second.follows.push_back(&first);
+      second.overlaps |= edge == kProgrammatic;
+    }
+  });
+}
+
 HEDDLE_DRIVER_CALL cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) {
-  return call(
-      [&](Driver&) { *executable = graphs().add(std::make_shared<Graph>(graphs()[graph])); });
+  return call([&](Driver&) {
+    *executable = graphs().add(std::make_shared<Graph>(Graph{workOf(graphs()[graph])}));
+  });
 }
 
 HEDDLE_DRIVER_CALL cuGraphLaunch(Graph* executable, Stream* stream) {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "tests/emulator/half.h"
+#include "tests/emulator/narrow_floats.h"
 #include "tests/emulator/tensor_map.h"
 
 namespace heddle::emulator {
@@ -15,6 +15,8 @@ void byElement(Type type, F f) {
   if (type == kF16) return f(uint16_t{}, [](uint16_t bits) { return fromF16(bits); });
   if (type == kBF16) return f(uint16_t{}, [](uint16_t bits) { return fromBF16(bits); });
   if (type == kTF32) return f(uint32_t{}, [](uint32_t bits) { return fromTF32(bits); });
+  if (type == kE4M3) return f(uint8_t{}, [](uint8_t bits) { return fromE4M3(bits); });
+  if (type == kE5M2) return f(uint8_t{}, [](uint8_t bits) { return fromE5M2(bits); });
   auto same = [](auto value) -> float { return value; };
   type.isSigned() ? f(int8_t{}, same) : f(uint8_t{}, same);
 }
@@ -47,7 +49,7 @@ void addGroup(const float (&products)[kGroup], const Accumulation& how, uint32_t
   if (!how.adds) std::memset(sums, 0, kGroup * sizeof *sums);
   if (how.type == kF32) {
     for (uint32_t j = 0; j < kGroup; ++j) {
-      sums[j] = addTowardZero(std::bit_cast<float>(sums[j]), products[j]);
+      sums[j] = addTowardZero(std::bit_cast<float>(sums[j]), products[j]) & how.keptBits;
     }
   } else if (how.type == kF16) {
     for (uint32_t j = 0; j < kGroup; ++j) sums[j] = toF16(fromF16(sums[j]) + products[j]);
@@ -83,6 +85,15 @@ template void Factor::setWords<4>(uint32_t, uint32_t, const uint32_t*, uint32_t)
 
 void Factor::negate() {
   for (float& value : values) value = -value;
+}
+
+Factor Factor::unpacked() const {
+  Factor wide(kE2M1, extent, 2 * depth);
+  for (size_t at = 0; at < wide.values.size(); ++at) {
+    const size_t k = at / extent;
+    wide.values[at] = fromE2M1(static_cast<int>(values[k / 2 * extent + at % extent]) >> k % 2 * 4);
+  }
+  return wide;
 }
 
 SharedMatrix::SharedMatrix(uint64_t descriptor, uint32_t span, bool transposed)

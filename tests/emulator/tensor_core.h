@@ -20,6 +20,8 @@ struct Factor {
   template <uint32_t kWordsPerIndex>
   void setWords(uint32_t index, uint32_t k, const uint32_t* words, uint32_t count);
   void negate();
+  /// Of a factor that was read as unsigned bytes, each of which holds two of e2m1.
+  Factor unpacked() const;
 
   Type type;
   uint32_t extent;
@@ -50,6 +52,7 @@ struct Accumulation {
   Type type;  ///< f32, s32, or f16 in the low half of a word.
   bool adds = true;
   bool saturates = false;
+  uint32_t keptBits = ~0u;  ///< Of an f32 sum.
 };
 
 /// sums[i][j] (+)= the product of position i of `x` and position j of `y`, whose extent is a

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "tests/emulator/decoder.h"
+#include "tests/emulator/narrow_floats.h"
 #include "tests/emulator/tensor_core.h"
 
 namespace heddle::emulator {
@@ -180,37 +181,86 @@ void loadOrStore(Decoder& d, bool loads) {
          [=](Step& s) { return moveRegisters(s, shape, loads); }, Company::kFullWarp});
 }
 
+/// What the modifiers of a tcgen05.mma say.
+struct ProductKind {
+  bool isScaled() const { return scales != 0; }
+  bool hasNibbles() const { return name.starts_with("mxf4"); }
+
+  std::string name;
+  uint32_t scales = 0;  ///< For each row of a side.
+  bool leftIsShared = true;
+};
+
 /// An instruction descriptor.
 struct TensorProduct {
-  TensorProduct(uint32_t bits, std::string_view kind)
-      : rows((bits >> 24 & 31) << 4),
+  TensorProduct(uint32_t bits, const ProductKind& kind)
+      : kind(kind),
+        bits(bits),
+        rows((bits >> 24 & 31) << 4),
         columns((bits >> 17 & 63) << 3),
         negates((bits >> 13 ^ bits >> 14) & 1),
         transposesA(bits >> 15 & 1),
-        transposesB(bits >> 16 & 1) {
-    auto check = [&](bool holds, const char* what) {
-      if (!holds) misuse("the instruction descriptor {:#010x} has {}", bits, what);
-    };
-    auto inputType = [&](uint32_t code) -> Type {
-      check(kind == "tf32" ? code == 2 : code <= 1, "an input type that its kind lacks");
-      if (kind == "i8") return {code ? Type::kSigned : Type::kUnsigned, 8};
-      return code == 0 ? kF16 : code == 1 ? kBF16 : kTF32;
-    };
-    left = inputType(bits >> 7 & 7);
-    right = inputType(bits >> 10 & 7);
-    uint32_t result = bits >> 4 & 3;
-    bool integers = kind == "i8";
-    check(integers ? result == 2 : result == 1 || (result == 0 && left == kF16),
+        transposesB(bits >> 16 & 1),
+        left(inputType(bits >> 7 & 7)),
+        right(inputType(bits >> 10 & 7)) {
+    uint32_t result = kind.isScaled() ? 1 : bits >> 4 & 3;
+    bool integers = kind.name == "i8";
+    check(integers ? result == 2 : result == 1 || (result == 0 && (left == kF16 || left.bits == 8)),
           "the wrong result type");
     how = {integers ? kS32 : result == 1 ? kF32 : kF16, true, (bits >> 3 & 1) != 0};
-    check(integers || left == right, "two input types");
-    check((bits & 0xe0800047) == 0, "sparsity, a shift, or a reserved bit");
+    check(left.bits == 8 || left == right, "two input types");
+    check((bits & (kind.isScaled() ? 0x87000047 : 0xe0800047)) == 0,
+          "sparsity, a shift, or a reserved bit");
     check(integers ? (bits >> 13 & 3) == 0 : !how.saturates, "a flag that its kind lacks");
-    check(rows == 64 || rows == 128, "an M other than 64 and 128");
-    bool coarse = integers && (columns > 32 || transposesB);
+    check(rows == 128 || (rows == 64 && !kind.isScaled()), "an M that its kind lacks");
+    bool coarse = (integers && columns > 32) || (right.bits == 8 && transposesB);
     check(columns > 0 && columns <= 256 && columns % (coarse ? 16 : 8) == 0,
           "an N that there is not");
     check(left != kTF32 || !(transposesA || transposesB), "transposed tf32, which is not emulated");
+    check(!kind.hasNibbles() || !(transposesA || transposesB), "transposed e2m1");
+    if (!kind.isScaled()) return;
+    check(hasPowerScales() || kind.scales == 4, "scales of e4m3 for blocks of 32");
+    check(firstScale(0) % kind.scales == 0 && firstScale(1) % kind.scales == 0,
+          "scales that do not start at a multiple of their number");
+  }
+
+  void check(bool holds, const char* what) const {
+    if (!holds) misuse("the instruction descriptor {:#010x} has {}", bits, what);
+  }
+
+  /// Pairs of e2m1 count as unsigned bytes.
+  Type inputType(uint32_t code) const {
+    check(kind.name == "tf32" ? code == 2
+          : kind.hasNibbles() ? code == 1
+                              : code <= 1,
+          "an input type that its kind lacks, or that is not emulated");
+    if (kind.hasNibbles()) return {Type::kUnsigned, 8};
+    if (kind.name == "i8") return {code ? Type::kSigned : Type::kUnsigned, 8};
+    if (kind.name.ends_with("f8f6f4")) return code == 0 ? kE4M3 : kE5M2;
+    return code == 0 ? kF16 : code == 1 ? kBF16 : kTF32;
+  }
+
+  bool hasPowerScales() const { return bits >> 23 & 1; }
+  /// Which byte of a word of scales a side starts at.
+  uint32_t firstScale(int side) const { return bits >> (side == 0 ? 29 : 4) & 3; }
+
+  /// A word holds the scales of one row or column, and a column of tensor memory those of 32. Each
+  /// quarter of the sums reads them in its own lanes, so all four must agree.
+  void scale(Block& block, Factor& factor, int side, uint32_t column) const {
+    for (uint32_t index = 0; index < factor.extent; ++index) {
+      const uint32_t* word = cellAt(block, index % 32, column + index / 32);
+      for (uint32_t k = 0; k < factor.depth; ++k) {
+        const uint32_t shift = 8 * (firstScale(side) + k * kind.scales / factor.depth);
+        const uint8_t code = *word >> shift;
+        for (uint32_t quarter = 32; quarter < kRows; quarter += 32) {
+          if (uint8_t(word[quarter] >> shift) != code)
+            misuse("the quarters of tensor memory hold different scales in column {}",
+                   column + index / 32);
+        }
+        factor.values[k * factor.extent + index] *=
+            hasPowerScales() ? fromE8M0(code) : fromE4M3(code & 0x7f);
+      }
+    }
   }
 
   /// With M = 64, each warp's quarter of tensor memory holds 16 of the rows.
@@ -242,7 +292,12 @@ struct TensorProduct {
     return factor;
   }
 
-  void run(Block& block, Factor a, const Factor& b, Cell base) const {
+  void run(Block& block, Factor a, Factor b, Cell base, std::array<uint32_t, 2> scales) const {
+    for (int side = 0; side < 2 && kind.isScaled(); ++side) {
+      Factor& factor = side == 0 ? a : b;
+      if (kind.hasNibbles()) factor = factor.unpacked();
+      scale(block, factor, side, scales[side]);
+    }
     if (negates) a.negate();
     uint32_t* sums = cellAt(block, base.row, base.column);
     if (rows == 128) return accumulate(b, a, how, sums, kRows);
@@ -255,6 +310,8 @@ struct TensorProduct {
     for (size_t i = 0; i < dense.size(); ++i) cellOfDense(i) = dense[i];
   }
 
+  ProductKind kind;
+  uint32_t bits;
   uint32_t rows;
   uint32_t columns;
   bool negates;
@@ -274,10 +331,10 @@ SharedMatrix matrixOf(uint64_t descriptor, bool transposed) {
   return {descriptor, mode == 0 ? 16 : 256u >> mode / 2, transposed};
 }
 
-enum ProductInput : uint8_t { kSums, kLeft, kRight, kDescriptor, kAdds, kDisabledLanes };
+enum ProductInput : uint8_t { kSums, kLeft, kRight, kDescriptor, kAdds, kScalesOrDisabledLanes };
 
-void issueProduct(const Step& s, int lane, std::string_view kind, bool leftIsShared) {
-  for (size_t i = kDisabledLanes; i < s.action.inputs.size(); ++i) {
+void issueProduct(const Step& s, int lane, const ProductKind& kind) {
+  for (size_t i = kScalesOrDisabledLanes; i < s.action.inputs.size() && !kind.isScaled(); ++i) {
     if (s.in(i)[lane]) misuse("disabled output lanes are not emulated");
   }
   TensorProduct product(s.in(kDescriptor)[lane], kind);
@@ -289,7 +346,7 @@ void issueProduct(const Step& s, int lane, std::string_view kind, bool leftIsSha
   SharedMatrix right = matrixOf(s.in64(kRight)[lane], product.transposesB);
   right.touch(s, product.right, 0, product.columns, access);
   std::function<Factor(Block&)> readLeft;
-  if (leftIsShared) {
+  if (kind.leftIsShared) {
     SharedMatrix left = matrixOf(s.in64(kLeft)[lane], product.transposesA);
     left.touch(s, product.left, 0, product.rows, access);
     readLeft = [=](Block& block) { return left.read(block, product.left, 0, product.rows); };
@@ -300,24 +357,88 @@ void issueProduct(const Step& s, int lane, std::string_view kind, bool leftIsSha
     product.touchColumns(s, left, kDepthBytes / 4, access);
     readLeft = [=](Block& block) { return product.readLeft(block, left); };
   }
+  std::array<uint32_t, 2> scales{};
+  for (int side = 0; side < 2 && kind.isScaled(); ++side) {
+    const Cell first = product.cellOf(s.in64(kScalesOrDisabledLanes + side)[lane]);
+    product.touchColumns(s, first, ((side == 0 ? product.rows : product.columns) + 31) / 32,
+                         access);
+    scales[side] = first.column;
+  }
   access.flags |= Access::kWrite;
   product.touchColumns(s, sums, product.columns, access);
   queue.effects.emplace_back(queue.issued, [=, &block = s.block()] {
-    product.run(block, readLeft(block), right.read(block, product.right, 0, product.columns), sums);
+    product.run(block, readLeft(block), right.read(block, product.right, 0, product.columns), sums,
+                scales);
   });
 }
 
+ProductKind takeKind(Decoder& d) {
+  ProductKind kind{std::string(d.takeOne({"kind::f16", "kind::tf32", "kind::i8", "kind::f8f6f4",
+                                          "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"})
+                                   .substr(6))};
+  kind.leftIsShared = d.operand(1).kind != Operand::kAddress;
+  if (!kind.name.starts_with("mx")) return kind;
+  d.takeOne({"block_scale"});
+  const uint32_t usual = kind.hasNibbles() ? 2 : 1;
+  const std::string_view size =
+      d.takeAny({"scale_vec::1X", "scale_vec::2X", "scale_vec::4X", "block32", "block16"});
+  kind.scales = size.ends_with('X') ? size[size.size() - 2] - '0' : size == "block16" ? 4 : usual;
+  if (kind.scales != usual && (kind.scales != 4 || kind.name != "mxf4nvf4"))
+    d.reject("its kind has no such number of scales");
+  return kind;
+}
+
 void multiplyTiles(Decoder& d) {
-  std::string kind(d.takeOne({"kind::f16", "kind::tf32", "kind::i8"}).substr(6));
+  const ProductKind kind = takeKind(d);
   d.takePrefixed("collector::a::");
-  bool leftIsShared = d.operand(1).kind != Operand::kAddress;
-  bool masked = d.operand(4).kind == Operand::kList;
-  if (d.operandCount() != 5u + masked) d.reject("a scale for the accumulator is not emulated");
-  std::vector<Slot> inputs = {d.address(0), leftIsShared ? d.read(1, kB64) : d.address(1),
-                              d.read(2, kB64), d.read(3, kB32), d.read(4 + masked, kPred)};
+  const bool masked = d.operand(4).kind == Operand::kList;
+  const size_t adds = kind.isScaled() ? 6 : 4 + masked;
+  if (d.operandCount() != adds + 1) d.reject("a scale for the accumulator is not emulated");
+  std::vector<Slot> inputs = {d.address(0), kind.leftIsShared ? d.read(1, kB64) : d.address(1),
+                              d.read(2, kB64), d.read(3, kB32), d.read(adds, kPred)};
+  if (kind.isScaled()) inputs.insert(inputs.end(), {d.address(4), d.address(5)});
   for (Slot mask : masked ? d.readAll(4, kB32) : std::vector<Slot>()) inputs.push_back(mask);
   d.act({{}, inputs, [=](Step& s) {
-           for (int lane : Lanes{s.lanes}) issueProduct(s, lane, kind, leftIsShared);
+           for (int lane : Lanes{s.lanes}) issueProduct(s, lane, kind);
+           return Flow::kNext;
+         }});
+}
+
+/// Copies `rows` rows of `chunks` times 16 bytes. With 32 rows, each quarter of the lanes gets
+/// them.
+void issueCopy(const Step& s, int lane, uint32_t rows, uint32_t chunks) {
+  const uint32_t first = s.in64(0)[lane];
+  if (first >> 16)
+    fail(Code::kMisalignedAddress, "misaligned: a copy starts at lane {}", first >> 16);
+  const SharedMatrix from = matrixOf(s.in64(1)[lane], false);
+  Queue& queue = s.warp.queue(Queue::kTensorCore, lane);
+  ++queue.issued;
+  Access access = s.access(queue, Access::kAsyncProxy | Access::kInOrder);
+  for (uint32_t piece = 0; piece < rows * chunks; ++piece) {
+    const uint32_t offset = from.chunkAt(piece / chunks, piece % chunks);
+    s.block().sharedAt(offset, 16);
+    s.block().touch(offset, 16, access, s.warp.clock);
+  }
+  access.flags |= Access::kWrite;
+  for (uint32_t column = first; column < first + 4 * chunks; ++column) {
+    for (uint32_t row = 0; row < kRows; row += kGroupRows) touch(s, row, column, access);
+  }
+  queue.effects.emplace_back(queue.issued, [=, &block = s.block()] {
+    for (uint32_t row = 0; row < kRows; ++row) {
+      for (uint32_t word = 0; word < 4 * chunks; ++word) {
+        std::memcpy(cellAt(block, row, first + word),
+                    &block.shared[from.chunkAt(row % rows, word / 4) + word % 4 * 4], 4);
+      }
+    }
+  });
+}
+
+void copyFromShared(Decoder& d) {
+  const std::string_view shape = d.takeOne({"128x256b", "128x128b", "32x128b"});
+  const uint32_t rows = shape == "32x128b" ? 32 : kRows, chunks = shape == "128x256b" ? 2 : 1;
+  if (rows == 32) d.takeOne({"warpx4"});
+  d.act({{}, {d.address(0), d.read(1, kB64)}, [=](Step& s) {
+           for (int lane : Lanes{s.lanes}) issueCopy(s, lane, rows, chunks);
            return Flow::kNext;
          }});
 }
@@ -339,10 +460,11 @@ void tcgen05(Decoder& d) {
   d.require({100, true});
   std::string_view form =
       d.takeOne({"alloc", "dealloc", "relinquish_alloc_permit", "ld", "st", "wait::ld", "wait::st",
-                 "mma", "commit", "fence::before_thread_sync", "fence::after_thread_sync"});
+                 "mma", "cp", "commit", "fence::before_thread_sync", "fence::after_thread_sync"});
   d.ignore({"cta_group::1"});
   if (form.starts_with("fence")) return;
   if (form == "mma") return multiplyTiles(d);
+  if (form == "cp") return copyFromShared(d);
   if (form == "commit") return commit(d);
   for (auto required : {"sync", "aligned"}) d.takeOne({required});
   if (form == "ld" || form == "st") return loadOrStore(d, form == "ld");

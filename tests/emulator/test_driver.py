@@ -1,6 +1,7 @@
 """The driver's rules, the emulator's own arithmetic choices, and the stand-in for NCCL."""
 
 import ctypes
+from contextlib import nullcontext
 from ctypes import byref, c_size_t, c_void_p
 
 import numpy as np
@@ -158,6 +159,15 @@ def test_architecture_follows_the_ptx_unless_it_is_named(gpu, monkeypatch):
     assert gpu.capability == 80
     with pytest.raises(DriverError, match="NO_BINARY_FOR_GPU"):
         gpu.load(kernel("", "sm_90a"), "test")
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_an_overlapping_kernel_waits_before_it_touches_memory(gpu, capfd, waits):
+    ptx = kernel("griddepcontrol.wait;" * waits + "st.global.b32 [mine], t;", "sm_90a")
+    gpu.launch(gpu.load(ptx, "test"), [gpu.allocate(128)], overlaps=True)
+    with nullcontext() if waits else pytest.raises(DriverError):
+        gpu.synchronize()
+    assert waits or "no griddepcontrol.wait" in capfd.readouterr().err
 
 
 def test_seed_sets_the_schedule(gpu, monkeypatch):

@@ -235,10 +235,14 @@ void addWarpOpcodes(Opcodes& table) {
     d.takeType();
     d.act({{}, {}, [](Step&) { return Flow::kSynchronized; }});
   };
-  // Kernels run one after another, which is an order that this always allows.
+  // Kernels run one after another, so the wait only has to come before the accesses.
   table["griddepcontrol"] = [](Decoder& d) {
     d.require({90});
-    d.takeOne({"wait", "launch_dependents"});
+    if (d.takeOne({"wait", "launch_dependents"}) != "wait") return;
+    d.act({{}, {}, [](Step& s) {
+             s.warp.hasAwaitedGrid = true;
+             return Flow::kNext;
+           }});
   };
   table["activemask"] = [](Decoder& d) {
     d.act({d.outputAll(0, d.takeType()), {}, [](Step& s) {

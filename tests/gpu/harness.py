@@ -50,6 +50,19 @@ def heddle(*arguments, env=None):
     return done
 
 
+def assemble(kernels):
+    """What ptxas reports for them; empty where it is not installed."""
+    ptxas = shutil.which("ptxas", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
+    if not ptxas:
+        return ""
+    source, cubin = kernels.folder / "assembled.ptx", kernels.folder / "assembled.cubin"
+    source.write_text(kernels.ptx)
+    command = [ptxas, "-v", f"-arch={kernels.target}", source, "-o", cubin]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
 def round_to_bf16(values):
     """The nearest bfloat16 values, as float32."""
     bits = np.ascontiguousarray(values, np.float32).view(np.uint32)

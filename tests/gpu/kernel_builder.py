@@ -1,8 +1,9 @@
 """Writes tile kernels as text, with Python's operators for their arithmetic."""
 
 import itertools
+import json
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tile_text import tensor
 
@@ -68,6 +69,7 @@ class Value:
         if element == self.element:
             return self
         name = "truncf" if self.element == "f32" else "extf" if element == "f32" else "extsi"
+        name = "trunci" if element == "i8" else name
         return self._cast(f"arith.{name} {self}", self.shape, element)
 
     def reshape(self, *shape):
@@ -83,6 +85,20 @@ class Value:
 
     def transposed(self):
         return self._cast(f"tile.transpose {self} [1, 0]", self.shape[::-1], self.element)
+
+    def part(self, offsets, shape):
+        return self._cast(f"tile.slice {self} {list(offsets)}", shape, self.element)
+
+    def permuted(self, *order):
+        shape = tuple(self.shape[axis] for axis in order)
+        return self._cast(f"tile.transpose {self} {list(order)}", shape, self.element)
+
+    def encoded(self, name):
+        return self.kernel.op(f'tile.encode {self} as "{name}" : {self.type}', self.shape, "i8")
+
+    def decoded(self, name, element):
+        text = f'tile.decode {self} from "{name}" : {type_of(self.shape, element)}'
+        return self.kernel.op(text, self.shape, element)
 
     def exp2(self):
         return self.kernel.op(f"math.exp2 {self} : {self.type}", self.shape, self.element)
@@ -151,6 +167,13 @@ class Descriptor:
     type: str
     box: tuple
     element: str
+
+    def __str__(self):
+        return self.name
+
+    def unless(self, condition, other):
+        text = f"arith.select {condition}, {other}, {self} : {self.type}"
+        return replace(self, name=self.kernel.op(text).name)
 
     def _at(self, coordinates):
         return f"{self.name}[{', '.join(str(self.kernel.value(at)) for at in coordinates)}]"
@@ -228,13 +251,18 @@ class Kernel:
     def range(self, shape, axis=0):
         return self.op(f"tile.range along {axis} : {type_of(shape, 'i32')}", shape)
 
-    def dot(self, a, b, sums):
-        flags = "{tf32}" if a.element == "f32" else ""
-        text = f"tile.dot {a}, {b}, {sums} {flags} : {a.type}, {b.type} -> {sums.type}"
+    def dot(self, a, b, sums, formats=(), scales=(), marks=()):
+        flags = ["tf32"] * (a.element == "f32") + list(marks)
+        flags += [f"formats = {json.dumps(formats)}"] if formats else []
+        text = (
+            f"tile.dot {a}, {b}, {sums} {{{', '.join(flags)}}} : {a.type}, {b.type} -> {sums.type}"
+        )
+        if scales:
+            text += f" scaled {scales[0]}, {scales[1]} : {scales[0].type}, {scales[1].type}"
         return self.op(text, sums.shape, sums.element)
 
     def _like(self, values):
-        return [Value(self, self.fresh(), value.shape, value.element) for value in values]
+        return [replace(value, name=self.fresh()) for value in values]
 
     def _yield(self, values):
         if values:
@@ -259,6 +287,19 @@ class Kernel:
         self._yield(body(counter, *carried))
         self.emit(f"}} {{{marks}}}")
         return results
+
+    def repeat(self, count, body, *initial):
+        """An scf.while that runs `body`, which is as for `loop`, this often."""
+        initial = [self.value(0), *initial]
+        tested, carried, results = (self._like(initial) for _ in range(3))
+        types = ", ".join(value.type for value in initial)
+        pairs = ", ".join(f"{name} = {value}" for name, value in zip(tested, initial, strict=True))
+        self.emit(self._open(results, f"scf.while ({pairs}) : ({types})"))
+        self.emit(f"scf.condition({tested[0] < count}) {', '.join(map(str, tested))} : {types}")
+        self.emit(f"}} do {{ ^bb0({', '.join(f'{value}: {value.type}' for value in carried)}):")
+        self._yield([carried[0] + 1, *body(*carried)])
+        self.emit("}")
+        return results[1:]
 
     def marked_loop(self, bounds, body, *initial, marks=()):
         stages = [f"tile.stages = {self.stages} : i32"] if self.stages else []

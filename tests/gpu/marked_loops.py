@@ -9,6 +9,7 @@ import itertools
 
 import numpy as np
 from harness import bf16_bits
+from narrow_floats import codes_of, in_blocks, packing, rows_of_codes
 
 ROWS, COLUMNS, DEPTH = 128, 32, 32
 CASES = {}
@@ -301,6 +302,179 @@ def groups(k, random):
     edges = np.cumsum([0, *lengths])
     wanted = [x[i:j].T @ y[i:j] for i, j in itertools.pairwise(edges)]
     return [([encode(edges, "i32"), *inputs], [np.concatenate(wanted)])]
+
+
+@case(
+    fp8={"formats": ("e4m3", "e5m2"), "block": 0, "columns": 32},
+    mxfp8={"formats": ("e5m2", "e4m3")},
+    mxfp8_tall={"formats": ("e4m3", "e4m3"), "rows": 256, "scales": "pointers", "warps": 8},
+    mxfp4={"formats": ("e2m1", "e2m1"), "depth": 256, "scales": "pointers"},
+    mxfp4_computed={"formats": ("e2m1", "e2m1"), "scales": "computed"},
+    nvfp4={"formats": ("e2m1", "e2m1"), "block": 16, "columns": 256, "warps": 8},
+    mixed={"formats": ("e4m3", "e2m1")},
+)
+def codes(k, random, formats, block=32, rows=ROWS, columns=128, depth=128, scales="tma", warps=4):
+    """Two tiles of three steps. The scales lie in blocks for TMA, and otherwise in plain rows."""
+    k.warps, length, count = warps, 3 * depth, depth // (block or depth)
+    scale_format = "e4m3" if block == 16 else "e8m0"
+    inputs, values, loads, scale_loads = [], [], [], []
+
+    def add_scales(height, box):
+        drawn = random.choice([0.5, 1, 2, 1.5 if block == 16 else 4], (height, 3 * count))
+        stored = codes_of(drawn, scale_format)
+        if scales == "tma":
+            inputs.append(in_blocks(stored))
+            array = k.input("i8", height // 128, 3 * count // 4, 2, 256)
+            boxes = array.boxes(box // 128, count // 4, 2, 256)
+
+            def load(row, i):
+                tile = boxes.load(row // 128, i * (count // 4), 0, 0)
+                tile = tile.reshape(box // 128, count // 4, 32, 4, 4)
+                return tile.permuted(0, 3, 2, 1, 4).reshape(box, count)
+
+            scale_loads.append(load)
+        elif scales == "pointers":
+            inputs.append(stored)
+            array = k.input("i8", height, 3 * count)
+            scale_loads.append(lambda row, i: array.load(row, i * count, (box, count)))
+        else:
+            inputs.append(stored.astype("i4") - 7)
+            boxes = k.input("i32", height, 3 * count).boxes(box, count)
+            scale_loads.append(lambda row, i: (boxes.load(row, i * count) + 7).to("i8"))
+        return drawn.repeat(block, 1)
+
+    for name, height, box in zip(formats, (2 * rows, columns), (rows, columns), strict=True):
+        values.append(random.choice([-3, -1, -0.5, 0, 1, 2], (height, length)))
+        inputs.append(rows_of_codes(values[-1], name))
+        boxes = k.input("i8", height, length // packing(name)).boxes(box, depth // packing(name))
+        loads.append(lambda row, i, boxes=boxes: boxes.load(row, i * boxes.box[1]))
+        if block:
+            values[-1] = values[-1] * add_scales(height, box)
+    c = k.output("f32", 2 * rows, columns)
+
+    def one_tile(row):
+        def step(i, sums):
+            starts = row, k.value(0)
+            a, b, *factors = (load(starts[j % 2], i) for j, load in enumerate(loads + scale_loads))
+            return [k.dot(a, b.transposed(), sums, formats, factors)]
+
+        c.store(k.marked_loop((0, 3, 1), step, k.zeros(rows, columns))[0], row, 0)
+
+    k.loop((0, 2 * rows, rows), one_tile)
+    return [(inputs, [values[0] @ values[1].T])]
+
+
+@case(
+    each_step={},
+    tall_bytes={"element": "i8", "rows": 256, "depth": 256},
+    once={"once": True, "depth": 128},
+    by_pointers={"load": "pointers"},
+    by_columns={"load": "columns"},
+)
+def left_in_tensor_memory(k, random, element="f16", rows=ROWS, depth=DEPTH, once=False, load=""):
+    """Three tiles of four steps. `once`, a tile's left side is loaded before its loop."""
+    shape, total = (3 * rows, 4 * depth), "i32" if element == "i8" else "f32"
+    a = k.input(element, *(shape[::-1] if load == "columns" else shape))
+    b, c = k.input(element, COLUMNS, 4 * depth), k.output(total, 3 * rows, COLUMNS)
+
+    def left(row, at):
+        if load == "columns":
+            return a.boxes(depth, rows).load(at, row).transposed()
+        return a.load(row, at, (rows, depth)) if load else a.boxes(rows, depth).load(row, at)
+
+    def one_tile(row):
+        fixed = left(row, 0) if once else None
+
+        def step(at, sums):
+            right = b.boxes(COLUMNS, depth).load(0, at).transposed()
+            return [k.dot(fixed or left(row, at), right, sums, marks=["a_in_tensor_memory"])]
+
+        zeros = k.zeros(rows, COLUMNS, element=total)
+        c.store(k.marked_loop((0, 4 * depth, depth), step, zeros)[0], row, 0)
+
+    k.loop((0, 3 * rows, rows), one_tile)
+    (x, y), inputs = draw(random, a, b)
+    x = x.T if load == "columns" else x
+    return [(inputs, [(np.tile(x[:, :depth], 4) if once else x) @ y.T])]
+
+
+@case(**{how: {"how": how} for how in ("selected", "branch", "swapped", "remade", "kept")})
+def descriptors(k, random, how):
+    """Each of 14 steps takes its left side from one of two arrays, which differ in height."""
+    flags = k.input("i32", 14)
+    first, second = k.input("f16", ROWS, 14 * DEPTH), k.input("f16", 77, 14 * DEPTH)
+    b, c = k.input("f16", 14 * DEPTH, COLUMNS), k.output("f32", ROWS, COLUMNS)
+    chosen = random.integers(0, 2, 14)
+    chosen[[1, 2]], chosen[3:11] = (1, 1), 0
+
+    def step(i, sums, left, other):
+        is_set = flags[i].compare("ne", 0)
+
+        def shortened():
+            return first.boxes(ROWS, DEPTH, sizes=(i * 9, 14 * DEPTH))
+
+        if how == "selected":
+            taken = first.boxes(ROWS, DEPTH).unless(is_set, second.boxes(ROWS, DEPTH))
+        elif how == "branch":
+            (taken,) = k.branch(is_set, lambda: [shortened()], second.boxes(ROWS, DEPTH))
+        elif how == "swapped":
+            taken, left, other = left, other, left
+        elif how == "remade":
+            taken = left = k.branch(is_set, lambda: [shortened()], left)[0]
+        else:
+            # A new one is made at every step, while an old one may stay in use for longer than any
+            # ring of maps.
+            taken, left = left, left.unless(is_set, shortened())
+        right = b.boxes(DEPTH, COLUMNS).load(i * DEPTH, 0)
+        return [k.dot(taken.load(0, i * DEPTH), right, sums), left, other]
+
+    initial = k.zeros(ROWS, COLUMNS), second.boxes(ROWS, DEPTH), first.boxes(ROWS, DEPTH)
+    c.store(k.marked_loop((0, 14, 1), step, *initial)[0], 0, 0)
+    (x, z, y), inputs = draw(random, first, second, b)
+    wanted, carried = 0, z
+    for i, is_set in enumerate(chosen):
+        latest = x[: i * 9] if is_set else carried
+        taken = {
+            "selected": z if is_set else x,
+            "branch": latest if is_set else z,
+            "swapped": x if i % 2 else z,
+            "remade": latest,
+            "kept": carried,
+        }[how]
+        wanted += window(taken, 0, i * DEPTH, ROWS, DEPTH) @ y[i * DEPTH : (i + 1) * DEPTH]
+        carried = latest
+    return [([encode(chosen, "i32"), *inputs], [wanted])]
+
+
+@case(depth={"axis": "k"}, rows={"axis": "m"}, columns={"axis": "n"})
+def halves(k, random, axis):
+    """Two products each take half of a loaded tile."""
+    m, n, depth = (
+        size * (2 if name == axis else 1)
+        for name, size in zip("mnk", (ROWS, COLUMNS, DEPTH), strict=True)
+    )
+    a, b = k.input("f16", m, 7 * depth), k.input("f16", 7 * depth, n)
+    c = k.output("f32", ROWS, COLUMNS)
+
+    def step(at, *sums):
+        left, right = a.boxes(m, depth).load(0, at), b.boxes(depth, n).load(at, 0)
+        return [
+            k.dot(
+                left.part((i * (m - ROWS), i * (depth - DEPTH)), (ROWS, DEPTH)),
+                right.part((i * (depth - DEPTH), i * (n - COLUMNS)), (DEPTH, COLUMNS)),
+                sums[i],
+            )
+            for i in (0, 1)
+        ]
+
+    zeros = k.zeros(ROWS, COLUMNS)
+    first, second = k.marked_loop((0, 7 * depth, depth), step, zeros, zeros)
+    c.store(first - second, 0, 0)
+    (x, y), inputs = draw(random, a, b)
+    early = np.arange(7 * depth) % depth < DEPTH
+    late = ~early if axis == "k" else early
+    wanted = x[:ROWS, early] @ y[early, :COLUMNS] - x[-ROWS:, late] @ y[late, -COLUMNS:]
+    return [(inputs, [wanted])]
 
 
 @case

@@ -72,3 +72,10 @@ def test_a_table_on_cpus_feeds_gpus(tmp_path):
 def test_a_mesh_needs_enough_gpus():
     with pytest.raises(HeddleError, match="there is no GPU 2: the NVIDIA driver finds only 2"):
         heddle(*DIGITS, "--mesh", "x=3", env=emulated(CUDA_EMULATOR_DEVICES=2))
+
+
+def test_after_a_failure_the_communicators_are_aborted_together():
+    env = emulated(CUDA_EMULATOR_NCCL_FAILS=1, HEDDLE_SHARD_AT_RANDOM=1)
+    with pytest.raises(HeddleError, match=r"nccl\w+ failed") as caught:
+        heddle(*DIGITS, "--mesh", "x=2", env=env)
+    assert "abort outside a group" not in str(caught.value)

@@ -108,7 +108,7 @@ def counts():
     count = ctypes.CDLL("libcuda.so.1").emulatorCount
     count.restype = ctypes.c_uint64
     names = ("graph launches", "kernel launches", "allocations", "bytes to device", "bytes to host")
-    return np.array([count(name.encode()) for name in names])
+    return np.array([count(name.encode()) for name in (*names, "overlapping launches")])
 
 
 def accumulator():
@@ -157,6 +157,8 @@ def steady_state(library, path, size, in_place):
 @pytest.mark.parametrize("in_place", [False, True])
 def test_an_invocation_is_one_graph_that_moves_only_its_ports(emulator, tflite_library, in_place):
     output, used = in_child(steady_state, tflite_library, DIGITS, 64, in_place)
+    kernels = json.loads(heddle("inspect", DIGITS, "--json").stdout)["kernels"]
+    assert used.pop() == len(kernels) - 1
     assert used == [1, 0, 0, *([0, 0] if in_place else [256, 40])]
     assert output.sum() == pytest.approx(1, abs=1e-5)
 
@@ -167,6 +169,76 @@ def test_state_stays_on_the_device(emulator, tflite_library, tmp_path):
     np.testing.assert_array_equal(output, 6 * np.arange(64))
     # The host reads only the flag that says whether the variable has its first value.
     assert used[2] == used[3] == 0 and used[4] <= 4
+
+
+def counting_loop(start, comparison, bound, step):
+    """Doubles its input for as long as a counter passes a comparison."""
+    model = Model()
+    graph, test, body = model.main, model.subgraph("test"), model.subgraph("body")
+
+    def counter(within, value):
+        return within.constant(np.array(value, "int32"))
+
+    (i, _), (j, x) = ([one.input([], "int32"), one.input([64])] for one in (test, body))
+    test.output(test.op(comparison, [i, counter(test, bound)], test.tensor("bool", [])))
+    body.output(body.op("ADD", [j, counter(body, step)], body.tensor("int32", []), options("Add")))
+    body.output(body.op("ADD", [x, x], body.tensor("float32", [64]), options("Add")))
+    results = [graph.tensor("int32", []), graph.tensor("float32", [64])]
+    settings = options("While", condSubgraphIndex=test.index, bodySubgraphIndex=body.index)
+    graph.op("WHILE", [counter(graph, start), graph.input([64])], results, settings)
+    graph.output(results[1])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("loop", "trips", "is_counted"),
+    [
+        ((0, "LESS", 7, 1), 7, True),
+        ((1, "LESS_EQUAL", 7, 3), 3, True),
+        ((9, "LESS", 7, 1), 0, True),
+        ((8, "GREATER", -1, -2), 5, True),
+        ((4, "NOT_EQUAL", -1, -1), 5, True),
+        ((0, "NOT_EQUAL", 8, 2), 4, False),
+        # These end because the counter wraps around, or only after it has.
+        ((2**31 - 3, "GREATER", 0, 1), 3, False),
+        ((2**31 - 2**29, "LESS", 2**31 - 2**28, 2**31 - 2**28 - 1), 14, False),
+    ],
+)
+def test_the_host_counts_a_loop_by_itself(
+    emulator, tflite_library, tmp_path, loop, trips, is_counted
+):
+    path = models.save(counting_loop(*loop), tmp_path / "model.tflite")
+    output, used = in_child(steady_state, tflite_library, path, 64, True)
+    np.testing.assert_array_equal(output, 2**trips)
+    assert (used[4] == 0) == is_counted
+
+
+def test_a_recurrent_layer_is_one_graph(emulator, tflite_library, tmp_path):
+    model = Model()
+    graph = model.main
+    weights = [graph.constant(np.eye(8, dtype="float32")) for _ in range(2)]
+    inputs = [graph.input([1, 8, 8]), *weights, graph.constant(np.zeros(8, "float32"))]
+    inputs.append(graph.variable([1, 8]))
+    result = graph.tensor("float32", [1, 8, 8])
+    graph.output(graph.op("UNIDIRECTIONAL_SEQUENCE_RNN", inputs, result, options("SequenceRNN")))
+    path = models.save(model, tmp_path / "model.tflite")
+    output, used = in_child(steady_state, tflite_library, path, 64, True)
+    np.testing.assert_array_equal(output, np.arange(41, 49).repeat(8))
+    assert used[:2] == [1, 0]
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on the PATH")
+def test_a_cubin_is_cached_with_its_module(tmp_path):
+    flags = ["--tune", "cubin=1", "--cache-dir", tmp_path]
+    done = heddle("run", DIGITS, *SEVEN, *flags)
+    [entry] = tmp_path.glob("*.heddle")
+    assert b"\x7fELF" in entry.read_bytes() and b".nv.info" in entry.read_bytes()
+    # The emulator, like a driver that is too old for it, takes only the PTX.
+    assert done.stdout.split()[1] == "7" and "the PTX in place of the cubin" in done.stderr
+    no_tools = emulated(PATH=tmp_path)
+    heddle("run", DIGITS, *flags, env=no_tools)
+    with pytest.raises(HeddleError, match="cubin=1 needs the CUDA toolkit's ptxas"):
+        heddle("compile", DIGITS, "--tune", "cubin=1", "-o", tmp_path / "m", env=no_tools)
 
 
 DOUBLE = """
@@ -194,6 +266,15 @@ def test_a_hand_written_kernel_is_not_split_over_a_mesh(tmp_path):
     path.write_text(DOUBLE.replace("LAUNCH", f"heddle.launch = {{{PORTS}, blocks = 1}}"))
     with pytest.raises(HeddleError, match="cannot be split over a mesh"):
         heddle("compile", path, "--mesh=x=2", "-o", tmp_path / "kernel.heddle")
+
+
+def test_only_later_targets_overlap_and_ask_for_later_ptx():
+    text = DOUBLE.replace("LAUNCH", f"heddle.launch = {{{PORTS}, blocks = 1}}")
+    for target, version in zip(TARGETS, ("7.8", "8.0", "8.7"), strict=True):
+        ptx = Kernels(text, target).ptx
+        assert f".version {version}" in ptx
+        assert ("griddepcontrol.wait" in ptx) == ("ld.global.nc" not in ptx) == (target != "sm_80")
+    assert "griddepcontrol" not in Kernels(text, tune="overlap=0").ptx
 
 
 def test_a_misspelt_attribute_is_refused():
@@ -258,6 +339,16 @@ def test_the_declarations_match_cuda_h(tmp_path):
         "offsetof(abi::LaunchConfig, sharedBytes) == offsetof(CUlaunchConfig, sharedMemBytes)",
         "offsetof(abi::LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream)",
         "offsetof(abi::LaunchConfig, attributeCount) == offsetof(CUlaunchConfig, numAttrs)",
+        "sizeof(abi::KernelNode) == sizeof(CUDA_KERNEL_NODE_PARAMS)",
+        "offsetof(abi::KernelNode, parameters) == offsetof(CUDA_KERNEL_NODE_PARAMS, kernelParams)",
+        "sizeof(abi::CopyNode) == sizeof(CUDA_MEMCPY3D)",
+        "offsetof(abi::CopyNode, from.memoryType) == offsetof(CUDA_MEMCPY3D, srcMemoryType)",
+        "offsetof(abi::CopyNode, to.address) == offsetof(CUDA_MEMCPY3D, dstDevice)",
+        "offsetof(abi::CopyNode, extent) == offsetof(CUDA_MEMCPY3D, WidthInBytes)",
+        "sizeof(abi::FillNode) == sizeof(CUDA_MEMSET_NODE_PARAMS)",
+        "offsetof(abi::FillNode, elementBytes) == offsetof(CUDA_MEMSET_NODE_PARAMS, elementSize)",
+        "sizeof(abi::GraphEdge) == sizeof(CUgraphEdgeData)",
+        "offsetof(abi::GraphEdge, type) == offsetof(CUgraphEdgeData, type)",
         "sizeof(abi::TensorMap) == sizeof(CUtensorMap)",
         "alignof(abi::TensorMap) >= alignof(CUtensorMap)",
     ]

@@ -5,19 +5,40 @@ SPECIALIZATION_SEEDS=N runs every case at 1 to 5 stages under N schedules, and 5
 
 import os
 import re
-import shutil
 import subprocess
 import zlib
 
 import numpy as np
 import pytest
-from harness import ROOT, HeddleError, Kernels, bf16_bits, build_folder, emulated, round_to_bf16
+from harness import (
+    ROOT,
+    HeddleError,
+    Kernels,
+    assemble,
+    bf16_bits,
+    build_folder,
+    emulated,
+    round_to_bf16,
+)
 from kernel_builder import Kernel
 from marked_loops import CASES, COLUMNS, DEPTH, ROWS, draw
 from random_loops import random_loop
 
 SWEEP = int(os.environ.get("SPECIALIZATION_SEEDS", "0"))
 PRODUCTS = {"sm_90a": "wgmma.mma_async", "sm_100a": "tcgen05.mma"}
+
+# Patterns that a case's PTX must, or after a ! must not, match: on sm_90a, and on sm_100a.
+PATTERNS = {
+    "codes_fp8": ("f32.e4m3.e5m2", "kind::f8f6f4"),
+    "codes_mxfp8": ("f32.bf16.bf16", "kind::mxf8f6f4"),
+    "codes_mxfp8_tall": ("", "cp.async.ca(?s:.*)kind::mxf8f6f4"),
+    "codes_mxfp4": ("", "kind::mxf4.block_scale"),
+    "codes_mxfp4_computed": ("", "kind::mxf4.block_scale"),
+    "codes_nvfp4": ("f32.f16.f16", "kind::mxf4nvf4"),
+    "descriptors_selected": ("!tensormap", "!tensormap"),
+    **{name: ("", "128x256b") for name in CASES if name.startswith("left_in_tensor_memory")},
+    "left_in_tensor_memory_by_columns": ("", "tcgen05.st"),
+}
 
 pytestmark = pytest.mark.parametrize("target", PRODUCTS)
 
@@ -47,7 +68,8 @@ def optimize(text, target, *passes):
 
 
 def specialize(text, target):
-    passes = "--tile-keep-marked-loops", "--canonicalize", "--cse", "--tile-specialize"
+    passes = "--tile-carry-descriptors", "--tile-decode-products", "--tile-keep-marked-loops"
+    passes += "--canonicalize", "--cse", "--tile-specialize"
     done = optimize(text, target, *passes)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -63,12 +85,19 @@ def test_case(name, target):
     # The weights are rounded to f16, and the values reach 3.
     tolerance = 3 * 2**-11 if name.startswith("attention") else 0
     spread = zlib.crc32(f"{name} {target}".encode())
-    for stages in range(1, 6) if SWEEP else [1 + spread % 5]:
+    most = 3 if name.startswith("codes") else 5  # Their tiles are large.
+    for stages in range(1, most + 1) if SWEEP else [1 + spread % most]:
         text, runs = build(CASES[name], stages)
         kernels = Kernels(text, target)
         assert_specialized(kernels)
-        assert f"!tile.barriers<{stages}>" in specialize(text, target)
+        split = specialize(text, target)
+        assert f"!tile.barriers<{stages}>" in split
+        assert not re.search(r"tile.slice .* : tensor", split)
         assert name == "no_product" or PRODUCTS[target] in kernels.ptx
+        pattern = PATTERNS.get(name, ("", ""))[target == "sm_100a"]
+        assert bool(re.search(pattern.lstrip("!"), kernels.ptx)) != pattern.startswith("!")
+        if name in PATTERNS or SWEEP:
+            assemble(kernels)
         if "tensormap.replace" in kernels.ptx:
             assert re.search(
                 r"generic.acquire.*\s+.*commit_group;\s+.*wait_group.read 0;", kernels.ptx
@@ -90,7 +119,7 @@ def test_random_loop(seed, target):
         check(Kernels(text, target, tune="specialize=0"), runs, [seed])
 
 
-@pytest.mark.parametrize("name", ["trips", "persistent_multicast_ping_pong"])
+@pytest.mark.parametrize("name", ["trips", "persistent_multicast_ping_pong", "halves_depth"])
 def test_a_missing_wait_or_arrival_is_caught(name, target):
     lines = specialize(build(CASES[name], 3)[0], target).splitlines()
     assert optimize("\n".join(lines), target, "--tile-verify-protocol").returncode == 0
@@ -100,6 +129,30 @@ def test_a_missing_wait_or_arrival_is_caught(name, target):
     for i in positions:
         done = optimize("\n".join(lines[:i] + lines[i + 1 :]), target, "--tile-verify-protocol")
         assert "its barriers are wrong" in done.stderr, lines[i]
+
+
+def test_slices_of_a_slot_race_only_where_they_overlap(target):
+    def verify(second):
+        ring, half = (
+            "!tile.buffer<shared, 16x64xf32>",
+            "!tile.buffer<shared, 8x64xf32, steps STEPS>",
+        )
+        half = half.replace("STEPS", "[4, 8, 16, 32, 64, 2048, 128, 256, 512]")
+        writes = [
+            f"""{{ %ones = arith.constant dense<1.0> : tensor<8x64xf32>
+            %part = tile.slice %all [{row}, 0] : {ring} to {half}
+            tile.write %ones, %part : tensor<8x64xf32>, {half} }}"""
+            for row in (0, second)
+        ]
+        text = f"""func.func @k() {{
+            %all = tile.alloc synchronized : {ring}
+            tile.warp_specialize ["a", "b"] attributes {{tile.warps = array<i32: 4, 4>}}
+            {", ".join(writes)}
+            return }}"""
+        return optimize(text, target, "--tile-verify-protocol").stderr
+
+    assert verify(8) == ""
+    assert "use the same slot, and no barrier orders them" in verify(0)
 
 
 def unaligned(k, random):
@@ -182,13 +235,8 @@ def example(name, target):
     kernels = Kernels((ROOT / "examples" / "kernels" / f"{name}.mlir").read_text(), target)
     assert_specialized(kernels)
     assert "cp.async.bulk.commit_group" in kernels.ptx
-    if ptxas := shutil.which("ptxas", path=f"{os.environ['PATH']}:/usr/local/cuda/bin"):
-        files = [kernels.folder / "kernels.ptx", "-o", kernels.folder / "kernels.cubin"]
-        report = subprocess.run(
-            [ptxas, "-v", f"-arch={target}", *files], capture_output=True, text=True, check=True
-        ).stderr
-        assert " 0 bytes spill stores" in report
-        assert "Performance Loss" not in report
+    report = assemble(kernels)
+    assert not report or (" 0 bytes spill stores" in report and "Performance Loss" not in report)
     return kernels
 
 

@@ -70,6 +70,7 @@ int main(int argc, char** argv) {
   mlir::registerPass(
       [gpu = options->gpu.has_value()] { return graph::createSplitReductionsPass(gpu); });
   mlir::registerPass(gpu::createJoinRowsPass);
+  mlir::registerPass(gpu::createCountLoopsPass);
   for (const auto create : {gpu::createPrepareProductsPass, gpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(gpuTarget); });
   }

@@ -58,6 +58,12 @@ LogicalResult verifyMap(Op op) {
 
 LogicalResult verifyCopy(Operation* op, TypedValue<DescriptorType> map, BufferType buffer,
                          size_t coordinates, ArrayRef<int64_t> box) {
+  if (auto choice = map.getDefiningOp<arith::SelectOp>()) {
+    return success(llvm::all_of(choice->getOperands().drop_front(), [&](Value side) {
+      return succeeded(
+          verifyCopy(op, cast<TypedValue<DescriptorType>>(side), buffer, coordinates, box));
+    }));
+  }
   Operation* source = map.getDefiningOp();
   if (!isa_and_nonnull<TensorMapOp, BuildTensorMapOp>(source))
     return op->emitOpError("needs a map straight from tile.tensor_map or tile.build_tensor_map");

@@ -63,7 +63,7 @@ def Tile_ExpectCopiesOp : Tile_MbarrierOp<"expect_copies", (ins), ""> {
 }
 
 def Tile_CommitOp : Tile_MbarrierOp<"commit", (ins UnitAttr:$cluster), "(`cluster` $cluster^)?"> {
-  let summary = "One arrival, once every `tile.tcgen05_mma` that these warps have started is complete";
+  let summary = "One arrival, once every tcgen05 product and copy that these warps have started is complete";
 }
 
 def Tile_ProxyFenceOp : Tile_Op<"proxy_fence"> {
@@ -100,11 +100,12 @@ def Tile_TensorMapOp : Tile_MapOp<"tensor_map", [Pure], (ins), ""> {
 }
 
 def Tile_BuildTensorMapOp : Tile_MapOp<"build_tensor_map", [],
-    (ins I32:$slot, ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<64>]>:$slots),
-    "`in` $slot `of` $slots"> {
+    (ins I32:$slot, ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<64>]>:$slots, I1:$isNew),
+    "`in` $slot `of` $slots `if` $isNew"> {
   let summary = "Writes a tensor map into a ring in global memory, for these warps alone to use";
-  let description = [{ 
+  let description = [{
     Sizes are positive, and no copy in flight still uses the slot. It needs 128 `tile.scratch_bytes`.
+    If `isNew` is false, the slot already holds this map.
   }];
 }
 

@@ -160,7 +160,11 @@ void TransposeOp::build(OpBuilder& builder, OperationState& state, Value input,
 
 void SliceOp::build(OpBuilder& builder, OperationState& state, Value input,
                     ArrayRef<int64_t> offsets, ArrayRef<int64_t> shape) {
-  build(builder, state, cast<BufferType>(input.getType()).sliced(shape), input, offsets);
+  auto buffer = dyn_cast<BufferType>(input.getType());
+  build(builder, state,
+        buffer ? Type(buffer.sliced(shape))
+               : RankedTensorType::get(shape, elementOf(input.getType())),
+        input, offsets);
 }
 
 void LoadOp::build(OpBuilder& builder, OperationState& state, Value base, Value offsets, Value mask,
@@ -201,6 +205,10 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor known) {
 }
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor known) {
+  return foldRearrangement(getInput(), known.getInput(), getType());
+}
+
+OpFoldResult SliceOp::fold(FoldAdaptor known) {
   return foldRearrangement(getInput(), known.getInput(), getType());
 }
 

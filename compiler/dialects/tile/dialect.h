@@ -62,6 +62,8 @@ mlir::Type elementOf(mlir::Type type);
 int64_t elementBytes(mlir::Type type);
 /// A tile or scalar like `type`, with other elements.
 mlir::Type withElement(mlir::Type type, mlir::Type element);
+/// A tile or scalar like `type`, of bytes.
+mlir::Type codesLike(mlir::Type type);
 /// The width of a row-major index into `shape`.
 int indexBits(llvm::ArrayRef<int64_t> shape);
 /// For each bit of an index into the transposed shape, which bit of the index into `shape` it is.

@@ -71,6 +71,18 @@ def Tile_TransposeOp : Tile_CheckedOp<"transpose", [Pure]> {
   let hasFolder = 1;
 }
 
+def Tile_SliceOp : Tile_CheckedOp<"slice", [Pure]> {
+  let summary = "Part of a tile; of a buffer, a view. Each offset is a multiple of the result's dimension";
+  let arguments = (ins Tile_TileOrSlot:$input, DenseI64ArrayAttr:$offsets);
+  let results = (outs Tile_TileOrSlot:$result);
+  let assemblyFormat = [{
+    $input $offsets attr-dict `:` custom<SliceTypes>(type($input), type($result))
+  }];
+  let builders = [OpBuilder<(ins "::mlir::Value":$input, "::llvm::ArrayRef<int64_t>":$offsets,
+                                 "::llvm::ArrayRef<int64_t>":$shape)>];
+  let hasFolder = 1;
+}
+
 def Tile_ConvertLayoutOp : Tile_CastOp<"convert_layout"> {
   let summary = "Moves elements between threads. Either side may leave its layout to the compiler";
   let arguments = (ins Tile_Tile:$input);
@@ -86,6 +98,13 @@ def Tile_AdvanceOp : Tile_Op<"advance", [Pure, AllTypesMatch<["base", "result"]>
   let arguments = (ins Tile_Pointer:$base, AnyTypeOf<[I32, I64]>:$offset);
   let results = (outs Tile_Pointer:$result);
   let assemblyFormat = "$base `,` $offset attr-dict `:` qualified(type($base)) `,` type($offset)";
+}
+
+def Tile_AddressOp : Tile_Op<"address", [Pure]> {
+  let summary = "A pointer as a number of bytes";
+  let arguments = (ins Tile_Pointer:$pointer);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$pointer attr-dict `:` qualified(type($pointer))";
 }
 
 def Tile_LoadOp : Tile_CheckedOp<"load", [AttrSizedOperandSegments]> {
@@ -200,18 +219,50 @@ def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ReturnLike]> {
   let builders = [OpBuilder<(ins), [{ build($_builder, $_state, ::mlir::ValueRange()); }]>];
 }
 
+// A float of 8 bits or fewer is an `i8` code with a format: "e4m3", "e5m2", "e2m1" in the low four bits,
+// or "e8m0", which is a power of two.
+
+def Tile_EncodeOp : Tile_CheckedOp<"encode", [Pure, Elementwise, TypesMatchWith<"codes are bytes", "input",
+    "result", "::heddle::tile::codesLike($_self)">]> {
+  let summary = "The nearest code, with ties to even. It saturates, and e2m1 has no NaN";
+  let arguments = (ins Tile_TileOrScalar:$input, StrAttr:$format);
+  let results = (outs Tile_TileOrScalar:$result);
+  let assemblyFormat = "$input `as` $format attr-dict `:` type($input)";
+}
+
+def Tile_DecodeOp : Tile_CheckedOp<"decode", [Pure, Elementwise, TypesMatchWith<"codes are bytes", "result",
+    "input", "::heddle::tile::codesLike($_self)">]> {
+  let summary = "What a code stands for, as `f16`, `bf16` or `f32`";
+  let arguments = (ins Tile_TileOrScalar:$input, StrAttr:$format);
+  let results = (outs Tile_TileOrScalar:$result);
+  let assemblyFormat = "$input `from` $format attr-dict `:` type($result)";
+}
+
 def Tile_DotOp : Tile_CheckedOp<"dot", [Pure, AllTypesMatch<["accumulator", "result"]>]> {
   let summary = "accumulator + a * b, for [M, K] and [K, N], on tensor cores";
   let description = [{
     Operands of `f16`, `bf16` or `f32` accumulate in `f32`, and those of `i8` in `i32`. M is at least 16,
     N at least 8, and K at least 32 bytes. `f32` keeps its accuracy unless `tf32` is set.
+
+    With `formats`, one for each side, the `i8` are codes and accumulate in `f32`. A byte holds two of
+    e2m1, neighbours along K, with the first in its low half. `scales` then multiply blocks along K: they
+    are [M, K / 32] and [N, K / 32] codes of e8m0, or [M, K / 16] and [N, K / 16] of e4m3.
+
+    `a_in_tensor_memory` has sm_100a copy a loaded left side there, and free its shared memory.
   }];
-  let arguments = (ins Tile_Tile:$a, Tile_Tile:$b, Tile_Tile:$accumulator, UnitAttr:$tf32,
-                       UnitAttr:$unsigned_a, UnitAttr:$unsigned_b);
+  let arguments = (ins Tile_Tile:$a, Tile_Tile:$b, Tile_Tile:$accumulator, Variadic<Tile_Tile>:$scales,
+                       UnitAttr:$tf32, UnitAttr:$unsigned_a, UnitAttr:$unsigned_b,
+                       OptionalAttr<StrArrayAttr>:$formats, UnitAttr:$a_in_tensor_memory);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $a `,` $b `,` $accumulator attr-dict `:` type($a) `,` type($b) `->` type($result)
+    (`scaled` $scales^ `:` type($scales))?
   }];
+  let builders = [OpBuilder<(ins "::mlir::Value":$a, "::mlir::Value":$b, "::mlir::Value":$accumulator,
+                                 CArg<"bool", "false">:$tf32, CArg<"bool", "false">:$unsignedA,
+                                 CArg<"bool", "false">:$unsignedB),
+                  [{ build($_builder, $_state, accumulator.getType(), a, b, accumulator,
+                           ::mlir::ValueRange(), tf32, unsignedA, unsignedB, nullptr, false); }]>];
 }
 
 // Shared and tensor memory. Buffers are not carried by loops or chosen by branches: carry a slot's index.
@@ -233,17 +284,6 @@ def Tile_SlotOp : Tile_CheckedOp<"slot", [Pure, TypesMatchWith<"the result is on
   let arguments = (ins Tile_Buffer:$ring, I32:$index);
   let results = (outs Tile_Buffer:$result);
   let assemblyFormat = "$ring `[` $index `]` attr-dict `:` qualified(type($ring))";
-}
-
-def Tile_SliceOp : Tile_CheckedOp<"slice", [Pure]> {
-  let summary = "A view of part of a buffer. Each offset is a multiple of the result's dimension";
-  let arguments = (ins Tile_Slot:$input, DenseI64ArrayAttr:$offsets);
-  let results = (outs Tile_Slot:$result);
-  let assemblyFormat = [{
-    $input $offsets attr-dict `:` custom<SliceTypes>(type($input), type($result))
-  }];
-  let builders = [OpBuilder<(ins "::mlir::Value":$input, "::llvm::ArrayRef<int64_t>":$offsets,
-                                 "::llvm::ArrayRef<int64_t>":$shape)>];
 }
 
 def Tile_ReadOp : Tile_CheckedOp<"read"> {
@@ -297,7 +337,8 @@ def Tile_WgmmaOp : Tile_CheckedOp<"wgmma", [AllTypesMatch<["accumulator", "resul
     accumulator of another `tile.wgmma`.
   }];
   let arguments = (ins Tile_TileOrSlot:$a, Tile_Slot:$b, Tile_Tile:$accumulator,
-                       Optional<I1>:$accumulate, UnitAttr:$unsigned_a, UnitAttr:$unsigned_b);
+                       Optional<I1>:$accumulate, UnitAttr:$unsigned_a, UnitAttr:$unsigned_b,
+                       OptionalAttr<StrArrayAttr>:$formats);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $a `,` $b `,` $accumulator (`,` $accumulate^)? attr-dict `:` type($a) `,` qualified(type($b)) `->`
@@ -316,20 +357,37 @@ def Tile_WgmmaWaitOp : Tile_CheckedOp<"wgmma_wait"> {
                   [{ build($_builder, $_state, inputs.getTypes(), inputs, pending); }]>];
 }
 
-def Tile_Tcgen05MmaOp : Tile_CheckedOp<"tcgen05_mma"> {
+def Tile_Tcgen05MmaOp : Tile_CheckedOp<"tcgen05_mma", [AttrSizedOperandSegments]> {
   let summary = "Starts a product on sm_100a, into tensor memory. `a` is in either memory";
+  let description = [{ `scales` are what `tile.tcgen05_copy scales` has put in tensor memory. }];
   let arguments = (ins Arg<Tile_Slot, "", [MemRead<Tile_OnChipMemory>]>:$a,
                        Arg<Tile_Slot, "", [MemRead<Tile_OnChipMemory>]>:$b,
                        Arg<Tile_Slot, "", [MemRead<Tile_OnChipMemory>,
                                            MemWrite<Tile_OnChipMemory>]>:$accumulator,
-                       Optional<I1>:$accumulate, UnitAttr:$unsigned_a, UnitAttr:$unsigned_b);
+                       Optional<I1>:$accumulate,
+                       Arg<Variadic<Tile_Slot>, "", [MemRead<Tile_OnChipMemory>]>:$scales,
+                       UnitAttr:$unsigned_a, UnitAttr:$unsigned_b, OptionalAttr<StrArrayAttr>:$formats);
   let assemblyFormat = [{
     $a `,` $b `,` $accumulator (`,` $accumulate^)? attr-dict `:` qualified(type($a)) `,`
-    qualified(type($b)) `,` qualified(type($accumulator))
+    qualified(type($b)) `,` qualified(type($accumulator)) (`scaled` $scales^ `:` type($scales))?
+  }];
+}
+
+def Tile_Tcgen05CopyOp : Tile_CheckedOp<"tcgen05_copy"> {
+  let summary = "Starts a copy from shared to tensor memory, in order with the products";
+  let description = [{
+    It copies a matrix that could be a product's left side, with rows along K. Or it copies `scales`,
+    which lie in blocks of 512 bytes: 128 rows by 4 columns, with row r at 16 * (r % 32) + 4 * (r / 32).
+    Each quarter of the lanes gets all of them, so `to` is four times as wide.
+  }];
+  let arguments = (ins Arg<Tile_Slot, "", [MemRead<Tile_OnChipMemory>]>:$from,
+                       Arg<Tile_Slot, "", [MemWrite<Tile_OnChipMemory>]>:$to, UnitAttr:$scales);
+  let assemblyFormat = [{
+    (`scales` $scales^)? $from `to` $to attr-dict `:` qualified(type($from)) `,` qualified(type($to))
   }];
 }
 
 def Tile_Tcgen05WaitOp : Tile_Op<"tcgen05_wait"> {
-  let summary = "Waits for every `tile.tcgen05_mma` that these warps have started";
+  let summary = "Waits for every `tile.tcgen05_mma` and `tile.tcgen05_copy` that these warps have started";
   let assemblyFormat = "attr-dict";
 }

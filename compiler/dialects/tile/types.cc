@@ -129,6 +129,8 @@ Type withElement(Type type, Type element) {
   return tile ? RankedTensorType::get(tile.getShape(), element, tile.getEncoding()) : element;
 }
 
+Type codesLike(Type type) { return withElement(type, IntegerType::get(type.getContext(), 8)); }
+
 int indexBits(ArrayRef<int64_t> shape) {
   int bits = 0;
   for (const int64_t size : shape) bits += llvm::Log2_64(size);

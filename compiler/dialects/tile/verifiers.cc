@@ -1,7 +1,7 @@
 // What holds on every target. `tile-check` knows the target, and checks the rest.
 
 #include "compiler/dialects/tile/async.h"
-#include "compiler/dialects/tile/dialect.h"
+#include "compiler/dialects/tile/formats.h"
 #include "mlir/IR/Matchers.h"
 
 namespace heddle::tile {
@@ -99,23 +99,36 @@ LogicalResult verifyCombining(Operation* op, int64_t axis, bool dropsAxis) {
   return success();
 }
 
+bool isOperandFormat(Attribute name) {
+  const std::optional<Format> format = parseFormat(cast<StringAttr>(name));
+  return format && format != Format::kE8m0;
+}
+
 template <typename Op>
-LogicalResult verifyProduct(Op op) {
+LogicalResult verifyProduct(Op op, ValueRange scales = {}) {
   const Type a = op.getA().getType();
   const Type b = op.getB().getType();
   const Type element = elementOf(a);
   if (shapeOf(a).size() != 2 || shapeOf(b).size() != 2)
     return op.emitOpError() << "multiplies matrices, not " << a << " and " << b;
-  const bool isInteger = element.isInteger(8);
-  if (!isInteger && (!element.isFloat() || element.isF64()))
+  if (!element.isInteger(8) && (!element.isFloat() || element.isF64()))
     return op.emitOpError() << "multiplies f16, bf16, f32 or i8, not " << element;
+  const ArrayAttr names = op.getFormatsAttr();
+  if (names &&
+      (!element.isInteger(8) || names.size() != 2 || !llvm::all_of(names, isOperandFormat)))
+    return op.emitOpError("needs i8 operands for formats, and e4m3, e5m2 or e2m1 for each side");
+  if (!scales.empty() && (!names || scales.size() != 2))
+    return op.emitOpError("needs formats to go with scales, and scales for both sides");
+  const bool isInteger = element.isInteger(8) && !names;
   if (!isInteger && (op.getUnsignedA() || op.getUnsignedB()))
     return op.emitOpError() << "has an unsigned operand of " << element;
+  const std::optional<Formats> formats = Formats::of(op);
   const int64_t m = shapeOf(a)[0];
   const int64_t k = shapeOf(a)[1];
   const int64_t n = shapeOf(b)[1];
+  const int64_t rows = formats ? formats->depth / Formats::packingOf(formats->b) : k;
   Builder types(op);
-  if (failed(expect(op, "a right side", b, {k, n}, element)) ||
+  if (failed(expect(op, "a right side", b, {rows, n}, element)) ||
       failed(expect(op, "an accumulator", op.getAccumulator().getType(), {m, n},
                     isInteger ? Type(types.getI32Type()) : types.getF32Type())))
     return failure();
@@ -123,6 +136,22 @@ LogicalResult verifyProduct(Op op) {
     return op.emitOpError() << "needs M, N and K of at least 16, 8 and " << 32 / elementBytes(a)
                             << ", not " << m << ", " << n << " and " << k;
   }
+  if (scales.empty()) return success();
+  if (formats->block != 16 && formats->block != 32)
+    return op.emitOpError() << "needs a scale for every 16 or 32 of its " << formats->depth
+                            << " terms, not " << scales[0].getType();
+  const int64_t columns = formats->depth / formats->block * (isa<BufferType>(a) ? kScaleCopies : 1);
+  return success(succeeded(expect(op, "left scales", scales[0].getType(), {m, columns}, element)) &&
+                 succeeded(expect(op, "right scales", scales[1].getType(), {n, columns}, element)));
+}
+
+LogicalResult verifyConversion(Operation* op, StringRef name, Type real) {
+  const std::optional<Format> format = parseFormat(name);
+  if (!format || (format == Format::kE8m0 && isa<EncodeOp>(op)))
+    return op->emitOpError() << "has no format '" << name << "': it takes e4m3, e5m2, e2m1"
+                             << (isa<EncodeOp>(op) ? "" : ", e8m0");
+  if (!elementOf(real).isFloat() || elementOf(real).isF64())
+    return op->emitOpError() << "converts f16, bf16 or f32, not " << real;
   return success();
 }
 
@@ -203,8 +232,8 @@ LogicalResult TransposeOp::verify() {
 }
 
 LogicalResult SliceOp::verify() {
-  const ArrayRef<int64_t> whole = getInput().getType().getShape();
-  const ArrayRef<int64_t> part = getType().getShape();
+  const ArrayRef<int64_t> whole = shapeOf(getInput().getType());
+  const ArrayRef<int64_t> part = shapeOf(getType());
   bool fits = part.size() == whole.size() && getOffsets().size() == whole.size();
   for (const auto [offset, size, limit] : llvm::zip(getOffsets(), part, whole))
     fits &= offset >= 0 && offset % size == 0 && offset <= limit - size;
@@ -266,10 +295,16 @@ LogicalResult DescriptorGatherOp::verify() {
 LogicalResult ReduceOp::verifyRegions() { return verifyCombining(*this, getAxis(), true); }
 LogicalResult ScanOp::verifyRegions() { return verifyCombining(*this, getAxis(), false); }
 
+LogicalResult EncodeOp::verify() {
+  return verifyConversion(*this, getFormat(), getInput().getType());
+}
+
+LogicalResult DecodeOp::verify() { return verifyConversion(*this, getFormat(), getType()); }
+
 LogicalResult DotOp::verify() {
   if (getTf32() && !elementOf(getA().getType()).isF32())
     return emitOpError() << "can use tf32 only for f32, not " << getA().getType();
-  return verifyProduct(*this);
+  return verifyProduct(*this, getScales());
 }
 
 LogicalResult WgmmaOp::verify() {
@@ -288,7 +323,21 @@ LogicalResult Tcgen05MmaOp::verify() {
   if (!getAccumulator().getType().getInTensorMemory())
     return emitOpError() << "accumulates in tensor memory, not " << getAccumulator().getType();
   if (failed(verifyShared(*this, "a right side", getB().getType()))) return failure();
-  return verifyProduct(*this);
+  for (const Type scales : getScales().getTypes()) {
+    if (!cast<BufferType>(scales).getInTensorMemory())
+      return emitOpError() << "needs scales in tensor memory, not " << scales;
+  }
+  return verifyProduct(*this, getScales());
+}
+
+LogicalResult Tcgen05CopyOp::verify() {
+  const BufferType from = getFrom().getType();
+  if (from.getInTensorMemory() || from.getShape().size() != 2 ||
+      !getTo().getType().getInTensorMemory())
+    return emitOpError("copies a matrix from shared memory to tensor memory");
+  return expect(*this, "a target", getTo().getType(),
+                {from.getShape()[0], from.getShape()[1] * (getScales() ? kScaleCopies : 1)},
+                from.getElementType());
 }
 
 LogicalResult AllocOp::verify() {

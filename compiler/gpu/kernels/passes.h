@@ -17,6 +17,9 @@ inline constexpr graph::AttentionLimits kAttentionLimits = {.minQueries = 8, .ma
 /// the types that tensor cores take.
 std::unique_ptr<mlir::Pass> createPrepareProductsPass(const GpuTarget& target);
 
+/// gpu-count-loops: replaces a loop's test of a counter by the number of its iterations.
+std::unique_ptr<mlir::Pass> createCountLoopsPass();
+
 /// gpu-join-rows: joins fusions that pass whole rows along, such as those of a softmax or a norm.
 std::unique_ptr<mlir::Pass> createJoinRowsPass();
 

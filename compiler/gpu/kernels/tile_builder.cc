@@ -173,8 +173,8 @@ Scalar TileBuilder::transpose(Scalar tile) {
 }
 
 Scalar TileBuilder::dot(Scalar a, Scalar b, Scalar accumulator, bool allowTf32) {
-  return wrap(tile::DotOp::create(*this, accumulator.value().getType(), a.value(), b.value(),
-                                  accumulator.value(), allowTf32 && a.element().isF32()));
+  return wrap(tile::DotOp::create(*this, a.value(), b.value(), accumulator.value(),
+                                  allowTf32 && a.element().isF32()));
 }
 
 TileShape shapeOfTile(Value value) {

@@ -123,7 +123,7 @@ class MemoryPlan {
       }
       // A loop around the use may come back to it.
       life.cover(spans_[alloc->getBlock()->findAncestorOpInBlock(*user)]);
-      if (isa<tile::CopyOp, tile::WgmmaOp, tile::Tcgen05MmaOp>(user)) {
+      if (isa<tile::CopyOp, tile::WgmmaOp, tile::Tcgen05MmaOp, tile::Tcgen05CopyOp>(user)) {
         coverUntilAwaited(user, life);
       } else if (!isa<tile::ReadOp>(user) && hasEffect<MemoryEffects::Read>(user, view)) {
         // Nothing says when the copy engine has finished reading.
@@ -145,7 +145,7 @@ class MemoryPlan {
         return isa<tile::CopyOp>(start) && wait.getPending() == 0;
       if (auto wait = dyn_cast<tile::WgmmaWaitOp>(op))
         return isa<tile::WgmmaOp>(start) && wait.getPending() == 0;
-      return isa<tile::Tcgen05WaitOp>(op) && isa<tile::Tcgen05MmaOp>(start);
+      return isa<tile::Tcgen05WaitOp>(op) && isa<tile::Tcgen05MmaOp, tile::Tcgen05CopyOp>(start);
     };
     for (Operation* op = start; op != kernel_ && !finishes(op);) {
       const bool leaves = op->getNextNode() == nullptr;

@@ -35,7 +35,8 @@ bool isTile(Value value) { return isa<RankedTensorType>(value.getType()); }
 int warpsOf(Value value) { return tile::warpsOf(value.getParentRegion()); }
 
 bool isRearrangement(Operation* op) {
-  return isa<tile::BroadcastOp, tile::ReshapeOp, tile::TransposeOp, tile::ConvertLayoutOp>(op);
+  return isa<tile::BroadcastOp, tile::ReshapeOp, tile::TransposeOp, tile::SliceOp,
+             tile::ConvertLayoutOp>(op);
 }
 
 /// Whether the operation gives tiles, and can give them in any layout.
@@ -230,7 +231,8 @@ class LayoutAssigner {
       return std::nullopt;
     Home home = strongest(op->getOperands());
     if (isRearrangement(op))
-      home.layout = home.layout.through(sourceMap(op).inverse(bitsOf(result)), bitsOf(result));
+      home.layout =
+          home.layout.through(sourceMap(op).inverse(bitsOf(op->getOperand(0))), bitsOf(result));
     return Home{home.layout, derived(home)};
   }
 

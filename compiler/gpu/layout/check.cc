@@ -1,3 +1,4 @@
+#include "compiler/dialects/tile/formats.h"
 #include "compiler/gpu/layout/index_facts.h"
 #include "compiler/gpu/layout/passes.h"
 #include "compiler/gpu/layout/products.h"
@@ -71,6 +72,18 @@ LogicalResult checkMatrix(Operation* op, Value operand, Side side) {
                            << (side == Side::kA ? "M" : "N");
 }
 
+LogicalResult checkCopy(tile::Tcgen05CopyOp copy) {
+  const tile::BufferType from = copy.getFrom().getType();
+  const std::optional<MatrixLayout> layout = matrixLayoutOf(from, Side::kA);
+  if (copy.getScales()
+          ? holdsScales(from)
+          : layout && layout->isKMajor && from.getShape()[1] * tile::elementBytes(from) >= 32)
+    return success();
+  return copy.emitOpError() << "cannot read " << from << ": it needs "
+                            << (copy.getScales() ? "scales in blocks of 512 bytes"
+                                                 : "swizzled rows of at least 32 bytes");
+}
+
 /// Follows a product that is in flight through the loops that carry it.
 LogicalResult checkAwaited(tile::WgmmaOp product) {
   llvm::SetVector<Value> inFlight;
@@ -123,6 +136,12 @@ LogicalResult checkOperation(Operation* op, const GpuTarget& target) {
       (failed(checkMatrix(op, op->getOperand(0), Side::kA)) ||
        failed(checkMatrix(op, op->getOperand(1), Side::kB))))
     return mlir::failure();
+  if (auto copy = dyn_cast<tile::Tcgen05CopyOp>(op)) return checkCopy(copy);
+  if (isa<tile::WgmmaOp, tile::Tcgen05MmaOp>(op)) {
+    if (const auto formats = tile::Formats::of(op); formats && !formats->isNative())
+      return op->emitOpError(
+          "takes 8-bit floats, with any scales of e8m0, or scaled e2m1 on both sides");
+  }
   if (auto product = dyn_cast<tile::WgmmaOp>(op)) {
     if (product.getType().getDimSize(0) < 64 || tile::warpsOf(op) < 4)
       return op->emitOpError("needs at least 64 rows and 4 warps");

@@ -1,5 +1,6 @@
 #include "compiler/gpu/layout/index_facts.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/CheckedArithmetic.h"
 #include "mlir/IR/Matchers.h"
@@ -257,10 +258,46 @@ bool isKernelArgument(Value value) {
   return isa<BlockArgument>(value) && isa<func::FuncOp>(value.getParentBlock()->getParentOp());
 }
 
+SmallVector<Value> alternativesOf(Value value) {
+  SmallVector<Value> ends;
+  llvm::SetVector<Value> reached;
+  reached.insert(value);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    Value one = reached[next];
+    Operation* op = isa<OpResult>(one) ? one.getDefiningOp() : one.getParentBlock()->getParentOp();
+    const SmallVector<Join> joins = joinsOf(op);
+    const Join* join =
+        llvm::find_if(joins, [&](const Join& own) { return llvm::is_contained(own.values, one); });
+    if (join != joins.end()) {
+      for (OpOperand* source : join->sources) reached.insert(source->get());
+    } else if (isa<arith::SelectOp>(op)) {
+      reached.insert_range(op->getOperands().drop_front());
+    } else {
+      ends.push_back(one);
+    }
+  }
+  return ends;
+}
+
+SmallVector<Value> bindingsOf(Value pointer) {
+  llvm::SetVector<Value> bindings;
+  llvm::SetVector<Value> reached;
+  reached.insert(pointer);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    for (const Value one : alternativesOf(reached[next])) {
+      if (isa_and_nonnull<tile::AdvanceOp, tile::DescriptorOp>(one.getDefiningOp())) {
+        reached.insert(one.getDefiningOp()->getOperand(0));
+      } else {
+        bindings.insert(isKernelArgument(one) ? one : Value());
+      }
+    }
+  }
+  return llvm::to_vector(bindings);
+}
+
 Value bindingOf(Value pointer) {
-  while (isa_and_nonnull<tile::AdvanceOp, tile::DescriptorOp>(pointer.getDefiningOp()))
-    pointer = pointer.getDefiningOp()->getOperand(0);
-  return isKernelArgument(pointer) ? pointer : Value();
+  const SmallVector<Value> bindings = bindingsOf(pointer);
+  return bindings.size() == 1 ? bindings.front() : Value();
 }
 
 IndexAnalysis::IndexAnalysis(func::FuncOp kernel) {
@@ -376,6 +413,8 @@ IndexFacts IndexAnalysis::derive(Operation* op) const {
   if (isa<tile::AdvanceOp>(op))
     return {{},
             std::min(x[0].alignment, x[1].alignment + alignmentOf(tile::elementBytes(element)))};
+  if (isa<arith::SelectOp>(op) && isa<tile::PointerType>(result.getType()))
+    return either(x[1], x[2]);
   if (auto range = dyn_cast<tile::RangeOp>(op)) {
     const LinearMap coordinate =
         LinearMap::onto(maskOf(range.getType().getShape(), range.getAxis())).inverse(bits);

@@ -42,7 +42,11 @@ bool isZero(mlir::Value value);
 /// Whether `op`, which may be null, reads a tile or a scalar from global memory.
 bool isGlobalLoad(mlir::Operation* op);
 bool isKernelArgument(mlir::Value value);
-/// The kernel argument that a pointer or a descriptor points into; null if that is unknown.
+/// What loops, branches and choices can pass on to become `value`; or else itself.
+llvm::SmallVector<mlir::Value> alternativesOf(mlir::Value value);
+/// The kernel arguments that a pointer or a descriptor may point into. Null stands for any.
+llvm::SmallVector<mlir::Value> bindingsOf(mlir::Value pointer);
+/// The only one of those, or null.
 mlir::Value bindingOf(mlir::Value pointer);
 
 class IndexAnalysis {

@@ -100,12 +100,33 @@ LinearMap sourceMap(Operation* rearrangement) {
       map.push_back(1U << bit);
     return map;
   }
+  if (isa<tile::SliceOp>(rearrangement)) {
+    uint32_t inside = 0;
+    for (const auto [dimension, size] : llvm::enumerate(to))
+      inside |= (size - 1) << tile::indexBits(from.drop_front(dimension + 1));
+    return LinearMap::onto(inside);
+  }
   uint32_t kept = (1U << tile::indexBits(to)) - 1;
   if (isa<tile::BroadcastOp>(rearrangement)) {
     for (size_t dimension = 0; dimension < to.size(); ++dimension)
       kept &= from[dimension] == 1 ? ~maskOf(to, dimension) : ~0U;
   }
   return LinearMap::onto(kept).inverse(tile::indexBits(to));
+}
+
+uint32_t sourceStart(Operation* rearrangement) {
+  auto slice = dyn_cast<tile::SliceOp>(rearrangement);
+  if (!slice) return 0;
+  uint32_t start = 0;
+  for (const auto [size, offset] :
+       llvm::zip_equal(tile::shapeOf(slice.getInput().getType()), slice.getOffsets()))
+    start = start * size + offset;
+  return start;
+}
+
+int64_t startOf(tile::SliceOp slice) {
+  const auto steps = cast<tile::BufferType>(slice.getInput().getType()).getSteps();
+  return LinearMap(SmallVector<uint32_t>(steps))(sourceStart(slice));
 }
 
 LinearMap addressMap(tile::BufferType buffer) {

@@ -78,8 +78,12 @@ struct RegisterLayout {
 inline int bitsOf(mlir::Value tile) { return tile::indexBits(tile::shapeOf(tile.getType())); }
 /// The bits of a row-major index that one dimension takes.
 uint32_t maskOf(llvm::ArrayRef<int64_t> shape, int64_t dimension);
-/// From an index into the result of a broadcast, reshape or transpose to the one that it reads.
+/// From an index into the result of a broadcast, reshape, transpose or slice to the one that it
+/// reads, less `sourceStart`.
 LinearMap sourceMap(mlir::Operation* rearrangement);
+uint32_t sourceStart(mlir::Operation* rearrangement);
+/// The distance in bytes, before swizzling, at which the slice of a buffer starts.
+int64_t startOf(tile::SliceOp slice);
 /// From an index to the distance in bytes from the buffer's start, after swizzling.
 LinearMap addressMap(tile::BufferType buffer);
 /// The hardware's permutation of the 16-byte pieces in rows of `swizzle` bytes.

@@ -9,8 +9,12 @@
 
 namespace heddle::gpu {
 
+/// Has loops, branches and choices pass on the operands of descriptors, in place of those.
+std::unique_ptr<mlir::Pass> createCarryDescriptorsPass();
 /// Refuses what the target cannot run, and what later passes could not handle.
 std::unique_ptr<mlir::Pass> createCheckPass(const GpuTarget& target);
+/// Decodes the operands of each `tile.dot` whose formats or scales the tensor cores lack.
+std::unique_ptr<mlir::Pass> createDecodeProductsPass(const GpuTarget& target);
 /// Rewrites each `tile.dot` for the target's tensor cores, with operands in shared memory.
 std::unique_ptr<mlir::Pass> createSelectProductsPass(const GpuTarget& target);
 /// Has loops fetch the operands of their products some iterations ahead, with `tile.copy`.
@@ -23,7 +27,7 @@ std::unique_ptr<mlir::Pass> createAssignLayoutsPass();
 std::unique_ptr<mlir::Pass> createAllocatePass(const GpuTarget& target);
 
 /// Replaces a descriptor load, gather or store with a masked access. Its descriptor must come
-/// straight from a `tile.descriptor`, which `tile-check` ensures.
+/// straight from a `tile.descriptor`, as it does after `tile-carry-descriptors`.
 void expandDescriptorAccess(mlir::Operation* access);
 
 /// Of a tensor map, in a kernel's parameters or in memory.

@@ -30,7 +30,9 @@ SmallVector<tile::WriteOp> findFills(scf::ForOp loop) {
         load->getParentOp() != loop || alloc.getType().tile() != write.getValue().getType())
       continue;
     const WalkResult others = loop.walk([&](Operation* op) {
-      const bool onlyReads = isa<tile::ReadOp, tile::WgmmaOp, tile::Tcgen05MmaOp>(op) || isPure(op);
+      const bool onlyReads =
+          isa<tile::ReadOp, tile::WgmmaOp, tile::Tcgen05MmaOp, tile::Tcgen05CopyOp>(op) ||
+          isPure(op);
       const bool touches = llvm::any_of(
           op->getOperands(), [&](Value operand) { return tile::allocationOf(operand) == alloc; });
       return op == write || onlyReads || !touches ? WalkResult::advance() : WalkResult::interrupt();
@@ -81,7 +83,9 @@ class LoopPipeliner {
       const bool staysInFlight =
           (wait && wait.getPending() != 0) ||
           (isa<tile::WgmmaOp>(op) && !isa<tile::WgmmaWaitOp>(op->getNextNode())) ||
-          (isa<tile::Tcgen05MmaOp>(op) && !isa<tile::Tcgen05WaitOp>(op->getNextNode()));
+          (isa<tile::Tcgen05MmaOp>(op) && !isa<tile::Tcgen05WaitOp>(op->getNextNode())) ||
+          (isa<tile::Tcgen05CopyOp>(op) && std::none_of(op->getIterator(), op->getBlock()->end(),
+                                                        llvm::IsaPred<tile::Tcgen05WaitOp>));
       return staysInFlight || isa<tile::CopyOp, tile::CopyCommitOp>(op) ? WalkResult::interrupt()
                                                                         : WalkResult::advance();
     });

@@ -1,5 +1,7 @@
 #include "compiler/gpu/layout/products.h"
 
+#include "compiler/dialects/tile/formats.h"
+
 namespace heddle::gpu {
 
 using namespace mlir;
@@ -9,6 +11,16 @@ using tile::shapeOf;
 namespace {
 
 constexpr int kGroupWarps = 4;
+/// Of a block of scales: the steps of its 4 columns, and of its 128 rows.
+constexpr std::array<int64_t, 2> kScaleColumnSteps = {1, 2};
+constexpr std::array<int64_t, 7> kScaleRowSteps = {16, 32, 64, 128, 256, 4, 8};
+constexpr int64_t kScaleBlockBytes = 512;
+
+/// The scales are whole blocks, with room beside the sums.
+bool fitsScales(const tile::Formats& formats, ArrayRef<int64_t> shape) {
+  return formats.block == 0 || (formats.depth >= 4 * formats.block && shape[1] >= 128 &&
+                                shape[0] / 128 * shape[1] <= 256);
+}
 
 bool isAccurateF32(tile::DotOp dot) {
   return tile::elementOf(dot.getA().getType()).isF32() && !dot.getTf32();
@@ -29,11 +41,15 @@ bool doublesFrom(ArrayRef<int64_t> steps, int64_t first) {
 }  // namespace
 
 bool fitsWgmma(tile::DotOp dot, int warps) {
+  const std::optional<tile::Formats> formats = tile::Formats::of(dot);
+  if (formats && (formats->block != 0 || !formats->isNative())) return false;
   return !isAccurateF32(dot) && warps >= kGroupWarps && dot.getType().getDimSize(0) >= 64;
 }
 
 bool fitsTcgen05(tile::DotOp dot, int warps) {
   const ArrayRef<int64_t> shape = dot.getType().getShape();
+  const std::optional<tile::Formats> formats = tile::Formats::of(dot);
+  if (formats && !(formats->isNative() && fitsScales(*formats, shape))) return false;
   return !isAccurateF32(dot) && warps >= kGroupWarps && (shape[0] == 128 || shape[0] == 256) &&
          shape[1] >= 16 && shape[0] / 128 * shape[1] <= 512;
 }
@@ -67,6 +83,72 @@ std::optional<MatrixLayout> matrixLayoutOf(tile::BufferType operand, Side side) 
   const int64_t leading = slabs.empty() ? swizzle << inner.size() : slabs.front();
   if (!doublesFrom(slabs, leading)) return std::nullopt;
   return MatrixLayout{false, leading, 8 * swizzle};
+}
+
+tile::BufferType scaleBufferOf(Type scales) {
+  const ArrayRef<int64_t> shape = shapeOf(scales);
+  SmallVector<int64_t> steps(kScaleColumnSteps.begin(), kScaleColumnSteps.end());
+  int64_t next = kScaleBlockBytes;
+  for (; steps.size() < llvm::Log2_64(shape[1]); next *= 2) steps.push_back(next);
+  llvm::append_range(steps, kScaleRowSteps);
+  for (; std::ssize(steps) < tile::indexBits(shape); next *= 2) steps.push_back(next);
+  return tile::BufferType::get(scales.getContext(), false, shape, tile::elementOf(scales), 0, steps,
+                               0);
+}
+
+bool holdsScales(tile::BufferType buffer) {
+  return !buffer.getInTensorMemory() && buffer.getSwizzle() == 0 &&
+         buffer.stepsOf(0).take_front(kScaleRowSteps.size()) == ArrayRef(kScaleRowSteps) &&
+         buffer.stepsOf(1).take_front(kScaleColumnSteps.size()) == ArrayRef(kScaleColumnSteps);
+}
+
+SmallVector<OpOperand*, 4> factorsOf(tile::DotOp dot) {
+  SmallVector<OpOperand*, 4> factors = {&dot.getAMutable(), &dot.getBMutable()};
+  for (OpOperand& scales : dot.getScalesMutable()) factors.push_back(&scales);
+  return factors;
+}
+
+bool isScale(OpOperand& use) {
+  return isa<tile::DotOp>(use.getOwner()) && use.getOperandNumber() > 2;
+}
+
+bool goesToTensorMemory(OpOperand& use) {
+  auto dot = dyn_cast<tile::DotOp>(use.getOwner());
+  return dot && dot.getAInTensorMemory() && &use == &dot.getAMutable();
+}
+
+bool isReadable(tile::BufferType buffer, OpOperand& factor) {
+  if (isScale(factor)) return holdsScales(buffer);
+  const std::optional<MatrixLayout> layout =
+      matrixLayoutOf(buffer, factor.getOperandNumber() == 0 ? Side::kA : Side::kB);
+  return layout && (layout->isKMajor || !goesToTensorMemory(factor));
+}
+
+tile::BufferType tensorBufferOf(OpOperand& factor) {
+  const Type type = factor.get().getType();
+  return tile::BufferType::tensorMemory(
+      {shapeOf(type)[0], shapeOf(type)[1] * (isScale(factor) ? tile::kScaleCopies : 1)},
+      tile::elementOf(type));
+}
+
+bool isView(Operation* op) {
+  return isa_and_nonnull<tile::TransposeOp, tile::ReshapeOp, tile::SliceOp>(op);
+}
+
+Value applyView(ImplicitLocOpBuilder& builder, Operation* view, Value input) {
+  const ArrayRef<int64_t> shape = shapeOf(view->getResult(0).getType());
+  if (auto transpose = dyn_cast<tile::TransposeOp>(view))
+    return tile::TransposeOp::create(builder, input, transpose.getPermutation());
+  if (auto slice = dyn_cast<tile::SliceOp>(view))
+    return tile::SliceOp::create(builder, input, slice.getOffsets(), shape);
+  return tile::ReshapeOp::create(builder, input, shape);
+}
+
+tile::BufferType applyView(Operation* view, tile::BufferType input) {
+  const ArrayRef<int64_t> shape = shapeOf(view->getResult(0).getType());
+  if (auto transpose = dyn_cast<tile::TransposeOp>(view))
+    return input.transposed(transpose.getPermutation());
+  return isa<tile::SliceOp>(view) ? input.sliced(shape) : input.reshaped(shape);
 }
 
 RegisterLayout mmaLayout(ArrayRef<int64_t> shape, int warps, bool byRows) {

@@ -40,19 +40,23 @@ class ProductSelector {
   }
 
   void useWgmma(tile::DotOp dot) {
-    const Value a = comesFromProduct(dot.getA()) ? dot.getA() : shareMatrix(dot.getA(), Side::kA);
-    const Value b = shareMatrix(dot.getB(), Side::kB);
-    const Value started = tile::WgmmaOp::create(builder_, a, b, dot.getAccumulator(), Value(),
-                                                dot.getUnsignedA(), dot.getUnsignedB());
+    const Value a = comesFromProduct(dot.getA()) ? dot.getA() : shareFactor(dot.getAMutable());
+    const Value b = shareFactor(dot.getBMutable());
+    const Value started =
+        tile::WgmmaOp::create(builder_, a, b, dot.getAccumulator(), Value(), dot.getUnsignedA(),
+                              dot.getUnsignedB(), dot.getFormatsAttr());
     dot.replaceAllUsesWith(tile::WgmmaWaitOp::create(builder_, started, 0).getResult(0));
     dot.erase();
   }
 
   void useTcgen05(tile::DotOp dot) {
     const bool isInRegisters =
-        comesFromProduct(dot.getA()) && tile::elementBytes(dot.getA().getType()) == 2;
-    const Value a = isInRegisters ? toTensorMemory(dot.getA()) : shareMatrix(dot.getA(), Side::kA);
-    const Value b = shareMatrix(dot.getB(), Side::kB);
+        comesFromProduct(dot.getA()) &&
+        (tile::elementBytes(dot.getA().getType()) == 2 || dot.getAInTensorMemory());
+    const SmallVector<OpOperand*, 4> factors = factorsOf(dot);
+    SmallVector<Value, 4> buffers = {isInRegisters ? toTensorMemory(dot.getA())
+                                                   : shareFactor(dot.getAMutable())};
+    for (OpOperand* factor : llvm::drop_begin(factors)) buffers.push_back(shareFactor(*factor));
 
     // A sum that only this product adds to stays in tensor memory for the whole loop.
     auto loop = dyn_cast<scf::ForOp>(dot->getParentOp());
@@ -74,8 +78,16 @@ class ProductSelector {
     } else {
       sum = toTensorMemory(dot.getAccumulator());
     }
-    tile::Tcgen05MmaOp::create(builder_, a, b, sum, accumulate, dot.getUnsignedA(),
-                               dot.getUnsignedB());
+    for (auto [factor, buffer] : llvm::zip_equal(factors, buffers)) {
+      if (!isScale(*factor) && (!goesToTensorMemory(*factor) || isInRegisters)) continue;
+      const Value copy =
+          tile::AllocOp::create(builder_, tensorBufferOf(*factor), /*synchronized=*/true);
+      tile::Tcgen05CopyOp::create(builder_, buffer, copy, isScale(*factor));
+      buffer = copy;
+    }
+    tile::Tcgen05MmaOp::create(builder_, buffers[0], buffers[1], sum, accumulate,
+                               ArrayRef(buffers).drop_front(2), dot.getUnsignedA(),
+                               dot.getUnsignedB(), dot.getFormatsAttr());
     tile::Tcgen05WaitOp::create(builder_);
     dot.replaceAllUsesWith(spansLoop ? Value(carried) : tile::ReadOp::create(builder_, sum));
     dot.erase();
@@ -93,18 +105,25 @@ class ProductSelector {
     return buffer;
   }
 
-  Value shareMatrix(Value operand, Side side) {
-    return share(operand, [&](BufferType type) { return matrixLayoutOf(type, side).has_value(); });
+  Value shareFactor(OpOperand& factor) {
+    if (isScale(factor)) return store(factor.get(), scaleBufferOf(factor.get().getType()));
+    return share(factor.get(), [&](BufferType type) { return isReadable(type, factor); });
   }
 
   /// A shared buffer with the operand. If `accepts` allows, it holds the tile as it was loaded, and
-  /// transposes and reshapes become views.
+  /// transposes, reshapes and slices become views.
   Value share(Value operand, function_ref<bool(BufferType)> accepts) {
     SmallVector<Operation*> views;
     Value source = operand;
-    while (isa_and_nonnull<tile::TransposeOp, tile::ReshapeOp>(source.getDefiningOp())) {
+    while (isView(source.getDefiningOp())) {
       views.insert(views.begin(), source.getDefiningOp());
       source = views.front()->getOperand(0);
+    }
+    // Of a computed tile, only the slice is worth writing.
+    while (!isGlobalLoad(source.getDefiningOp()) &&
+           llvm::any_of(views, llvm::IsaPred<tile::SliceOp>)) {
+      source = views.front()->getResult(0);
+      views.erase(views.begin());
     }
     const auto typeOf = [](Value tile, bool transposed) {
       return BufferType::shared(tile::shapeOf(tile.getType()), tile::elementOf(tile.getType()), 0,
@@ -112,21 +131,11 @@ class ProductSelector {
     };
     const BufferType stored = typeOf(source, isLoadedByColumns(source));
     BufferType viewed = stored;
-    for (Operation* view : views) {
-      auto transpose = dyn_cast<tile::TransposeOp>(view);
-      viewed = transpose ? viewed.transposed(transpose.getPermutation())
-                         : viewed.reshaped(tile::shapeOf(view->getResult(0).getType()));
-    }
+    for (Operation* view : views) viewed = applyView(view, viewed);
     if (!accepts(viewed)) return store(operand, typeOf(operand, !accepts(typeOf(operand, false))));
 
     Value buffer = store(source, stored);
-    for (Operation* view : views) {
-      auto transpose = dyn_cast<tile::TransposeOp>(view);
-      buffer = transpose
-                   ? Value(tile::TransposeOp::create(builder_, buffer, transpose.getPermutation()))
-                   : tile::ReshapeOp::create(builder_, buffer,
-                                             tile::shapeOf(view->getResult(0).getType()));
-    }
+    for (Operation* view : views) buffer = applyView(builder_, view, buffer);
     return buffer;
   }
 
@@ -175,7 +184,7 @@ struct SelectProductsPass : NamedPass<SelectProductsPass> {
     for (const tile::DotOp dot : llvm::reverse(dots)) selector.select(dot);
     // Views have replaced these, and a load with a second use could not become a copy.
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation* op) {
-      if (isa<tile::TransposeOp, tile::ReshapeOp>(op) && op->use_empty()) op->erase();
+      if (isView(op) && op->use_empty()) op->erase();
     });
   }
 

@@ -119,15 +119,20 @@ void lowerRange(Emitter& e, tile::RangeOp op) {
 /// The layouts agree, so every element stays in its thread.
 void lowerRearrangement(Emitter& e, Operation* op) {
   const Value input = op->getOperand(0);
-  if (isa<tile::BufferType>(input.getType()))
-    return e.define(op->getResult(0), e.scalar(input).value());
+  if (auto buffer = dyn_cast<tile::BufferType>(input.getType())) {
+    const int64_t bytes = isa<tile::SliceOp>(op) ? startOf(cast<tile::SliceOp>(op)) : 0;
+    return e.define(op->getResult(0),
+                    (e.scalar(input) + bytes / (buffer.getInTensorMemory() ? 4 : 1)).value());
+  }
   const RegisterLayout from = e.layoutOf(input);
   const LinearMap source = e.layoutOf(op->getResult(0))
                                .registers()
                                .then(sourceMap(op))
                                .then(from.registers().inverse(from.bits));
-  e.defineLazily(op->getResult(0),
-                 [&e, input, source](uint32_t reg) { return e.element(input, source(reg)); });
+  const uint32_t first = from.registerOf(sourceStart(op));
+  e.defineLazily(op->getResult(0), [&e, input, source, first](uint32_t reg) {
+    return e.element(input, first | source(reg));
+  });
 }
 
 }  // namespace
@@ -170,6 +175,7 @@ void addArithmeticRules(Rules& rules) {
   });
   rules.add(+[](Emitter& e, tile::BroadcastOp op) { lowerRearrangement(e, op); });
   rules.add(+[](Emitter& e, tile::ReshapeOp op) { lowerRearrangement(e, op); });
+  rules.add(+[](Emitter& e, tile::SliceOp op) { lowerRearrangement(e, op); });
   rules.add(+[](Emitter& e, tile::TransposeOp op) { lowerRearrangement(e, op); });
 }
 

@@ -240,7 +240,7 @@ void emitBuildTensorMap(Emitter& emitter, BuildTensorMapOp op) {
   const int64_t bytes = elementBytes(op.getType());
 
   // The warp that starts the copies drafts the map in shared memory, then publishes it.
-  emitter.when(emitter.warpId() == 0, [&] {
+  emitter.when((emitter.warpId() == 0) & emitter.scalar(op.getIsNew()), [&] {
     const Scalar draft = emitter.addressOf(op);
     issue(emitter, "st.shared.b32 [$0], 0;", (draft + emitter.laneId() * 4).value());
     syncLanes(emitter);

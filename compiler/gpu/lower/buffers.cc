@@ -187,16 +187,6 @@ void lowerSlot(Emitter& e, tile::SlotOp op) {
   e.define(op, (e.scalar(op.getRing()) + e.scalar(op.getIndex()) * stride).value());
 }
 
-void lowerSlice(Emitter& e, tile::SliceOp op) {
-  const BufferType whole = op.getInput().getType();
-  int64_t offset = 0;
-  for (const auto [dimension, first] : llvm::enumerate(op.getOffsets())) {
-    for (const auto [bit, step] : llvm::enumerate(whole.stepsOf(dimension)))
-      offset += (first >> bit & 1) * step;
-  }
-  e.define(op, (e.scalar(op.getInput()) + offset / (whole.getInTensorMemory() ? 4 : 1)).value());
-}
-
 }  // namespace
 
 SharedTile SharedTile::of(Emitter& e, Value buffer) {
@@ -277,7 +267,7 @@ bool isReadAsynchronously(Value buffer) {
 bool isPartOfDot(tile::ReadOp read) {
   if (!read || !read->hasOneUse() || read.getBuffer().getType().getInTensorMemory()) return false;
   Operation* next = read->getNextNode();
-  while (isa<tile::ReadOp, tile::ReshapeOp, tile::TransposeOp, tile::SlotOp>(next))
+  while (isa<tile::ReadOp, tile::ReshapeOp, tile::TransposeOp, tile::SliceOp, tile::SlotOp>(next))
     next = next->getNextNode();
   const OpOperand& use = *read->use_begin();
   return use.getOwner() == next && isa<tile::DotOp>(next) &&
@@ -287,7 +277,6 @@ bool isPartOfDot(tile::ReadOp read) {
 void addBufferRules(Rules& rules) {
   rules.add(+[](Emitter& e, tile::AllocOp op) { e.define(op, e.addressOf(op).value()); });
   rules.add(lowerSlot);
-  rules.add(lowerSlice);
   rules.add(lowerRead);
   rules.add(lowerWrite);
 }

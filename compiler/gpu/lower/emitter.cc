@@ -1,5 +1,6 @@
 #include "compiler/gpu/lower/emitter.h"
 
+#include "compiler/dialects/tile/async.h"
 #include "compiler/gpu/layout/passes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
@@ -38,9 +39,9 @@ Value wordOf(ArrayRef<Value> elements) {
 }  // namespace
 
 const Rules::Rule* Rules::find(Operation* op) const {
-  if (op->hasTrait<OpTrait::Elementwise>()) return &elementwise_;
   const auto found = rules_.find(op->getName().getTypeID());
-  return found != rules_.end() ? &found->second : nullptr;
+  if (found != rules_.end()) return &found->second;
+  return op->hasTrait<OpTrait::Elementwise>() ? &elementwise_ : nullptr;
 }
 
 Emitter::Emitter(func::FuncOp kernel, func::FuncOp function, const GpuTarget& target,
@@ -60,6 +61,7 @@ LogicalResult Emitter::run() {
   launch_.sharedBytes = numberOf(kernel_, tile::kSharedBytes);
   launch_.clusterBlocks = numberOf(kernel_, tile::kCluster, 1);
   launch_.persistent = kernel_->hasAttr(tile::kPersistent);
+  launch_.overlaps = target_.hasTma() && target_.tuning.overlap;
 
   Block* body = function_.addEntryBlock();
   setInsertionPointToStart(body);
@@ -70,7 +72,7 @@ LogicalResult Emitter::run() {
   }
   inGroup({0, warps, 0}, [&] {
     allocateTensorMemory();
-    emitBlock(kernel_.front());
+    emitKernel();
     freeTensorMemory();
   });
   func::ReturnOp::create(*this);
@@ -84,6 +86,20 @@ LogicalResult Emitter::run() {
                          getI64IntegerAttr(kTensorMapAlignment));
   }
   return mlir::failure(failed_);
+}
+
+void Emitter::emitKernel() {
+  // A block sets itself up while the kernel before it finishes. Only then does it let the next one
+  // start, so that no more than two are ever under way.
+  bool mustWait = launch_.overlaps;
+  for (Operation& op : kernel_.front()) {
+    const bool isEnd = op.hasTrait<OpTrait::IsTerminator>();
+    const bool isSetUp =
+        !isEnd && (isMemoryEffectFree(&op) || isa<tile::AllocOp, tile::MbarriersOp>(op));
+    if (!isSetUp && std::exchange(mustWait, false))
+      ptx("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;", {}, {});
+    if (!isEnd && !failed_) emitOp(&op);
+  }
 }
 
 void Emitter::allocateTensorMemory() {

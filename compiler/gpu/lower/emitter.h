@@ -34,7 +34,7 @@ class Rules {
       rule(emitter, llvm::cast<Op>(op));
     };
   }
-  /// For every element-wise operation.
+  /// For every element-wise operation that has no rule of its own.
   void addElementwise(Rule rule) { elementwise_ = std::move(rule); }
   const Rule* find(mlir::Operation* op) const;
 
@@ -139,6 +139,7 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   mlir::Value at(mlir::Operation* position, llvm::function_ref<mlir::Value()> build);
   Values assemble(llvm::StringRef text, mlir::TypeRange results, mlir::ValueRange updated,
                   mlir::ValueRange operands, mlir::Value guard, bool isPure = false);
+  void emitKernel();
   void allocateTensorMemory();
   void freeTensorMemory();
 
@@ -196,6 +197,7 @@ Values moveWithinWarp(Emitter& emitter, const RegisterLayout& from, const Regist
                       llvm::ArrayRef<mlir::Value> elements);
 
 void addArithmeticRules(Rules& rules);
+void addCodeRules(Rules& rules);
 void addControlFlowRules(Rules& rules);
 void addGlobalMemoryRules(Rules& rules);
 void addBufferRules(Rules& rules);

@@ -1,6 +1,7 @@
 #include "compiler/gpu/lower/executable.h"
 
 #include "compiler/gpu/layout/passes.h"
+#include "compiler/gpu/lower/assembler.h"
 #include "compiler/gpu/lower/emitter.h"
 #include "compiler/gpu/lower/ptx_writer.h"
 #include "compiler/gpu/specialize/passes.h"
@@ -20,8 +21,9 @@ namespace {
 
 Rules allRules() {
   Rules rules;
-  for (const auto add : {addArithmeticRules, addControlFlowRules, addGlobalMemoryRules,
-                         addBufferRules, addExchangeRules, addProductRules, addAsyncRules})
+  for (const auto add :
+       {addArithmeticRules, addCodeRules, addControlFlowRules, addGlobalMemoryRules, addBufferRules,
+        addExchangeRules, addProductRules, addAsyncRules})
     add(rules);
   return rules;
 }
@@ -44,11 +46,8 @@ void addLayoutPasses(OpPassManager& passes, const GpuTarget& target) {
 /// The assembler would refuse more, but only once the module is loaded.
 Status checkParameters(const LaunchRecord& launch, const GpuTarget& target) {
   // The larger limit needs PTX 8.1, which portable code does not ask for.
-  const size_t limit = target.hasTma() ? 32764 : 4096;
-  const size_t words = launch.bindings + launch.sizes + (launch.scratchBytesPerBlock != 0 ? 1 : 0);
-  size_t bytes = words * sizeof(uint64_t);
-  if (!launch.tensorMaps.empty())
-    bytes = llvm::alignTo(bytes, kTensorMapAlignment) + launch.tensorMaps.size() * kTensorMapBytes;
+  const size_t limit = target.hasTma() ? 32764 : kOldParameterBytes;
+  const size_t bytes = parameterBytesOf(launch);
   if (bytes <= limit) return {};
   return unsupported("kernel '{}' needs {} bytes of parameters, and {} has {}", launch.name, bytes,
                      target.name(), limit);
@@ -77,10 +76,11 @@ void registerDialects(DialectRegistry& registry) {
 }
 
 void registerPasses(const GpuTarget& target) {
-  for (const auto create :
-       {createCheckPass, createSelectProductsPass, createPipelineCopiesPass, createAllocatePass})
+  for (const auto create : {createCheckPass, createDecodeProductsPass, createSelectProductsPass,
+                            createPipelineCopiesPass, createAllocatePass})
     registerPass([=] { return create(target); });
-  for (const auto create : {createExpandDescriptorsPass, createAssignLayoutsPass})
+  for (const auto create :
+       {createCarryDescriptorsPass, createExpandDescriptorsPass, createAssignLayoutsPass})
     registerPass(create);
   registerSpecializePasses(target, addLayoutPasses);
   PassPipelineRegistration<>("tile-pipeline", "Every pass before the lowering of tile kernels",
@@ -89,7 +89,9 @@ void registerPasses(const GpuTarget& target) {
 
 void buildKernelPipeline(OpPassManager& module, const GpuTarget& target) {
   OpPassManager& passes = module.nest<func::FuncOp>();
+  passes.addPass(createCarryDescriptorsPass());
   passes.addPass(createCheckPass(target));
+  passes.addPass(createDecodeProductsPass(target));
   passes.addPass(createKeepMarkedLoopsPass());
   addCleanUp(passes);
   passes.addPass(createSpecializePass(target, addLayoutPasses));
@@ -119,7 +121,7 @@ Result<GpuExecutable> buildExecutable(ModuleOp source, const GpuTarget& target) 
 
   const auto kernels = llvm::to_vector(module->getOps<func::FuncOp>());
   const Rules rules = allRules();
-  GpuExecutable executable{ptxHeader(target), std::vector<LaunchRecord>(kernels.size())};
+  GpuExecutable executable{"", std::vector<LaunchRecord>(kernels.size())};
   std::vector<Result<std::string>> entries(kernels.size(), std::string());
   parallelFor(context, 0, kernels.size(), [&](size_t i) {
     entries[i] = compileKernel(kernels[i], target, rules, executable.kernels[i], verifies);
@@ -128,6 +130,10 @@ Result<GpuExecutable> buildExecutable(ModuleOp source, const GpuTarget& target) 
   for (Result<std::string>& entry : entries) {
     HEDDLE_ASSIGN(const std::string text, std::move(entry));
     executable.ptx += "\n" + text;
+  }
+  executable.ptx.insert(0, ptxHeader(target, executable));
+  if (target.tuning.cubin) {
+    HEDDLE_ASSIGN(executable.cubin, assemble(executable.ptx, target));
   }
   return executable;
 }

@@ -68,10 +68,11 @@ bool isOnlyRead(Value pointer) {
   });
 }
 
-/// What the kernel never writes can be loaded early, even before a store or a barrier.
-const char* loadName(Value pointer) {
+/// What the kernel never writes can be loaded early, even before a store or a barrier. That
+/// would also pass the wait for an overlapping kernel, which may still be writing it.
+const char* loadName(Emitter& e, Value pointer) {
   const Value binding = bindingOf(pointer);
-  return binding && isOnlyRead(binding) ? "ld.global.nc" : "ld.global";
+  return !e.launch().overlaps && binding && isOnlyRead(binding) ? "ld.global.nc" : "ld.global";
 }
 
 Values loadVector(Emitter& e, const GlobalAccess::Vector& vector, Value base, Value other) {
@@ -79,7 +80,7 @@ Values loadVector(Emitter& e, const GlobalAccess::Vector& vector, Value base, Va
   const size_t count = vector.registers.size();
   const SmallVector<Type> types = wordTypes(element, count);
   const std::string text =
-      fmt::format("{}{} {{{}}}, [${}+{}];", loadName(base), accessSuffix(element, count),
+      fmt::format("{}{} {{{}}}, [${}+{}];", loadName(e, base), accessSuffix(element, count),
                   placeholders(0, types.size()), types.size(), vector.displacement);
   if (!vector.mask) return unpack(e, e.ptx(text, types, vector.address), element, count);
   Values defaults;
@@ -170,6 +171,8 @@ void lowerAdvance(Emitter& e, tile::AdvanceOp op) {
 
 void addGlobalMemoryRules(Rules& rules) {
   rules.add(lowerAdvance);
+  rules.add(
+      +[](Emitter& e, tile::AddressOp op) { e.define(op, e.scalar(op.getPointer()).value()); });
   rules.add(lowerLoad);
   rules.add(lowerStore);
   rules.add(lowerCopy);

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "compiler/gpu/layout/passes.h"
 #include "compiler/gpu/lower/emitter.h"
 #include "compiler/nests/llvm_conversion.h"
 #include "llvm/IR/InlineAsm.h"
@@ -28,8 +29,23 @@ using namespace mlir;
 
 namespace {
 
-/// Times ten. Portable code asks for no newer a driver than it must.
-int ptxVersion(const GpuTarget& target) { return target.hasTma() ? 87 : 78; }
+/// Times ten, for the code that LLVM writes.
+int ptxVersion(const GpuTarget& target) {
+  return target.hasTensorMemory() ? 87 : target.hasWgmma() ? 80 : 78;
+}
+
+/// Code asks for no newer a driver than it must.
+int ptxVersion(const GpuTarget& target, const GpuExecutable& entries) {
+  int version = ptxVersion(target);
+  for (const LaunchRecord& launch : entries.kernels) {
+    if (parameterBytesOf(launch) > kOldParameterBytes) version = std::max(version, 81);
+  }
+  // The last two are the ends of a wgmma whose sides differ in sign.
+  for (const auto [text, first] : {std::pair{"tensormap.", 83}, {"s8.u8 {", 84}, {"u8.s8 {", 84}}) {
+    if (StringRef(entries.ptx).contains(text)) version = std::max(version, first);
+  }
+  return version;
+}
 
 void eraseDeadCode(Block& block) {
   for (Operation& op : llvm::make_early_inc_range(llvm::reverse(block))) {
@@ -93,10 +109,18 @@ void preparePtxWriter(MLIRContext* context) {
   context->loadDialect<LLVM::LLVMDialect, cf::ControlFlowDialect, ub::UBDialect>();
 }
 
-std::string ptxHeader(const GpuTarget& target) {
+size_t parameterBytesOf(const LaunchRecord& launch) {
+  const size_t words = launch.bindings + launch.sizes + (launch.scratchBytesPerBlock != 0 ? 1 : 0);
+  const size_t bytes = words * sizeof(uint64_t);
+  if (launch.tensorMaps.empty()) return bytes;
+  return llvm::alignTo(bytes, kTensorMapAlignment) + launch.tensorMaps.size() * kTensorMapBytes;
+}
+
+std::string ptxHeader(const GpuTarget& target, const GpuExecutable& entries) {
+  const int version = ptxVersion(target, entries);
   return fmt::format(
       ".version {}.{}\n.target {}\n.address_size 64\n\n.extern .shared .align 1024 .b8 {}[];\n",
-      ptxVersion(target) / 10, ptxVersion(target) % 10, target.name(), kSharedSymbol.data());
+      version / 10, version % 10, target.name(), kSharedSymbol.data());
 }
 
 Result<std::string> ptxEntry(ModuleOp module, const GpuTarget& target, const LaunchRecord& launch,

@@ -13,7 +13,11 @@ namespace heddle::gpu {
 void preparePtxWriter(mlir::MLIRContext* context);
 
 /// What a file of entries starts with.
-std::string ptxHeader(const GpuTarget& target);
+std::string ptxHeader(const GpuTarget& target, const GpuExecutable& entries);
+
+/// The most before PTX 8.1.
+inline constexpr size_t kOldParameterBytes = 4096;
+size_t parameterBytesOf(const LaunchRecord& launch);
 
 /// The `.entry` for the one function in `module`, which is lowered in place. `registerLimit` may be
 /// 0.

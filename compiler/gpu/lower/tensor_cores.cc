@@ -1,5 +1,6 @@
 // mma.sync, wgmma and tcgen05.mma. Each instruction takes 32 bytes along K.
 
+#include "compiler/dialects/tile/formats.h"
 #include "compiler/gpu/layout/products.h"
 #include "compiler/gpu/lower/shared_memory.h"
 
@@ -15,6 +16,10 @@ namespace {
 
 constexpr uint32_t kDepthBytes = 32;
 constexpr uint32_t kMaxWidth = 256;
+/// Of a tcgen05 instruction.
+constexpr uint32_t kRows = 128;
+/// In the upper half of a matrix descriptor for tcgen05.
+constexpr uint32_t kDescriptorVersion = 1 << 14;
 
 uint32_t depthOf(Value operand) { return kDepthBytes / elementBytes(operand.getType()); }
 
@@ -27,6 +32,8 @@ const char* typeName(Value operand, bool isUnsigned) {
 /// Such as "f32.f16.f16".
 template <typename Op>
 std::string typeNames(Op op) {
+  if (const std::optional<tile::Formats> formats = tile::Formats::of(op))
+    return fmt::format("f32.{}.{}", nameOf(formats->a).str(), nameOf(formats->b).str());
   return fmt::format("{}.{}.{}", elementOf(op.getType()).isF32() ? "f32" : "s32",
                      typeName(op.getA(), op.getUnsignedA()),
                      typeName(op.getB(), op.getUnsignedB()));
@@ -208,7 +215,7 @@ class StoredMatrix {
     if (warps.mask() != 0) first_ = first_ + applyMap(warps.then(positions_), e.warpId());
     // The fields: address, leading and stride distances (all in 16 bytes), version, swizzle.
     const uint64_t narrowing = llvm::Log2_64(kLineBytes / type.getSwizzle());
-    highWord_ = layout.strideBytes >> 4 | (e.target().hasTensorMemory() ? 1 << 14 : 0) |
+    highWord_ = layout.strideBytes >> 4 | (e.target().hasTensorMemory() ? kDescriptorVersion : 0) |
                 (narrowing + 1) << 30;
     first_ = ((first_ >> 4) & 0x3fff) + (layout.leadingBytes >> 4 << 16);
   }
@@ -316,38 +323,103 @@ void lowerWgmmaWait(Emitter& e, tile::WgmmaWaitOp op) {
   }
 }
 
+/// The modifier of a tcgen05.mma, and the fields of its descriptor that name types.
+std::pair<StringRef, uint32_t> kindOf(tile::Tcgen05MmaOp op) {
+  constexpr uint32_t kFloatSums = 1 << 4;
+  constexpr uint32_t kIntegerSums = 2 << 4;
+  constexpr uint32_t kPowerScales = 1 << 23;
+  const auto sides = [](uint32_t a, uint32_t b) { return a << 7 | b << 10; };
+  if (const std::optional<tile::Formats> formats = tile::Formats::of(op)) {
+    const uint32_t bytes =
+        sides(formats->a == tile::Format::kE5m2, formats->b == tile::Format::kE5m2);
+    if (formats->block == 0) return {"f8f6f4", kFloatSums | bytes};
+    if (formats->block == 16) return {"mxf4nvf4.block_scale.scale_vec::4X", sides(1, 1)};
+    if (formats->a == tile::Format::kE2m1)
+      return {"mxf4.block_scale.scale_vec::2X", kPowerScales | sides(1, 1)};
+    return {"mxf8f6f4.block_scale.scale_vec::1X", kPowerScales | bytes};
+  }
+  const Type element = elementOf(op.getA().getType());
+  if (element.isInteger())
+    return {"i8", kIntegerSums | sides(!op.getUnsignedA(), !op.getUnsignedB())};
+  if (element.isF32()) return {"tf32", kFloatSums | sides(2, 2)};
+  return {"f16", kFloatSums | sides(element.isBF16(), element.isBF16())};
+}
+
+/// The column at which tensor memory holds the block of scales with this row and this scale of it.
+uint32_t scaleColumn(BufferType scales, uint32_t row, uint32_t scale) {
+  return (scale / 4 * scales.getShape()[0] + row) / kWarpLanes;
+}
+
 void lowerTcgen05Mma(Emitter& e, tile::Tcgen05MmaOp op) {
-  constexpr uint32_t kRows = 128;
   const BufferType a = op.getA().getType();
-  const Type element = a.getElementType();
   const ArrayRef<int64_t> shape = op.getAccumulator().getType().getShape();
   const uint32_t width = std::min<uint32_t>(shape[1], kMaxWidth);
   const StoredMatrix left(e, op.getA(), Side::kA);
   const StoredMatrix right(e, op.getB(), Side::kB);
   const StoredMatrix sums(e, op.getAccumulator(), Side::kA);
-  const auto format = [&](bool isUnsigned) -> uint32_t {
-    return element.isF32() ? 2 : element.isBF16() || (element.isInteger() && !isUnsigned) ? 1 : 0;
-  };
-  const uint32_t instruction = (element.isInteger() ? 2 : 1) << 4 | format(op.getUnsignedA()) << 7 |
-                               format(op.getUnsignedB()) << 10 | left.isTransposed() << 15 |
-                               right.isTransposed() << 16 | width / 8 << 17 | kRows / 16 << 24;
-  const std::string text = fmt::format("tcgen05.mma.cta_group::1.kind::{} [$0], {}, $2, $3, $4;",
-                                       element.isInteger() ? "i8"
-                                       : element.isF32()   ? "tf32"
-                                                           : "f16",
-                                       a.getInTensorMemory() ? "[$1]" : "$1");
+  const auto [kind, types] = kindOf(op);
+  const uint32_t instruction = types | left.isTransposed() << 15 | right.isTransposed() << 16 |
+                               width / 8 << 17 | kRows / 16 << 24;
+  const OperandRange scales = op.getScales();
+  const uint32_t bytesPerScale =
+      scales.empty() ? 0 : a.getShape()[1] * tile::kScaleCopies / shapeOf(scales[0].getType())[1];
+  const std::string text =
+      fmt::format("tcgen05.mma.cta_group::1.kind::{} [$0], {}, $2, $3, {}$4;", kind.str(),
+                  a.getInTensorMemory() ? "[$1]" : "$1", scales.empty() ? "" : "[$5], [$6], ");
   const Value accumulates = op.getAccumulate() ? e.scalar(op.getAccumulate()) : e.i1(true);
   e.when(e.electedThread(), [&] {
     e.ptx("tcgen05.fence::after_thread_sync;", {}, {});
     for (uint32_t row = 0; row < shape[0]; row += kRows) {
       for (uint32_t column = 0; column < shape[1]; column += width) {
         for (uint32_t k = 0; k < a.getShape()[1]; k += depthOf(op.getA())) {
-          e.ptx(text, {},
-                {sums.at(row, column), left.at(row, k), right.at(column, k), e.i32(instruction),
-                 k == 0 ? accumulates : e.i1(true)});
+          // The descriptor picks the first of the four scales in a word, for each side.
+          const uint32_t scale = scales.empty() ? 0 : k / bytesPerScale;
+          Values operands = {sums.at(row, column), left.at(row, k), right.at(column, k),
+                             e.i32(instruction | scale % 4 << 29 | scale % 4 << 4),
+                             k == 0 ? accumulates : e.i1(true)};
+          for (const auto [buffer, first] : llvm::zip(scales, std::array{row, column})) {
+            operands.push_back(e.scalar(buffer) +
+                               scaleColumn(cast<BufferType>(buffer.getType()), first, scale));
+          }
+          e.ptx(text, {}, operands);
         }
       }
     }
+  });
+}
+
+void copyMatrix(Emitter& e, tile::Tcgen05CopyOp op) {
+  const ArrayRef<int64_t> shape = op.getFrom().getType().getShape();
+  const StoredMatrix from(e, op.getFrom(), Side::kA);
+  const StoredMatrix to(e, op.getTo(), Side::kA);
+  for (uint32_t row = 0; row < shape[0]; row += kRows) {
+    for (uint32_t k = 0; k < shape[1]; k += depthOf(op.getFrom()))
+      e.ptx("tcgen05.cp.cta_group::1.128x256b [$0], $1;", {}, {to.at(row, k), from.at(row, k)});
+  }
+}
+
+/// A block of scales is an unswizzled matrix of 32 rows of 16 bytes.
+void copyScales(Emitter& e, tile::Tcgen05CopyOp op) {
+  constexpr uint32_t kEightRows = 8 * 16;
+  const BufferType from = op.getFrom().getType();
+  const ArrayRef<int64_t> shape = from.getShape();
+  const LinearMap offsets = addressMap(from);
+  const Scalar first = (e.scalar(op.getFrom()) >> 4) & 0x3fff;
+  for (uint32_t row = 0; row < shape[0]; row += kRows) {
+    for (uint32_t scale = 0; scale < shape[1]; scale += 4) {
+      const Value block = e.purePtx("mov.b64 $0, {$1, $2};", e.getI64Type(),
+                                    {first + offsets(row * shape[1] + scale) / 16,
+                                     e.i32(kEightRows >> 4 | kDescriptorVersion)});
+      e.ptx("tcgen05.cp.cta_group::1.32x128b.warpx4 [$0], $1;", {},
+            {e.scalar(op.getTo()) + scaleColumn(from, row, scale), block});
+    }
+  }
+}
+
+void lowerTcgen05Copy(Emitter& e, tile::Tcgen05CopyOp op) {
+  e.when(e.electedThread(), [&] {
+    e.ptx("tcgen05.fence::after_thread_sync;", {}, {});
+    op.getScales() ? copyScales(e, op) : copyMatrix(e, op);
   });
 }
 
@@ -376,6 +448,7 @@ void addProductRules(Rules& rules) {
   rules.add(lowerWgmma);
   rules.add(lowerWgmmaWait);
   rules.add(lowerTcgen05Mma);
+  rules.add(lowerTcgen05Copy);
   rules.add(lowerTcgen05Wait);
 }
 

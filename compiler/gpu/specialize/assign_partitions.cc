@@ -115,7 +115,7 @@ class Assigner {
           (op->getNumResults() != 1 || !isTile(op->getResult(0).getType()) || isa<DotOp>(op) ||
            op->getNumRegions() != 0 || hasOwnedControl(op) || tma_.readsWrittenMemory(op)))
         return invalidArgument("{} cannot run ahead in the load partition", name);
-      if (partition == Partition::kMma && !isa<DotOp, TransposeOp, ReshapeOp>(op))
+      if (partition == Partition::kMma && !isa<DotOp>(op) && !isView(op))
         return invalidArgument("{} cannot run in the mma partition", name);
     }
     return {};
@@ -154,7 +154,8 @@ class Assigner {
       return unsupported("a product in the mma partition does not fit {}", target_.name());
     if (!fits) return {};
     assign(dot, Partition::kMma);
-    for (OpOperand& use : dot->getOpOperands().take_front(2)) {
+    for (OpOperand* factor : factorsOf(dot)) {
+      OpOperand& use = *factor;
       if (isFetchedByThreads(use)) {
         // Any other user keeps a tile of its own.
         Operation* source = use.get().getDefiningOp();
@@ -248,8 +249,8 @@ Status assignPartitions(func::FuncOp kernel, const GpuTarget& target) {
       return invalidArgument("{} is not 1 or 4", kLoadWarps.str());
   }
   const WalkResult manual = kernel.walk([](Operation* op) {
-    return isa<MbarriersOp, WgmmaOp, Tcgen05MmaOp>(op) ? WalkResult::interrupt()
-                                                       : WalkResult::advance();
+    return isa<MbarriersOp, WgmmaOp, Tcgen05MmaOp, Tcgen05CopyOp>(op) ? WalkResult::interrupt()
+                                                                      : WalkResult::advance();
   });
   if (manual.wasInterrupted())
     return unsupported("its kernel has mbarriers or asynchronous products of its own");

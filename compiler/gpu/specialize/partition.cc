@@ -77,7 +77,7 @@ std::optional<ViewPath> ViewPath::fromLoad(Value operand) {
   ViewPath path{operand, {}};
   while (partitionOf(path.root.getDefiningOp()) != Partition::kLoad) {
     Operation* view = path.root.getDefiningOp();
-    if (!isa_and_nonnull<TransposeOp, ReshapeOp>(view)) return std::nullopt;
+    if (!isView(view)) return std::nullopt;
     path.views.insert(path.views.begin(), view);
     path.root = view->getOperand(0);
   }
@@ -85,26 +85,17 @@ std::optional<ViewPath> ViewPath::fromLoad(Value operand) {
 }
 
 bool ViewPath::isReadable(BufferType storage, OpOperand& use) const {
-  for (Operation* view : views) {
-    auto transpose = dyn_cast<TransposeOp>(view);
-    storage = transpose ? storage.transposed(transpose.getPermutation())
-                        : storage.reshaped(shapeOf(view->getResult(0).getType()));
-  }
-  return matrixLayoutOf(storage, use.getOperandNumber() == 0 ? Side::kA : Side::kB).has_value();
+  for (Operation* view : views) storage = applyView(view, storage);
+  return gpu::isReadable(storage, use);
 }
 
 Value ViewPath::apply(ImplicitLocOpBuilder& builder, Value buffer) const {
-  for (Operation* view : views) {
-    if (auto transpose = dyn_cast<TransposeOp>(view)) {
-      buffer = TransposeOp::create(builder, buffer, transpose.getPermutation());
-    } else {
-      buffer = ReshapeOp::create(builder, buffer, shapeOf(view->getResult(0).getType()));
-    }
-  }
+  for (Operation* view : views) buffer = applyView(builder, view, buffer);
   return buffer;
 }
 
 std::optional<BufferType> storageFor(OpOperand& use) {
+  if (isScale(use)) return scaleBufferOf(use.get().getType());
   // Threads hold runs along the last dimension of what was loaded, before any transpose.
   bool isTransposed = false;
   Value source = use.get();
@@ -118,7 +109,7 @@ std::optional<BufferType> storageFor(OpOperand& use) {
   const Type tile = use.get().getType();
   for (const bool transposed : {isTransposed, !isTransposed}) {
     const BufferType storage = BufferType::shared(shapeOf(tile), elementOf(tile), 0, transposed);
-    if (ViewPath().isReadable(storage, use)) return storage;
+    if (isReadable(storage, use)) return storage;
   }
   return std::nullopt;
 }

@@ -28,7 +28,7 @@ void forEachOp(mlir::Block& block, llvm::function_ref<void(mlir::Operation*)> vi
 /// Also drops what loops and branches carry in vain. No pointer into the kernel survives.
 void removeDeadCode(mlir::func::FuncOp kernel);
 
-/// An operand of a product, as transposes and reshapes of an earlier tile.
+/// An operand of a product, as views of an earlier tile.
 struct ViewPath {
   /// Goes back as far as a tile of the load partition, if there is one on the way.
   static std::optional<ViewPath> fromLoad(mlir::Value operand);

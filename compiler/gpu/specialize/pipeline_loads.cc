@@ -15,7 +15,7 @@ constexpr int64_t kLeastCopyBytes = 4;
 
 bool isAsynchronousOperand(OpOperand& use) {
   return isa<DotOp>(use.getOwner()) && partitionOf(use.getOwner()) == Partition::kMma &&
-         use.getOperandNumber() < 2;
+         use.getOperandNumber() != 2;
 }
 
 /// Records the products that can read `view` in place. Returns whether anything else uses it.
@@ -30,7 +30,7 @@ bool findUses(Transfer& transfer, Value view) {
         continue;
       }
     }
-    if (isa<TransposeOp, ReshapeOp>(user)) {
+    if (isView(user)) {
       if (!findUses(transfer, user->getResult(0))) continue;
       assign(user, Partition::kUser);
     }
@@ -38,6 +38,17 @@ bool findUses(Transfer& transfer, Value view) {
     isInRegisters = true;
   }
   return isInRegisters;
+}
+
+/// Has the mma partition copy a left side to tensor memory once for each load, ahead of any loop
+/// around the product. Gives the copy's source, which is yet to be set.
+OpOperand* copyToTensorMemory(OpOperand& left, Block& loaded) {
+  Operation* dot = left.getOwner();
+  PartitionBuilder start = PartitionBuilder::atStartOf(dot->getParentOfType<func::FuncOp>());
+  const Value buffer = AllocOp::create(start, tensorBufferOf(left), /*synchronized=*/true);
+  left.set(PartitionBuilder(dot).in<ReadOp>(Partition::kMma, buffer));
+  PartitionBuilder builder(loaded.findAncestorOpInBlock(*dot));
+  return &builder.in<Tcgen05CopyOp>(Partition::kMma, buffer, buffer, false).getFromMutable();
 }
 
 BufferType writtenStorageOf(Value tile) {
@@ -88,6 +99,12 @@ Status pipelineLoads(func::FuncOp kernel, const GpuTarget& target, const Depth& 
       transfer.stages = std::min(depth.stages, stagesWanted(loop, target));
     findUses(transfer, transfer.value);
   });
+  for (Transfer& transfer : transfers) {
+    for (auto& [use, path] : transfer.inPlace) {
+      if (goesToTensorMemory(*use))
+        use = copyToTensorMemory(*use, *transfer.value.getParentBlock());
+    }
+  }
   if (transfers.empty()) return unsupported("nothing is assigned to the load partition");
   passThroughRings(kernel, Partition::kLoad, transfers, target);
   return {};

@@ -65,10 +65,10 @@ class WgmmaScheduler {
     complete(neededBy(dot->getOperands().take_front(operands)), dot);
     PartitionBuilder builder(dot);
     const Value left = bufferBehind(dot.getA());
-    auto product = builder.in<WgmmaOp>(Partition::kMma, dot.getType(), left ? left : dot.getA(),
-                                       bufferBehind(dot.getB()), dot.getAccumulator(),
-                                       isZero(dot.getAccumulator()) ? builder.i1(false) : Value(),
-                                       dot.getUnsignedA(), dot.getUnsignedB());
+    auto product = builder.in<WgmmaOp>(
+        Partition::kMma, dot.getType(), left ? left : dot.getA(), bufferBehind(dot.getB()),
+        dot.getAccumulator(), isZero(dot.getAccumulator()) ? builder.i1(false) : Value(),
+        dot.getUnsignedA(), dot.getUnsignedB(), dot.getFormatsAttr());
     dot.replaceAllUsesWith(product.getResult());
     dot.erase();
     inFlight_.push_back({product, {}});

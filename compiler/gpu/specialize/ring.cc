@@ -257,8 +257,8 @@ class RingBuilder {
       }
       for (const auto& [use, path] : transfer->inPlace) {
         PartitionBuilder builder(use->getOwner());
-        use->set(builder.in<ReadOp>(Partition::kMma,
-                                    path.apply(builder, ring.slot(builder, i, cursor))));
+        const Value view = path.apply(builder, ring.slot(builder, i, cursor));
+        use->set(isa<DotOp>(use->getOwner()) ? builder.in<ReadOp>(Partition::kMma, view) : view);
       }
     }
     for (const auto& [consumer, range] : batch.consumers) {

@@ -56,7 +56,8 @@ struct Transfer {
   /// If set, threads fill it with `tile.copy`: `value` is this load's result, or its transpose.
   tile::LoadOp fetch;
   int stages = 1;
-  /// Operands of products, which read the buffer itself until they complete.
+  /// Operands of products and of copies to tensor memory, which read the buffer itself until they
+  /// complete.
   llvm::SmallVector<std::pair<mlir::OpOperand*, ViewPath>> inPlace;
   /// Uses by the user partition, which is done with the buffer once it has read it.
   llvm::SmallVector<mlir::OpOperand*> inRegisters;

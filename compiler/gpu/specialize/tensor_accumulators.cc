@@ -19,14 +19,16 @@ Status handOverOperands(func::FuncOp kernel, const GpuTarget& target, const Dept
   SmallVector<Transfer, 0> transfers;
   const WalkResult result = kernel.walk([&](DotOp dot) {
     if (partitionOf(dot) != Partition::kMma) return WalkResult::advance();
-    for (OpOperand& use : dot->getOpOperands().take_front(2)) {
+    for (OpOperand* factor : factorsOf(dot)) {
+      OpOperand& use = *factor;
       if (bufferBehind(use.get())) continue;
       std::optional<BufferType> storage = storageFor(use);
       if (!storage) return WalkResult::interrupt();
       // Only a left operand can be there, and it is best if it was an accumulator's rows before.
-      if (depth.isGenerous && use.getOperandNumber() == 0 && storage->isRowMajor() &&
-          storage->getShape().front() == kTensorMemoryRows && elementBytes(*storage) == 2)
-        storage = BufferType::tensorMemory(storage->getShape(), storage->getElementType());
+      if (goesToTensorMemory(use) ||
+          (depth.isGenerous && use.getOperandNumber() == 0 && storage->isRowMajor() &&
+           storage->getShape().front() == kTensorMemoryRows && elementBytes(*storage) == 2))
+        storage = tensorBufferOf(use);
       Transfer& transfer = transfers.emplace_back();
       transfer.value = use.get();
       transfer.storage = *storage;
@@ -152,10 +154,17 @@ class AccumulatorRing {
   void multiply(DotOp dot, bool& isHeld) {
     PartitionBuilder builder(dot);
     hold(builder, isHeld);
+    // Products and copies run in order, so one buffer serves every iteration's scales.
+    SmallVector<Value, 2> scales;
+    PartitionBuilder start = PartitionBuilder::atStartOf(dot->getParentOfType<func::FuncOp>());
+    for (OpOperand& use : dot.getScalesMutable()) {
+      scales.push_back(AllocOp::create(start, tensorBufferOf(use), /*synchronized=*/true));
+      builder.in<Tcgen05CopyOp>(Partition::kMma, bufferBehind(use.get()), scales.back(), true);
+    }
     builder.in<Tcgen05MmaOp>(Partition::kMma, bufferBehind(dot.getA()), bufferBehind(dot.getB()),
                              ring_.slot(builder, 0, ring_.cursor(builder)),
-                             variables_.get(builder, isFilled_), dot.getUnsignedA(),
-                             dot.getUnsignedB());
+                             variables_.get(builder, isFilled_), scales, dot.getUnsignedA(),
+                             dot.getUnsignedB(), dot.getFormatsAttr());
     variables_.set(builder, isFilled_, builder.i1(true));
   }
 

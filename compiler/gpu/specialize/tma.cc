@@ -19,21 +19,55 @@ constexpr int64_t kTmaBoxAlignment = 128;
 constexpr int64_t kSwizzleRows = 8;
 /// A coordinate beyond an array of one element.
 constexpr int64_t kFarOutside = 1 << 30;
+/// Nested in one descriptor. Each doubles the maps among a kernel's parameters.
+constexpr int kMaxChoices = 3;
 
 DescriptorOp descriptorOf(Operation* access) {
   return access->getOperand(isa<DescriptorStoreOp>(access) ? 1 : 0).getDefiningOp<DescriptorOp>();
 }
 
-/// The kernel argument that `op` accesses: null if that is unknown, and empty if it accesses none.
-std::optional<Value> argumentAccessedBy(Operation* op) {
+/// The kernel arguments that `op` may access.
+SmallVector<Value> argumentsAccessedBy(Operation* op) {
   if (!isa<LoadOp, StoreOp, CopyOp, DescriptorLoadOp, DescriptorGatherOp, DescriptorStoreOp>(op))
-    return std::nullopt;
-  return bindingOf(op->getOperand(isa<StoreOp, DescriptorStoreOp>(op) ? 1 : 0));
+    return {};
+  return bindingsOf(op->getOperand(isa<StoreOp, DescriptorStoreOp>(op) ? 1 : 0));
 }
 
-bool mayBeAmong(Value argument, const DenseSet<Value>& arguments) {
-  return argument ? arguments.contains(argument) || arguments.contains(Value())
-                  : !arguments.empty();
+bool mayAccess(Operation* op, const DenseSet<Value>& arguments) {
+  return llvm::any_of(argumentsAccessedBy(op), [&](Value argument) {
+    return argument ? arguments.contains(argument) || arguments.contains(Value())
+                    : !arguments.empty();
+  });
+}
+
+bool givesScales(Value tile) {
+  return llvm::any_of(tile.getUses(), [](OpOperand& use) {
+    return isScale(use) || (isView(use.getOwner()) && givesScales(use.getOwner()->getResult(0)));
+  });
+}
+
+/// A map that the host encodes, or a choice among such maps; null if the kernel must build it.
+/// `parts` are a descriptor's operands.
+Value hostMapOf(PartitionBuilder& builder, Type type, ValueRange parts, int64_t swizzle,
+                int choices = kMaxChoices) {
+  const ValueRange sizes = parts.slice(1, parts.size() / 2);
+  const ValueRange strides = parts.take_back(sizes.size());
+  if (hostArrayOf(parts.front(), sizes, strides))
+    return TensorMapOp::create(builder, type, parts.front(), sizes, strides,
+                               static_cast<uint64_t>(swizzle));
+  const auto chosen =
+      llvm::find_if(parts, [](Value part) { return part.getDefiningOp<arith::SelectOp>(); });
+  if (chosen == parts.end() || choices == 0) return {};
+  const Value condition = (*chosen).getDefiningOp()->getOperand(0);
+  SmallVector<Value, 2> maps;
+  for (const unsigned side : {1, 2}) {
+    const auto taken = llvm::map_to_vector(parts, [&](Value part) {
+      auto choice = part.getDefiningOp<arith::SelectOp>();
+      return choice && choice.getCondition() == condition ? choice->getOperand(side) : part;
+    });
+    if (!maps.emplace_back(hostMapOf(builder, type, taken, swizzle, choices - 1))) return {};
+  }
+  return arith::SelectOp::create(builder, condition, maps[0], maps[1]);
 }
 
 std::optional<LaunchValue> launchValueOf(Value value, int budget = 8) {
@@ -95,7 +129,9 @@ std::optional<TensorMapRecord> hostArrayOf(Value base, ValueRange sizes, ValueRa
 
 BufferType tmaBufferOf(Operation* load) {
   const Type tile = load->getResult(0).getType();
-  return BufferType::shared(shapeOf(tile), elementOf(tile));
+  const bool isPlain = givesScales(load->getResult(0)) && shapeOf(tile).back() <= kTmaMaxSide;
+  return BufferType::shared(shapeOf(tile), elementOf(tile), 0, false,
+                            isPlain ? std::optional<int64_t>(0) : std::nullopt);
 }
 
 int sharesOf(Operation* load) {
@@ -112,20 +148,21 @@ int sharesOf(Operation* load) {
 TmaAnalysis::TmaAnalysis(func::FuncOp kernel, const GpuTarget& target)
     : target_(target), facts_(kernel) {
   kernel.walk([&](Operation* op) {
-    const std::optional<Value> argument = argumentAccessedBy(op);
-    if (!argument) return;
-    if (isa<StoreOp, DescriptorStoreOp>(op)) written_.insert(*argument);
-    if (!isa<DescriptorStoreOp>(op)) touchedByThreads_.insert(*argument);
+    const SmallVector<Value> arguments = argumentsAccessedBy(op);
+    if (isa<StoreOp, DescriptorStoreOp>(op)) written_.insert_range(arguments);
+    if (!isa<DescriptorStoreOp>(op)) touchedByThreads_.insert_range(arguments);
   });
   // A store that falls to threads takes the others to the same memory with it.
-  kernel.walk([&](DescriptorStoreOp store) {
-    if (!obstacle(store).empty()) touchedByThreads_.insert(*argumentAccessedBy(store));
-  });
+  for (size_t known = -1; known != touchedByThreads_.size();) {
+    known = touchedByThreads_.size();
+    kernel.walk([&](DescriptorStoreOp store) {
+      if (!obstacle(store).empty()) touchedByThreads_.insert_range(argumentsAccessedBy(store));
+    });
+  }
 }
 
 bool TmaAnalysis::readsWrittenMemory(Operation* op) const {
-  const std::optional<Value> argument = argumentAccessedBy(op);
-  return argument && !isa<StoreOp, DescriptorStoreOp>(op) && mayBeAmong(*argument, written_);
+  return !isa<StoreOp, DescriptorStoreOp>(op) && mayAccess(op, written_);
 }
 
 StringRef TmaAnalysis::descriptorObstacle(DescriptorOp descriptor) const {
@@ -151,7 +188,6 @@ StringRef TmaAnalysis::obstacle(Operation* access) const {
     return "it has no descriptor";
   if (!target_.hasTma()) return "the target has no TMA";
   DescriptorOp descriptor = descriptorOf(access);
-  if (!descriptor) return "its descriptor is chosen at run time";
   if (const StringRef reason = descriptorObstacle(descriptor); !reason.empty()) return reason;
 
   auto store = dyn_cast<DescriptorStoreOp>(access);
@@ -173,8 +209,7 @@ StringRef TmaAnalysis::obstacle(Operation* access) const {
       return "its rows are too short to gather";
   }
   if (store) {
-    if (mayBeAmong(*argumentAccessedBy(store), touchedByThreads_))
-      return "threads also access its array";
+    if (mayAccess(store, touchedByThreads_)) return "threads also access its array";
     if (!facts_.isMultipleOf(descriptor.getSizes().back(), run))
       return "its array's rows are not provably whole multiples of 16 bytes";
     if (!llvm::all_of(store.getCoordinates(), [&](Value at) { return facts_[at].isNonNegative; }))
@@ -201,12 +236,32 @@ TmaAccess::TmaAccess(Operation* access, BufferType buffer, int shares, int64_t i
     if (getConstantIntValue(descriptor.getSizes()[i]) == 1)
       strides[i] = builder.constant(builder.getI64IntegerAttr(kTmaAlignment));
   }
-  if (hostArrayOf(descriptor.getBase(), descriptor.getSizes(), strides)) {
-    map_ = TensorMapOp::create(builder, type, descriptor.getBase(), descriptor.getSizes(), strides,
-                               static_cast<uint64_t>(buffer.getSwizzle()));
-  } else {
-    buildInKernel(builder, descriptor, type, strides, buffer.getSwizzle(), inFlight);
+  SmallVector<Value> parts(descriptor->getOperands().drop_back(strides.size()));
+  parts.append(strides);
+  map_ = hostMapOf(builder, type, parts, buffer.getSwizzle());
+  if (!map_) buildInKernel(builder, descriptor, type, strides, buffer.getSwizzle(), inFlight);
+}
+
+Scalar TmaAccess::hasChanged(PartitionBuilder& builder, DescriptorOp descriptor) {
+  const auto isPassed = [](Value part) { return alternativesOf(part) != ArrayRef(part); };
+  if (!descriptor->getParentOfType<LoopLikeOpInterface>() ||
+      llvm::none_of(descriptor->getOperands(), isPassed))
+    return builder.i1(true);
+  PartitionBuilder start = PartitionBuilder::atStartOf(access_->getParentOfType<func::FuncOp>());
+  // No aligned base is this, so the first map is new.
+  const Value none = start.constant(start.getI64IntegerAttr(-1));
+  Scalar differs = builder.i1(false);
+  for (Value part : descriptor->getOperands()) {
+    if (isa<PointerType>(part.getType())) {
+      part = AddressOp::create(builder, part);
+    } else if (getConstantIntValue(part) || isKernelArgument(part)) {
+      continue;
+    }
+    const Variables::Id last = variables_.declare(none);
+    differs = differs | (builder.wrap(variables_.get(builder, last)) != builder.wrap(part));
+    variables_.set(builder, last, part);
   }
+  return differs;
 }
 
 void TmaAccess::buildInKernel(PartitionBuilder& builder, DescriptorOp descriptor, Type type,
@@ -220,6 +275,7 @@ void TmaAccess::buildInKernel(PartitionBuilder& builder, DescriptorOp descriptor
   }
   isEmpty_ = isEmpty;
 
+  const Scalar isNew = hasChanged(builder, descriptor);
   int64_t slots = 1;
   Scalar slot = builder.i32(0);
   if (inFlight > 0 && descriptor->getParentOfType<LoopLikeOpInterface>()) {
@@ -229,14 +285,14 @@ void TmaAccess::buildInKernel(PartitionBuilder& builder, DescriptorOp descriptor
     const Variables::Id index = variables_.declare(start.i32(0));
     isUsed_ = variables_.declare(start.i1(false));
     const Scalar last = builder.wrap(variables_.get(builder, index));
-    slot = select(builder.wrap(variables_.get(builder, *isUsed_)),
-                  select(last == inFlight, slot, last + 1), last);
+    const Scalar isUsed = builder.wrap(variables_.get(builder, *isUsed_));
+    slot = select(isUsed & isNew, select(last == inFlight, slot, last + 1), last);
     variables_.set(builder, index, slot);
-    variables_.set(builder, *isUsed_, builder.i1(false));
+    variables_.set(builder, *isUsed_, isUsed & ~isNew);
   }
   map_ = builder.in<BuildTensorMapOp>(partition_, type, descriptor.getBase(), sizes, strides,
                                       static_cast<uint64_t>(swizzle), slot.value(),
-                                      static_cast<uint64_t>(slots));
+                                      static_cast<uint64_t>(slots), isNew.value());
   map_.getDefiningOp()->setAttr(kScratchBytes, builder.getI32IntegerAttr(kTensorMapBytes));
 }
 

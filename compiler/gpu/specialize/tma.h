@@ -40,6 +40,8 @@ class TmaAccess {
   void store(PartitionBuilder& builder, mlir::Value buffer, int64_t column);
 
  private:
+  /// A descriptor that a loop carries mostly stays the same, and building a map is slow.
+  graph::Scalar hasChanged(PartitionBuilder& builder, tile::DescriptorOp descriptor);
   void buildInKernel(PartitionBuilder& builder, tile::DescriptorOp descriptor, mlir::Type type,
                      mlir::ValueRange strides, int64_t swizzle, int64_t inFlight);
   llvm::SmallVector<mlir::Value> use(PartitionBuilder& builder, mlir::ValueRange coordinates);

@@ -1,5 +1,6 @@
 #include "compiler/gpu/specialize/trace.h"
 
+#include "compiler/gpu/layout/products.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/xxhash.h"
 #include "mlir/IR/Matchers.h"
@@ -169,18 +170,22 @@ class Tracer {
     return known.bits;
   }
 
-  /// Null for a partition's own buffer, and for a slice, whose neighbours it does not touch.
-  Place placeOf(Operation* op, Value view) {
-    if (!isa<BufferType>(view.getType())) return {};
-    while (isa_and_nonnull<TransposeOp, ReshapeOp>(view.getDefiningOp()))
-      view = view.getDefiningOp()->getOperand(0);
+  /// Its slot is null for a partition's own buffer.
+  Area areaOf(Operation* op, Value view) {
+    auto type = dyn_cast<BufferType>(view.getType());
+    if (!type) return {};
+    Area area{.bits = llvm::sum_of(type.getSteps())};
+    for (; isView(view.getDefiningOp()); view = view.getDefiningOp()->getOperand(0)) {
+      if (auto slice = view.getDefiningOp<SliceOp>()) area.start += startOf(slice);
+    }
     int64_t index = 0;
     if (auto slot = view.getDefiningOp<SlotOp>()) {
       view = slot.getRing();
       index = numberOf(op, slot.getIndex(), slot.getRing().getType().getSlots());
     }
     if (!view.getDefiningOp<AllocOp>() || partition_.isAncestor(view.getParentRegion())) return {};
-    return {view, index};
+    area.slot = {view, index};
+    return area;
   }
 
   void record(Operation* op) {
@@ -193,14 +198,12 @@ class Tracer {
         const Value index = op->getOperand(use.getOperandNumber() + 1);
         event.barrier = {use.get(), numberOf(op, index, barriers.getCount())};
       }
-      const Place place = placeOf(op, use.get());
-      if (!place.first) continue;
-      if (isa<WriteOp, CopyOp, TmaLoadOp>(op) ||
-          (isa<TmaGatherOp>(op) && use.getOperandNumber() == 3) ||
-          (isa<Tcgen05MmaOp>(op) && use.getOperandNumber() == 2)) {
-        event.written = place;
+      const Area area = areaOf(op, use.get());
+      if (!area.slot.first) continue;
+      if (hasEffect<MemoryEffects::Write>(op, use.get())) {
+        event.written = area;
       } else {
-        event.reads.push_back(place);
+        event.reads.push_back(area);
       }
     }
     if (auto wait = dyn_cast<WaitOp>(op)) event.parity = numberOf(op, wait.getParity(), 2);
@@ -218,7 +221,8 @@ class Tracer {
         run(side.front());
         bind(op.getResults(), side.front().back().getOperands());
       } else if (isa<WaitOp, ArriveOp, ExpectOp, CommitOp, TmaLoadOp, TmaGatherOp, ReadOp, WriteOp,
-                     CopyOp, WgmmaOp, WgmmaWaitOp, Tcgen05MmaOp, Tcgen05WaitOp>(op)) {
+                     CopyOp, WgmmaOp, WgmmaWaitOp, Tcgen05MmaOp, Tcgen05CopyOp, Tcgen05WaitOp>(
+                     op)) {
         record(&op);
       } else if (isa<scf::WhileOp>(op) && op.walk([](Operation* part) {
                                               return isa<WaitOp, ArriveOp, ExpectOp, CommitOp>(part)

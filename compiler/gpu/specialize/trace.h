@@ -9,12 +9,24 @@ namespace heddle::gpu {
 /// One slot of a buffer, or one barrier of an array.
 using Place = std::pair<mlir::Value, int64_t>;
 
+/// The part of a slot that a view covers: the addresses that differ from `start` only in `bits`.
+struct Area {
+  bool overlaps(const Area& other) const {
+    return ((start ^ other.start) & ~(bits | other.bits)) == 0;
+  }
+  bool covers(const Area& other) const { return (other.bits & ~bits) == 0 && overlaps(other); }
+
+  Place slot;
+  int64_t start = 0;
+  int64_t bits = 0;
+};
+
 struct Event {
   mlir::Operation* op = nullptr;
   Place barrier;
   int64_t parity = 0;
-  llvm::SmallVector<Place, 3> reads;
-  Place written;
+  llvm::SmallVector<Area, 3> reads;
+  Area written;
 };
 
 /// Settles what only a launch would know: how often loops run, and which way branches go. Equal

@@ -68,10 +68,8 @@ class Playback {
     size_t agent = 0;
     int64_t time = 0;
     Operation* op = nullptr;
-  };
-  struct Slot {
-    Access write;
-    SmallVector<Access, 2> reads;
+    Area area;
+    bool writes = false;
   };
 
   Barrier& barrierAt(const Place& place) {
@@ -89,24 +87,28 @@ class Playback {
     return !isa<WaitOp>(event.op) || barrierAt(event.barrier).phase % 2 != event.parity;
   }
 
-  Status touch(const Event& event, const Access& access, Clock& known) {
-    const auto check = [&](const Access& earlier) -> Status {
-      if (earlier.agent == access.agent || earlier.time <= known[earlier.agent]) return {};
+  Status record(const Access& access, Clock& known) {
+    SmallVector<Access, 0>& history = slots_[access.area.slot];
+    for (const Access& earlier : history) {
+      if ((!earlier.writes && !access.writes) || !earlier.area.overlaps(access.area) ||
+          earlier.agent == access.agent || earlier.time <= known[earlier.agent])
+        continue;
       return invalidArgument("{} and {} use the same slot, and no barrier orders them",
                              describe(earlier.op), describe(access.op));
-    };
-    for (const Place& place : event.reads) {
-      Slot& slot = slots_[place];
-      HEDDLE_TRY(check(slot.write));
-      llvm::erase_if(slot.reads, [&](const Access& read) { return read.agent == access.agent; });
-      slot.reads.push_back(access);
     }
-    if (!event.written.first) return {};
-    Slot& slot = slots_[event.written];
-    HEDDLE_TRY(check(slot.write));
-    for (const Access& read : slot.reads) HEDDLE_TRY(check(read));
-    slot = {access, {}};
+    // Whatever races with one of these races with the new access too.
+    llvm::erase_if(history, [&](const Access& earlier) {
+      return access.area.covers(earlier.area) &&
+             (access.writes || (!earlier.writes && earlier.agent == access.agent));
+    });
+    history.push_back(access);
     return {};
+  }
+
+  Status touch(const Event& event, size_t agent, int64_t time, Clock& known) {
+    for (const Area& area : event.reads) HEDDLE_TRY(record({agent, time, event.op, area}, known));
+    if (!event.written.slot.first) return {};
+    return record({agent, time, event.op, event.written, true}, known);
   }
 
   Status signal(const Event& event, int64_t arrivals, int64_t bytes, const Clock& known) {
@@ -164,17 +166,17 @@ class Playback {
       return signal(event, blocks, 0, completed);
     } else if (isa<TmaLoadOp, TmaGatherOp>(event.op)) {
       const Barrier& barrier = barrierAt(event.barrier);
-      HEDDLE_TRY(touch(event, {barrier.agent, barrier.phase + 1, event.op}, clock));
+      HEDDLE_TRY(touch(event, barrier.agent, barrier.phase + 1, clock));
       const Value buffer = event.op->getOperands().drop_back(2).back();
       return signal(event, 0, -tileBytesOf(cast<BufferType>(buffer.getType())), {});
-    } else if (isa<WgmmaOp, Tcgen05MmaOp>(event.op)) {
-      return touch(event, {stream, ++state.products, event.op}, clock);
+    } else if (isa<WgmmaOp, Tcgen05MmaOp, Tcgen05CopyOp>(event.op)) {
+      return touch(event, stream, ++state.products, clock);
     } else if (isa<WgmmaWaitOp, Tcgen05WaitOp>(event.op)) {
       auto wait = dyn_cast<WgmmaWaitOp>(event.op);
       const int64_t pending = wait ? static_cast<int64_t>(wait.getPending()) : 0;
       clock[stream] = std::max(clock[stream], state.products - pending);
     } else {
-      return touch(event, {partition, now, event.op}, clock);
+      return touch(event, partition, now, clock);
     }
     return {};
   }
@@ -210,7 +212,7 @@ class Playback {
   ArrayRef<std::vector<Event>> traces_;
   std::vector<PartitionState> partitions_;
   llvm::MapVector<Place, Barrier> barriers_;
-  DenseMap<Place, Slot> slots_;
+  DenseMap<Place, SmallVector<Access, 0>> slots_;
 };
 
 Status verifyScenario(WarpSpecializeOp op, const Scenario& scenario) {

@@ -8,15 +8,12 @@ namespace {
 /// Host calls, loads of sizes and collectives cut an invocation into several batches.
 constexpr size_t kMaxGraphs = 256;
 
-Result<Owned<abi::GraphExec>> capture(Gpu& gpu, abi::Stream stream, const Batch& batch) {
-  HEDDLE_TRY(HEDDLE_CUDA(gpu, cuStreamBeginCapture, stream, abi::kStreamCaptureModeThreadLocal));
-  const Status issued = batch.issue(gpu, stream);
+Result<Owned<abi::GraphExec>> graphOf(Gpu& gpu, const Batch& batch) {
   abi::Graph graph = nullptr;
-  const Status ended = HEDDLE_CUDA(gpu, cuStreamEndCapture, stream, &graph);
-  const auto owner =
-      ended.ok() ? gpu.own(graph, "cuGraphDestroy", gpu.api().cuGraphDestroy) : nullptr;
-  HEDDLE_TRY(issued);
-  HEDDLE_TRY(ended);
+  HEDDLE_TRY(HEDDLE_CUDA(gpu, cuGraphCreate, &graph, 0));
+  const auto owner = gpu.own(graph, "cuGraphDestroy", gpu.api().cuGraphDestroy);
+  GraphWriter writer(gpu, graph);
+  HEDDLE_TRY(batch.write(writer));
   abi::GraphExec executable = nullptr;
   HEDDLE_TRY(HEDDLE_CUDA(gpu, cuGraphInstantiateWithFlags, &executable, owner.get(), 0));
   return gpu.own(executable, "cuGraphExecDestroy", gpu.api().cuGraphExecDestroy);
@@ -54,19 +51,19 @@ void Batch::clear() {
   size_ = 0;
 }
 
-Status Batch::issue(const Gpu& gpu, abi::Stream stream) const {
+Status Batch::write(CommandWriter& writer) const {
   auto nextKernel = kernels_.begin();
   for (std::span<const uint64_t> words = words_; !words.empty();) {
     size_t length = 4;
     if (words[0] == kCopy) {
-      HEDDLE_TRY(HEDDLE_CUDA(gpu, cuMemcpyAsync, words[1], words[2], words[3], stream));
+      HEDDLE_TRY(writer.copy(words[1], words[2], words[3]));
       length = 6;
     } else if (words[0] == kZero) {
-      HEDDLE_TRY(HEDDLE_CUDA(gpu, cuMemsetD8Async, words[1], 0, words[2], stream));
+      HEDDLE_TRY(writer.zero(words[1], words[2]));
     } else {
       const Kernel& kernel = **nextKernel++;
       const auto arguments = words.subspan(length, kernel.record.bindings + kernel.record.sizes);
-      const Status status = kernel.launch(gpu, stream, words[2], arguments, words[3]);
+      const Status status = kernel.launch(writer, words[2], arguments, words[3]);
       if (!status.ok()) return status.within("kernel " + kernel.record.name);
       length += arguments.size();
     }
@@ -76,10 +73,11 @@ Status Batch::issue(const Gpu& gpu, abi::Stream stream) const {
 }
 
 Status GraphCache::issue(Gpu& gpu, abi::Stream stream, const Batch& batch) {
-  if (batch.size() < 2) return batch.issue(gpu, stream);
+  StreamWriter writer(gpu, stream);
+  if (batch.size() < 2) return batch.write(writer);
   const auto found = std::ranges::find(entries_, batch, &Entry::batch);
   if (found == entries_.end()) {
-    HEDDLE_TRY(batch.issue(gpu, stream));
+    HEDDLE_TRY(batch.write(writer));
     if (entries_.size() == kMaxGraphs) entries_.pop_back();
     entries_.insert(entries_.begin(), {batch, nullptr});
     return {};
@@ -87,7 +85,7 @@ Status GraphCache::issue(Gpu& gpu, abi::Stream stream, const Batch& batch) {
   std::rotate(entries_.begin(), found, found + 1);
   Owned<abi::GraphExec>& graph = entries_.front().graph;
   if (!graph) {
-    HEDDLE_ASSIGN(graph, capture(gpu, stream, batch));
+    HEDDLE_ASSIGN(graph, graphOf(gpu, batch));
   }
   return HEDDLE_CUDA(gpu, cuGraphLaunch, graph.get(), stream);
 }

@@ -24,8 +24,7 @@ class Batch {
   void clear();
   bool operator==(const Batch& other) const { return words_ == other.words_; }
 
-  /// The GPU's context must be current.
-  Status issue(const Gpu& gpu, abi::Stream stream) const;
+  Status write(CommandWriter& writer) const;
 
  private:
   enum Command : uint8_t { kLaunch, kCopy, kZero };

@@ -120,7 +120,8 @@ Status BoxCopier::launch(abi::Stream stream, std::span<const Axis> axes, abi::Ad
   if (pieces == 0) return {};
   const Kernel& kernel = *static_cast<const CudaExecutable&>(*kernels_).kernel(number);
   HEDDLE_ASSIGN(const uint32_t blocks, kernel.blocksFor((pieces - 1) / kCopyThreads + 1));
-  return kernel.launch(*gpu_, stream, blocks, arguments, 0);
+  StreamWriter writer(*gpu_, stream);
+  return kernel.launch(writer, blocks, arguments, 0);
 }
 
 }  // namespace heddle::runtime::cuda

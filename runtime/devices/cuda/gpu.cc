@@ -35,8 +35,10 @@ const char* resolve(void* library, abi::Functions& api) {
   };
 #define HEDDLE_RESOLVE(name, suffix, ...) find(api.name, #name suffix);
   HEDDLE_CUDA_FUNCTIONS(HEDDLE_RESOLVE)
+  const char* needed = missing;
+  HEDDLE_CUDA_NEWER_FUNCTIONS(HEDDLE_RESOLVE)
 #undef HEDDLE_RESOLVE
-  return missing;
+  return needed;
 }
 
 }  // namespace

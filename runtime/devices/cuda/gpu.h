@@ -37,6 +37,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   ~Gpu();
 
   const abi::Functions& api() const { return api_; }
+  abi::Context context() const { return context_; }
   int ordinal() const { return ordinal_; }
   const std::string& name() const { return name_; }
   int capabilityMajor() const { return major_; }

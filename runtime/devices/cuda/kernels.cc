@@ -46,9 +46,10 @@ int swizzleOf(uint32_t bytes) {
                        : abi::kTensorMapSwizzle128B;
 }
 
-Status encode(const Gpu& gpu, abi::Stream stream, const TensorMapRecord& record, abi::Address base,
+Status encode(CommandWriter& writer, const TensorMapRecord& record, abi::Address base,
               std::span<const int64_t> sizes, abi::Address standIn, abi::TensorMap& map) {
   constexpr int64_t kAlignment = 16;
+  const Gpu& gpu = writer.gpu();
   const size_t rank = record.dims.size();
   std::array<int64_t, kMaxRank> dims = {};
   std::array<int64_t, kMaxRank> strides = {};
@@ -66,7 +67,7 @@ Status encode(const Gpu& gpu, abi::Stream stream, const TensorMapRecord& record,
     base = standIn;
     dims.fill(1);
     strides.fill(kAlignment);
-    HEDDLE_TRY(HEDDLE_CUDA(gpu, cuMemsetD8Async, standIn, 0, kStandInBytes, stream));
+    HEDDLE_TRY(writer.zero(standIn, kStandInBytes));
   }
   const auto isAligned = [](int64_t bytes) { return bytes >= 0 && bytes % kAlignment == 0; };
   if (base % kAlignment != 0 || !std::ranges::all_of(strides, isAligned)) {
@@ -95,28 +96,12 @@ Status encode(const Gpu& gpu, abi::Stream stream, const TensorMapRecord& record,
   return {};
 }
 
-/// A launch's shape, with the attribute that it points to.
-struct Configuration {
-  abi::LaunchAttribute cluster;
-  abi::LaunchConfig config;
-
-  Configuration(const LaunchRecord& record, uint32_t blocks, abi::Stream stream)
-      : cluster{abi::kLaunchAttributeClusterDimension, {record.clusterBlocks, 1, 1}},
-        config{.grid = {blocks, 1, 1},
-               .block = {record.threads, 1, 1},
-               .sharedBytes = record.sharedBytes,
-               .stream = stream,
-               .attributes = &cluster,
-               .attributeCount = record.clusterBlocks > 1 ? 1U : 0U} {}
-  Configuration(const Configuration&) = delete;
-};
-
 Result<int64_t> countResidentBlocks(const Gpu& gpu, const Kernel& kernel) {
   const LaunchRecord& record = kernel.record;
   int count = 0;
   int64_t blocks = 0;
   if (record.clusterBlocks > 1) {
-    const Configuration one(record, record.clusterBlocks, nullptr);
+    const Configuration one(record, record.clusterBlocks, nullptr, /*overlaps=*/false);
     HEDDLE_TRY(
         HEDDLE_CUDA(gpu, cuOccupancyMaxActiveClusters, &count, kernel.function, &one.config));
     blocks = int64_t{count} * record.clusterBlocks;
@@ -148,14 +133,25 @@ Status prepare(const Gpu& gpu, Kernel& kernel) {
   return {};
 }
 
-Result<Owned<abi::Module>> compile(Gpu& gpu, GpuArch arch, const std::string& ptx) {
+Result<Owned<abi::Module>> compile(Gpu& gpu, GpuArch arch, const GpuExecutable& image) {
+  abi::Module module = nullptr;
+  const Status assembled =
+      image.cubin.empty()
+          ? Status()
+          : HEDDLE_CUDA(gpu, cuModuleLoadDataEx, &module, image.cubin.data(), 0, nullptr, nullptr);
+  if (assembled.ok() && module != nullptr)
+    return gpu.own(module, "cuModuleUnload", gpu.api().cuModuleUnload);
+
   std::array<char, 2048> log = {};
   std::array options = {abi::kJitErrorLogBuffer, abi::kJitErrorLogBufferSizeBytes};
   std::array<void*, 2> values = {log.data(), abi::pointerTo(log.size() - 1)};
-  abi::Module module = nullptr;
-  const abi::Code code = gpu.api().cuModuleLoadDataEx(&module, ptx.c_str(), options.size(),
+  const abi::Code code = gpu.api().cuModuleLoadDataEx(&module, image.ptx.c_str(), options.size(),
                                                       options.data(), values.data());
-  if (code == abi::kSuccess) return gpu.own(module, "cuModuleUnload", gpu.api().cuModuleUnload);
+  if (code == abi::kSuccess) {
+    gpu.warn(
+        [&] { return assembled.within("the driver assembled the PTX in place of the cubin"); });
+    return gpu.own(module, "cuModuleUnload", gpu.api().cuModuleUnload);
+  }
   HEDDLE_TRY(checkGpuRuns(arch, gpu.capabilityMajor(), gpu.capabilityMinor()).within(gpu.name()));
   if (code == abi::kErrorUnsupportedPtxVersion) {
     return unsupported("the NVIDIA driver is too old for this PTX: update it. {}", log.data());
@@ -178,8 +174,8 @@ size_t Kernel::scratchBytes(uint32_t blocks) const {
   return kStandInBytes * record.tensorMaps.size() + size_t{blocks} * record.scratchBytesPerBlock;
 }
 
-Status Kernel::launch(const Gpu& gpu, abi::Stream stream, uint32_t blocks,
-                      std::span<const uint64_t> arguments, abi::Address scratch) const {
+Status Kernel::launch(CommandWriter& writer, uint32_t blocks, std::span<const uint64_t> arguments,
+                      abi::Address scratch) const {
   const std::span sizes(reinterpret_cast<const int64_t*>(arguments.data()) + record.bindings,
                         record.sizes);
   std::vector<void*> parameters;
@@ -190,12 +186,11 @@ Status Kernel::launch(const Gpu& gpu, abi::Stream stream, uint32_t blocks,
   std::vector<abi::TensorMap> maps(record.tensorMaps.size());
   for (size_t i = 0; i < maps.size(); ++i) {
     const TensorMapRecord& map = record.tensorMaps[i];
-    HEDDLE_TRY(encode(gpu, stream, map, arguments[map.binding], sizes, scratch + i * kStandInBytes,
-                      maps[i]));
+    HEDDLE_TRY(
+        encode(writer, map, arguments[map.binding], sizes, scratch + i * kStandInBytes, maps[i]));
     parameters.push_back(&maps[i]);
   }
-  const Configuration shape(record, blocks, stream);
-  return HEDDLE_CUDA(gpu, cuLaunchKernelEx, &shape.config, function, parameters.data(), nullptr);
+  return writer.launch(function, record, blocks, parameters.data());
 }
 
 Result<std::unique_ptr<Executable>> CudaExecutable::load(Gpu& gpu, std::string_view target,
@@ -205,7 +200,7 @@ Result<std::unique_ptr<Executable>> CudaExecutable::load(Gpu& gpu, std::string_v
   HEDDLE_ASSIGN(GpuExecutable image, GpuExecutable::decode(code));
   auto executable = std::make_unique<CudaExecutable>();
   HEDDLE_TRY(gpu.inContext([&]() -> Status {
-    HEDDLE_ASSIGN(const Owned<abi::Module> module, compile(gpu, *arch, image.ptx));
+    HEDDLE_ASSIGN(const Owned<abi::Module> module, compile(gpu, *arch, image));
     for (LaunchRecord& record : image.kernels) {
       auto kernel = std::make_shared<Kernel>(Kernel{.record = std::move(record), .module = module});
       HEDDLE_TRY(prepare(gpu, *kernel).within("kernel " + kernel->record.name));

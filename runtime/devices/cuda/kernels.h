@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/module/gpu_executable.h"
-#include "runtime/devices/cuda/gpu.h"
+#include "runtime/devices/cuda/command_writer.h"
 
 namespace heddle::runtime::cuda {
 
@@ -19,9 +19,8 @@ struct Kernel {
   Result<uint32_t> blocksFor(int64_t units) const;
   /// What a launch needs in scratch memory, for itself and for its blocks.
   size_t scratchBytes(uint32_t blocks) const;
-  /// The GPU's context must be current.
-  Status launch(const Gpu& gpu, abi::Stream stream, uint32_t blocks,
-                std::span<const uint64_t> arguments, abi::Address scratch) const;
+  Status launch(CommandWriter& writer, uint32_t blocks, std::span<const uint64_t> arguments,
+                abi::Address scratch) const;
 };
 
 class CudaExecutable final : public Executable {

@@ -172,7 +172,8 @@ Status CudaQueue::issueTimed(const ShareObserver& observer) {
   float milliseconds = 0;
   HEDDLE_TRY(gpu_->inContext([&]() -> Status {
     HEDDLE_TRY(HEDDLE_CUDA(*gpu_, cuEventRecord, before.get(), stream_.get()));
-    HEDDLE_TRY(launch.issue(*gpu_, stream_.get()));
+    StreamWriter writer(*gpu_, stream_.get());
+    HEDDLE_TRY(launch.write(writer));
     HEDDLE_TRY(HEDDLE_CUDA(*gpu_, cuEventRecord, after.get(), stream_.get()));
     HEDDLE_TRY(HEDDLE_CUDA(*gpu_, cuEventSynchronize, after.get()));
     return HEDDLE_CUDA(*gpu_, cuEventElapsedTime, &milliseconds, before.get(), after.get());

@@ -14,6 +14,10 @@ import numpy as np
 # Triton's names. NumPy has no bf16, so that one is kept as the upper half of an f32.
 STORAGE = {"fp16": "f2", "bf16": "u2", "fp32": "f4", "i8": "i1", "u8": "u1", "i32": "i4"}
 TENSOR_MAP_ELEMENTS = {"i8": 0, "u8": 0, "i32": 3, "fp16": 6, "fp32": 7, "bf16": 9}
+# These are given as their codes.
+BYTE_FLOATS = ("fp8e4nv", "fp8e5")
+STORAGE |= dict.fromkeys(BYTE_FLOATS, "u1")
+TENSOR_MAP_ELEMENTS |= dict.fromkeys(BYTE_FLOATS, 0)
 
 
 def encode(values, element):

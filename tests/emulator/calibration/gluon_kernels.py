@@ -59,3 +59,33 @@ def unswizzled_tcgen05(
     hopper.mbarrier.wait(done, 0)
     hopper.mbarrier.invalidate(done)
     gl.store(c + offsets(M, N, layout), sums.load(layout))
+
+
+@gluon.jit
+def stage_swizzled(base, HEIGHT: gl.constexpr, WIDTH: gl.constexpr):
+    values = gl.load(
+        base + offsets(HEIGHT, WIDTH, gl.BlockedLayout([1, 4], [8, 4], [4, 1], [1, 0]))
+    )
+    layout: gl.constexpr = gl.NVMMASharedLayout.get_default_for([HEIGHT, WIDTH], values.dtype)
+    return gl.allocate_shared_memory(values.dtype, [HEIGHT, WIDTH], layout, values)
+
+
+@gluon.jit
+def copied_left(a, b, c, M: gl.constexpr, N: gl.constexpr, K: gl.constexpr):
+    """A goes from swizzled shared memory to tensor memory."""
+    staged, right = stage_swizzled(a, M, K), stage_swizzled(b, N, K).permute((1, 0))
+    hopper.fence_async_shared()
+    left = blackwell.allocate_tensor_memory(
+        gl.float32, [M, K], blackwell.TensorMemoryLayout((M, K), 1)
+    )
+    sums = blackwell.allocate_tensor_memory(
+        gl.float32, [M, N], blackwell.TensorMemoryLayout((M, N), 1)
+    )
+    done = gl.allocate_shared_memory(gl.int64, [1], hopper.mbarrier.MBarrierLayout())
+    hopper.mbarrier.init(done, 1)
+    blackwell.tcgen05_copy(staged, left)
+    blackwell.tcgen05_mma(left, right, sums, use_acc=False, mbarriers=[done])
+    hopper.mbarrier.wait(done, 0, deps=[staged])
+    hopper.mbarrier.invalidate(done)
+    layout: gl.constexpr = sums.get_reg_layout()
+    gl.store(c + offsets(M, N, layout), sums.load(layout))

@@ -74,6 +74,54 @@ def matmul_gathered(a, b, c, picks, places, k, M: tl.constexpr, N: tl.constexpr,
 
 
 @triton.jit
+def convert(reals, encoded, codes, decoded):
+    at = tl.arange(0, 1024)
+    tl.store(encoded + at, tl.load(reals + at).to(encoded.dtype.element_ty))
+    tl.store(decoded + at, tl.load(codes + at).to(tl.float16))
+
+
+@triton.jit
+def store_tile(c, sums):
+    rows, columns = tl.arange(0, sums.shape[0]), tl.arange(0, sums.shape[1])
+    tl.store(c + rows[:, None] * sums.shape[1] + columns[None, :], sums)
+
+
+@triton.jit
+def matmul_codes(a, b, c, steps, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+    sums = tl.zeros((M, N), tl.float32)
+    for step in range(steps):
+        sums = tl.dot(a.load([0, step * K]), b.load([0, step * K]).T, sums)
+    store_tile(c, sums)
+
+
+@triton.jit
+def load_scales(
+    scales, step, steps, ROWS: tl.constexpr, COUNT: tl.constexpr, BLOCKED: tl.constexpr
+):
+    if BLOCKED:
+        tile = scales.load([0, 0, step * (COUNT // 4), 0, 0])
+        tile = tile.reshape(ROWS // 128, COUNT // 4, 32, 4, 4).trans(0, 3, 2, 1, 4)
+        return tile.reshape(ROWS, COUNT)
+    else:
+        starts = (tl.arange(0, ROWS) * steps + step) * COUNT
+        return tl.load(scales + starts[:, None] + tl.arange(0, COUNT)[None, :])
+
+
+@triton.jit
+def matmul_scaled(
+    a, a_scales, b, b_scales, c, steps, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
+    LEFT: tl.constexpr, RIGHT: tl.constexpr, BLOCK: tl.constexpr, BLOCKED: tl.constexpr,
+):  # fmt: skip
+    sums = tl.zeros((M, N), tl.float32)
+    for step in range(steps):
+        x, y = a.load([0, step * a.block_shape[1]]), b.load([0, step * b.block_shape[1]])
+        x_scales = load_scales(a_scales, step, steps, M, K // BLOCK, BLOCKED)
+        y_scales = load_scales(b_scales, step, steps, N, K // BLOCK, BLOCKED)
+        sums = tl.dot_scaled(x, x_scales, LEFT, y.T, y_scales, RIGHT, sums)
+    store_tile(c, sums)
+
+
+@triton.jit
 def attention(
     q, k, v, out, length, scale,
     M: tl.constexpr, N: tl.constexpr, D: tl.constexpr, CAUSAL: tl.constexpr,

@@ -75,6 +75,8 @@ std::mutex registry;
 std::condition_variable rankJoined;
 std::map<std::array<char, 128>, std::weak_ptr<Clique>> cliques;
 
+std::atomic<int> communicators = 0;
+
 thread_local int groupDepth = 0;
 thread_local std::vector<Request> groupRequests;
 thread_local std::vector<std::shared_ptr<Clique>> groupCliques;
@@ -254,6 +256,7 @@ Outcome submit(Request request, const Communicator* owner) {
     return refuse(Outcome::kInvalidArgument,
                   "there is no such communicator, type, operator or peer");
   }
+  if (std::getenv("CUDA_EMULATOR_NCCL_FAILS")) return Outcome::kCudaError;
   request.owner = *owner;
   groupRequests.push_back(std::move(request));
   return flush();
@@ -292,6 +295,7 @@ HEDDLE_NCCL_CALL Outcome ncclCommInitRank(Communicator** result, int ranks, Uniq
     }
     clique->devices[rank] = device;
     *result = new Communicator{clique, rank, device};
+    ++communicators;
     groupCliques.push_back(clique);
   }
   rankJoined.notify_all();
@@ -299,11 +303,14 @@ HEDDLE_NCCL_CALL Outcome ncclCommInitRank(Communicator** result, int ranks, Uniq
 }
 
 HEDDLE_NCCL_CALL Outcome ncclCommDestroy(Communicator* communicator) {
+  communicators -= communicator != nullptr;
   delete communicator;
   return Outcome::kSuccess;
 }
 
 HEDDLE_NCCL_CALL Outcome ncclCommAbort(Communicator* communicator) {
+  if (groupDepth == 0 && communicators > 1)
+    return refuse(Outcome::kInvalidUsage, "an abort outside a group can wait for another for ever");
   if (communicator) communicator->clique->broken = true;
   return ncclCommDestroy(communicator);
 }
