@@ -1,27 +1,19 @@
-"""One job of the bundle, in a process that may be killed: python -m tests.bundle.jobs KIND NAME...
+"""What the stages' jobs do on the GPU."""
 
-It fails with a message, or prints its result as JSON.
-"""
-
-import json
-import os
 import statistics
-import sys
 import time
-from pathlib import Path
+from contextlib import ExitStack
 
 import numpy as np
 
-from tests.bundle.workloads import BY_NAME
+from tests.bundle.stages import ROOT, Skip
+from tests.bundle.workloads import STORAGE, described
 from tests.emulator.driver import Gpu
 from tests.gpu.native import Runner
 
-ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = ROOT / "lib" / "libtensorflowlite_c.so"
-# The first launches kernel by kernel, the second captures a graph, and the third replays it.
+# The first launches kernel by kernel, the second builds a graph, and the third replays it.
 INVOCATIONS = 3
-# Of results that went through bfloat16, as a relative L2 error.
-KERNEL_TOLERANCE, NETWORK_TOLERANCE = 1e-2, 5e-2
 
 
 def distance(got, want):
@@ -50,123 +42,90 @@ def expect(what, got, want, tolerance):
         error = 0 if np.array_equal(got, want) else np.inf
     else:
         error = distance(got, want)
-    if error > tolerance:
-        sys.exit(f"{what}: the error is {error:.3g}, and {tolerance:.3g} is allowed")
+    assert error <= tolerance, f"{what}: the error is {error:.3g}, and {tolerance:.3g} is allowed"
+    return error
 
 
-def tolerance_of(workload):
-    return KERNEL_TOLERANCE if workload.flops else NETWORK_TOLERANCE
-
-
-def blank_output(workload):
-    """Filled with NaN, so that an element which no kernel writes shows."""
-    bf16 = workload.output_type == "bf16"
-    return np.full(workload.output_shape, 0xFFFF if bf16 else np.nan, "uint16" if bf16 else "f4")
-
-
-class Resident:
-    """A workload whose inputs and output stay on the GPU."""
-
-    def __init__(self, name):
-        self.gpu, self.workload = Gpu(), BY_NAME[name]
-        self.inputs = [(self.gpu.upload(array), array.nbytes) for array in self.workload.inputs()]
-
-    def start(self, check):
-        """Gives the function that runs a module, and its output."""
-        runner, blank = Runner(LIBRARY, ROOT / check["module"]), blank_output(self.workload)
-        output = self.gpu.upload(blank)
-        for position, (pointer, size) in enumerate(self.inputs):
-            runner.bind("Input", position, pointer, size)
-        runner.bind("Output", 0, output, blank.nbytes)
-        for _ in range(INVOCATIONS):
-            runner.invoke()
-        data = self.gpu.download(output, blank.shape, blank.dtype).tobytes()
-        return runner.invoke, decode(data, np.empty(blank.shape, np.float32))
-
-
-def check_workload(check):
-    resident = Resident(check["workload"])
-    _, output = resident.start(check)
-    if not np.isfinite(output).all():
-        sys.exit("the output has elements that are not finite")
-    stored = np.load(ROOT / check["data"])
-    rows = output.reshape(-1, output.shape[-1])[stored["rows"]]
-    expect("the output", rows, stored["values"], tolerance_of(resident.workload))
-
-
-def check_runs(check):
+def replay(module, data, runs):
     """Consecutive runs share an interpreter, and its state, unless they name signatures."""
-    stored, runner = np.load(ROOT / check["data"]), None
-    for number, run in enumerate(check["runs"]):
-        if runner is None or run["signature"]:
-            runner = Runner(LIBRARY, ROOT / check["module"], run["signature"])
-        for position in range(run["inputs"]):
-            runner.write(position, stored[f"input {number} {position}"])
-        runner.invoke()
-        for position, tolerance in enumerate(run["tolerances"]):
-            want = stored[f"output {number} {position}"]
-            what = f"{run['signature'] or f'run {number}'}, output {position}"
-            expect(what, decode(runner.read(position), want), want, tolerance)
+    stored, runner = np.load(ROOT / data), None
+    with ExitStack() as runners:
+        for number, run in enumerate(runs):
+            if runner is None or run["signature"]:
+                runner = Runner(LIBRARY, ROOT / module, run["signature"])
+                runners.callback(runner.close)
+            for position in range(run["inputs"]):
+                runner.write(position, stored[f"input {number} {position}"])
+            runner.invoke()
+            for position, tolerance in enumerate(run["tolerances"]):
+                want = stored[f"output {number} {position}"]
+                what = f"{run['signature'] or f'run {number}'}, output {position}"
+                expect(what, decode(runner.read(position), want), want, tolerance)
 
 
-def median_seconds(function, seconds):
+def timed(function, seconds):
+    """The median time, and the distance between the quartiles as a share of it."""
     times, end = [], time.perf_counter() + seconds
-    while not times or time.perf_counter() < end:
+    while len(times) < 2 or time.perf_counter() < end:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    low, median, high = statistics.quantiles(times, method="inclusive")
+    return {"seconds": median, "spread": (high - low) / median}
 
 
-def load_peers(workload):
-    """Gives the peers, or why there are none."""
+def time_copy(size, seconds):
+    with Gpu() as gpu:
+        source, target = gpu.allocate(size), gpu.allocate(size)
+
+        def copy():
+            gpu.copy(target, source, size)
+            gpu.synchronize()
+
+        return {"group": "copy", "engine": "the driver", "bytes": 2 * size, **timed(copy, seconds)}
+
+
+def start_module(gpu, workload, module):
+    """Gives the function that runs a module on memory of the GPU, and the output."""
+    runner = Runner(LIBRARY, ROOT / module)
+    gpu.callback(runner.close)
+    for position, array in enumerate(workload.inputs()):
+        runner.bind("Input", position, gpu.upload(array), array.nbytes)
+    # All ones are NaN, so that an element which no kernel writes shows.
+    blank = np.empty(workload.output_shape, STORAGE[workload.output_type])
+    blank.view("u1").fill(0xFF)
+    pointer = gpu.upload(blank)
+    runner.bind("Output", 0, pointer, blank.nbytes)
+    for _ in range(INVOCATIONS):
+        runner.invoke()
+    output = gpu.download(pointer, blank.shape, blank.dtype)
+    is_bf16 = workload.output_type == "bf16"
+    return runner.invoke, (output.astype("u4") << 16).view("f4") if is_bf16 else output
+
+
+def start_peer(gpu, workload, engine):
+    if "emulator" in gpu.name:
+        raise Skip("it needs a GPU")
     try:
-        import torch
-
-        if not torch.cuda.is_available():
-            return {}, "PyTorch sees no GPU"
         from tests.bundle import peers
+
+        return peers.as_graph(peers.function_of(workload, engine))
     except ImportError as error:
-        return {}, str(error)
-    return {
-        name: lambda function=function: peers.as_graph(function)
-        for name, function in peers.peers_of(workload).items()
-    }, None
+        raise Skip(str(error)) from None
 
 
-def time_workload(name, checks, seconds):
-    """Every engine's whole output must agree with the first's. Rounds alternate between them."""
-    resident = Resident(name)
-    engines = {f"Heddle {check['label']}".strip(): resident.start(check) for check in checks}
-    emulated = "emulator" in resident.gpu.name
-    peers, reason = ({}, "they need a GPU") if emulated else load_peers(resident.workload)
-    notes = [f"peers skipped: {reason}"] if reason else []
-    for peer, start in peers.items():
-        try:
-            engines[peer] = start()
-        except Exception as error:  # A peer's trouble should not cost the other figures.
-            notes.append(f"{peer} failed: {str(error).strip().splitlines()[:1]}")
-    _, first = next(iter(engines.values()))
-    for engine, (_, output) in engines.items():
-        expect(f"{engine} against Heddle", output, first, 2 * tolerance_of(resident.workload))
-    rounds = [
-        {engine: median_seconds(run, seconds) for engine, (run, _) in engines.items()}
-        for _ in range(3 if seconds else 1)
-    ]
-    times = {engine: statistics.median(one[engine] for one in rounds) for engine in engines}
-    return {"seconds": times, "flops": resident.workload.flops, "notes": notes}
-
-
-def main(kind, *names):
-    os.environ.update(HEDDLE_DEVICE="cuda", HEDDLE_ALLOW_MODULES="1")
-    manifest = json.loads((ROOT / "manifest.json").read_text())
-    checks = [manifest["checks"][name] for name in names]
-    if kind == "name":
-        return Gpu().name
-    if kind == "time":
-        return time_workload(checks[0]["workload"], checks, manifest["seconds_per_round"])
-    return (check_workload if "workload" in checks[0] else check_runs)(checks[0])
-
-
-if __name__ == "__main__":
-    print(json.dumps(main(*sys.argv[1:])))
+def measure(workload, data, module=None, engine="Heddle", seconds=None):
+    """Checks a module, or else a peer, on some rows, and then times it if given `seconds`."""
+    workload = described(*workload)
+    with Gpu() as gpu:
+        run, output = (
+            start_module(gpu, workload, module) if module else start_peer(gpu, workload, engine)
+        )
+        assert np.isfinite(output).all(), "the output has elements that are not finite"
+        stored = np.load(ROOT / data)
+        rows = output.reshape(-1, output.shape[-1])[stored["rows"]]
+        result = {"error": expect("the output", rows, stored["values"], workload.tolerance)}
+        if seconds is None:
+            return result
+        result |= {"group": str(workload), "engine": engine, **timed(run, seconds)}
+        return result | {"flops": workload.flops, "bytes": workload.bytes}

@@ -1,162 +1,143 @@
 #!/usr/bin/env python3
-"""Checks and times Heddle on this machine's first GPU. Needs NumPy; peers need PyTorch.
+"""Checks and times Heddle on this machine's first GPU. Needs NumPy; the peers need PyTorch.
 
-Writes report.json, and exits with 1 if anything failed or found no time to run.
+Each outcome goes into the report as it comes, and another run goes on from there. The exit status
+is 1 if a job failed, or else 2 if some are left.
 """
 
 import argparse
 import json
 import os
-import shutil
+import queue
+import re
+import select
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from contextlib import suppress
 from pathlib import Path
 
+from tests.bundle.report import Report
+
 ROOT = Path(__file__).resolve().parent
-JOBS = [sys.executable, "-m", "tests.bundle.jobs"]
-CALIBRATION = [sys.executable, "-m", "tests.emulator.calibrate", "--load", "calibration.json"]
-SECTIONS = ("check", "calibration", "sanitizer", "time")
-# Of the whole run. What a section leaves goes to the next, and timing gets the rest.
-SHARES = {"check": 0.3, "calibration": 0.5, "sanitizer": 0.6, "time": 1.0}
-# What compute-sanitizer says on a host, or with a driver, that it cannot work with.
-REFUSALS = ("not supported", "before first instrumented API call", "Unable to", "Failed to init")
+# What a killed process may take to go. One that is stuck in the driver is left behind.
+GRACE_SECONDS = 5
 
 
-@dataclass
-class Outcome:
-    section: str
-    name: str
-    verdict: str  # "ok", "FAIL" or "skip"
-    detail: str = ""
-    result: object = None
+class Worker:
+    """Keeps its process from job to job, and so PyTorch loaded, unless a job fails."""
+
+    def __init__(self):
+        self.process = None
+
+    def run(self, stage, settings, seconds):
+        """Gives the outcome, whose verdict is "late" if the time ran out."""
+        if not self.process:
+            self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
+            self.process = subprocess.Popen(
+                [sys.executable, "-u", "-m", "tests.bundle.worker"],
+                cwd=ROOT,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self.log,
+                text=True,
+                start_new_session=True,
+            )
+        start = time.monotonic()
+        self.log.truncate(0)
+        with suppress(BrokenPipeError):
+            print(json.dumps([stage, settings]), file=self.process.stdin, flush=True)
+        if not select.select([self.process.stdout], [], [], seconds)[0]:
+            outcome = {"verdict": "late", "detail": f"it did not end within {seconds:.3g} s"}
+        elif line := self.process.stdout.readline():
+            outcome = json.loads(line)
+        else:
+            outcome = {"verdict": "FAIL", "detail": f"it ended with status {self.process.wait()}"}
+        self.log.seek(0)
+        outcome["detail"] = (self.log.read()[-4000:] + outcome.get("detail", "")).strip()
+        # After a fault, the driver refuses all work in that process.
+        if outcome["verdict"] in ("FAIL", "late"):
+            self.close()
+        return outcome | {"took": round(time.monotonic() - start, 2)}
+
+    def close(self):
+        if self.process:
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(self.process.pid, signal.SIGKILL)
+                self.process.wait(GRACE_SECONDS)
+        self.process = None
 
 
-class Session:
-    def __init__(self, arguments):
-        self.arguments, self.start, self.outcomes = arguments, time.monotonic(), []
-        self.checks = json.loads((ROOT / "manifest.json").read_text())["checks"]
+def run_stage(name, stage, jobs, report, arguments, end):
+    count = arguments.jobs if stage["parallel"] else 1
+    workers, idle = [Worker() for _ in range(count)], queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
 
-    def execute(self, section, name, command, limit):
-        """Runs a job in a process group of its own, so that a time-out ends all of it."""
-        end = self.start + SHARES.get(section, 1) * self.arguments.seconds
-        limit = min(limit, end - time.monotonic())
-        if limit <= 0:
-            return Outcome(section, name, "FAIL", "no time was left for it")
-        with subprocess.Popen(
-            command,
-            cwd=ROOT,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        ) as process:
-            try:
-                output, errors = process.communicate(timeout=limit)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                return Outcome(section, name, "FAIL", f"it did not end within {limit:.3g} s")
-        if process.returncode == 0:
-            return Outcome(section, name, "ok", result=output.strip())
-        detail = (output + errors).strip() or f"it ended with status {process.returncode}"
-        return Outcome(section, name, "FAIL", detail)
+    def run(job):
+        settings = dict(stage["jobs"][job])
+        if report.verdict(needed := settings.pop("needs", None)) == "FAIL":
+            return report.add(job, {"verdict": "skip", "detail": f"{needed} failed"})
+        limit, left = arguments.timeout or stage["seconds"], end - time.monotonic()
+        if left <= 0:
+            return None
+        worker = idle.get()
+        outcome = worker.run(name, settings, min(limit, left))
+        idle.put(worker)
+        if outcome["verdict"] != "late":
+            return report.add(job, outcome)
+        # One that only the end of the run cut short is left for the next.
+        return report.add(job, outcome | {"verdict": "FAIL"}) if limit <= left else None
 
-    def record(self, outcome):
-        self.outcomes.append(outcome)
-        detail = "".join(f"\n       {line}" for line in outcome.detail.splitlines()[-12:])
-        print(f"{outcome.verdict:4} {outcome.section}: {outcome.name}{detail}", flush=True)
-
-    def check_each(self, section, names, wrapper=()):
-        def run(name):
-            command = [*wrapper, *JOBS, "check", name]
-            return self.execute(section, name, command, self.arguments.timeout)
-
-        with ThreadPoolExecutor(self.arguments.jobs) as pool:
-            for outcome in pool.map(run, names):
-                self.record(outcome)
-
-    def check(self):
-        self.check_each("check", list(self.checks))
-
-    def calibration(self):
-        outcome = self.execute("calibration", "nvcc and Triton", CALIBRATION, float("inf"))
-        outcome.detail = outcome.detail or outcome.result
-        self.record(outcome)
-
-    def sanitizer(self):
-        folders = os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/cuda/bin"])
-        tool = shutil.which("compute-sanitizer", path=folders)
-        if not tool:
-            self.record(Outcome("sanitizer", "all", "skip", "compute-sanitizer is not installed"))
-            return
-        # The runtime asks about host pointers, and the sanitizer would count refused calls too.
-        wrapper = [tool, "--tool", "memcheck", "--report-api-errors", "no", "--error-exitcode", "1"]
-        names = [name for name, check in self.checks.items() if check["sanitize"]]
-        probe = self.execute("sanitizer", "all", [*wrapper, *JOBS, "name"], self.arguments.timeout)
-        if probe.verdict == "ok":
-            self.check_each("sanitizer", names, wrapper)
-            return
-        if any(words.lower() in probe.detail.lower() for words in REFUSALS):
-            probe.verdict = "skip"
-        self.record(probe)
-
-    def time(self):
-        failed = {outcome.name for outcome in self.outcomes if outcome.verdict == "FAIL"}
-        workloads = {}
-        for name, check in self.checks.items():
-            if check.get("timed") and name not in failed:
-                workloads.setdefault(check["workload"], []).append(name)
-        for workload, names in workloads.items():
-            command = [*JOBS, "time", *names]
-            outcome = self.execute("time", workload, command, 2 * self.arguments.timeout)
-            if outcome.verdict == "ok":
-                outcome.result = json.loads(outcome.result.splitlines()[-1])
-                outcome.detail = describe_times(**outcome.result)
-            self.record(outcome)
-
-
-def describe_times(seconds, flops, notes):
-    """A ratio above 1 means that Heddle's default configuration is the faster."""
-    ours = seconds.get("Heddle")
-    lines = []
-    for engine, taken in seconds.items():
-        rate = f"{flops / taken / 1e12:7.1f} TFLOP/s" if flops else ""
-        ratio = f"{taken / ours:5.2f}x Heddle's time" if ours else ""
-        lines.append(f"{taken * 1e3:9.4f} ms {rate} {ratio}  {engine}")
-    return "\n".join(lines + notes)
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(run, jobs))
+    for worker in workers:
+        worker.close()
 
 
 def main():
+    manifest = json.loads((ROOT / "manifest.json").read_text())
+    stages = manifest["stages"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
-    parser.add_argument("--seconds", type=float, default=465, help="for the whole run")
-    parser.add_argument("--timeout", type=float, default=45, help="for one check")
+    parser.add_argument("--report", type=Path, default=Path("report.jsonl"))
+    parser.add_argument("--seconds", type=float, default=540, help="for the whole run")
+    parser.add_argument("--timeout", type=float, help="for one job, in place of its stage's")
+    parser.add_argument("--only", nargs="+", choices=stages, default=stages, help="these stages")
+    parser.add_argument("--match", type=re.compile, default="", help="a pattern for jobs' names")
+    parser.add_argument("--retry", action="store_true", help="also run what failed or was skipped")
     parser.add_argument("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0))))
-    parser.add_argument("--report", type=Path, default=Path("report.json"))
     arguments = parser.parse_args()
+    # Each worker ends by itself when this process has.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    session = Session(arguments)
-    device = session.execute("device", "name", [*JOBS, "name"], 60)
-    if device.verdict != "ok":
-        sys.exit(f"cannot use a GPU: {device.detail.splitlines()[-1]}")
-    name = json.loads(device.result)
-    emulated = "emulator" in name
-    print(f"Device: {name}" + ". This is no GPU, and its times mean nothing." * emulated)
-    for section in SECTIONS:
-        if section in arguments.only:
-            getattr(session, section)()
+    end, probe = time.monotonic() + arguments.seconds, Worker()
+    device = probe.run(None, None, 60)
+    probe.close()
+    if device["verdict"] != "ok":
+        sys.exit(f"cannot use a GPU: {device['detail']}")
+    emulated = "emulator" in device["result"]
+    heading = {"bundle": manifest["id"], "device": device["result"], "emulated": emulated}
+    report, chosen = Report(arguments.report, heading), []
+    finished = ("ok",) if arguments.retry else ("ok", "FAIL", "skip")
+    for name, stage in stages.items():
+        jobs = [
+            job for job in stage["jobs"] if name in arguments.only and arguments.match.search(job)
+        ]
+        chosen += jobs
+        left = [job for job in jobs if report.verdict(job) not in finished]
+        run_stage(name, stage, left, report, arguments, end)
 
-    verdicts = [outcome.verdict for outcome in session.outcomes]
-    seconds = time.monotonic() - session.start
-    outcomes = [asdict(outcome) for outcome in session.outcomes]
-    report = {"device": name, "emulated": emulated, "seconds": seconds, "outcomes": outcomes}
-    arguments.report.write_text(json.dumps(report, indent=1) + "\n")
-    counts = [verdicts.count(verdict) for verdict in ("ok", "FAIL", "skip")]
-    print("{} passed, {} failed, {} skipped".format(*counts), f"in {seconds:.0f} s")
-    return "FAIL" in verdicts
+    counts = report.counts(chosen)
+    print("", *report.times(), sep="\n")
+    print(
+        f"On {device['result']}" + ". This is no GPU, and its times mean nothing" * emulated,
+        end=". ",
+    )
+    print("{ok} passed, {FAIL} failed, {skip} skipped, and {left} are left.".format_map(counts))
+    return 1 if counts["FAIL"] else 2 if counts["left"] else 0
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """The GPU bundle's script, against the emulator, in a folder of its own."""
 
 import json
+import os
+import select
 import shutil
 import subprocess
 import sys
 import tarfile
+import time
 
 import numpy as np
 import pytest
@@ -12,15 +15,33 @@ import pytest
 from tests.bundle.jobs import distance
 from tests.gpu.harness import ROOT, emulated
 
-GEMM = "small gemm 200x264x136 sm_90a"
+GEMM = "gemm 200x264x144"
+# Some jobs of each stage.
+CHOSEN = f"(smoke|kernels): {GEMM} (bf16|f32)(,|$)|copy|encoder.* f32,|digits.*sm_80|"
+CHOSEN += f"sm_80-matmul-pointers-i8|recorded|sweeps: {GEMM}.*hand|sanitizer: {GEMM}"
+RECORDED = "tests/gpu/test_tile_codes.py::test_every_code_is_decoded[sm_90a]"
+# A stage is one file. The jobs of this one misbehave on request.
+WAYWARD = """
+import os, pathlib, time
+
+def run(how):
+    print(f"about to {how}")
+    if how == "crash":
+        os.abort()
+    if how == "hang" and not pathlib.Path("pid").exists():
+        pathlib.Path("written").write_text(str(os.getpid()))
+        os.rename("written", "pid")
+        time.sleep(600)
+"""
 
 
 @pytest.fixture(scope="module")
 def packed(tmp_path_factory):
     archive = tmp_path_factory.mktemp("bundle") / "bundle.tar.gz"
     command = [sys.executable, "-m", "tests.bundle.pack", "examples/digits", "--output", archive]
-    command += ["--small", "--match", "gemm", "--calibration", "sm_80-matmul-pointers-i8"]
-    subprocess.run(command, cwd=ROOT, check=True)
+    subprocess.run(
+        [*command, "--small", "--match", CHOSEN, "--tests", RECORDED], cwd=ROOT, check=True
+    )
     return archive
 
 
@@ -31,64 +52,123 @@ def bundle(packed, tmp_path):
     return tmp_path / "heddle-gpu"
 
 
-def keep_only(bundle, *names):
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    manifest["checks"] = {name: manifest["checks"][name] for name in names}
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
-    return manifest["checks"]
-
-
-def run(bundle, *flags, **variables):
+def start(bundle, *flags, **variables):
     env = emulated(HEDDLE_COMPILER="/no/compiler", PYTHONPATH="", **variables)
-    command = [sys.executable, "run", "--jobs", "2", "--timeout", "200", *flags]
-    done = subprocess.run(command, cwd=bundle, env=env, capture_output=True, text=True)
-    assert (bundle / "report.json").exists(), done.stderr
-    report = json.loads((bundle / "report.json").read_text())
-    outcomes = {(one["section"], one["name"]): one for one in report["outcomes"]}
-    assert done.returncode == any(one["verdict"] == "FAIL" for one in outcomes.values())
-    assert report["emulated"] and "This is no GPU" in done.stdout
-    return outcomes
+    command = [sys.executable, "run", "--jobs", "1", "--timeout", "200", *flags]
+    return subprocess.Popen(command, cwd=bundle, env=env, stdout=subprocess.PIPE, text=True)
 
 
-def test_it_checks_calibrates_and_times(bundle):
-    keep_only(bundle, GEMM, f"{GEMM} specialize=0", "digits.tflite sm_90a", "digits.tflite sm_80")
-    outcomes = run(bundle, "--only", "check", "calibration", "time")
-    assert [one["verdict"] for one in outcomes.values()] == ["ok"] * 6, outcomes
-    times = outcomes["time", "small gemm 200x264x136"]["result"]
-    assert set(times["seconds"]) == {"Heddle", "Heddle specialize=0"}
-    assert times["notes"] == ["peers skipped: they need a GPU"]
+def outcomes_in(bundle):
+    heading, *lines = map(json.loads, (bundle / "report.jsonl").read_text().splitlines())
+    assert heading["emulated"]
+    return lines
 
 
-def test_wrong_values_fail_and_are_not_timed(bundle):
-    for check in keep_only(bundle, GEMM, "digits.tflite sm_90a").values():
-        arrays = dict(np.load(bundle / check["data"]))
-        key = "values" if "values" in arrays else "output 2 0"
-        np.savez(bundle / check["data"], **{**arrays, key: 1.02 * arrays[key]})
-    outcomes = run(bundle, "--only", "check", "time")
-    assert [section for section, _ in outcomes] == ["check", "check"]
-    assert all("the error is 0.0" in one["detail"] for one in outcomes.values()), outcomes
+def run(bundle, *flags, status=0, **variables):
+    process = start(bundle, *flags, **variables)
+    output, _ = process.communicate()
+    assert process.returncode == status and "This is no GPU" in output, output
+    return {outcome["job"]: outcome for outcome in outcomes_in(bundle)}
 
 
-def test_a_check_that_does_not_end_fails(bundle):
-    keep_only(bundle, GEMM)
-    outcomes = run(bundle, "--only", "check", "--timeout", "0.001")
-    assert "did not end within" in outcomes["check", GEMM]["detail"]
+def with_sanitizer(bundle, script):
+    tool = bundle / "bin" / "compute-sanitizer"
+    tool.write_text(f"#!{shutil.which('sh')}\n{script}\n")
+    tool.chmod(0o755)
+    return {"PATH": tool.parent}
+
+
+def make_wayward(bundle, *deeds):
+    (bundle / "tests/bundle/stages/wayward.py").write_text(WAYWARD)
+    jobs = {f"{i} {how}": {"how": how} for i, how in enumerate(deeds)}
+    stages = {"wayward": {"seconds": 200, "parallel": False, "jobs": jobs}}
+    (bundle / "manifest.json").write_text(json.dumps({"id": "0", "stages": stages}))
+
+
+def test_every_stage_passes_in_order(bundle):
+    outcomes = run(bundle, **with_sanitizer(bundle, 'shift 6; exec "$@"'))
+    stages = [*dict.fromkeys(job.split(":")[0] for job in outcomes)]
+    assert stages == [
+        "smoke",
+        "kernels",
+        "models",
+        "calibration",
+        "recorded",
+        "sweeps",
+        "sanitizer",
+    ]
+    for job, outcome in outcomes.items():
+        assert outcome["verdict"] == ("skip" if job.endswith(("cuBLAS", "PyTorch")) else "ok"), (
+            outcome
+        )
+    timed = outcomes[f"kernels: {GEMM} f32, Heddle"]
+    assert timed["result"]["seconds"] > 0 and 0 < timed["result"]["error"] < 1e-6
+    assert ("in place of the cubin" in timed["detail"]) == bool(shutil.which("ptxas"))
+
+
+def test_a_wrong_value_costs_only_its_own_times(bundle):
+    stages = json.loads((bundle / "manifest.json").read_text())["stages"]
+    jobs = stages["smoke"]["jobs"] | stages["models"]["jobs"]
+    for job, key in {
+        f"smoke: {GEMM} bf16": "values",
+        "models: digits.tflite sm_80": "output 2 0",
+    }.items():
+        arrays = dict(np.load(bundle / jobs[job]["data"]))
+        np.savez(bundle / jobs[job]["data"], **{**arrays, key: 1.02 * arrays[key]})
+    outcomes = run(bundle, "--match", "smoke|kernels.*Heddle|digits", status=1)
+    assert [one["verdict"] for one in outcomes.values()] == ["FAIL", "ok", "skip", "ok", "FAIL"]
+    assert all(
+        "the error is 0.0" in one["detail"] for one in outcomes.values() if one["verdict"] == "FAIL"
+    )
+
+
+def test_a_crash_or_a_hang_costs_one_job(bundle):
+    make_wayward(bundle, "crash", "pass", "hang", "pass")
+    outcomes = run(bundle, "--match", "0|1", status=1)
+    assert outcomes["0 crash"]["detail"] == "about to crash\nit ended with status -6"
+    assert outcomes["1 pass"]["verdict"] == "ok"
+    assert (
+        "did not end" in run(bundle, "--match", "2", "--timeout", "1", status=1)["2 hang"]["detail"]
+    )
+    (bundle / "pid").touch()
+    outcomes = run(bundle, "--retry", status=1)
+    assert [one["verdict"] for one in outcomes.values()] == ["FAIL", "ok", "ok", "ok"]
+
+
+def test_a_kill_leaves_what_had_finished_and_the_next_run_goes_on(bundle):
+    make_wayward(bundle, "pass", "hang", "pass")
+    with start(bundle) as process:
+        while not (bundle / "pid").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        worker = os.pidfd_open(int((bundle / "pid").read_text()))
+        process.kill()
+    assert select.select([worker], [], [], 120)[0], "the worker outlived the script"
+    assert [one["job"] for one in outcomes_in(bundle)] == ["0 pass"]
+    with (bundle / "report.jsonl").open("a") as report:
+        report.write('{"job": "1 ha')
+    assert list(run(bundle, "--seconds", "0", status=2)) == ["0 pass"]
+    run(bundle)
+    assert [one["job"] for one in outcomes_in(bundle)] == ["0 pass", "1 hang", "2 pass"]
+
+
+def test_another_file_is_not_taken_for_a_report(bundle):
+    (bundle / "report.jsonl").write_text("notes")
+    process = start(bundle)
+    process.communicate()
+    assert process.returncode == 1 and (bundle / "report.jsonl").read_text() == "notes"
 
 
 @pytest.mark.parametrize(
     ("script", "verdict"),
     [
-        ('shift 6; exec "$@"', "ok"),
         ("echo '========= Error: Device not supported.'; exit 1", "skip"),
-        ('shift 6; "$@"; [ "$4" = name ] || { echo Invalid __global__ write; exit 1; }', "FAIL"),
+        ("echo Invalid __global__ write; exit 1", "FAIL"),
     ],
 )
-def test_the_sanitizer_passes_fails_or_is_refused(bundle, script, verdict):
-    keep_only(bundle, "digits.tflite sm_90a")
-    tool = bundle / "bin" / "compute-sanitizer"
-    tool.write_text(f"#!{shutil.which('sh')}\n{script}\n")
-    tool.chmod(0o755)
-    [outcome] = run(bundle, "--only", "sanitizer", PATH=tool.parent).values()
+def test_the_sanitizer_fails_or_is_refused(bundle, script, verdict):
+    variables = with_sanitizer(bundle, script)
+    [outcome] = run(bundle, "--only", "sanitizer", status=verdict == "FAIL", **variables).values()
     assert outcome["verdict"] == verdict, outcome
 
 

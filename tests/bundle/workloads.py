@@ -1,12 +1,12 @@
-"""What the bundle times: products, attention, ResNet-50 and an encoder. It needs only NumPy.
+"""What the bundle times: products, attention, a convolution, ResNet-50 and an encoder.
 
 Inputs and weights repeat a short random sequence, so a bundle need not store them, or compresses
-them to almost nothing.
+them to almost nothing. It needs only NumPy.
 """
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -15,20 +15,75 @@ from tests.gpu.harness import ROOT, bf16_bits, round_to_bf16
 # Primes, so that no two rows of a matrix are equal.
 INPUT_PERIOD, WEIGHT_PERIOD = 1_000_003, 4099
 SAMPLED_ROWS = 24
+# For each precision: the type of a kernel's inputs, and the relative L2 error that is allowed of a
+# kernel and of a network.
+PRECISIONS = {
+    "bf16": ("bf16", 1e-2, 5e-2),
+    "f32": ("f32", 1e-5, 1e-3),
+    "tf32": ("f32", 2e-3, 1e-2),
+    "f16": ("f16", 2e-3, 1e-2),
+    "int8": ("i8", 0, None),
+}
+STORAGE = {"bf16": "u2", "f16": "f2", "f32": "f4", "i8": "i1", "i32": "i4"}
 
 
-def sequence(seed, period):
-    return round_to_bf16(np.random.RandomState(seed).standard_normal(period))
+def sequence(seed, period, element="bf16"):
+    """Values that the type holds, as float32."""
+    values = np.random.RandomState(seed).standard_normal(period)
+    if element == "bf16":
+        return round_to_bf16(values)
+    return (values * 20 if element == "i8" else values).astype(STORAGE[element]).astype("f4")
 
 
-def rows_of(seed, width, rows):
-    """Those rows of the input with this seed, as a matrix of that width."""
-    positions = np.asarray(rows)[:, None] * width + np.arange(width)
-    return sequence(seed, INPUT_PERIOD)[positions % INPUT_PERIOD]
+@dataclass(frozen=True)
+class Workload:
+    precision: str = field(default="bf16", kw_only=True)
+    precisions = ("bf16", "f32", "tf32", "f16")
+    flops = None
+    bytes = None
+
+    def __str__(self):
+        return f"{self.name} {self.precision}"
 
 
-def bf16_input(seed, shape):
-    return np.resize(bf16_bits(sequence(seed, INPUT_PERIOD)), shape)
+class Kernel(Workload):
+    """A function in the graph dialect, whose inputs have the precision's type."""
+
+    @property
+    def element(self):
+        return PRECISIONS[self.precision][0]
+
+    @property
+    def output_type(self):
+        return "i32" if self.element == "i8" else self.element
+
+    @property
+    def tolerance(self):
+        return PRECISIONS[self.precision][1]
+
+    def inputs(self):
+        def stored(values):
+            return (
+                bf16_bits(values)
+                if self.element == "bf16"
+                else values.astype(STORAGE[self.element])
+            )
+
+        return [
+            np.resize(stored(sequence(seed, INPUT_PERIOD, self.element)), shape)
+            for seed, shape in enumerate(self.input_shapes)
+        ]
+
+    def matrix(self, seed):
+        """An input's values, as rows."""
+        *rows, width = self.input_shapes[seed]
+        return np.resize(sequence(seed, INPUT_PERIOD, self.element), (math.prod(rows), width))
+
+    def function(self, names, body):
+        pairs = zip(names, self.input_shapes, strict=True)
+        arguments = ", ".join(f"%{name}: {tensor(shape, self.element)}" for name, shape in pairs)
+        result = tensor(self.output_shape, self.output_type)
+        return f"func.func @main({arguments}) -> {result} {{{body}\n  return %y : {result}\n}}\n"
 
 
 def sample(count):
@@ -52,18 +107,14 @@ def map_text(result, operands, body, element):
   }}"""
 
 
-def widen(result, name, shape):
-    return map_text(result, [(name, shape, "bf16")], "%r = arith.extf %e0 : bf16 to f32", "f32")
-
-
-def narrow(result, name, shape):
-    return map_text(result, [(name, shape, "f32")], "%r = arith.truncf %e0 : f32 to bf16", "bf16")
-
-
-def function_text(inputs, output, body):
-    arguments = ", ".join(f"{name}: {tensor(shape, 'bf16')}" for name, shape in inputs.items())
-    result = tensor(output, "bf16")
-    return f"func.func @main({arguments}) -> {result} {{{body}\n  return %y : {result}\n}}\n"
+def convert(result, name, shape, old, new):
+    how = "extf" if new == "f32" else "truncf"
+    body = (
+        "%r = arith.bitcast %e0 : f32 to f32"
+        if old == new
+        else f"%r = arith.{how} %e0 : {old} to {new}"
+    )
+    return map_text(result, [(name, shape, old)], body, new)
 
 
 def example(name, inputs, output, sizes, blocks):
@@ -84,15 +135,21 @@ def contract_text(result, left, right, shapes):
 
 
 @dataclass(frozen=True)
-class Gemm:
+class Gemm(Kernel):
     """A[m, k] times the transpose of B[n, k], as in a dense layer."""
 
     m: int
     n: int
     k: int
-    output_type = "bf16"
+    precisions = tuple(PRECISIONS)
 
-    def __str__(self):
+    @property
+    def peer(self):
+        # PyTorch's product of bytes takes no fewer rows.
+        return "cuBLAS" if self.m > 16 or self.precision != "int8" else None
+
+    @property
+    def name(self):
         return f"gemm {self.m}x{self.n}x{self.k}"
 
     @property
@@ -103,37 +160,50 @@ class Gemm:
     def output_shape(self):
         return (self.m, self.n)
 
-    def inputs(self):
-        return [bf16_input(0, (self.m, self.k)), bf16_input(1, (self.n, self.k))]
+    @property
+    def input_shapes(self):
+        return [(self.m, self.k), (self.n, self.k)]
+
+    @property
+    def bytes(self):
+        width, result = (
+            np.dtype(STORAGE[one]).itemsize for one in (self.element, self.output_type)
+        )
+        return (self.m + self.n) * self.k * width + self.m * self.n * result
 
     def text(self):
-        a, b, c = (self.m, self.k), (self.n, self.k), self.output_shape
-        turned = tensor(b[::-1], "bf16")
+        shapes = *self.input_shapes, (self.k, self.n)
+        a, b, turned = (tensor(shape, self.element) for shape in shapes)
         body = f"""
-  %t = graph.transpose %b {{permutation = array<i64: 1, 0>}} : ({tensor(b, "bf16")}) -> {turned}
-  %y = graph.contract %a, %t : ({tensor(a, "bf16")}, {turned}) -> {tensor(c, "bf16")}"""
-        return function_text({"%a": a, "%b": b}, c, body)
+  %t = graph.transpose %b {{permutation = array<i64: 1, 0>}} : ({b}) -> {turned}
+  %y = graph.contract %a, %t : ({a}, {turned}) -> {tensor(self.output_shape, self.output_type)}"""
+        return self.function("ab", body)
 
     def hand_written(self):
         blocks = 2 * math.ceil(self.m / 256) * math.ceil(self.n / 256)
-        inputs = [(self.m, self.k), (self.n, self.k)]
-        return example("matmul", inputs, self.output_shape, [self.m, self.n, self.k], blocks)
+        return example(
+            "matmul", self.input_shapes, self.output_shape, [self.m, self.n, self.k], blocks
+        )
 
     def wanted(self):
         """Some rows' numbers, and their values."""
         rows = sample(self.m)
-        b = np.resize(sequence(1, INPUT_PERIOD), (self.n, self.k))
-        return rows, rows_of(0, self.k, rows) @ b.T
+        left = self.matrix(0)[rows].astype("f8")
+        return rows, np.hstack([left @ part.T for part in np.array_split(self.matrix(1), 16)])
 
 
 @dataclass(frozen=True)
-class Attention:
+class Attention(Kernel):
     heads: int
     tokens: int
     width: int = 128
-    output_type = "bf16"
 
-    def __str__(self):
+    @property
+    def peer(self):
+        return "PyTorch" if self.element == "f32" else "cuDNN"
+
+    @property
+    def name(self):
         return f"attention {self.heads}x{self.tokens}x{self.width}"
 
     @property
@@ -144,8 +214,9 @@ class Attention:
     def output_shape(self):
         return (self.heads, self.tokens, self.width)
 
-    def inputs(self):
-        return [bf16_input(seed, self.output_shape) for seed in range(3)]
+    @property
+    def input_shapes(self):
+        return [self.output_shape] * 3
 
     def text(self):
         shape = self.output_shape
@@ -162,7 +233,7 @@ class Attention:
             return map_text(result, [(name, scores, "f32") for name in names], body, "f32")
 
         body = [
-            *(widen(f"%wide_{name}", f"%{name}", shape) for name in "qkv"),
+            *(convert(f"%wide_{name}", f"%{name}", shape, self.element, "f32") for name in "qkv"),
             "\n  %keys = graph.transpose %wide_k {permutation = array<i64: 0, 2, 1>}",
             f" : ({tensor(shape, 'f32')}) -> {tensor(turned, 'f32')}",
             contract_text("%scores", "%wide_q", "%keys", (shape, turned, scores)),
@@ -178,9 +249,9 @@ class Attention:
             combine("%total", "add", "%weights"),
             each("%shares", ["%weights", "%total"], "%r = arith.divf %e0, %e1 : f32"),
             contract_text("%mixed", "%shares", "%wide_v", (scores, shape, shape)),
-            narrow("%y", "%mixed", shape),
+            convert("%y", "%mixed", shape, "f32", self.element),
         ]
-        return function_text(dict.fromkeys(("%q", "%k", "%v"), shape), shape, "".join(body))
+        return self.function("qkv", "".join(body))
 
     def hand_written(self):
         if self.width != 128 or self.tokens % 128:
@@ -190,13 +261,13 @@ class Attention:
 
     def wanted(self):
         rows = sample(self.heads * self.tokens)
-        values = []
-        for row, query in zip(rows, rows_of(0, self.width, rows), strict=True):
+        values, (q, k, v) = [], map(self.matrix, range(3))
+        for row in rows:
             head = row // self.tokens * self.tokens + np.arange(self.tokens)
-            scores = rows_of(1, self.width, head) @ query.astype("float64") / self.width**0.5
+            scores = k[head] @ q[row].astype("float64") / self.width**0.5
             weights = np.exp(scores - scores.max())
-            values.append(weights / weights.sum() @ rows_of(2, self.width, head))
-        return rows, np.float32(values)
+            values.append(weights / weights.sum() @ v[head])
+        return rows, np.array(values)
 
 
 class Weights:
@@ -214,14 +285,46 @@ class Weights:
         return self(shape, (gain / math.prod(shape[1:])) ** 0.5), self(shape[:1], 0.05)
 
 
-class Network:
+class Network(Workload):
     """`build` describes it once, through operations that each engine supplies."""
 
     output_type = "f32"
-    flops = None
+    peer = "PyTorch"
+    precisions = tuple(name for name, (*_, error) in PRECISIONS.items() if error)
+
+    @property
+    def tolerance(self):
+        return PRECISIONS[self.precision][1 if self.flops else 2]
 
     def inputs(self):
         return [np.resize(sequence(0, INPUT_PERIOD), self.input_shape)]
+
+
+@dataclass(frozen=True)
+class Convolution(Network):
+    """One 3x3 layer."""
+
+    batch: int
+    size: int
+    channels: int
+    peer = "cuDNN"
+
+    @property
+    def name(self):
+        return f"convolution {'x'.join(map(str, self.input_shape))}"
+
+    @property
+    def flops(self):
+        return 18 * math.prod(self.input_shape) * self.channels
+
+    @property
+    def input_shape(self):
+        return (self.batch, self.size, self.size, self.channels)
+
+    output_shape = input_shape
+
+    def build(self, ops, x):
+        return ops.conv(x, *Weights().layer((self.channels, 3, 3, self.channels)), 1, False)
 
 
 @dataclass(frozen=True)
@@ -231,7 +334,8 @@ class ResNet(Network):
     width: int = 64
     depths: tuple = (3, 4, 6, 3)
 
-    def __str__(self):
+    @property
+    def name(self):
         return f"resnet{3 * sum(self.depths) + 2} batch {self.batch}"
 
     @property
@@ -272,8 +376,9 @@ class Encoder(Network):
     heads: int = 12
     layers: int = 6
 
-    def __str__(self):
-        return f"encoder batch {self.batch}"
+    @property
+    def name(self):
+        return f"encoder{self.layers} batch {self.batch}"
 
     @property
     def input_shape(self):
@@ -297,31 +402,19 @@ class Encoder(Network):
         return x
 
 
-# Values of `--tune`. Every workload has the first two, whose ratio is the gain of specialization.
-DEFAULT, UNSPECIALIZED = "", "specialize=0"
-TUNINGS = {
-    Gemm: [
-        "tile-m=128,tile-n=128,tile-k=64,stages=6,cluster=1",
-        "tile-m=128,tile-n=256,tile-k=64,stages=3,cluster=1",
-        "tile-m=128,tile-n=256,tile-k=64,stages=4,cluster=2",
-        "tile-m=256,tile-n=128,tile-k=64,stages=4,cluster=2",
-        "persistent=0",
-    ],
-    Attention: ["tile-m=128,tile-k=64,stages=3", "tile-m=128,tile-k=128,stages=2", "persistent=1"],
+# Small enough for the emulator and the sanitizer, and with ragged edges.
+SMALL = {
+    Gemm: Gemm(200, 264, 144),
+    Attention: Attention(1, 256),
+    Convolution: Convolution(1, 12, 32),
+    ResNet: ResNet(1, size=16, width=8, depths=(1, 1)),
+    Encoder: Encoder(1, tokens=16, width=32, heads=2, layers=1),
 }
 
-# Small enough for the emulator and the sanitizer, and with ragged edges.
-SMALL = [
-    Gemm(200, 264, 136),
-    Attention(1, 136, 64),
-    Attention(1, 256),
-    ResNet(1, size=16, width=8, depths=(1, 1)),
-    Encoder(1, tokens=16, width=32, heads=2, layers=1),
-]
-FULL = [
-    Gemm(4096, 4096, 4096),
-    Gemm(8192, 8192, 8192),
-    *(Attention(262144 // tokens, tokens) for tokens in (4096, 8192, 16384)),
-    *(kind(batch) for kind in (ResNet, Encoder) for batch in (1, 32)),
-]
-BY_NAME = {f"small {one}": one for one in SMALL} | {str(one): one for one in FULL}
+
+def describe(workload):
+    return [type(workload).__name__, asdict(workload)]
+
+
+def described(kind, fields):
+    return next(one for one in SMALL if one.__name__ == kind)(**fields)

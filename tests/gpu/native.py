@@ -22,6 +22,12 @@ class Runner:
             )
         self.check(f"{self.kind}AllocateTensors", self.handle)
 
+    def close(self):
+        if self.handle != self.interpreter:
+            self.call("SignatureRunnerDelete", self.handle, returns=None)
+        self.call("InterpreterDelete", self.interpreter, returns=None)
+        self.call("ModelDelete", self.model, returns=None)
+
     def call(self, name, *arguments, returns=ctypes.c_int):
         function = getattr(self.library, f"TfLite{name}")
         function.restype = returns
