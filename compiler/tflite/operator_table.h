@@ -36,15 +36,31 @@ struct OperatorRow {
 
 using OperatorRows = std::span<const OperatorRow>;
 
-/// For a row whose library function takes the inputs in order, and then perhaps the output.
-template <auto kFunction, typename... Inputs>
+/// What a getter of the options gives, or a constant itself.
+template <typename T, typename Options>
+T optionOf(const Node& node, T (Options::*getter)() const) {
+  return (node.options<Options>().*getter)();
+}
+template <typename T>
+T optionOf(const Node&, T constant) {
+  return constant;
+}
+
+/// For a row whose library function takes the inputs in order, perhaps the output, and `kOptions`.
+template <auto kFunction, auto... kOptions, typename... Inputs>
 Status direct(Node& node, const Inputs&... inputs) {
-  if constexpr (std::is_invocable_v<decltype(kFunction), Node&, Inputs...>) {
-    return node.setOutput(kFunction(node, inputs...));
-  } else if constexpr (std::is_invocable_v<decltype(kFunction), Node&, Inputs..., TensorInfo>) {
-    return node.setOutput(kFunction(node, inputs..., node.output()));
+  const auto call = [&](const auto&... operands)
+      -> decltype(kFunction(node, operands..., optionOf(node, kOptions)...)) {
+    return kFunction(node, operands..., optionOf(node, kOptions)...);
+  };
+  if constexpr (std::is_invocable_v<decltype(call), Unary>) {
+    return node.setOutput(call(Unary{node.input(0), node.output()}));
+  } else if constexpr (std::is_invocable_v<decltype(call), Inputs...>) {
+    return node.setOutput(call(inputs...));
+  } else if constexpr (std::is_invocable_v<decltype(call), Inputs..., TensorInfo>) {
+    return node.setOutput(call(inputs..., node.output()));
   } else {
-    return direct<kFunction>(node, inputs..., node.input(sizeof...(inputs)));
+    return direct<kFunction, kOptions...>(node, inputs..., node.input(sizeof...(inputs)));
   }
 }
 

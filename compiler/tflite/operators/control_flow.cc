@@ -212,30 +212,20 @@ Status assignVariable(Node& node) {
 constexpr Arity kMany = {0, Arity::kAny};
 constexpr std::string_view kSameRanks = "Sizes may differ from path to path, but not ranks.";
 
+// clang-format off
 constexpr OperatorRow kRows[] = {
-    {"ASSIGN_VARIABLE",
-     1,
-     assignVariable,
-     2,
-     {kPlain, kComplex},
-     0,
-     1,
+    {"ASSIGN_VARIABLE", 1, assignVariable, 2, {kPlain, kComplex}, 0, 1,
      "A variable keeps the shape that it first has."},
     {"CALL_ONCE", 1, callOnce, 0, {}, 0},
     {"IF", 1, ifThenElse, {1, Arity::kAny}, kBool, kMany, 0, kSameRanks},
-    {"READ_VARIABLE",
-     1,
-     readVariable,
-     1,
-     {kResource, kInt32},
-     1,
-     0,
+    {"READ_VARIABLE", 1, readVariable, 1, {kResource, kInt32}, 1, 0,
      "A variable that was never assigned reads as zeros."},
     {"STABLEHLO_CASE", 1, stablehloCase, {1, Arity::kAny}, kInt32, kMany, 0, kSameRanks},
     {"STABLEHLO_COMPOSITE", 1, composite, kMany, kAnyType, kMany},
     {"VAR_HANDLE", 1, varHandle, 0, kResource},
     {"WHILE", 1, whileLoop, kMany, kAnyType, kMany, 0, kSameRanks},
 };
+// clang-format on
 
 }  // namespace
 

@@ -102,21 +102,17 @@ Status importDetection(Node& node) {
           .getResults());
 }
 
-constexpr OperatorRow kDetectionRows[] = {
+// clang-format off
+constexpr OperatorRow kRows[] = {
     {"NON_MAX_SUPPRESSION_V4", 1, importSuppression<false>, 5, kFloat32, 2},
     {"NON_MAX_SUPPRESSION_V5", 1, importSuppression<true>, 6, kFloat32, 3},
-    {"TFLite_Detection_PostProcess",
-     1,
-     importDetection,
-     3,
-     {kFloat32, kUInt8},
-     4,
-     0,
+    {"TFLite_Detection_PostProcess", 1, importDetection, 3, {kFloat32, kUInt8}, 4, 0,
      "Rows past the last detection are zeros."},
 };
+// clang-format on
 
 }  // namespace
 
-OperatorRows detectionOperators() { return kDetectionRows; }
+OperatorRows detectionOperators() { return kRows; }
 
 }  // namespace heddle::import

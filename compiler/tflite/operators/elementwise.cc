@@ -13,28 +13,6 @@ namespace {
 
 // Of one input.
 
-Unary operandOf(const Node& node) { return {node.input(0), node.output()}; }
-
-template <auto kFunction, auto... kArguments>
-Status unary(Node& node) {
-  return node.setOutput(kFunction(node, operandOf(node), kArguments...));
-}
-
-Status importGelu(Node& node) {
-  return node.setOutput(
-      geluOf(node, operandOf(node), node.options<schema::GeluOptions>().approximate()));
-}
-
-Status importLeakyRelu(Node& node) {
-  return node.setOutput(
-      leakyReluOf(node, operandOf(node), node.options<schema::LeakyReluOptions>().alpha()));
-}
-
-Status importSoftmax(Node& node) {
-  return node.setOutput(
-      softmaxOf(node, operandOf(node), node.options<schema::SoftmaxOptions>().beta()));
-}
-
 template <Scalar (*kFunction)(Scalar)>
 Status mapped(Node& node) {
   return node.setOutput(mapWidened(node.b, node.input(0), kFunction));
@@ -154,45 +132,43 @@ constexpr TypeSet kSignedReals = {kFloats, kInt8, kInt16};
 constexpr TypeSet kEightBit = {kFloats, kInt8, kUInt8};
 constexpr TypeSet kEquatable = {kBool, kNumbers, kString};
 
+// clang-format off
 constexpr OperatorRow kRows[] = {
-    {"ABS", 5, unary<absOf>, 1, {kSignedReals, kInt32}},
+    {"ABS", 5, direct<absOf>, 1, {kSignedReals, kInt32}},
     {"ADD", 6, activated<add, schema::AddOptions>, 2, kReals},
     {"ADD_N", 1, addN, {1, Arity::kAny}, {kFloat32, kInt32}},
     {"ATAN2", 1, binary<arcTangent>, 2, kFloats},
     {"BITWISE_XOR", 1, binary<bitwiseXor>, 2, kIntegers},
-    {"CAST", 9, unary<castOf>, 1, {kPlain, kComplex}},
+    {"CAST", 9, direct<castOf>, 1, {kPlain, kComplex}},
     {"CEIL", 1, mapped<applied<math::CeilOp>>, 1, kFloats},
-    {"COMPLEX_ABS", 1, unary<complexAbs>, 1, kComplex},
+    {"COMPLEX_ABS", 1, direct<complexAbs>, 1, kComplex},
     {"COS", 2, mapped<applied<math::CosOp>>, 1, kFloats},
     {"DENSIFY", 1, densify, 1, kPlain},
-    {"DEQUANTIZE",
-     9,
-     dequantizeTensor,
-     1,
+    {"DEQUANTIZE", 9, dequantizeTensor, 1,
      {kFloats, kFloat8s, kQuantized, kUInt16, kInt32, kPacked}},
     {"DIV", 2, activated<divide, schema::DivOptions>, 2, {kFloats, kInt32, kQuantized}},
-    {"ELU", 1, unary<eluOf>, 1, {kFloats, kInt8}},
+    {"ELU", 1, direct<eluOf>, 1, {kFloats, kInt8}},
     {"EQUAL", 5, related<std::equal_to<>, true>, 2, kEquatable},
-    {"EXP", 2, unary<expOf>, 1, kSignedReals},
+    {"EXP", 2, direct<expOf>, 1, kSignedReals},
     {"FAKE_QUANT", 2, fakeQuant, 1, kFloat32},
     {"FLOOR", 1, mapped<applied<math::FloorOp>>, 1, kFloats},
     {"FLOOR_DIV", 3, binary<floorDivide>, 2, {kFloats, kSigned}},
     {"FLOOR_MOD", 2, binary<floorModulo>, 2, {kFloats, kSigned}},
-    {"GELU", 3, importGelu, 1, kUnaryReals},
+    {"GELU", 3, direct<geluOf, &schema::GeluOptions::approximate>, 1, kUnaryReals},
     {"GREATER", 2, related<std::greater<>>, 2, kNumbers},
     {"GREATER_EQUAL", 3, related<std::greater_equal<>>, 2, kNumbers},
-    {"HARD_SWISH", 1, unary<hardSwishOf>, 1, kEightBit},
+    {"HARD_SWISH", 1, direct<hardSwishOf>, 1, kEightBit},
     {"IMAG", 1, complexPart<1>, 1, kComplex},
-    {"L2_NORMALIZATION", 2, unary<l2NormalizationOf>, 1, kEightBit},
-    {"LEAKY_RELU", 2, importLeakyRelu, 1, kUnaryReals},
+    {"L2_NORMALIZATION", 2, direct<l2NormalizationOf>, 1, kEightBit},
+    {"LEAKY_RELU", 2, direct<leakyReluOf, &schema::LeakyReluOptions::alpha>, 1, kUnaryReals},
     {"LESS", 3, related<std::less<>>, 2, kNumbers},
     {"LESS_EQUAL", 2, related<std::less_equal<>>, 2, kNumbers},
-    {"LOG", 2, unary<logOf>, 1, kSignedReals},
+    {"LOG", 2, direct<logOf>, 1, kSignedReals},
     {"LOGICAL_AND", 1, related<std::bit_and<>>, 2, kBool},
     {"LOGICAL_NOT", 1, mapped<inverted>, 1, kBool},
     {"LOGICAL_OR", 1, related<std::bit_or<>>, 2, kBool},
-    {"LOGISTIC", 3, unary<logisticOf>, 1, kUnaryReals},
-    {"LOG_SOFTMAX", 2, unary<logSoftmaxOf>, 1, kEightBit},
+    {"LOGISTIC", 3, direct<logisticOf>, 1, kUnaryReals},
+    {"LOG_SOFTMAX", 2, direct<logSoftmaxOf>, 1, kEightBit},
     {"MAXIMUM", 4, binary<maximumOf>, 2, kNumbers},
     {"MINIMUM", 4, binary<minimumOf>, 2, kNumbers},
     {"MUL", 8, activated<mul, schema::MulOptions>, 2, {kReals, kUInt32, kComplex64}},
@@ -201,26 +177,27 @@ constexpr OperatorRow kRows[] = {
     {"NumericVerify", 1, numericVerify, 2, {kFloat16, kQuantized}},
     {"POW", 1, binary<power>, 2, {kFloats, kInt32}},
     {"PRELU", 1, binary<prelu>, 2, kUnaryReals},
-    {"QUANTIZE", 6, unary<quantizeOf>, 1, {kUnaryReals, kInt32}},
+    {"QUANTIZE", 6, direct<quantizeOf>, 1, {kUnaryReals, kInt32}},
     {"REAL", 1, complexPart<0>, 1, kComplex},
-    {"RELU", 3, unary<clampOf, Limits{0}>, 1, kUnaryReals},
-    {"RELU6", 3, unary<clampOf, Limits{0, 6}>, 1, kUnaryReals},
-    {"RELU_0_TO_1", 1, unary<clampOf, Limits{0, 1}>, 1, kUnaryReals},
-    {"RELU_N1_TO_1", 1, unary<clampOf, Limits{-1, 1}>, 1, kUnaryReals},
+    {"RELU", 3, direct<clampOf, Limits{0}>, 1, kUnaryReals},
+    {"RELU6", 3, direct<clampOf, Limits{0, 6}>, 1, kUnaryReals},
+    {"RELU_0_TO_1", 1, direct<clampOf, Limits{0, 1}>, 1, kUnaryReals},
+    {"RELU_N1_TO_1", 1, direct<clampOf, Limits{-1, 1}>, 1, kUnaryReals},
     {"RIGHT_SHIFT", 1, binary<rightShift>, 2, kIntegers},
     {"ROUND", 1, mapped<applied<math::RoundEvenOp>>, 1, kFloats},
-    {"RSQRT", 3, unary<rsqrtOf>, 1, kSignedReals},
+    {"RSQRT", 3, direct<rsqrtOf>, 1, kSignedReals},
     {"SELECT", 4, selectV1, 3, kPlain, 1, 1},
     {"SELECT_V2", 2, selectV2, 3, kPlain, 1, 1},
     {"SIGN", 2, mapped<sign>, 1, {kFloats, kIndices}},
     {"SIN", 2, mapped<applied<math::SinOp>>, 1, kFloats},
-    {"SOFTMAX", 4, importSoftmax, 1, kUnaryReals},
-    {"SQRT", 2, unary<sqrtOf>, 1, kSignedReals},
+    {"SOFTMAX", 4, direct<softmaxOf, &schema::SoftmaxOptions::beta>, 1, kUnaryReals},
+    {"SQRT", 2, direct<sqrtOf>, 1, kSignedReals},
     {"SQUARE", 1, mapped<squared>, 1, {kFloats, kIndices}},
     {"SQUARED_DIFFERENCE", 2, binary<squaredDifference>, 2, {kFloats, kInt32, kInt8}},
     {"SUB", 5, activated<sub, schema::SubOptions>, 2, kReals},
-    {"TANH", 3, unary<tanhOf>, 1, kUnaryReals},
+    {"TANH", 3, direct<tanhOf>, 1, kUnaryReals},
 };
+// clang-format on
 
 }  // namespace
 

@@ -93,6 +93,7 @@ Status importMfcc(Node& node) {
 
 constexpr TypeSet kPooledTypes = {kFloat32, kFloat16, kQuantized};
 
+// clang-format off
 constexpr OperatorRow kRows[] = {
     {"AVERAGE_POOL_2D", 3, pooled<averagePoolOf>, 1, kPooledTypes},
     {"L2_POOL_2D", 1, pooled<l2PoolOf>, 1, kFloat32},
@@ -101,18 +102,16 @@ constexpr OperatorRow kRows[] = {
     {"MaxUnpooling2D", 1, maxUnpooling, 2, kFloat32, 1, 0, "The strides must equal the window."},
     {"LOCAL_RESPONSE_NORMALIZATION", 1, localResponseNormalization, 1, kFloat32, 1, 0,
      "The window includes both ends, as in LiteRT's default kernel but not its reference one."},
-    {"RESIZE_BILINEAR",
-     4,
-     resized<resizeLinear, schema::ResizeBilinearOptions>,
-     2,
+    {"RESIZE_BILINEAR", 4, resized<resizeLinear, schema::ResizeBilinearOptions>, 2,
      {kFloat16, kBFloat16, kFloat32, kQuantized}},
-    {"RESIZE_NEAREST_NEIGHBOR", 4, resized<resizeNearest, schema::ResizeNearestNeighborOptions>, 2,
-     kPlain},
+    {"RESIZE_NEAREST_NEIGHBOR", 4, resized<resizeNearest, schema::ResizeNearestNeighborOptions>,
+     2, kPlain},
     {"AudioSpectrogram", 1, importSpectrogram, 1, kFloat32},
     {"Mfcc", 1, importMfcc, 2, kFloat32},
     {"RFFT2D", 1, direct<rfft2d>, 2, kFloat32, 1, 0, "The lengths must be constant."},
     {"aeq.hadamard_rotation", 1, importHadamard, 1, kFloat32},
 };
+// clang-format on
 
 }  // namespace
 

@@ -175,12 +175,6 @@ Status importConcatenation(Node& node) {
   return node.setOutput(concatenate(node, parts, axis));
 }
 
-Status importReverseSequence(Node& node) {
-  const auto& options = node.options<schema::ReverseSequenceOptions>();
-  return node.setOutput(
-      reverseSequences(node, node.input(0), node.input(1), options.seq_dim(), options.batch_dim()));
-}
-
 // Padding.
 
 /// What stands for 0 in the output.
@@ -211,11 +205,6 @@ Status importMirrorPad(Node& node) {
       padMirrored(node, node.input(0), node.input(1), mode != schema::MirrorPadMode::REFLECT));
 }
 
-template <auto kFunction, typename Options>
-Status blockwise(Node& node) {
-  return node.setOutput(kFunction(node, node.input(0), node.options<Options>().block_size()));
-}
-
 Status importSpaceToBatch(Node& node) {
   return node.setOutput(
       spaceToBatch(node, node.input(0), node.input(1), node.input(2), paddingZero(node)));
@@ -230,21 +219,13 @@ Status importGather(Node& node) {
   return node.setOutput(gather(node, node.input(0), node.input(1), options.axis(), batch));
 }
 
-template <Combiner kCombiner>
-Status importUnsortedSegment(Node& node) {
-  return node.setOutput(
-      unsortedSegments(node, node.input(0), node.input(1), node.input(2), kCombiner));
-}
-
-Status importOneHot(Node& node) {
-  return node.setOutput(oneHot(node, node.input(0), node.input(1), node.input(2), node.input(3),
-                               node.options<schema::OneHotOptions>().axis()));
-}
+using Reversal = schema::ReverseSequenceOptions;
 
 /// What an operator takes if it only copies elements, and minds the parts of complex numbers.
 constexpr TypeSet kMovable = {kPlain, kComplex, kString};
 constexpr TypeSet kSegmentTypes = {kInt32, kFloat32};
 
+// clang-format off
 constexpr OperatorRow kRows[] = {
     {"BITCAST", 1, direct<bitcast>, 1, {kBool, kNumbers, kComplex}},
     {"BROADCAST_ARGS", 1, direct<broadcastSizes>, 2, kIndices},
@@ -262,7 +243,8 @@ constexpr OperatorRow kRows[] = {
 
     {"CONCATENATION", 7, importConcatenation, {1, Arity::kAny}, kPlain},
     {"PACK", 5, importPack, {1, Arity::kAny}, kPlain},
-    {"REVERSE_SEQUENCE", 1, importReverseSequence, 2, kPlain},
+    {"REVERSE_SEQUENCE", 1, direct<reverseSequences, &Reversal::seq_dim, &Reversal::batch_dim>, 2,
+     kPlain},
     {"REVERSE_V2", 4, direct<reverseAxes>, 2, kPlain},
     {"SLICE", 8, direct<slice>, 3, kMovable},
     {"SPLIT", 5, importSplit, 2, kPlain, {1, Arity::kAny}, 1},
@@ -271,13 +253,15 @@ constexpr OperatorRow kRows[] = {
     {"UNPACK", 6, importUnpack, 1, kPlain, {1, Arity::kAny}},
 
     {"BATCH_TO_SPACE_ND", 4, direct<batchToSpace>, 3, kPlain},
-    {"DEPTH_TO_SPACE", 2, blockwise<depthToSpace, schema::DepthToSpaceOptions>, 1, kPlain},
+    {"DEPTH_TO_SPACE", 2, direct<depthToSpace, &schema::DepthToSpaceOptions::block_size>, 1,
+     kPlain},
     {"DILATE", 1, importDilate, 3, kPlain},
     {"MIRROR_PAD", 3, importMirrorPad, 2, kMovable},
     {"PAD", 6, importPad, {2, 3}, kPlain},
     {"PADV2", 6, importPad, {2, 3}, kPlain},
     {"SPACE_TO_BATCH_ND", 4, importSpaceToBatch, 3, kPlain},
-    {"SPACE_TO_DEPTH", 2, blockwise<spaceToDepth, schema::SpaceToDepthOptions>, 1, kPlain},
+    {"SPACE_TO_DEPTH", 2, direct<spaceToDepth, &schema::SpaceToDepthOptions::block_size>, 1,
+     kPlain},
 
     {"DYNAMIC_UPDATE_SLICE", 6, direct<updateSlice>, 3, kPlain},
     {"EMBEDDING_LOOKUP", 5, direct<embeddingLookup>, 2, kPlain, 1, 1},
@@ -285,15 +269,16 @@ constexpr OperatorRow kRows[] = {
     {"GATHER_ND", 6, direct<gatherNd>, 2, {kPlain, kString}},
     {"MATRIX_DIAG", 1, direct<matrixDiag>, 1, kPlain},
     {"MATRIX_SET_DIAG", 1, direct<matrixSetDiag>, 2, kPlain},
-    {"ONE_HOT", 1, importOneHot, 4, kPlain, 1, 2},
+    {"ONE_HOT", 1, direct<oneHot, &schema::OneHotOptions::axis>, 4, kPlain, 1, 2},
     {"SCATTER_ND", 1, direct<scatterNd>, 3, {kBool, kIntegers, kFloat32}, 1, 1},
     {"SEGMENT_SUM", 1, direct<segmentSum>, 2, kSegmentTypes},
     {"SPARSE_TO_DENSE", 3, direct<sparseToDense>, 4, kPlain, 1, 2},
-    {"UNSORTED_SEGMENT_MAX", 1, importUnsortedSegment<Combiner::Max>, 3, kSegmentTypes},
-    {"UNSORTED_SEGMENT_MIN", 1, importUnsortedSegment<Combiner::Min>, 3, kSegmentTypes},
-    {"UNSORTED_SEGMENT_PROD", 1, importUnsortedSegment<Combiner::Mul>, 3, kSegmentTypes},
-    {"UNSORTED_SEGMENT_SUM", 1, importUnsortedSegment<Combiner::Add>, 3, kSegmentTypes},
+    {"UNSORTED_SEGMENT_MAX", 1, direct<unsortedSegments, Combiner::Max>, 3, kSegmentTypes},
+    {"UNSORTED_SEGMENT_MIN", 1, direct<unsortedSegments, Combiner::Min>, 3, kSegmentTypes},
+    {"UNSORTED_SEGMENT_PROD", 1, direct<unsortedSegments, Combiner::Mul>, 3, kSegmentTypes},
+    {"UNSORTED_SEGMENT_SUM", 1, direct<unsortedSegments, Combiner::Add>, 3, kSegmentTypes},
 };
+// clang-format on
 
 }  // namespace
 

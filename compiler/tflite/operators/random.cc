@@ -51,16 +51,18 @@ Status importRandomBits(Node& node) {
 
 constexpr std::string_view kSeeded = "Given seeds, it draws the numbers that LiteRT does.";
 
-constexpr OperatorRow kRandomRows[] = {
+// clang-format off
+constexpr OperatorRow kRows[] = {
     {"MULTINOMIAL", 1, importMultinomial, 2, kFloat32, 1, 0, kSeeded},
     {"RANDOM_STANDARD_NORMAL", 1, importRandomFloats<calls::kRandomNormal>, 1, kInt32, 1, 0,
      kSeeded},
     {"RANDOM_UNIFORM", 1, importRandomFloats<calls::kRandomUniform>, 1, kInt32, 1, 0, kSeeded},
     {"STABLEHLO_RNG_BIT_GENERATOR", 1, importRandomBits, 1, kUInt64, 2},
 };
+// clang-format on
 
 }  // namespace
 
-OperatorRows randomOperators() { return kRandomRows; }
+OperatorRows randomOperators() { return kRows; }
 
 }  // namespace heddle::import

@@ -155,26 +155,19 @@ Status importSvdf(Node& node) {
   return writeSequences(node, {output}, cell.layout);
 }
 
+// clang-format off
 constexpr OperatorRow kRows[] = {
     {"BIDIRECTIONAL_SEQUENCE_LSTM", 3, bidirectionalLstm, {1, 48}, kFloat32, {1, 2}},
     {"BIDIRECTIONAL_SEQUENCE_RNN", 3, bidirectionalRnn, {9, 12}, kFloat32, {1, 2}},
-    {"LSTM",
-     4,
-     oneStepLstm,
-     {1, 24},
-     {kFloat32, kInt8, kUInt8},
-     {1, 4},
-     0,
+    {"LSTM", 4, oneStepLstm, {1, 24}, {kFloat32, kInt8, kUInt8}, {1, 4}, 0,
      "Not the int8 form with 12 intermediate tensors, whose kernel in LiteRT is undefined."},
     {"RNN", 3, forwardRnn<schema::RNNOptions>, 5, kFloat32},
     {"SVDF", 4, importSvdf, {3, 5}, {kFloat32, kInt8}},
-    {"UNIDIRECTIONAL_SEQUENCE_LSTM",
-     4,
-     forwardLstm<schema::UnidirectionalSequenceLSTMOptions>,
-     {1, 24},
-     {kFloat32, kInt8}},
+    {"UNIDIRECTIONAL_SEQUENCE_LSTM", 4, forwardLstm<schema::UnidirectionalSequenceLSTMOptions>,
+     {1, 24}, {kFloat32, kInt8}},
     {"UNIDIRECTIONAL_SEQUENCE_RNN", 3, forwardRnn<schema::SequenceRNNOptions>, 5, kFloat32},
 };
+// clang-format on
 
 }  // namespace
 

@@ -20,11 +20,6 @@ Status reduced(Node& node) {
 template <Combiner kCombiner>
 constexpr auto reduce = reduced<reduceOf, kCombiner>;
 
-template <Combiner kBest>
-Status importArgBest(Node& node) {
-  return node.setOutput(argBest(node, node.input(0), node.input(1), node.output(), kBest));
-}
-
 Status importTopK(Node& node) {
   HEDDLE_TRY(node.expectOutputType({kInt16, kIndices}, 1));
   HEDDLE_ASSIGN(const Value order, topK(node, node.input(0), node.input(1)));
@@ -32,20 +27,17 @@ Status importTopK(Node& node) {
                           node.b.convert(order, node.storage(node.output(1).type))});
 }
 
-Status importCumsum(Node& node) {
-  const auto& options = node.options<schema::CumsumOptions>();
-  return node.setOutput(
-      cumulativeSum(node, node.input(0), node.input(1), options.exclusive(), options.reverse()));
-}
-
 Status importBucketize(Node& node) {
   const auto* bounds = node.options<schema::BucketizeOptions>().boundaries();
   return node.setOutput(bucketize(node, node.input(0), tflite::toVector<float>(bounds)));
 }
 
+using Cumsum = schema::CumsumOptions;
+
 constexpr TypeSet kReducedReals = {kFloats, kSigned, kUInt8};
 constexpr std::string_view kDistinctAxes = "Axes that are not constant must not repeat.";
 
+// clang-format off
 constexpr OperatorRow kRows[] = {
     {"MEAN", 3, reduced<meanOf>, 2, kReducedReals, 1, 0, kDistinctAxes},
     {"REDUCE_ALL", 1, reduce<Combiner::Mul>, 2, kBool, 1, 0, kDistinctAxes},
@@ -55,13 +47,15 @@ constexpr OperatorRow kRows[] = {
     {"REDUCE_PROD", 2, reduce<Combiner::Mul>, 2, kReducedReals, 1, 0,
      "A quantized product has constant axes and at most 256 factors."},
     {"SUM", 2, reduce<Combiner::Add>, 2, kReducedReals, 1, 0, kDistinctAxes},
-    {"ARG_MAX", 3, importArgBest<Combiner::Max>, 2, {kBool, kNumbers}},
-    {"ARG_MIN", 3, importArgBest<Combiner::Min>, 2, {kBool, kNumbers}},
+    {"ARG_MAX", 3, direct<argBest, Combiner::Max>, 2, {kBool, kNumbers}},
+    {"ARG_MIN", 3, direct<argBest, Combiner::Min>, 2, {kBool, kNumbers}},
     {"BUCKETIZE", 1, importBucketize, 1, {kIndices, kFloat32, kFloat64}},
-    {"CUMSUM", 1, importCumsum, 2, {kIndices, kFloat32}},
+    {"CUMSUM", 1, direct<cumulativeSum, &Cumsum::exclusive, &Cumsum::reverse>, 2,
+     {kIndices, kFloat32}},
     {"TOPK_V2", 3, importTopK, 2, kNumbers, 2},
     {"WHERE", 2, direct<nonzero>, 1, {kBool, kNumbers}},
 };
+// clang-format on
 
 }  // namespace
 

@@ -311,7 +311,7 @@ Status importScatter(Node& node) {
 constexpr TypeSet kCombinable = {kBool, kNumbers};
 constexpr TypeSet kWindowTypes = {kBool, kIntegers, kFloat32, kFloat64};
 
-constexpr OperatorRow kStablehloRows[] = {
+constexpr OperatorRow kRows[] = {
     {"REDUCE_WINDOW", 1, importReduceWindow, 5, kWindowTypes},
     {"STABLEHLO_ADD", 1, importCombine<Combiner::Add>, 2, kCombinable},
     {"STABLEHLO_AND", 1, importAnd, 2, {kBool, kIntegers}},
@@ -327,6 +327,6 @@ constexpr OperatorRow kStablehloRows[] = {
 
 }  // namespace
 
-OperatorRows stablehloOperators() { return kStablehloRows; }
+OperatorRows stablehloOperators() { return kRows; }
 
 }  // namespace heddle::import

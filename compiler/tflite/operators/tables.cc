@@ -159,7 +159,7 @@ Status importSkipGram(Node& node) {
                              .getResults());
 }
 
-constexpr OperatorRow kTablesRows[] = {
+constexpr OperatorRow kRows[] = {
     {"EMBEDDING_LOOKUP_SPARSE", 1, importSparseEmbedding, 5, kFloat32, 1, 4},
     {"HASHTABLE", 1, importTable, 0, kResource},
     {"HASHTABLE_FIND", 1, importTableFind, 3, kResource},
@@ -173,6 +173,6 @@ constexpr OperatorRow kTablesRows[] = {
 
 }  // namespace
 
-OperatorRows tableOperators() { return kTablesRows; }
+OperatorRows tableOperators() { return kRows; }
 
 }  // namespace heddle::import
