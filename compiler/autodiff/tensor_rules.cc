@@ -2,6 +2,7 @@
 
 #include "compiler/autodiff/pullback.h"
 #include "compiler/dialects/spmd/dialect.h"
+#include "compiler/operators/base/shapes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -21,18 +22,6 @@ Value swapAxes(Builder& b, Value tensor, int64_t first, int64_t second) {
   Axes order = axesOf(tensor);
   std::swap(order[first], order[second]);
   return b.transpose(tensor, order);
-}
-
-/// Coordinates along `axis`, in a tensor whose other dimensions are 1.
-Value coordinates(Builder& b, int64_t rank, int64_t axis, const Expr& extent) {
-  Extents shape(rank, 1);
-  shape[axis] = extent;
-  return b.iota(shape, axis);
-}
-
-/// An `i32` that broadcasts against tensors of any rank.
-Value number(Builder& b, const Expr& value) {
-  return b.reshape(b.sizes(value, b.getI32Type()), {});
 }
 
 Value keepWhere(Builder& b, Value condition, Value tensor) {
@@ -140,7 +129,7 @@ void pullBack(GatherOp op, Pullback& p) {
   Value source = op.getSource();
   std::map<int64_t, Value> indexOf;
   for (auto [axis, index] : llvm::zip_equal(op.getAxes(), op.getIndices())) {
-    indexOf[axis] = b.map(beforeBroadcast(index), number(b, shapeOf(source)[axis] - 1),
+    indexOf[axis] = b.map(beforeBroadcast(index), ops::sizeValue(b, shapeOf(source)[axis] - 1),
                           [](Scalar i, Scalar last) { return maximum(minimum(i, last), 0); });
   }
   // A table that a batch shares gets its updates directly, rather than one copy of it per example.
@@ -252,7 +241,7 @@ void pullBack(ScatterOp op, Pullback& p) {
   const auto gather = [&](Value tensor) {
     Value found = b.gather(tensor, op.getIndices(), op.getAxes());
     for (auto [axis, index] : llvm::zip_equal(op.getAxes(), op.getIndices())) {
-      const Value inside = b.map(beforeBroadcast(index), number(b, shapeOf(tensor)[axis]),
+      const Value inside = b.map(beforeBroadcast(index), ops::sizeValue(b, shapeOf(tensor)[axis]),
                                  [](Scalar i, Scalar size) { return (i >= 0) & (i < size); });
       found = keepWhere(b, inside, found);
     }
@@ -286,7 +275,7 @@ Value unfoldWindows(Builder& b, Value tensor, int64_t axis, int64_t taps, int64_
   if (taps == 1 || ((stride == taps || places == 1) && dilation == 1)) {
     tensor = b.sliceAxis(tensor, axis, 0, places * taps, taps == 1 ? stride : 1);
   } else {
-    const Value counter = coordinates(b, std::ssize(shape), axis, places * taps);
+    const Value counter = ops::counting(b, places * taps, axis, std::ssize(shape));
     tensor = b.gather(
         tensor, b.map(counter, [&](Scalar i) { return i / taps * stride + i % taps * dilation; }),
         axis);
