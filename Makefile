@@ -28,12 +28,13 @@ test-runtime-only: build ## Build with GCC and no LLVM, and run a compiled modul
 	cmake --build --preset runtime -j $(JOBS)
 	scripts/check-runtime-only
 
-test-aarch64: build ## Run models on emulated Arm CPUs: make test-aarch64 [MODELS=files]
+test-aarch64: build ## Run models and the kernel tests on emulated Arm CPUs: make test-aarch64 [MODELS=files]
 	@scripts/install-packages aarch64
 	test build-aarch64/root -nt scripts/unpack-aarch64 || scripts/unpack-aarch64
 	cmake --preset aarch64 --log-level=WARNING
 	cmake --build --preset aarch64 -j $(JOBS) --target heddle
 	.venv/bin/python tests/cross/aarch64.py $(or $(MODELS),$(MODEL))
+	HEDDLE_TEST_AARCH64=1 .venv/bin/pytest -n $(JOBS) tests/cpu
 
 test-asan test-tsan: test-%: ## Run the C++ and lit tests under a sanitizer
 	@scripts/install-packages build

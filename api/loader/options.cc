@@ -70,10 +70,6 @@ Status checkFitsDevice(const Options& options) {
                            options.device);
   }
   if (options.wantsGpu()) return {};
-  if (options.precision != Precision::kF32) {
-    return unsupported("precision {} is not supported on the device {}: only cuda has it",
-                       nameOf(options.precision), options.device);
-  }
   return options.tune.empty() ? Status() : unsupported("tune is only for the device cuda");
 }
 

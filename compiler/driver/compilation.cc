@@ -1,6 +1,7 @@
 #include "compiler/driver/compilation.h"
 
 #include "compiler/cpu/lower/executable.h"
+#include "compiler/cpu/vector/dot_instructions.h"
 #include "compiler/dialects/graph/dialect.h"
 #include "compiler/driver/caches.h"
 #include "compiler/driver/gpu_compilation.h"
@@ -98,7 +99,14 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   endPhase("import");
   HEDDLE_ASSIGN(const std::optional<GpuTarget> gpu, gpuTargetOf(options_));
   HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(gpu ? "host" : options_.target));
-  const PipelineOptions pipeline = {.target = target, .gpu = gpu, .optimize = options_.optimize};
+  const PipelineOptions pipeline = {
+      .target = {target, options_.precision}, .gpu = gpu, .optimize = options_.optimize};
+  if (!gpu && !cpu::DotInstruction::servesPrecision(pipeline.target)) {
+    return unsupported(
+        "precision {} is not supported for the target {}: of CPUs, only neon+bf16 has another than "
+        "f32, which is bf16",
+        nameOf(options_.precision), target.name());
+  }
   if (gpu && hasKernels(program)) {
     if (sharding::needsSharding(program, options_))
       return unsupported("hand-written kernels run on one GPU, and cannot be split over a mesh");

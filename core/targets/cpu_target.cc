@@ -62,6 +62,7 @@ constexpr auto kFeatures = std::to_array<Feature>({
     {"dotprod", kNeon, true, HEDDLE_ARM(HWCAP, ASIMDDP)},
     {"fullfp16", kNeon, true, HEDDLE_ARM(HWCAP, ASIMDHP)},
     {"i8mm", kNeon, true, HEDDLE_ARM(HWCAP2, I8MM)},
+    {"bf16", kNeon, true, HEDDLE_ARM(HWCAP2, BF16)},
 });
 
 #if defined(__x86_64__)

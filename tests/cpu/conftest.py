@@ -1,8 +1,11 @@
+import os
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from tests.cross import aarch64
 
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 # Each target, with the flag that it needs of this machine.
@@ -14,20 +17,31 @@ NEEDS = {
     "avx512+avx512vnni": "avx512_vnni",
     "neon": "asimd",
     "neon+dotprod": "asimddp",
+    "neon+dotprod+i8mm": "i8mm",
 }
+# `make test-aarch64` sets this.
+EMULATES = "HEDDLE_TEST_AARCH64" in os.environ
+TARGETS = list(aarch64.CPUS) if EMULATES else [t for t, flag in NEEDS.items() if flag in CPU_FLAGS]
 
 
-@pytest.fixture(params=[target for target, flag in NEEDS.items() if flag in CPU_FLAGS])
+@pytest.fixture(params=TARGETS)
 def target(request):
     return request.param
 
 
 @pytest.fixture
-def heddle(target, heddle_cli):
+def heddle(target, heddle_cli, tmp_path):
     """Runs the command for the target, and gives what it prints."""
 
     def heddle(*arguments):
         command = [heddle_cli, *arguments, "--target", target]
+        if EMULATES and arguments[0] == "run":
+            rest = list(arguments[2:])
+            own = [i for i, flag in enumerate(rest) if flag in ("--input", "--output-dir")]
+            running = [word for i in own for word in rest[i : i + 2]]
+            compiling = [word for i, word in enumerate(rest) if i not in own and i - 1 not in own]
+            heddle("compile", arguments[1], "-o", tmp_path / "arm.heddle", *compiling)
+            command = [*aarch64.emulated(target), "run", tmp_path / "arm.heddle", *running]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -41,7 +55,8 @@ def run_file(heddle, tmp_path):
 
     def run_file(source, inputs, *flags):
         listing, folder = tmp_path / "listing.txt", tmp_path / "out"
-        heddle("compile", source, "--emit", "dispatch", "-o", listing)
+        precision = flags[:2] if flags[:1] == ("--precision",) else ()
+        heddle("compile", source, "--emit", "dispatch", "-o", listing, *precision)
         for index, array in enumerate(inputs):
             np.save(tmp_path / f"x{index}.npy", array)
             flags += ("--input", tmp_path / f"x{index}.npy")

@@ -92,7 +92,7 @@ def normal(*shape, scale=1.0):
 
 
 def multiplies_bytes(kernels):
-    return "vpdpbusd" in kernels or "sdot" in kernels
+    return any(name in kernels for name in ("vpdpbusd", "sdot", "smmla"))
 
 
 def assert_close(got, want, tolerance):

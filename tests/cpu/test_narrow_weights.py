@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+from tests.cpu.test_kernels import multiplies_bytes
 from tests.tflite_builder import Model, Quantization, options
 
 UNITS, DEPTH = 1000, 512
@@ -119,7 +120,7 @@ def test_quantized_rows_multiply_integers_without_saturating(run, target, rows, 
     want = x @ weights.real.T
     np.testing.assert_allclose(got, want, atol=3e-6 * np.abs(want).max())
     if "+" in target:
-        assert "sdot" in kernels or "vpdpbusd" in kernels
+        assert multiplies_bytes(kernels)
     elif target != "neon":
         assert ("pmadd.ub" in kernels or "pmaddubs" in kernels) == (dtype != "int8")
 

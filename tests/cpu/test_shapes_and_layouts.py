@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from tests.cpu.conftest import TARGETS
 from tests.graph_text import Graph
 
 TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -12,7 +13,7 @@ TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 @pytest.fixture
 def target():
-    return "host"
+    return TARGETS[-1]
 
 
 @pytest.fixture

@@ -14,8 +14,14 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[2]
 
 # Each target runs on a CPU that has nothing more, so a stray instruction is a crash.
-CPUS = {"neon": "cortex-a53", "neon+dotprod": "neoverse-n1"}
+CPUS = {"neon": "cortex-a53", "neon+dotprod": "neoverse-n1", "neon+dotprod+i8mm": "max"}
 FLOAT_TOLERANCE = 1e-4  # Of an output's largest magnitude: sums are taken in another order.
+
+
+def emulated(target):
+    """The command that runs the Arm build of `heddle`."""
+    emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", CPUS.get(target, "max")]
+    return [*emulator, ROOT / "build-aarch64" / "bin" / "heddle"]
 
 
 def outputs(command, folder):
@@ -41,13 +47,11 @@ def main():
             work = Path(name)
             cache = ["--cache-dir", work / "cache"]
             wanted = outputs([options.heddle, "run", model, *cache], work / "host")
-            for target, cpu in CPUS.items():
+            for target in CPUS:
                 module = work / f"{target}.heddle"
                 command = [options.heddle, "compile", model, "--target", target, "-o", module]
                 subprocess.run([*command, *cache], check=True, stdout=subprocess.DEVNULL)
-                emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu]
-                arm = ROOT / "build-aarch64" / "bin" / "heddle"
-                got = outputs([*emulator, arm, "run", module, "--threads=2"], work / target)
+                got = outputs([*emulated(target), "run", module, "--threads=2"], work / target)
                 error = np.max([error_of(got[name], array) for name, array in wanted.items()])
                 right = error <= FLOAT_TOLERANCE
                 passed, failed = passed + right, failed + (not right)

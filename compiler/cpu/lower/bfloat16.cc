@@ -1,6 +1,7 @@
 #include "compiler/cpu/lower/bfloat16.h"
 
 #include "compiler/nests/scalar_math.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace heddle::cpu {
@@ -64,6 +65,7 @@ void holdAsIntegers(ModuleOp kernels) {
 void eraseBfloat16(ModuleOp kernels) {
   bool isUsed = false;
   SmallVector<Operation*> arithmetic;
+  SmallVector<std::pair<OpOperand*, Type>> multiplied;
   kernels.walk([&](Operation* op) {
     if (llvm::none_of(op->getOperandTypes(), holdsBfloat16) &&
         llvm::none_of(op->getResultTypes(), holdsBfloat16))
@@ -71,9 +73,18 @@ void eraseBfloat16(ModuleOp kernels) {
     isUsed = true;
     if (op->hasTrait<OpTrait::Elementwise>() && !isa<arith::SelectOp, arith::BitcastOp>(op))
       arithmetic.push_back(op);
+    for (OpOperand& operand : op->getOpOperands()) {
+      if (isa<LLVM::CallIntrinsicOp>(op) && holdsBfloat16(operand.get().getType()))
+        multiplied.emplace_back(&operand, operand.get().getType());
+    }
   });
   llvm::for_each(arithmetic, computeInFloat32);
   if (isUsed) holdAsIntegers(kernels);
+  // Only a dot instruction's operands keep the type.
+  for (auto [operand, type] : multiplied) {
+    OpBuilder builder(operand->getOwner());
+    operand->set(LLVM::BitcastOp::create(builder, kernels.getLoc(), type, operand->get()));
+  }
 }
 
 }  // namespace heddle::cpu

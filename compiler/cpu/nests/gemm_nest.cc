@@ -253,7 +253,8 @@ class GemmNest {
       rows_.advance(row, box_.extents, offset);
       return row;
     };
-    const auto rows = llvm::map_to_vector(llvm::seq(rowBlock.size), rowAt);
+    auto rows = llvm::map_to_vector(llvm::seq(rowBlock.size), rowAt);
+    rows.resize(llvm::alignTo(rows.size(), dot_->rows), Coordinates(rows.back()));
 
     SmallVector<Chunk> chunks = chunksOf(columns, lanes(), code().target());
     for (Chunk& chunk : chunks) chunk.offset = placeOf(chunk.offset);
@@ -278,8 +279,14 @@ class GemmNest {
     };
     const Expr count = steps_.extentIn(depth_);
     const int64_t late = !isRagged && isWorthStaggering(rowBlock.size) ? kStaggeredSteps : 0;
-    run_ != 0 ? forEachRun(totals, panel, chunks.size(), step)
-              : forEachStep(0, count - late, totals, step);
+    if (run_ != 0) {
+      forEachRun(totals, panel, chunks.size(), step);
+    } else {
+      dot_->swapHalves(code(), totals, chunks.size());
+      forEachStep(0, count - late, totals, step);
+      dot_->swapHalves(code(), totals, chunks.size());
+    }
+    totals.truncate(rowBlock.size * chunks.size());
     if (isRagged) return finishRagged(totals, rowAt);
 
     const auto place = [&](const Expr& row, ArrayRef<Value> sums) {
@@ -361,6 +368,7 @@ class GemmNest {
           body(depth, sums);
         }
       });
+      dot_->swapHalves(code(), sums, vectors);
       for (size_t vector = 0; vector < vectors; ++vector) {
         const Value scale = op_.getScales() ? scalesOf(panel, at.back() * run_, vector) : Value();
         for (size_t i = vector; i < totals.size(); i += vectors) {
@@ -417,6 +425,7 @@ class GemmNest {
   }
 
   Type operandType() {
+    if (dot_->kind == DotInstruction::kBfloat) return code().getBF16Type();
     if (dot_->operandBits != 0) return code().getIntegerType(dot_->operandBits);
     return op_.getScales() && elementOf(op_.getInput()).isInteger() ? code().getI32Type()
                                                                     : elementOf(op_);
@@ -468,17 +477,32 @@ class GemmNest {
   void multiply(ArrayRef<Coordinates> rows, ArrayRef<Expr> depth, const Coordinates& panel,
                 CodeBuilder::Values& totals) {
     const int64_t group = op_.getGroup();
+    const auto input = [&](const Coordinates& row) {
+      const Coordinates position = inputPosition(row, depth, laneOf(group));
+      return stage_->read(op_.getInput(), position, group).to(operandType());
+    };
+    const auto weights = [&](int64_t vector) {
+      const Expr step = linearize(depth, depth_);
+      return decodes_
+                 ? inOrder(load(code(), decoded_, decodedOffset(step, vector), lanes() * group))
+                 : weightsOf(panel, step, vector);
+    };
+    // On two rows, the registers of a pair take the first halves of the columns, then the second.
+    const int64_t vectors = totals.size() / rows.size();
+    CodeBuilder::Values whole(vectors);
     updateTile(
-        totals, rows.size(),
-        [&](int64_t row) {
-          const Coordinates position = inputPosition(rows[row], depth, laneOf(group));
-          return broadcastGroup(stage_->read(op_.getInput(), position, group).to(operandType()));
+        totals, rows.size() / dot_->rows,
+        [&](int64_t row) -> Value {
+          if (dot_->rows == 1) return broadcastGroup(input(rows[row]));
+          const Value upper = code().spread(input(rows[2 * row]), group);
+          return code().shuffle(upper, code().spread(input(rows[2 * row + 1]), group),
+                                llvm::to_vector(llvm::seq(2 * group)));
         },
-        [&](int64_t vector) {
-          const Expr step = linearize(depth, depth_);
-          return decodes_
-                     ? inOrder(load(code(), decoded_, decodedOffset(step, vector), lanes() * group))
-                     : weightsOf(panel, step, vector);
+        [&](int64_t vector) -> Value {
+          Value& loaded = whole[vector % vectors];
+          if (!loaded) loaded = weights(vector % vectors);
+          const int64_t count = lanes() * group / dot_->rows;
+          return code().takeLanes(loaded, vector / vectors * count, count);
         },
         [&](Value left, Value right, Value total) {
           return dot_->accumulate(code(), code().wrap(left), code().wrap(right),

@@ -132,10 +132,14 @@ class Packer {
     if (isFolded && staysNarrow(weights, layout.rows.low, accumulator_)) {
       if (const Value result = onCodes(input, weights, layout)) return result;
     }
-    const DotInstruction& dot = DotInstruction::choose(target_, accumulator_, input, weights);
+    const DotInstruction& dot =
+        DotInstruction::choose(target_, accumulator_, input, weights, layout.rows.high);
+    if (dot.kind == DotInstruction::kBfloat)
+      return onPanels(rounded(input), rounded(weights), {}, dot, layout);
     if (dot.operandBits != 8) return onPanels(input, weights, {}, dot, layout);
-    return ByteProduct{input, weights, shape, strides, dilations, dot.unsignedInput}.build(
-        builder_, [&](Value a, Value b) { return onPanels(a, b, {}, dot, layout); });
+    return ByteProduct{input,   weights,   shape,
+                       strides, dilations, dot.kind == DotInstruction::kUnsigned}
+        .build(builder_, [&](Value a, Value b) { return onPanels(a, b, {}, dot, layout); });
   }
 
   struct Layout {
@@ -145,6 +149,15 @@ class Packer {
     /// Over all the products that share the weights.
     Interval rows;
   };
+
+  Value rounded(Value tensor) {
+    const Type narrow = builder_.getBF16Type();
+    return convertUnderViews(
+        builder_, tensor, [&](Value wide) { return builder_.convert(wide, narrow); },
+        [&](TypedAttr fill) {
+          return builder_.getFloatAttr(narrow, cast<FloatAttr>(fill).getValueAsDouble());
+        });
+  }
 
   /// The first element of each column of weights, shaped to broadcast against the result.
   Value perColumn(Value weights, const Layout& layout) {
@@ -181,8 +194,9 @@ class Packer {
 
     // Both sides are integers. The input's zero point comes out as a multiple of each column's sum.
     const DotInstruction& dot =
-        DotInstruction::choose(target_, builder_.getI32Type(), left->codes, encoding->codes);
-    const int64_t shift = dot.unsignedInput ? -INT8_MIN : 0;
+        DotInstruction::choose(target_, builder_.getI32Type(), left->codes, encoding->codes,
+                               block % (2 * kMinBlock) == 0 ? layout.rows.high : 1);
+    const int64_t shift = dot.kind == DotInstruction::kUnsigned ? -INT8_MIN : 0;
     const auto bytes = [&](Value codes) {
       return builder_.map(codes, [&](Scalar x) { return x.to(builder_.getI8Type()) ^ -shift; });
     };
@@ -214,8 +228,9 @@ class Packer {
     PanelFormat format{
         GemmTiling(target_, accumulator_, dot).chooseWidth(rows.high, columns, vectors), dot.depth,
         elementOf(weights)};
-    if (dot.operandBits == 16) input = builder_.convert(input, builder_.getI16Type());
-    if (dot.operandBits == 16 && !isNarrow && !scales) {
+    const bool isHalves = dot.operandBits == 16 && dot.kind != DotInstruction::kBfloat;
+    if (isHalves) input = builder_.convert(input, builder_.getI16Type());
+    if (isHalves && !isNarrow && !scales) {
       format.element = builder_.getI16Type();
     } else if (isNarrow && format.element.isInteger() && !format.element.isInteger(1) &&
                constants_.isFolded(weights)) {
@@ -275,8 +290,12 @@ struct PackPass : NamedPass<PackPass, ModuleOp> {
 
   void runOnOperation() override {
     getOperation().walk(hoistUniformChannels);
-    getOperation().walk([&](ConvOp op) { rewriteAsWinograd(op, target); });
-    getOperation().walk([&](ConvOp op) { mergeNeighbours(op, target); });
+    for (const auto rewrite : {rewriteAsWinograd, mergeNeighbours}) {
+      getOperation().walk([&](ConvOp op) {
+        // These count on all the digits of a float.
+        if (target.precision == Precision::kF32 || elementOf(op).isInteger()) rewrite(op, target);
+      });
+    }
     getOperation().walk([&](ConvOp op) { pairPixels(op, target); });
     getOperation().walk([&](AttentionOp op) { prepareAttention(op, target); });
     SharedWeights shared(getOperation());

@@ -20,6 +20,7 @@ constexpr double kPaddingCost = 0.2;
 
 GemmTiling::GemmTiling(const Target& target, mlir::Type accumulator, const DotInstruction& dot)
     : lanes_(target.vectorBytes() / graph::bytesOf(accumulator)),
+      rowsAtOnce_(dot.rows),
       latency_(dot.depth > 1 || accumulator.isFloat() ? dot.latency : 1) {
   // Without a fused instruction, the product needs a register.
   const bool isFused = dot.depth > 1           ? dot.accumulates
@@ -31,13 +32,15 @@ GemmTiling::GemmTiling(const Target& target, mlir::Type accumulator, const DotIn
 int64_t GemmTiling::maxRows(int64_t vectors) const {
   // The shorter side stays in registers, while the longer one passes through a single register.
   int64_t rows = kMaxRows;
-  while (rows > 1 && rows * vectors + std::min(rows, vectors) + 1 > registers_) --rows;
+  while (rows > rowsAtOnce_ &&
+         rows * vectors + std::min(rows / rowsAtOnce_, vectors * rowsAtOnce_) + 1 > registers_)
+    rows -= rowsAtOnce_;
   return rows;
 }
 
 double GemmTiling::stepCycles(int64_t rows, int64_t tileRows, int64_t vectors) const {
   const int64_t tiles = llvm::divideCeil(rows, tileRows);
-  const double height = static_cast<double>(rows) / tiles;
+  const double height = static_cast<double>(llvm::alignTo(rows, rowsAtOnce_)) / tiles;
   const double busiest = std::max({height * vectors / kIssueWidth, (height + vectors) / kIssueWidth,
                                    height * kBroadcastCycles, latency_});
   return tiles * (busiest + vectors * kPanelLoadCycles + kPanelLoadCycles);

@@ -34,6 +34,7 @@ class GemmTiling {
   double cycles(int64_t rows, int64_t columns, int64_t vectors) const;
   int64_t lanes_;
   int64_t registers_;
+  int64_t rowsAtOnce_;
   double latency_;
 };
 

@@ -4,11 +4,16 @@
 #include <cstdint>
 
 #include "core/targets/cpu_target.h"
+#include "core/types/precision.h"
 
 namespace heddle::cpu {
 
 struct Target : CpuTarget {
-  Target(const CpuTarget& target = {}) : CpuTarget(target) {}
+  Target(const CpuTarget& target = {}, Precision precision = Precision::kF32)
+      : CpuTarget(target), precision(precision) {}
+
+  /// What the operands of a product of floats are rounded to.
+  Precision precision;
 
   bool isX86() const { return family != CpuFamily::kNeon; }
   bool hasFma() const { return family != CpuFamily::kSse4; }
