@@ -108,7 +108,16 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
         return emitSine(code_, x[0].to(code_.getF32Type()), isa<math::CosOp>(op)).to(element);
       })
       .Case<arith::FPToSIOp, arith::FPToUIOp>([&](auto) {
-        return op->hasAttr(kExactConversion) ? x[0].to(element) : convertSaturating(op, x[0]);
+        if (!op->hasAttr(kExactConversion)) return convertSaturating(op, x[0]);
+        const Scalar whole = x[0].to(element);
+        wholes_[whole] = x[0];
+        return whole;
+      })
+      .Case([&](arith::SIToFPOp) {
+        // A sum that was made in floats takes its bias there.
+        auto sum = x[0].value().getDefiningOp<arith::AddIOp>();
+        const Value real = sum && element.isF32() ? wholes_.lookup(sum.getLhs()) : Value();
+        return real ? code_.wrap(real) + code_.wrap(sum.getRhs()).to(element) : repeat(op, x);
       })
       .Default([&](Operation*) { return repeat(op, x); });
 }

@@ -31,6 +31,8 @@ class MapEmitter {
 
   CodeBuilder& code_;
   llvm::DenseMap<mlir::Value, Rounded> rounded_;
+  /// The float that each exact conversion was given.
+  llvm::DenseMap<mlir::Value, mlir::Value> wholes_;
   /// The argument of each exponential.
   llvm::DenseMap<mlir::Value, mlir::Value> logarithms_;
 };
