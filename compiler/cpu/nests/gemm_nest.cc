@@ -339,6 +339,8 @@ class GemmNest {
     // Only along the channels. Two taps read the same pixels, and keeping those would spill the
     // tile.
     int64_t unrolled = mod(depth_.back(), 2) == 0 ? 2 : mod(depth_.back(), 3) == 0 ? 3 : 1;
+    // A separate addition may write any register. Over two steps LLVM loses track, and spills.
+    if (!dot_->accumulates) unrolled = 1;
     unrolled = std::max(unrolled, op_.getCodesInElement());
     Extents loops(ArrayRef(depth_).take_front(steps_.first));
     loops.push_back(floorDiv(count, unrolled));
