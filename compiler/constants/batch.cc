@@ -18,6 +18,11 @@ namespace {
 struct BFloat16 {
   BFloat16() = default;
   explicit BFloat16(double value) {
+    const auto single = std::bit_cast<uint32_t>(static_cast<float>(value));
+    if (std::bit_cast<float>(single) == value) {
+      bits = (single + 0x7fff + (single >> 16 & 1)) >> 16;
+      return;
+    }
     APFloat rounded(value);
     bool inexact = false;
     rounded.convert(APFloat::BFloat(), APFloat::rmNearestTiesToEven, &inexact);
@@ -133,6 +138,17 @@ Step quantizeStep(QuantizeOp op) {
   });
 }
 
+/// `normalize` rounds to the nearest.
+Step narrowingStep(arith::TruncFOp op) {
+  if (!op.getRoundingmode()) return each<double>([](double a, double) { return a; });
+  if (op.getRoundingmode() != arith::RoundingMode::toward_zero || !op.getIn().getType().isF32() ||
+      !op.getType().isBF16())
+    return {};
+  return each<double>([](double a, double) -> double {
+    return std::bit_cast<float>(std::bit_cast<uint32_t>(static_cast<float>(a)) & 0xffff0000);
+  });
+}
+
 /// Null for an operation that is left to run time.
 Step stepFor(Operation* op) {
   using U = uint64_t;
@@ -187,8 +203,14 @@ Step stepFor(Operation* op) {
       .Case([](arith::MulFOp) { return each<double>(std::multiplies()); })
       .Case([](arith::DivFOp) { return each<double>(std::divides()); })
       .Case([](arith::NegFOp) { return real([](double x) { return -x; }); })
-      .Case<arith::ExtFOp, arith::TruncFOp>(
-          [](auto) { return each<double>([](double a, double) { return a; }); })
+      .Case([](arith::MinNumFOp) {
+        return each<double>([](double a, double b) { return std::fmin(a, b); });
+      })
+      .Case([](arith::MaxNumFOp) {
+        return each<double>([](double a, double b) { return std::fmax(a, b); });
+      })
+      .Case([](arith::ExtFOp) { return each<double>([](double a, double) { return a; }); })
+      .Case(narrowingStep)
       .Case(
           [](math::AbsFOp) { return each<double>([](double a, double) { return std::fabs(a); }); })
       .Case([](math::FloorOp) { return real(std::floor); })

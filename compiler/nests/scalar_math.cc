@@ -28,10 +28,10 @@ Scalar clamp(Scalar x, double low, double high) { return minimum(maximum(x, low)
 
 /// x * P(x^2) / Q(x^2), for an odd function that saturates at +-1. At `limit` the ratio is past 1.
 Scalar saturatingRatio(Scalar x, double limit, ArrayRef<double> numerator,
-                       ArrayRef<double> denominator) {
+                       ArrayRef<double> denominator, Divide divide) {
   x = clamp(x, -limit, limit);
   const Scalar square = x * x;
-  return clamp(x * polynomial(square, numerator) / polynomial(square, denominator), -1, 1);
+  return clamp(divide(x * polynomial(square, numerator), polynomial(square, denominator)), -1, 1);
 }
 
 /// Adding this rounds to a whole number n, and leaves the exponent of 2^n in the low bits. That of
@@ -150,15 +150,15 @@ Scalar emitLog(Scalar x) {
   return select((x >= Limits::min()) & (x < Limits::infinity()), result, special);
 }
 
-Scalar emitTanh(Scalar x) {
+Scalar emitTanh(Scalar x, Divide divide) {
   return saturatingRatio(x, 10.5, {1, 0.133810267, 0.00349558936, 2.06091026e-05, 1.33546889e-08},
-                         {1, 0.467143416, 0.0258769877, 0.000328563707, 7.77656965e-07});
+                         {1, 0.467143416, 0.0258769877, 0.000328563707, 7.77656965e-07}, divide);
 }
 
-Scalar emitErf(Scalar x) {
+Scalar emitErf(Scalar x, Divide divide) {
   return saturatingRatio(
       x, 4.3, {1.12837911, 0.19354555, 0.0531018153, 0.00388336717, 0.000284566835, 1.98678367e-06},
-      {1, 0.504857838, 0.115350209, 0.0152072962, 0.0011855776, 3.74202355e-05});
+      {1, 0.504857838, 0.115350209, 0.0152072962, 0.0011855776, 3.74202355e-05}, divide);
 }
 
 }  // namespace heddle::graph

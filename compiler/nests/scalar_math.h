@@ -34,7 +34,9 @@ Scalar emitDecay(Scalar x);
 Scalar emitLogistic(Scalar x, bool hasFma);
 /// A subnormal argument counts as 0.
 Scalar emitLog(Scalar x);
-Scalar emitTanh(Scalar x);
-Scalar emitErf(Scalar x);
+/// `divide` needs to be right only for ordinary divisors of 1 or more.
+using Divide = llvm::function_ref<Scalar(Scalar, Scalar)>;
+Scalar emitTanh(Scalar x, Divide divide = std::divides<Scalar>());
+Scalar emitErf(Scalar x, Divide divide = std::divides<Scalar>());
 
 }  // namespace heddle::graph

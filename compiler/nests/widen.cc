@@ -32,8 +32,8 @@ bool isLongRunningSum(Operation* op) {
 
 void widen(Operation* op, bool reductions) {
   auto scatter = dyn_cast<ScatterOp>(op);
-  if (!isa<ScanOp>(op) && !(scatter && scatter.getCombiner()) &&
-      !(reductions && isa<Reduction>(op)))
+  if (!isa<ScanOp>(op) &&
+      !(reductions && (isa<Reduction>(op) || (scatter && scatter.getCombiner()))))
     return;
   Value result = op->getResult(0);
   const Type narrow = elementOf(result);

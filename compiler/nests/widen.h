@@ -7,8 +7,8 @@
 
 namespace heddle::graph {
 
-/// graph-widen: scans and scatters combine 16-bit floats in f32, and keep long sums in f64. With
-/// `reductions`, those combine in f32 too, for a back end whose emitters do not see to it.
+/// graph-widen: scans combine 16-bit floats in f32, and keep long sums in f64. With `reductions`,
+/// so do scatters, and reductions combine in f32, for a back end whose emitters do not see to it.
 std::unique_ptr<mlir::Pass> createWidenPass(bool reductions);
 
 }  // namespace heddle::graph

@@ -46,6 +46,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
   if (options.gpu) {
     if (reaches(Phase::kFused)) {
       always(graph::createWidenPass(/*reductions=*/false));
+      optimize(gpu::createPrepareOrdersPass());
       optimize(gpu::createPrepareProductsPass(*options.gpu));
       optimize(graph::createSplitReductionsPass(/*forGpu=*/true));
       optimize(graph::createKeepNarrowPass());
@@ -54,6 +55,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
       always(graph::createSplitConcatsPass());
       always(graph::createFusePass(options.optimize));
       optimize(gpu::createJoinRowsPass());
+      optimize(gpu::createJoinSiblingsPass());
     }
     if (reaches(Phase::kKernels)) passes.addPass(gpu::createEmitKernelsPass(*options.gpu));
     return;

@@ -86,6 +86,8 @@ void moveBytes(Driver& d, uint64_t to, bool toPageable, uint64_t from, const std
   std::memmove(bytesOf(d, to, size, !toPageable), source, size);
   if (Memory::isDeviceAddress(to) != Memory::isDeviceAddress(from)) {
     d.counts[Memory::isDeviceAddress(to) ? "bytes to device" : "bytes to host"] += size;
+  } else if (Memory::isDeviceAddress(to)) {
+    d.counts["bytes moved"] += 2 * size;
   }
 }
 

@@ -9,7 +9,8 @@
 extern "C" {
 
 /// For tests: how many "graph launches", direct "kernel launches", "overlapping launches",
-/// "allocations", "bytes to device" or "bytes to host" there have been.
+/// "allocations", "bytes to device" or "bytes to host" there have been, and the "instructions",
+/// "products" and "bytes moved" of tally.h.
 uint64_t emulatorCount(const char* what);
 
 /// For the stand-in for NCCL: adds work to a stream of `device`, and returns a CUresult. The work

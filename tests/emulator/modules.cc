@@ -6,6 +6,7 @@
 
 #include "tests/emulator/driver.h"
 #include "tests/emulator/machine.h"
+#include "tests/emulator/tally.h"
 #include "tests/emulator/tensor_map.h"
 
 namespace heddle::emulator {
@@ -192,7 +193,11 @@ Work launchWork(Driver& d, Function* handle, const LaunchConfig& config,
     if (loaded.expired())
       fail(Code::kLaunchFailed, "{} runs after its module was unloaded", launch.kernel->name);
     d.counts["overlapping launches"] += launch.overlaps;
+    tally = {};
     runKernel(launch, d.memory);
+    d.counts["instructions"] += tally.instructions;
+    d.counts["products"] += tally.products;
+    d.counts["bytes moved"] += tally.bytes;
     return true;
   };
 }

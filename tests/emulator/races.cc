@@ -2,6 +2,10 @@
 
 #include <utility>
 
+#include <bit>
+
+#include "tests/emulator/tally.h"
+
 namespace heddle::emulator {
 namespace {
 
@@ -137,6 +141,7 @@ std::optional<Conflict> GlobalShadow::record(uint64_t address, uint32_t size, Ac
       return Conflict{*found, history.latest};
   }
   History& history = cell.histories[writes];
+  tally.bytes += std::popcount<uint16_t>(access.parts & ~(history.own | history.foreign));
   history.own |= access.parts;
   history.latest = access;
   return std::nullopt;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tests/emulator/machine.h"
+#include "tests/emulator/tally.h"
 
 namespace heddle::emulator {
 namespace {
@@ -258,6 +259,7 @@ class Scheduler {
       const Op& op = ops[next++];
       Mask lanes = present & (words[op.guard] ^ op.invert);
       if (lanes == 0) continue;
+      ++tally.instructions;
       if (op.compute) {
         lanes == kAllLanes ? op.compute(words, op) : computeSome(words, op, lanes);
         continue;

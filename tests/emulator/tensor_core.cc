@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "tests/emulator/narrow_floats.h"
+#include "tests/emulator/tally.h"
 #include "tests/emulator/tensor_map.h"
 
 namespace heddle::emulator {
@@ -136,6 +137,7 @@ Factor SharedMatrix::read(Block& block, Type type, uint32_t first, uint32_t exte
 // A sum of 32 products of bytes is below 2^24, so floats are exact for integers too.
 void accumulate(const Factor& x, const Factor& y, const Accumulation& how, uint32_t* sums,
                 size_t pitch) {
+  tally.products += uint64_t{x.extent} * y.extent * x.depth;
   using Group = float __attribute__((vector_size(kGroup * sizeof(float))));
   constexpr uint32_t kRows = 8;
   for (uint32_t i = 0; i < x.extent; i += kRows) {

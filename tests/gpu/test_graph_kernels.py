@@ -14,7 +14,7 @@ from tests.graph_text import Graph
 
 SEEDS = int(os.environ.get("GPU_SEEDS", "1"))
 SYMBOLIC = 37
-GENERAL, PRODUCTS, QUANTIZED = [], [], []
+GENERAL, PRODUCTS, PLANES, NARROW, QUANTIZED = [], [], [], [], []
 
 
 def case(group, *wanted):
@@ -29,6 +29,11 @@ def normal(*shape, dtype=np.float32):
     """Values that every precision holds exactly, so that products differ only in their sums."""
     values = np.random.default_rng(shape).normal(size=shape)
     return (round_to_bf16(np.round(values * 64) / 64)).astype(dtype)
+
+
+def full(*shape):
+    """Values that use all 24 bits."""
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
 def whole(low, high, *shape, dtype=np.int32):
@@ -68,6 +73,15 @@ def padded_concat(g):
 def depthwise(g):
     x = same_padding(g, g.input(normal(1, 9, 11, 8)))
     return g.conv(x, g.constant(normal(3, 3, 1, 16)), stride=2, groups=8)
+
+
+@case(GENERAL, "math.fma", "!arith.mulf")
+def windows_that_share_their_loads(g):
+    x = g.input(normal(2, 8, 13, 12))
+    return tuple(
+        g.conv(x, g.constant(normal(taps, taps, 1, 12)), dilation=dilation, groups=12)
+        for taps, dilation in [(3, 1), (5, 1), (3, 2)]
+    )
 
 
 @case(GENERAL, "along 0")
@@ -133,6 +147,43 @@ def first_of_long_rows(g):
     return g.sort(g.input(whole(-500, 500, 3, 3000, dtype=np.int64)), 3)
 
 
+@case(GENERAL, "_sort_digits")
+def long_sorts(g):
+    floats = whole(-300, 300, 2, 1100).astype(np.float32) * -0.37
+    floats[0, :4] = np.inf, -np.inf, 1e-40, -3e38
+    longs = whole(-9, 9, 1030, dtype=np.int64) * (2**40 + 2**31) + whole(0, 3, 1030)
+    return (
+        g.sort(g.input(floats), 1100, descending=True),
+        g.sort(g.input(longs), 900),
+        g.sort(g.input(whole(-128, 128, 1500, dtype=np.int8)), 1500, descending=True),
+    )
+
+
+@case(GENERAL, "_sort_digits")
+def sort_of_symbolic_length(g):
+    return g.sort(g.input(whole(-9, 9, 3, SYMBOLIC, dtype=np.int16)), SYMBOLIC)
+
+
+@case(GENERAL, "_scatter", "!_sort")
+def few_colliding_updates(g):
+    base, updates = g.input(normal(3, 5, 4)), g.input(normal(3, 20, 4))
+    indices = g.input(whole(-1, 7, 3, 20, 4))
+    return tuple(g.scatter(base, updates, indices, 1, how) for how in (None, "add", "max"))
+
+
+@case(GENERAL, "_sort_digits", "_scatter")
+def many_updates_of_whole_rows(g):
+    base, updates = g.input(whole(-9, 9, 300, 8)), g.input(whole(-9, 9, 1200, 8))
+    indices = g.broadcast(g.input(whole(-2, 303, 1200, 1)), (1200, 8))
+    return g.scatter(base, updates, indices, 0), g.scatter(base, updates, indices, 0, "add")
+
+
+@case(GENERAL, "f64")
+def many_updates_of_one_place_in_a_large_table(g):
+    updates, places = g.input(tenths(900, 1)), g.input(np.full((900, 1), 5, np.int32))
+    return g.scatter(g.input(tenths(4000, 1)), updates, places, 0, "add")
+
+
 @case(GENERAL, "_scatter")
 def colliding_updates(g):
     base, updates = g.input(normal(6, 10)), g.input(normal(SYMBOLIC, 10))
@@ -156,9 +207,21 @@ def matmul_with_symbolic_rows(g):
     return g.contract(g.input(normal(SYMBOLIC, 136)), g.input(normal(136, 24)))
 
 
+@case(PRODUCTS, "_gemm_gemm_gemm")
+def products_of_one_input(g):
+    x = g.input(normal(70, 72))
+    a, b, c = (g.contract(x, g.constant(normal(72, 40) * 2**i)) for i in range(3))
+    return a, add(g, b, g.constant(normal(40))), g.map("arith.negf", np.negative, c)
+
+
+@case(PRODUCTS, "_reduce_reduce_map_reduce_map")
+def split_depth_and_softmax(g):
+    return g.softmax(g.contract(g.input(normal(20, 2048) / 64), g.constant(normal(2048, 24))))
+
+
 @case(PRODUCTS, "_reduce")
 def split_depth(g):
-    return g.contract(g.input(normal(8, 2048)), g.constant(normal(2048, 16)))
+    return g.contract(g.input(normal(12, 2048)), g.constant(normal(2048, 16)))
 
 
 @case(PRODUCTS, "descriptor_load.*descriptor_load")
@@ -200,6 +263,113 @@ def attention_whose_first_keys_are_masked(g):
     return attend(g, SYMBOLIC, 140, 16, np.where(np.arange(140) < 100, -np.inf, 0))
 
 
+@case(PRODUCTS, "_attention", "math.cttz")
+def attention_with_a_window_and_a_first_key(g):
+    distance = np.arange(260, 400)[:, None] - np.arange(400)
+    seen = (distance >= 0) & (distance < 30) | (np.arange(400) == 0)
+    return attend(g, 140, 400, 16, np.where(seen, 0, np.finfo(np.float32).min))
+
+
+@case(PRODUCTS, "_attention", "!_gemm")
+def attention_with_wide_heads(g):
+    return attend(g, 70, 80, 248)
+
+
+def attend_to_cache(g, queries, keys, values, mask):
+    """`queries` is [heads, group, 1, D], and the heads of a group share [heads, 1, L, D]."""
+    shared = (*queries.shape[:2], *keys.shape[2:])
+    scores = g.contract(queries, g.transpose(g.broadcast(keys, shared), [0, 1, 3, 2]))
+    return g.contract(g.softmax(add(g, scores, mask)), g.broadcast(values, shared))
+
+
+def one_query(g, length, width, filled):
+    keys, values = g.input(normal(2, 1, length, width)), g.input(normal(2, 1, length, width) + 1)
+    mask = g.input(np.where(np.arange(length) < filled, 0, -np.inf).astype(np.float32))
+    return attend_to_cache(g, g.input(normal(2, 3, 1, width) / 8), keys, values, mask)
+
+
+@case(PRODUCTS, "_attention", "_merge_parts")
+def one_query_of_grouped_heads(g):
+    return one_query(g, 800, 24, 70), one_query(g, 150, 256, 150)
+
+
+@case(PRODUCTS, "_attention", "_merge_parts")
+def one_query_of_a_symbolic_cache(g):
+    return one_query(g, SYMBOLIC, 16, 30)
+
+
+@case(PLANES, "_gemm_bf16x6")
+def matmul_of_all_bits(g):
+    return g.contract(g.input(full(150, 200)), g.constant(full(200, 40)))
+
+
+@case(PLANES, "_gemm_bf16x6")
+def matmul_of_two_inputs(g):
+    return g.contract(g.input(full(2, SYMBOLIC, 45)), g.input(full(2, 45, 23)))
+
+
+@case(PLANES, "_gemm_bf16x6", "f64")
+def matmul_of_symbolic_depth(g):
+    return g.contract(g.input(full(40, SYMBOLIC)), g.input(full(SYMBOLIC, 9)))
+
+
+@case(PLANES, "_gemm_bf16x6")
+def convolutions_of_all_bits(g):
+    x = same_padding(g, g.input(full(1, 9, 10, 24)))
+    return tuple(g.conv(x, g.constant(full(3, 3, 24, 20)), stride) for stride in (1, 2))
+
+
+def decoded(g, depth, columns, bits, block, zero_point=0):
+    """Weights of [depth, columns], with a scale of 16 bits for each block of a column."""
+    stored = g.constant(whole(-128, 128, columns, depth // block, block, dtype=np.int8))
+    codes = g.map("arith.shrsi", np.right_shift, stored, g.scalar(stored, 8 - bits))
+    codes = centered(g, codes, zero_point)
+    halves = g.constant(full(columns, depth // block, 1).astype(np.float16))
+    scales = g.broadcast(g.map("arith.extf", np.float64, halves, dtype=np.float32), codes.shape)
+    body = """{ ^bb0(%code: i16, %scale: f32):
+        %real = arith.sitofp %code : i16 to f32
+        %weight = arith.mulf %real, %scale : f32
+        graph.yield %weight : f32 }"""
+    weights = g.add("map", [codes, scales], "", codes.value * scales.value, np.float32, body)
+    return g.transpose(g.reshape(weights, (columns, depth)), [1, 0])
+
+
+@case(PLANES, "_gemm_bf16x3", "!bf16x6")
+def many_rows_with_codes(g):
+    x = g.input(full(40, 96))
+    return g.contract(x, decoded(g, 96, 20, 4, 32)), g.contract(x, decoded(g, 96, 28, 8, 96, 3))
+
+
+@case(NARROW, "_gemv", "ptr<i32>", "ptr<f16>")
+def blocks_of_four_bits(g):
+    return tuple(
+        g.contract(g.input(full(rows, 608)), decoded(g, 608, 21, 4, 32)) for rows in (1, 11)
+    )
+
+
+@case(NARROW, "_gemv_gemv", "ptr<i8>")
+def bytes_with_scales(g):
+    x = g.input(full(2, 112))
+    return g.contract(x, decoded(g, 112, 9, 8, 112, -5)), g.contract(x, decoded(g, 112, 6, 8, 16))
+
+
+@case(NARROW, "_gemv", "ptr<i8>", "ptr<i32>")
+def integers_of_one_row(g):
+    x = centered(g, g.input(all_bytes(1, 333)), 7)
+    unsigned = centered(g, g.constant(all_bytes(333, 5)), 200, "arith.extui", np.uint8)
+    stored = g.constant(all_bytes(333, 10))
+    nibbles = g.map("arith.shrsi", np.right_shift, stored, g.scalar(stored, 4))
+    return g.contract(x, unsigned), g.contract(x, nibbles)
+
+
+@case(NARROW, "_gemv", "ptr<f16>")
+def floats_of_few_rows(g):
+    halves = g.constant(full(4101, 7).astype(np.float16))
+    wide = g.map("arith.extf", np.float64, halves, dtype=np.float32)
+    batched = g.contract(g.input(full(2, 6, 50)), g.constant(full(2, 50, 3)))
+    return g.contract(g.input(full(1, 4101)), wide), batched
+
+
 def centered(g, x, zero_point, widen="arith.extsi", dtype=np.int8):
     wide = g.map(widen, lambda values: values.view(dtype), x, dtype=np.int16)
     return g.map("arith.subi", np.subtract, wide, g.scalar(wide, zero_point))
@@ -228,26 +398,36 @@ def shorts_as_two_bytes(g):
     return g.contract(x, g.constant(all_bytes(300, 33)))
 
 
-def check(folder, build, wanted, target, tolerance=2e-6, **options):
-    graph = Graph(symbolic=SYMBOLIC)
+def run(folder, graph, target, seed=0, **options):
+    source = folder / "graph.mlir"
+    source.write_text(graph.text())
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    for position, array in enumerate(graph.inputs):
+        np.save(folder / f"{position}.npy", array)
+        flags += ["--input", f"input{position}={folder / f'{position}.npy'}"]
+    heddle("run", source, "--output-dir", folder, *flags, env=emulated(target, seed))
+    return [np.load(folder / f"output{position}.npy") for position in range(len(graph.outputs))]
+
+
+def built(build, symbolic=SYMBOLIC):
+    graph = Graph(symbolic=symbolic)
     outputs = build(graph)
-    graph.returning(*(outputs if isinstance(outputs, tuple) else [outputs]))
+    return graph.returning(*(outputs if isinstance(outputs, tuple) else [outputs]))
+
+
+def check(folder, build, wanted, target, tolerance=2e-6, symbolic=SYMBOLIC, **options):
+    graph = built(build, symbolic)
     source, listing = folder / "graph.mlir", folder / "tile.mlir"
     source.write_text(graph.text())
     flags = [f"--{name}={value}" for name, value in options.items()]
     heddle("compile", source, "--emit", "tile", "-o", listing, *flags, env=emulated(target))
     for text in wanted:
-        assert bool(re.search(text.lstrip("!"), listing.read_text(), re.DOTALL)) != text.startswith(
-            "!"
-        ), text
+        found = re.search(text.lstrip("!"), listing.read_text(), re.DOTALL) is not None
+        assert found != text.startswith("!"), text
 
-    for position, array in enumerate(graph.inputs):
-        np.save(folder / f"{position}.npy", array)
-        flags += ["--input", f"input{position}={folder / f'{position}.npy'}"]
     for seed in range(SEEDS):
-        heddle("run", source, "--output-dir", folder, *flags, env=emulated(target, seed))
-        for position, want in enumerate(graph.outputs):
-            got = np.load(folder / f"output{position}.npy")
+        results = run(folder, graph, target, seed, **options)
+        for got, want in zip(results, graph.outputs, strict=True):
             limit = tolerance * np.abs(want.value).max() if want.dtype.kind == "f" else 0
             np.testing.assert_allclose(got, want.value, rtol=0, atol=limit, equal_nan=False)
 
@@ -257,11 +437,60 @@ def test_general(tmp_path, build, wanted):
     check(tmp_path, build, wanted, "sm_80")
 
 
-def test_a_very_deep_product_does_not_drift(tmp_path):
-    def build(g):
-        return g.contract(g.input(tenths(4, 66_001)), g.input(tenths(66_001, 4)))
+def test_the_plain_lowering_compares_all_pairs(tmp_path):
+    check(tmp_path, colliding_updates, ["!_sort"], "sm_80", optimize=0)
 
-    check(tmp_path, build, ["tile.dot"], "sm_80", tolerance=5e-6)
+
+@pytest.mark.parametrize(
+    ("target", "precision", "symbolic"),
+    [("sm_80", "f32", None), ("sm_80", "f32", 66_001), ("sm_90a", "bf16", 66_001)],
+)
+def test_a_very_deep_product_does_not_drift(tmp_path, target, precision, symbolic):
+    def build(g):
+        terms = tenths(4, 66_001) if precision == "f32" else round_to_bf16(tenths(4, 66_001))
+        return g.contract(g.input(terms), g.input(terms.T.copy()))
+
+    check(tmp_path, build, ["tile.dot"], target, 5e-6, symbolic, precision=precision)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize(("build", "wanted"), PLANES)
+def test_planes(tmp_path, build, wanted, target):
+    check(tmp_path, build, wanted, target, tolerance=4e-7)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("place", ["constant", "input"])
+def test_planes_of_extreme_values(tmp_path, target, place):
+    x, w = full(40, 64), full(64, 16)
+    x[:20] *= np.logspace(-28, 28, 20, dtype=np.float32)[:, None]
+    x[20:30], w[:, :8] = 0, np.eye(64, 8) * [1, -1, 0.5, 1e30, 1e-9, 1, 1, 1]
+    x[20:27, 0] = np.finfo(np.float32).max, np.inf, -np.inf, np.nan, 1, -1e-30, np.inf
+    x[27:29, 3] = 1.2345678e30, -1.2345678e30
+    w[0, 5:9] = np.inf, -np.inf, np.nan, 0.75
+    w[0, 9:] /= 8
+    with np.errstate(all="ignore"):
+        graph = built(lambda g: g.contract(g.input(x), getattr(g, place)(w)))
+        terms = x[:, :, None].astype(np.float64) * w
+        want, scale = terms.sum(1).astype(np.float32), np.abs(terms).sum(1)
+    (got,) = run(tmp_path, graph, target)
+    ordinary = np.isfinite(want)
+    np.testing.assert_array_equal(got[~ordinary], want[~ordinary])
+    np.testing.assert_array_equal(got[:20, :3], want[:20, :3])
+    assert (np.abs(got[ordinary] - want[ordinary]) <= 4e-7 * scale[ordinary] + 1e-37).all()
+
+
+@pytest.mark.parametrize(("build", "wanted"), NARROW)
+def test_narrow_weights(tmp_path, build, wanted):
+    check(tmp_path, build, wanted, "sm_80", tolerance=4e-7)
+
+
+def test_a_mask_of_more_blocks_than_a_word_has_bits(tmp_path):
+    def build(g):
+        seen = np.isin(np.arange(1070) // 16, [0, 31, 32, 66])
+        return attend(g, 20, 1070, 8, np.where(seen, 0, -np.inf))
+
+    check(tmp_path, build, ["math.cttz"], "sm_90a", tune="tile-k=16")
 
 
 @pytest.mark.parametrize(("build", "wanted"), PRODUCTS)

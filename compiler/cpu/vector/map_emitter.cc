@@ -90,8 +90,8 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
       })
       .Case<math::Log2Op, math::Log10Op, math::Atan2Op, math::CbrtOp>(
           [&](auto) { return callOnNormals(op, x); })
-      .Case([&](math::TanhOp) { return approximate(graph::emitTanh); })
-      .Case([&](math::ErfOp) { return approximate(graph::emitErf); })
+      .Case([&](math::TanhOp) { return approximate([](Scalar real) { return emitTanh(real); }); })
+      .Case([&](math::ErfOp) { return approximate([](Scalar real) { return emitErf(real); }); })
       .Case([&](math::ExpM1Op) {
         // An identity that keeps its precision near zero, where LLVM's exp(x) - 1 does not.
         if (element.isF64())

@@ -13,6 +13,21 @@ namespace heddle::gpu {
 using namespace mlir;
 using namespace graph;
 
+namespace {
+
+/// Every element of the result may depend on all of each operand.
+Indexing readingAll(Operation* op) {
+  Indexing indexing(shapeOf(op->getResult(0)));
+  for (const Value operand : op->getOperands()) {
+    indexing.operands.push_back(llvm::map_to_vector<4>(shapeOf(operand), [&](const Expr& extent) {
+      return indexing.addFactor(extent, FactorKind::kUnsplittable);
+    }));
+  }
+  return indexing;
+}
+
+}  // namespace
+
 void CudaDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
@@ -41,6 +56,12 @@ Indexing GemmOp::getIndexing() {
   input.back() = indexing.addFactor(channels, FactorKind::kReduced);
   weights.push_back(depth * channels + input.back());
   indexing.operands = {input, weights};
+  if (getScales()) {
+    Coordinates scales = weights;
+    scales.back() = weights.end()[-2];
+    scales.end()[-2] = floorDiv(input.back() * shapeOf(getScales()).end()[-2], channels);
+    indexing.operands.push_back(scales);
+  }
   return indexing;
 }
 
@@ -55,9 +76,36 @@ LogicalResult GemmOp::verify() {
   const Type result = elementOf(getResult());
   const bool fits = operand.isFloat() ? !operand.isF64() && result.isFloat() && !result.isF64()
                                       : operand.isInteger(8) && result.isInteger(32);
-  if (!fits || operand != elementOf(getWeights()))
+  const bool hasPlanes = operand.isF32() && elementOf(getWeights()).isBF16();
+  if (!fits || (!hasPlanes && (operand != elementOf(getWeights()) || getScales())))
     return emitOpError("needs operands of one type that tensor cores multiply");
   return success();
 }
+
+int64_t GemvOp::getBatchRank() { return rankOf(getWeights()) - 2; }
+
+Indexing GemvOp::getIndexing() {
+  const Extents shape = shapeOf(getType());
+  Indexing indexing(shape);
+  Coordinates input = indexVariables(shape);
+  const Expr depth = shapeOf(getInput()).back();
+  const Expr column = std::exchange(input.back(), indexing.addFactor(depth, FactorKind::kReduced));
+  const Expr word = floorDiv(column, kCodesInWord);
+  Coordinates weights(ArrayRef(input).take_front(getBatchRank()));
+  Coordinates scales = weights;
+  weights.append({elementOf(getWeights()).isInteger(32) ? word : column, input.back()});
+  indexing.operands = {input, weights};
+  if (getScales()) {
+    scales.append({word, floorDiv(input.back() * shapeOf(getScales()).end()[-2], depth),
+                   mod(column, kCodesInWord)});
+    indexing.operands.push_back(scales);
+  }
+  return indexing;
+}
+
+Indexing AttentionPartsOp::getIndexing() { return readingAll(*this); }
+Indexing MergePartsOp::getIndexing() { return readingAll(*this); }
+Indexing CountDigitsOp::getIndexing() { return readingAll(*this); }
+Indexing SortDigitsOp::getIndexing() { return readingAll(*this); }
 
 }  // namespace heddle::gpu

@@ -2,7 +2,10 @@
 
 #include <numbers>
 
+#include "compiler/dialects/cuda/dialect.h"
+#include "compiler/gpu/kernels/attention.h"
 #include "compiler/gpu/kernels/gemm_tile.h"
+#include "compiler/gpu/kernels/planes.h"
 #include "compiler/gpu/kernels/tile_finisher.h"
 
 namespace heddle::gpu {
@@ -12,35 +15,88 @@ using namespace graph;
 
 namespace {
 
+/// The weight of a logit, where one of `peak` has a weight of 1.
+Scalar weightOf(TileBuilder& code, Scalar logit, Scalar peak, double beta) {
+  // While every key so far is masked, subtracting the peak would give NaN.
+  const auto [x, origin] = code.align(logit, select(peak == -INFINITY, peak.like(0), peak));
+  return ((x - origin) * (beta * std::numbers::log2e)).apply<math::Exp2Op>();
+}
+
+/// Runs `body` for each of `count` blocks that `isVisible`. A branch in the loop would keep its
+/// loads and products from running ahead, so the loop steps through the set bits of a word. Beyond
+/// 64 blocks, a bit stands for several.
+void loopOverVisible(TileBuilder& code, const Expr& count, TileBuilder::Values& carried,
+                     function_ref<Scalar(const Expr&)> isVisible,
+                     function_ref<void(const Expr&)> body) {
+  constexpr int64_t kBits = 64;
+  const Type word = code.getI64Type();
+  const Expr group = provablyAtMost(count, kBits) ? 1 : max(ceilDiv(count, kBits), 1);
+  const auto bitOf = [&](const Expr& block) { return code.index(floorDiv(block, group)).to(word); };
+  TileBuilder::Values bits = {code.constant(code.getZeroAttr(word))};
+  code.loop(0, count, bits, [&](const Expr& block) {
+    bits[0] = code.wrap(bits[0]) | (isVisible(block).to(word) << bitOf(block));
+  });
+  // The last bit may stand for fewer blocks.
+  const Scalar all = code.wrap(bits[0]);
+  const Scalar hasLast = ((all >> bitOf(max(count - 1, 0))) & 1).to(code.indexType());
+  const Scalar steps = all.apply<math::CtPopOp>().to(code.indexType()) * code.index(group) -
+                       hasLast * code.index(mod(-count, group));
+
+  carried.push_back(all);
+  const int64_t most = std::max<int64_t>(count.range().high, 1);
+  code.loop(0, code.bind(steps, {0, most}), carried, [&](const Expr& step) {
+    const Scalar left = code.wrap(carried.pop_back_val());
+    const Scalar inGroup = code.index(mod(step, group));
+    const Scalar first = left.apply<math::CountTrailingZerosOp>().to(code.indexType());
+    body(code.bind(first * code.index(group) + inGroup, {0, most - 1}));
+    carried.push_back(select(inGroup == code.index(group - 1), left & (left - 1), left));
+  });
+  carried.pop_back();
+}
+
+/// With several parts, they take the blocks of keys in turn, so that all have a share of a cache
+/// that is partly filled.
+template <typename Op>
 class AttentionEmitter {
  public:
+  static constexpr bool kHasParts = std::is_same_v<Op, AttentionPartsOp>;
+
   AttentionEmitter(StageEmitter& stage, const GpuTarget& target)
       : stage_(stage),
         code_(stage.code()),
         target_(target),
-        op_(cast<AttentionOp>(stage.stage().anchor())),
+        op_(cast<Op>(stage.stage().anchor())),
         element_(elementOf(op_.getQueries())),
-        batches_(shapeOf(op_.getQueries())),
-        depth_(paddedDepth(batches_.pop_back_val().constant(), element_)),
-        queryCount_(batches_.pop_back_val()),
+        batches_(ArrayRef<Expr>(shapeOf(op_.getQueries())).drop_back(2)),
+        queryCount_(shapeOf(op_.getQueries())[batches_.size()]),
         keyCount_(shapeOf(op_.getKeys())[batches_.size()]),
-        width_(std::max(coveringSize(shapeOf(op_.getValues()).back(), 256), int64_t{16})),
+        tile_(target, op_),
+        scores_{tile_.queries, tile_.keys},
+        grid_{product(batches_), ceilDiv(queryCount_, tile_.queries),
+              kHasParts ? shapeOf(op_.getType()).end()[-2] : 1},
         queries_(matricesOf(op_.getQueries(), false)),
         keys_(matricesOf(op_.getKeys(), false)),
-        values_(matricesOf(op_.getValues(), true)),
-        tile_(chooseScoreTile()),
-        finisher_(stage, target, std::ssize(batches_), {tile_[kRows], width_}) {
-    queries_.open({tile_[kRows], depth_});
-    keys_.open({tile_[kColumns], depth_});
-    values_.open({width_, tile_[kColumns]});
-    finisher_.open();
+        values_(matricesOf(op_.getValues(), true)) {
+    if (tile_.hasPlanes) {
+      for (Matrices* matrices : {&queries_, &keys_, &values_}) matrices->usePointers();
+    }
+    queries_.open({tile_.queries, tile_.depth});
+    keys_.open({tile_.keys, tile_.depth});
+    values_.open({tile_.width, tile_.keys});
+    if (kHasParts) return;
+    finisher_.emplace(stage, target, std::ssize(batches_), TileShape{tile_.queries, tile_.width});
+    finisher_->open();
   }
 
-  Part plan(const std::shared_ptr<AttentionEmitter>& self) const {
-    return {product(batches_) * ceilDiv(queryCount_, tile_[kRows]),
-            [self](const Expr& unit) { self->emit(unit); },
-            target_.tuning.warps.value_or(tile_[kRows] > 64 ? 8 : 4),
-            target_.tuning.persistent.value_or(false)};
+  static Part plan(StageEmitter& stage, const GpuTarget& target) {
+    const auto self = std::make_shared<AttentionEmitter>(stage, target);
+    GemmOperands operands = {self->element_, self->element_};
+    if (self->tile_.hasPlanes) operands = {self->element_, stage.code().getBF16Type(), kPlanes};
+    return {.units = product(self->grid_),
+            .emit = [self](const Expr& unit) { self->emit(unit); },
+            .warps = self->tile_.warps,
+            .persistent = target.tuning.persistent.value_or(false),
+            .products = {operands.weights, operands.passes(target)}};
   }
 
  private:
@@ -66,100 +122,171 @@ class AttentionEmitter {
             }};
   }
 
-  /// Queries by keys. Scores, weights and sums must fit the registers together.
-  TileShape chooseScoreTile() {
-    const bool isNarrow = bytesOf(element_) == 2;
-    const bool isRoomy = isNarrow && target_.hasTma() && op_.getExtras().empty();
-    const bool fills =
-        target_.hasTensorMemory() ||
-        likelySize(product(batches_) * ceilDiv(queryCount_, 128)) >= target_.multiprocessors() / 2;
-    const int64_t keys = coveringSize(keyCount_, isRoomy ? 128 : isNarrow ? 64 : 32);
-    return {
-        target_.tuning.tileM.value_or(isNarrow && fills && likelySize(queryCount_) > 64 ? 128 : 64),
-        target_.tuning.tileK.value_or(std::max(keys, int64_t{16}))};
-  }
-
   Scalar real(double value, TileShape shape) {
     return code_.constant(code_.getF32FloatAttr(value), shape);
   }
 
-  Scalar dot(Scalar a, Scalar b, Scalar sums) {
-    return code_.dot(a, b, sums, target_.precision != Precision::kF32);
+  /// A side of a product: the tile itself, or its planes.
+  using Operand = SmallVector<Scalar, kPlanes>;
+
+  Operand operandOf(Scalar tile) {
+    if (!tile_.hasPlanes) return {tile.to(element_)};
+    return llvm::to_vector<kPlanes>(planesOf(tile));
+  }
+
+  Operand loaded(Scalar tile) {
+    const Operand operand = operandOf(tile);
+    if (tile_.hasPlanes) llvm::for_each(operand, loadAhead);
+    return operand;
+  }
+
+  /// Without `sums`, they start at zero.
+  Scalar dot(const Operand& a, const Operand& b, std::optional<Scalar> sums = std::nullopt) {
+    if (tile_.hasPlanes) {
+      const Scalar part = code_.dotOfPlanes(a, b);
+      return sums ? *sums + part : part;
+    }
+    return code_.dot(a[0], b[0], sums ? *sums : real(0, scores_),
+                     target_.precision != Precision::kF32);
   }
 
   /// Minus infinity for keys beyond the last.
   Scalar logitsOf(const Expr& batch, const Expr& firstQuery, const Expr& firstKey, Scalar scores) {
-    const Expr rows = code_.span(kRows, firstQuery, tile_[kRows], queryCount_);
-    const Expr columns = code_.span(kColumns, firstKey, tile_[kColumns], keyCount_);
+    const Expr rows = code_.span(kRows, firstQuery, tile_.queries, queryCount_);
+    const Expr columns = code_.span(kColumns, firstKey, tile_.keys, keyCount_);
     SmallVector<Value> arguments = {scores.to(op_.getBody().getArgument(0).getType())};
     for (const Value extra : op_.getExtras())
       arguments.push_back(stage_.read(extra, positionOf(batch, rows, columns)));
     const Scalar logits = stage_.apply(op_.getBody(), arguments).to(scores.element());
-    return code_.where(code_.maskOf(columns), code_.spread(logits, tile_), real(-INFINITY, tile_));
+    return code_.where(code_.maskOf(columns), code_.spread(logits, scores_),
+                       real(-INFINITY, scores_));
   }
 
-  void absorb(Scalar logits, Scalar values, TileBuilder::Values& running) {
+  void absorb(Scalar logits, const Operand& values, TileBuilder::Values& running) {
+    const double beta = op_.getBeta().convertToDouble();
     const Scalar before = code_.wrap(running[kPeak]);
     const Scalar peak = maximum(before, code_.reduce(logits, kColumns, Combiner::Max));
-    // While every key so far is masked, subtracting the peak would give NaN.
-    const Scalar origin = select(peak == -INFINITY, peak.like(0), peak);
-    const double scale = op_.getBeta().convertToDouble() * std::numbers::log2e;
-    const Scalar weights = ((logits - code_.spread(origin, tile_)) * scale).apply<math::Exp2Op>();
-    const Scalar decay = ((before - origin) * scale).apply<math::Exp2Op>();
+    const Scalar weights = weightOf(code_, logits, peak, beta);
+    const Scalar decay = weightOf(code_, before, peak, beta);
     running[kPeak] = peak;
     running[kTotal] =
         code_.wrap(running[kTotal]) * decay + code_.reduce(weights, kColumns, Combiner::Add);
-    running[kSums] = dot(weights.to(element_), values,
-                         code_.combine(Combiner::Mul, code_.wrap(running[kSums]), decay));
+    const Operand narrow = operandOf(weights);
+    running[kSums] =
+        dot(narrow, values, code_.combine(Combiner::Mul, code_.wrap(running[kSums]), decay));
   }
 
   void emit(const Expr& unit) {
-    const Coordinates at =
-        delinearize(unit, {product(batches_), ceilDiv(queryCount_, tile_[kRows])});
+    const Coordinates at = delinearize(unit, grid_);
     const Expr& batch = at[0];
-    const Expr firstQuery = at[1] * tile_[kRows];
-    const Scalar queries = queries_.load(batch, firstQuery, 0);
-    const TileShape column = {tile_[kRows], 1};
+    const bool skips = op_.getVisible() && *op_.getBlock() == ArrayRef<int64_t>(scores_);
+    // Under a causal mask the last queries take longest, so they start first.
+    const Expr queryTile = skips ? grid_[1] - 1 - at[1] : at[1];
+    const Expr firstQuery = queryTile * tile_.queries;
+    const Scalar asked = queries_.load(batch, firstQuery, 0);
+    // Beside eight other warps, the loading ones have too few registers for this tile.
+    const Operand queries = tile_.warps > 4 ? operandOf(asked) : loaded(asked);
+    const TileShape column = {tile_.queries, 1};
     TileBuilder::Values running = {real(-INFINITY, column), real(0, column),
-                                   real(0, {tile_[kRows], width_})};
-    code_.loop(0, ceilDiv(keyCount_, tile_[kColumns]), running, [&](const Expr& step) {
-      const Expr firstKey = step * tile_[kColumns];
-      const Scalar keys = keys_.load(batch, firstKey, 0, true);
-      const Scalar logits =
-          logitsOf(batch, firstQuery, firstKey, dot(queries, keys, real(0, tile_)));
-      absorb(logits, values_.load(batch, 0, firstKey, true), running);
-    });
-    if (target_.hasTma() && target_.tuning.specialize && keys_.isStrided())
+                                   real(0, {tile_.queries, tile_.width})};
+    const Expr steps = ceilDiv(ceilDiv(keyCount_, tile_.keys) - at[2], grid_[2]);
+    const auto blockOf = [&](const Expr& step) { return step * grid_[2] + at[2]; };
+    const auto attend = [&](const Expr& step) {
+      const Expr firstKey = blockOf(step) * tile_.keys;
+      const Operand keys = loaded(keys_.load(batch, firstKey, 0, true));
+      const Scalar logits = logitsOf(batch, firstQuery, firstKey, dot(queries, keys));
+      absorb(logits, loaded(values_.load(batch, 0, firstKey, true)), running);
+    };
+    if (skips) {
+      const auto isVisible = [&](const Expr& step) {
+        return stage_.read(op_.getVisible(), positionOf(batch, queryTile, blockOf(step)));
+      };
+      loopOverVisible(code_, steps, running, isVisible, attend);
+    } else {
+      code_.loop(0, steps, running, attend);
+    }
+    if (tile_.hasPlanes ||
+        (target_.hasTma() && target_.tuning.specialize && keys_.isStrided() && !tile_.isThin))
       markForSpecialization(running[kSums], target_);
 
     // Over no keys the result is 0.
-    Scalar inverse = 1 / code_.wrap(running[kTotal]);
-    if (!provablyAtMost(1, keyCount_))
-      inverse = code_.where(code_.index(keyCount_) > 0, inverse, inverse.like(0));
-    finisher_.finish(batch, firstQuery, 0,
-                     code_.combine(Combiner::Mul, code_.wrap(running[kSums]), inverse));
+    if (!provablyAtMost(1, keyCount_)) {
+      const Scalar isEmpty = code_.index(keyCount_) == 0;
+      running[kPeak] = code_.where(isEmpty, real(0, column), code_.wrap(running[kPeak]));
+      running[kTotal] = code_.where(isEmpty, real(1, column), code_.wrap(running[kTotal]));
+    }
+    if (kHasParts) return storePart(batch, firstQuery, at[2], running);
+    const Scalar inverse = 1 / code_.wrap(running[kTotal]);
+    finisher_->finish(batch, firstQuery, 0,
+                      code_.combine(Combiner::Mul, code_.wrap(running[kSums]), inverse));
+  }
+
+  void storePart(const Expr& batch, const Expr& firstQuery, const Expr& part,
+                 const TileBuilder::Values& running) {
+    const Expr rows = code_.span(kRows, firstQuery, tile_.queries, queryCount_);
+    const auto store = [&](const Expr& column, Running what) {
+      Coordinates position = positionOf(batch, rows, part);
+      position.push_back(column);
+      stage_.finish(position, code_.maskOf(rows + column), code_.wrap(running[what]));
+    };
+    const Expr width = shapeOf(op_.getValues()).back();
+    store(code_.span(kColumns, 0, tile_.width, width), kSums);
+    store(width + kPeak, kPeak);
+    store(width + kTotal, kTotal);
   }
 
   StageEmitter& stage_;
   TileBuilder& code_;
   const GpuTarget& target_;
-  AttentionOp op_;
+  Op op_;
   Type element_;
   Extents batches_;
-  int64_t depth_;
   Expr queryCount_, keyCount_;
-  int64_t width_;
+  AttentionTile tile_;
+  TileShape scores_;
+  Extents grid_;  ///< Batches, tiles of queries, and parts.
   Matrices queries_, keys_;
   Matrices values_;  ///< Transposed, as the right side of a product is.
-  TileShape tile_;
-  TileFinisher finisher_;
+  std::optional<TileFinisher> finisher_;
 };
 
 }  // namespace
 
 Part planAttention(StageEmitter& stage, const GpuTarget& target) {
-  const auto emitter = std::make_shared<AttentionEmitter>(stage, target);
-  return emitter->plan(emitter);
+  return isa<AttentionOp>(stage.stage().anchor())
+             ? AttentionEmitter<AttentionOp>::plan(stage, target)
+             : AttentionEmitter<AttentionPartsOp>::plan(stage, target);
+}
+
+// A block takes one query.
+Part planMergeParts(StageEmitter& stage) {
+  auto op = cast<MergePartsOp>(stage.stage().anchor());
+  TileBuilder& code = stage.code();
+  Extents queries = shapeOf(op.getType());
+  const Expr width = queries.pop_back_val();
+  const Expr count = shapeOf(op.getParts()).end()[-2];
+  return {product(queries), [=, &stage, &code](const Expr& query) mutable {
+            const Expr parts = code.span(kRows, 0, coveringSize(count, INT32_MAX), count);
+            const Expr columns = code.span(kColumns, 0, coveringSize(width, INT32_MAX), width);
+            Coordinates position = delinearize(query, queries);
+            const auto read = [&](const Expr& column) {
+              Coordinates at = position;
+              at.append({parts, column});
+              return stage.read(op.getParts(), at);
+            };
+            const Scalar peaks =
+                code.where(code.maskOf(parts), read(width), read(width).like(-INFINITY));
+            const Scalar weights = weightOf(code, peaks, code.reduce(peaks, kRows, Combiner::Max),
+                                            op.getBeta().convertToDouble());
+            const auto sumOf = [&](const Expr& column) {
+              return code.reduce(code.combine(Combiner::Mul, read(column), weights), kRows,
+                                 Combiner::Add);
+            };
+            const Scalar inverse = 1 / sumOf(width + 1);
+            const Scalar merged = code.combine(Combiner::Mul, sumOf(columns), inverse);
+            position.push_back(columns);
+            stage.finish(position, code.maskOf(columns), merged);
+          }};
 }
 
 }  // namespace heddle::gpu

@@ -3,6 +3,7 @@
 #include "compiler/dialects/cuda/dialect.h"
 #include "compiler/dialects/tile/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
+#include "compiler/gpu/kernels/planes.h"
 #include "compiler/gpu/kernels/rows.h"
 #include "compiler/nests/kernels.h"
 #include "compiler/transforms/named_pass.h"
@@ -46,7 +47,11 @@ SmallVector<Part> planInterior(StageEmitter& stage, const GpuTarget& target) {
     return pieces;
   }
   if (isa<GemmOp>(anchor)) return {planGemm(stage, target)};
-  if (isa<AttentionOp>(anchor)) return {planAttention(stage, target)};
+  if (isa<GemvOp>(anchor)) return {planGemv(stage)};
+  if (isa<AttentionOp, AttentionPartsOp>(anchor)) return {planAttention(stage, target)};
+  if (isa<MergePartsOp>(anchor)) return {planMergeParts(stage)};
+  if (isa<CountDigitsOp>(anchor)) return {planCountDigits(stage)};
+  if (isa<SortDigitsOp>(anchor)) return {planSortDigits(stage)};
   if (isa<ScanOp>(anchor)) return {planScan(stage)};
   if (isa<SortOp>(anchor)) return {planSort(stage)};
   if (isa<ScatterOp>(anchor)) return {planScatter(stage)};
@@ -62,6 +67,39 @@ SmallVector<Part> planStage(StageEmitter& stage, const GpuTarget& target) {
   parts.append(planInterior(stage, target));
   llvm::erase_if(parts, [](const Part& part) { return part.units == 0; });
   return parts;
+}
+
+/// Each product takes a range of the units.
+Part planSiblings(MutableArrayRef<StageEmitter> stages, const GpuTarget& target) {
+  const auto parts = llvm::map_to_vector<0>(stages, [&](StageEmitter& stage) {
+    return isa<GemmOp>(stage.stage().anchor()) ? planGemm(stage, target, std::ssize(stages))
+                                               : planGemv(stage);
+  });
+  Part all = parts.front();
+  all.pingPong = false;
+  for (const Part& part : llvm::drop_begin(parts)) {
+    all.units += part.units;
+    all.warps = std::max(all.warps, part.warps);
+    all.cluster = std::max(all.cluster, part.cluster);
+  }
+  all.emit = [parts, &code = stages.front().code()](const Expr& unit) {
+    Expr start;
+    for (const Part& part : parts) {
+      const Scalar own = code.index(unit - start);
+      code.when((own >= 0) & (own < code.index(part.units)), [&] {
+        part.emit(
+            code.bind(maximum(own, 0), {0, std::max<int64_t>(part.units.range().high - 1, 0)}));
+      });
+      start += part.units;
+    }
+  };
+  return all;
+}
+
+SmallVector<Part> planKernel(MutableArrayRef<StageEmitter> stages, const GpuTarget& target) {
+  if (stages.size() == 1) return planStage(stages.front(), target);
+  if (isa<GemmOp, GemvOp>(stages.front().stage().anchor())) return {planSiblings(stages, target)};
+  return {planRows(stages)};
 }
 
 /// Gives the number of blocks.
@@ -101,18 +139,34 @@ Kernel emitKernel(FusionOp fusion, size_t number, const GpuTarget& target) {
        {isJoined ? ValueRange(body.getArguments()) : ValueRange(fusion.getInputs()),
         isJoined ? ValueRange(body.getTerminator()->getOperands())
                  : ValueRange(fusion.getResults())}) {
-    for (const Value tensor : tensors)
-      pointers[tensor] =
-          entry->addArgument(tile::PointerType::get(elementOf(tensor)), UnknownLoc::get(context));
+    // A tied base comes last, and has the result's address: what reads the tensor needs the first.
+    for (const Value tensor : tensors) {
+      pointers.try_emplace(tensor, entry->addArgument(tile::PointerType::get(elementOf(tensor)),
+                                                      UnknownLoc::get(context)));
+    }
   }
 
   TileBuilder code(context, entry, indexBitsFor(fusion));
   SmallVector<StageEmitter, 1> stages;
   for (const FusionOp part : fusions) stages.emplace_back(code, part, pointers);
-  kernel.units = emitParts(
-      code, isJoined ? SmallVector<Part>{planRows(stages)} : planStage(stages.front(), target),
-      *kernel.function);
+  const SmallVector<Part> parts = planKernel(stages, target);
+  kernel.units = emitParts(code, parts, *kernel.function);
   func::ReturnOp::create(code);
+  expandTruncations(*kernel.function);
+  // As in kernel_3_gemm_bf16x6.
+  if (!parts.empty() && parts.back().products.first) {
+    const auto [operand, passes] = parts.back().products;
+    llvm::raw_string_ostream name(kernel.name);
+    name << (operand.isF32() ? "_t" : "_") << operand;
+    if (passes > 1) name << 'x' << passes;
+    kernel.function->setName(kernel.name);
+  }
+  for (ScatterOp scatter : fusion.getOps<ScatterOp>())
+    kernel.tied = cast<BlockArgument>(scatter.getBase()).getArgNumber();
+  for (AttentionPartsOp op : fusion.getOps<AttentionPartsOp>()) {
+    kernel.flops =
+        2 * shapeOf(op.getQueries()).end()[-2] * (sizeOf(op.getKeys()) + sizeOf(op.getValues()));
+  }
   kernel.function->setType(code.getFunctionType(entry->getArgumentTypes(), {}));
   kernel.sizes = code.symbols();
   return kernel;

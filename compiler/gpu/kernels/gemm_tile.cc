@@ -1,6 +1,8 @@
 #include "compiler/gpu/kernels/gemm_tile.h"
 
 #include "compiler/dialects/graph/dialect.h"
+#include "compiler/gpu/kernels/planes.h"
+#include "core/targets/gpu_rates.h"
 
 namespace heddle::gpu {
 
@@ -14,13 +16,12 @@ namespace {
 constexpr int64_t kStepBytes = 128;
 constexpr int64_t kInstructionBytes = 32;
 
-// What one multiprocessor does in a cycle, from the H100's data sheet. Only the ratios matter.
-constexpr double kByteProductsPerCycle = 8192;
-constexpr double kLoadedBytesPerCycle = 32;
-constexpr double kFinishedElementsPerCycle = 16;
-constexpr double kCyclesToFirstTile = 1500;
-// A product that keeps f32 accuracy takes four of tf32.
-constexpr double kAccurateFloatPasses = 4;
+// What one multiprocessor does in a nanosecond. No data sheet gives these three.
+constexpr double kLoadedBytes = 56;
+constexpr double kFinishedElements = 28;
+constexpr double kNanosecondsToFirstTile = 850;
+// Without planes, a product that keeps f32 accuracy takes four of tf32.
+constexpr int64_t kAccurateFloatPasses = 4;
 
 // Fewer steps than these do not repay the kernel that adds slices up.
 constexpr int64_t kStepsWorthSlicing = 32;
@@ -36,39 +37,50 @@ int64_t tileCount(const GemmSizes& sizes, const GemmTile& tile) {
          divideCeilSigned(sizes.columns, tile.columns);
 }
 
-double cyclesOf(const GpuTarget& target, const GemmSizes& sizes, Type element,
-                const GemmTile& tile) {
-  const double bytes = 1.0 * sizes.depth * bytesOf(element);
+double nanosecondsOf(const GpuTarget& target, const GemmSizes& sizes, const GemmOperands& operands,
+                     const GemmTile& tile) {
   const double area = 1.0 * tile.rows * tile.columns;
-  const double multiplying = area * bytes / kByteProductsPerCycle *
-                             (keepsFloats(target, element) ? kAccurateFloatPasses : 1);
-  const double loading = (tile.rows + tile.columns) * bytes / kLoadedBytesPerCycle;
-  const double each = std::max(multiplying, loading) + area / kFinishedElementsPerCycle;
+  const double multiplying = 2 * area * bytesOf(operands.weights) * operands.passes(target) /
+                             (ratesOf(target.arch).byteOperations / target.multiprocessors());
+  const double loading = (tile.rows * bytesOf(operands.input) +
+                          tile.columns * bytesOf(operands.weights) * operands.weightPlanes) /
+                         kLoadedBytes;
+  const double each = sizes.depth * std::max(multiplying, loading) + area / kFinishedElements;
   // Between equal times, the choice that occupies less of the GPU wins.
   const int64_t tiles = tileCount(sizes, tile);
   return divideCeilSigned(tiles, target.multiprocessors()) * each +
-         tiles * kCyclesToFirstTile / target.multiprocessors();
+         tiles * kNanosecondsToFirstTile / target.multiprocessors();
 }
 
 }  // namespace
 
-GemmTile chooseTile(const GpuTarget& target, const GemmSizes& sizes, Type element) {
-  // Without wgmma or tensor memory, operands share the registers with the accumulator.
-  const int64_t mostElements = keepsFloats(target, element) ? 128 * 64
-                               : target.hasTma()            ? 128 * 256
-                                                            : 128 * 128;
+int64_t GemmOperands::passes(const GpuTarget& target) const {
+  if (hasPlanes()) return std::ssize(planeProducts(weightPlanes));
+  return keepsFloats(target, input) ? kAccurateFloatPasses : 1;
+}
+
+GemmTile chooseTile(const GpuTarget& target, const GemmSizes& sizes, const GemmOperands& operands,
+                    int64_t mostColumns) {
+  // Without wgmma or tensor memory, operands share the registers with the accumulator. Planes take
+  // a second accumulator.
+  const bool splitsFloats = keepsFloats(target, operands.weights);
+  if (!target.hasTma() || operands.hasPlanes()) mostColumns = std::min<int64_t>(mostColumns, 128);
+  if (splitsFloats) mostColumns = std::min<int64_t>(mostColumns, 64);
   // tcgen05 takes 128 rows.
-  GemmTile best = {target.hasTensorMemory() && !keepsFloats(target, element) ? 128 : 64, 16};
+  GemmTile best = {target.hasTensorMemory() && !splitsFloats ? 128 : 64, 16};
   for (int64_t rows = best.rows; rows <= 128; rows *= 2) {
-    for (int64_t columns = 16; columns <= 256 && rows * columns <= mostElements; columns *= 2) {
+    for (int64_t columns = 16; columns <= mostColumns; columns *= 2) {
       const GemmTile tile = {rows, columns};
-      if (cyclesOf(target, sizes, element, tile) < cyclesOf(target, sizes, element, best))
+      if (nanosecondsOf(target, sizes, operands, tile) <
+          nanosecondsOf(target, sizes, operands, best))
         best = tile;
     }
   }
   best.rows = target.tuning.tileM.value_or(best.rows);
   best.columns = target.tuning.tileN.value_or(best.columns);
-  best.warps = target.tuning.warps.value_or(best.rows > 64 && best.columns >= 64 ? 8 : 4);
+  // With planes, one group of warps cuts its rows while the other's are multiplied.
+  const bool isWide = best.columns >= 64 || operands.hasPlanes();
+  best.warps = target.tuning.warps.value_or(best.rows > 64 && isWide ? 8 : 4);
   return best;
 }
 
@@ -92,7 +104,6 @@ int64_t chooseSlices(const GpuTarget& target, const GemmSizes& sizes, const Expr
                         steps / slices < kMinStepsInSlice || mod(channels, slices * step) != 0))
     slices /= 2;
   // A running total of floats drifts, so a very deep product is cut even if it has many tiles.
-  constexpr int64_t kDeepestFloatSum = 1 << 16;
   constexpr int64_t kFloatSliceDepth = 1 << 12;
   if (element.isFloat() && sizes.depth > kDeepestFloatSum) {
     const int64_t wanted = std::bit_ceil<uint64_t>(sizes.depth / kFloatSliceDepth);

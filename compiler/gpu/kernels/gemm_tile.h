@@ -10,8 +10,22 @@ namespace heddle::gpu {
 /// Asynchronous copies need addresses and strides in multiples of this.
 inline constexpr int64_t kCopyBytes = 16;
 
+/// The most terms that one running total of floats takes.
+inline constexpr int64_t kDeepestFloatSum = 1 << 16;
+
 struct GemmSizes {
   int64_t batches, rows, columns, depth;
+};
+
+/// What tensor cores multiply for one product.
+struct GemmOperands {
+  mlir::Type input, weights;
+  int64_t weightPlanes = 1;
+
+  /// Whether the kernel cuts its input into planes.
+  bool hasPlanes() const { return input != weights; }
+  /// How many products of the weights' type each term takes.
+  int64_t passes(const GpuTarget& target) const;
 };
 
 struct GemmTile {
@@ -19,7 +33,9 @@ struct GemmTile {
   int warps;
 };
 
-GemmTile chooseTile(const GpuTarget& target, const GemmSizes& sizes, mlir::Type element);
+/// `mostColumns` leaves registers for what else the kernel holds.
+GemmTile chooseTile(const GpuTarget& target, const GemmSizes& sizes, const GemmOperands& operands,
+                    int64_t mostColumns);
 /// How much of a run of `depth` elements one step of the loop takes.
 int64_t chooseTileDepth(const GpuTarget& target, int64_t depth, mlir::Type element);
 /// The smallest depth that tensor cores take and that holds `depth` elements.

@@ -24,6 +24,10 @@ constexpr int64_t kMinSharedSum = 64;
 constexpr int64_t kResultsThatFill = 16 << 10;
 constexpr int64_t kSharedTile = 512;
 
+// Neighbouring windows of up to this width share their loads.
+constexpr int64_t kWidestSharedWindow = 7;
+constexpr int64_t kResultsWorthLongStrips = 256 << 10;
+
 /// The offset of the largest tensor that is read, or 0 if that comes from data.
 Expr mainOffset(ArrayRef<Access> accesses) {
   const auto* largest = llvm::max_element(accesses, [](const Access& a, const Access& b) {
@@ -91,6 +95,7 @@ class ReductionEmitter {
     if (length >= kMinSharedRun && runsAlongMemory()) return shared(kColumns);
     if (length >= kMinSharedSum && likelySize(product(shape_)) < kResultsThatFill)
       return shared(kRows);
+    if (const std::optional<Part> part = inStrips()) return *part;
     return overElements(code(), shape_, accumulator_,
                         [*this](const Patch& patch) mutable { emitSeparate(patch); });
   }
@@ -115,15 +120,19 @@ class ReductionEmitter {
     return code().constant(identityOf(op_.getCombiner(), accumulator_), tile);
   }
 
-  Scalar term(Coordinates factors, ArrayRef<Expr> reduced) {
+  /// `sum` with one more term, where `mask` is set.
+  Scalar addTerm(Value sum, Coordinates factors, ArrayRef<Expr> reduced, Value mask = {}) {
     llvm::append_range(factors, reduced);
-    std::optional<Scalar> result;
-    for (auto [index, operand] : llvm::enumerate(op_->getOperands())) {
-      const Scalar element =
-          stage_->read(operand, indexing_.positionIn(index, factors)).to(accumulator_);
-      result = result ? code().combine(Combiner::Mul, *result, element) : element;
-    }
-    return *result;
+    const auto read = [&](size_t operand) {
+      return stage_->read(op_->getOperand(operand), indexing_.positionIn(operand, factors))
+          .to(accumulator_);
+    };
+    const Scalar before = code().wrap(sum);
+    const Scalar first = read(0);
+    const Scalar after = op_->getNumOperands() == 1
+                             ? code().combine(op_.getCombiner(), before, first)
+                             : code().multiplyAdd(first, read(1), before);
+    return code().where(mask, after, before);
   }
 
   void loops(ArrayRef<Expr> extents, TileBuilder::Values& sums,
@@ -134,11 +143,62 @@ class ReductionEmitter {
   /// Each thread makes whole results.
   void emitSeparate(const Patch& patch) {
     TileBuilder::Values sums = {identity(patch.shape)};
-    loops(reduced_, sums, [&](ArrayRef<Expr> reduced) {
-      sums[0] =
-          code().combine(op_.getCombiner(), code().wrap(sums[0]), term(patch.position, reduced));
-    });
+    loops(reduced_, sums,
+          [&](ArrayRef<Expr> reduced) { sums[0] = addTerm(sums[0], patch.position, reduced); });
     stage_->finish(patch.position, patch.mask, code().wrap(sums[0]));
+  }
+
+  /// Each thread makes a strip of results along the last axis on which windows overlap, and loads
+  /// each of their elements and weights once.
+  std::optional<Part> inStrips() {
+    if (!isa<ConvOp, PoolOp>(*op_)) return std::nullopt;
+    const int64_t strip = likelySize(product(shape_)) >= kResultsWorthLongStrips ? 4 : 2;
+    for (int64_t axis = std::ssize(shape_) - 2; axis >= 0; --axis) {
+      const Expr& at = indexing_.operands[0][axis];
+      const std::optional<Expr> stride = at.slope(axis);
+      for (auto [tap, taps] : llvm::enumerate(reduced_)) {
+        const std::optional<Expr> dilation = at.slope(shape_.size() + tap);
+        if (!stride || !dilation || *dilation == 0 || !taps.isConstant() ||
+            taps.constant() > kWidestSharedWindow || !provablyAtMost(strip, shape_[axis]) ||
+            !provablyAtMost(*stride, (taps - 1) * *dilation))
+          continue;
+        Extents strips = shape_;
+        strips[axis] = ceilDiv(shape_[axis], strip);
+        return overElements(code(), strips, accumulator_,
+                            [=, tap = tap, *this](const Patch& patch) mutable {
+                              emitStrip(patch, axis, strip, tap);
+                            });
+      }
+    }
+    return std::nullopt;
+  }
+
+  void emitStrip(const Patch& patch, int64_t axis, int64_t strip, size_t tap) {
+    // The last strip overlaps the one before it, and leaves the shared results to that.
+    const Expr start = patch.position[axis] * strip;
+    const bool isRagged = mod(shape_[axis], strip) != 0;
+    const Expr first = isRagged ? min(start, shape_[axis] - strip) : start;
+    const auto positionOf = [&](int64_t result) {
+      Coordinates position = patch.position;
+      position[axis] = first + result;
+      return position;
+    };
+    Extents looped = reduced_;
+    looped[tap] = 1;
+    TileBuilder::Values sums(strip, identity(patch.shape));
+    reductionLoops(code(), op_.getCombiner(), kReductionBlocks, looped, reduced_[tap].constant(),
+                   sums, [&](ArrayRef<Expr> steps) {
+                     Coordinates reduced(steps);
+                     for (const int64_t step : llvm::seq(reduced_[tap].constant())) {
+                       reduced[tap] = step;
+                       for (auto [result, sum] : llvm::enumerate(sums))
+                         sum = addTerm(sum, positionOf(result), reduced);
+                     }
+                   });
+    for (auto [result, sum] : llvm::enumerate(sums)) {
+      const Value isOwn = isRagged ? (code().index(start - first) <= result).value() : Value();
+      stage_->finish(positionOf(result), code().both(patch.mask, isOwn), code().wrap(sum));
+    }
   }
 
   /// The reduced elements lie along `axis` of the tile, and the results along the other.
@@ -157,9 +217,7 @@ class ReductionEmitter {
               TileBuilder::Values sums = {identity(tile)};
               loops(ceilDiv(length, tile[axis]), sums, [&](ArrayRef<Expr> step) {
                 const Expr at = code().span(axis, step[0] * tile[axis], tile[axis], length);
-                const Scalar terms = term(position, delinearize(at, reduced_));
-                sums[0] = code().combine(op_.getCombiner(), code().wrap(sums[0]),
-                                         code().where(code().maskOf(at), terms, identity(tile)));
+                sums[0] = addTerm(sums[0], position, delinearize(at, reduced_), code().maskOf(at));
               });
               stage_->finish(position, code().maskOf(result),
                              code().reduce(code().wrap(sums[0]), axis, op_.getCombiner()));

@@ -21,6 +21,8 @@ class Matrices {
   bool isStrided() const { return strides_.has_value(); }
   bool isRowMajor() const { return strides_ && !strides_->byColumns; }
 
+  /// For tiles that pass through registers anyway.
+  void usePointers() { strides_.reset(); }
   /// Fixes the size of the tiles. Call it outside all loops, where the host makes descriptors.
   void open(TileShape tile);
   /// The tile that starts at a place inside the matrix, or its transpose. Beyond the edges it is 0.

@@ -1,6 +1,8 @@
-// The primitives whose results depend on an order: scan, sort and scatter. Each element has one
-// writer, so they need no atomics and give the same answer every time.
+// Scans and sorts. Each element has one writer, so they need no atomics and give the same answer
+// every time.
 
+#include "compiler/dialects/cuda/dialect.h"
+#include "compiler/gpu/kernels/orders.h"
 #include "compiler/gpu/kernels/parts.h"
 
 namespace heddle::gpu {
@@ -16,10 +18,6 @@ constexpr int64_t kMinSharedScan = 64;
 constexpr int64_t kScansThatFill = 4096;
 
 constexpr TileShape kRankingTile = {32, 32};
-// Picking one entry takes a block about as long as the GPU takes to compare this many pairs for
-// each entry of the row. Beyond `kRowsThatFill`, blocks wait for each other.
-constexpr int64_t kPairsForEachPick = 2500;
-constexpr int64_t kRowsThatFill = 512;
 
 class SortEmitter {
  public:
@@ -32,10 +30,7 @@ class SortEmitter {
 
   Part plan() {
     const Expr rows = product(rows_);
-    if (likelySize(kept_) * kPairsForEachPick <
-        std::min(likelySize(rows), kRowsThatFill) * likelySize(length_)) {
-      return {rows, [*this](const Expr& row) mutable { emitPicking(row); }};
-    }
+    if (picksEntries(op_)) return {rows, [*this](const Expr& row) mutable { emitPicking(row); }};
     const TileShape tile = {coveringSize(length_, kRankingTile[kRows]),
                             coveringSize(length_, kRankingTile[kColumns])};
     const Extents grid = {rows, ceilDiv(length_, tile[kRows])};
@@ -53,19 +48,11 @@ class SortEmitter {
 
   TileBuilder& code() const { return stage_->code(); }
 
-  /// Keys are integers that ascend in the wanted order, which makes it total even with NaNs.
   Entries entries(const Expr& row, const Expr& index, TileShape tile) {
     Coordinates position = delinearize(row, rows_);
     position.push_back(index);
-    Scalar key = stage_->read(op_.getInput(), position);
-    if (key.isFloat()) {
-      // Adding zero makes -0 equal to +0.
-      const Scalar real = key.to(accumulatorFor(key.element())) + 0.0;
-      const Scalar bits = real.bitcast(keyType());
-      key = select(bits < 0, bits ^ bits.constant(identityOf(Combiner::Min, keyType())), bits);
-    }
-    key = key.to(keyType());
-    return {code().spread(op_.getDescending() ? ~key : key, tile),
+    const Scalar key = sortKey(stage_->read(op_.getInput(), position), op_.getDescending());
+    return {code().spread(key, tile),
             code().spread(code().index(index).to(code().getI32Type()), tile)};
   }
 
@@ -133,6 +120,32 @@ class SortEmitter {
   Expr length_, kept_;
 };
 
+/// A chunk of one row of a radix sort's items.
+struct Chunk {
+  static Extents gridOf(Value items) {
+    const Extents shape = shapeOf(items);
+    return {shape[0], floorDiv(shape[1], CountDigitsOp::kChunk)};
+  }
+
+  Expr row;
+  Expr counters;  ///< Its place among the counts, with a row for each digit.
+  Scalar items;
+  Scalar hits;  ///< 1 where the column's item has the row's digit.
+};
+
+Chunk readChunk(StageEmitter& stage, Value items, const Expr& unit) {
+  TileBuilder& code = stage.code();
+  const Extents grid = Chunk::gridOf(items);
+  const Coordinates at = delinearize(unit, grid);
+  const Expr lanes = code.span(kColumns, 0, CountDigitsOp::kChunk, CountDigitsOp::kChunk);
+  const Expr digits = code.span(kRows, 0, CountDigitsOp::kDigits, CountDigitsOp::kDigits);
+  const Scalar read = stage.read(items, {at[0], at[1] * CountDigitsOp::kChunk + lanes});
+  const Type i32 = code.getI32Type();
+  const auto [own, digit] =
+      code.align((read >> 32).to(i32) & (CountDigitsOp::kDigits - 1), code.index(digits).to(i32));
+  return {at[0], digits * grid[1] + at[1], read, (own == digit).to(i32)};
+}
+
 }  // namespace
 
 Part planScan(StageEmitter& stage) {
@@ -171,37 +184,34 @@ Part planScan(StageEmitter& stage) {
 
 Part planSort(StageEmitter& stage) { return SortEmitter(stage).plan(); }
 
-// Each element of the result looks through the updates that could land on it, in their order.
-Part planScatter(StageEmitter& stage) {
-  auto op = cast<ScatterOp>(stage.stage().anchor());
+Part planCountDigits(StageEmitter& stage) {
+  const Value items = cast<CountDigitsOp>(stage.stage().anchor()).getItems();
+  return {product(Chunk::gridOf(items)), [=, &stage](const Expr& unit) {
+            const Chunk chunk = readChunk(stage, items, unit);
+            stage.finish({chunk.row, chunk.counters}, {},
+                         stage.code().reduce(chunk.hits, kColumns, Combiner::Add));
+          }};
+}
+
+// The items of a chunk that have one digit go to one run of the result, in their order.
+Part planSortDigits(StageEmitter& stage) {
+  auto op = cast<SortDigitsOp>(stage.stage().anchor());
   TileBuilder& code = stage.code();
-  const auto axes = llvm::to_vector(op.getAxes());
-  auto ascending = axes;
-  llvm::sort(ascending);
-  const Extents updates = shapeOf(op.getUpdates());
-  const auto counts = llvm::map_to_vector(ascending, [&](int64_t axis) { return updates[axis]; });
-  return overElements(
-      code, shapeOf(op.getType()), elementOf(op), [=, &stage, &code](const Patch& patch) mutable {
-        TileBuilder::Values result = {
-            code.spread(stage.read(op.getBase(), patch.position), patch.shape)};
-        code.loops(counts, result, [&](ArrayRef<Expr> steps) {
-          Coordinates at = patch.position;
-          for (auto [axis, step] : llvm::zip_equal(ascending, steps)) at[axis] = step;
-          Value lands;
-          for (auto [axis, indices] : llvm::zip_equal(axes, op.getIndices())) {
-            const Scalar target = stage.read(indices, at).to(code.indexType());
-            const auto [there, here] = code.align(target, code.index(patch.position[axis]));
-            lands = code.both(lands, there == here);
-          }
-          code.guarded(lands, [&] {
-            const Scalar old = code.wrap(result[0]);
-            Scalar update = stage.read(op.getUpdates(), at);
-            if (op.getCombiner()) update = code.combine(*op.getCombiner(), old, update);
-            result[0] = code.spread(code.where(lands, update, old), patch.shape);
-          });
-        });
-        stage.finish(patch.position, patch.mask, code.wrap(result[0]));
-      });
+  return {
+      product(Chunk::gridOf(op.getItems())), [=, &stage, &code](const Expr& unit) mutable {
+        const Chunk chunk = readChunk(stage, op.getItems(), unit);
+        const Scalar ends = stage.read(op.getEnds(), {chunk.row, chunk.counters});
+        const Scalar starts = ends - code.reduce(chunk.hits, kColumns, Combiner::Add);
+        const Scalar places =
+            code.combine(Combiner::Add, starts - 1, code.scan(chunk.hits, kColumns, Combiner::Add));
+        const Scalar place = code.reduce(places * chunk.hits, kRows, Combiner::Add);
+
+        const Scalar key = (chunk.items >> 32).to(code.getI32Type());
+        const Scalar next = key.apply<arith::ShRUIOp>(key.like(CountDigitsOp::kDigitBits)) |
+                            (key << (32 - CountDigitsOp::kDigitBits));
+        stage.finish({chunk.row, code.bind(place, {0, shapeOf(op.getType())[1].range().high - 1})},
+                     {}, (next.to(code.getI64Type()) << 32) | (chunk.items & UINT32_MAX));
+      }};
 }
 
 }  // namespace heddle::gpu

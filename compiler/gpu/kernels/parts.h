@@ -20,6 +20,8 @@ struct Part {
   int cluster = 1;
   /// Two groups of warps take alternate units.
   bool pingPong = false;
+  /// The type that tensor cores multiply, if they do, and how many of its products make one term.
+  std::pair<mlir::Type, int64_t> products;
 };
 
 /// The positions that one unit covers.
@@ -41,9 +43,17 @@ Part planReduction(StageEmitter& stage);
 Part planScan(StageEmitter& stage);
 Part planSort(StageEmitter& stage);
 Part planScatter(StageEmitter& stage);
-Part planGemm(StageEmitter& stage, const GpuTarget& target);
+Part planCountDigits(StageEmitter& stage);
+Part planSortDigits(StageEmitter& stage);
+/// `siblings` counts the products of this shape that share the launch.
+Part planGemm(StageEmitter& stage, const GpuTarget& target, int64_t siblings = 1);
+Part planGemv(StageEmitter& stage);
+/// For `graph.attention` and `cuda.attention_parts`.
 Part planAttention(StageEmitter& stage, const GpuTarget& target);
+Part planMergeParts(StageEmitter& stage);
 
+/// Has the loading warps of a specialized kernel make `tile`.
+void loadAhead(Scalar tile);
 /// Asks for the loop that gives `result`, if a loop does, to be specialized.
 void markForSpecialization(mlir::Value result, const GpuTarget& target);
 

@@ -9,19 +9,26 @@
 
 namespace heddle::gpu {
 
-/// One query's accumulators stay in registers. With few queries, as in decoding, two reductions
-/// spread over more of the GPU.
-inline constexpr graph::AttentionLimits kAttentionLimits = {.minQueries = 8, .maxWidth = 128};
+/// A query's sums stay in registers.
+inline constexpr graph::AttentionLimits kAttentionLimits = {.maxWidth = 256};
 
 /// gpu-prepare-products: turns contractions and dense convolutions into `cuda.gemm`, on operands of
-/// the types that tensor cores take.
+/// the types that tensor cores take, or into `cuda.gemv`. It prepares attention too.
 std::unique_ptr<mlir::Pass> createPrepareProductsPass(const GpuTarget& target);
 
 /// gpu-count-loops: replaces a loop's test of a counter by the number of its iterations.
 std::unique_ptr<mlir::Pass> createCountLoopsPass();
 
+/// gpu-prepare-orders: turns long sorts into passes of a radix sort, and sorts the updates of large
+/// scatters.
+std::unique_ptr<mlir::Pass> createPrepareOrdersPass();
+
 /// gpu-join-rows: joins fusions that pass whole rows along, such as those of a softmax or a norm.
 std::unique_ptr<mlir::Pass> createJoinRowsPass();
+
+/// gpu-join-siblings: gives one launch to products of the same input, such as those that make
+/// queries, keys and values.
+std::unique_ptr<mlir::Pass> createJoinSiblingsPass();
 
 /// gpu-emit-kernels: replaces fusions by dispatches, and adds a nested module of tile kernels.
 std::unique_ptr<mlir::Pass> createEmitKernelsPass(const GpuTarget& target);

@@ -3,12 +3,16 @@
 
 #include "compiler/constants/constants.h"
 #include "compiler/dialects/cuda/dialect.h"
+#include "compiler/gpu/kernels/attention.h"
 #include "compiler/gpu/kernels/gemm_tile.h"
+#include "compiler/gpu/kernels/narrow_weights.h"
 #include "compiler/gpu/kernels/operand_types.h"
 #include "compiler/gpu/kernels/passes.h"
+#include "compiler/gpu/kernels/planes.h"
 #include "compiler/nests/byte_products.h"
 #include "compiler/nests/index_builder.h"
 #include "compiler/nests/products.h"
+#include "compiler/nests/value_range.h"
 #include "compiler/transforms/named_pass.h"
 
 namespace heddle::gpu {
@@ -18,8 +22,19 @@ using namespace graph;
 
 namespace {
 
-// A thinner product waits for memory alone, and the general reduction reads as fast.
+// A thinner product waits for memory alone, and tensor cores gain nothing.
 constexpr int64_t kMinSide = 4;
+// Up to this many rows, neither do they repay the larger weights that they need.
+constexpr int64_t kRowsWorthPlanes = 8;
+constexpr int64_t kRowsWorthWidening = 16;
+// Cutting weights into planes at run time takes a kernel of its own.
+constexpr int64_t kRowsWorthCutting = 32;
+// A product of one step has no loop to specialize.
+constexpr int64_t kDepthWorthPlanes = 32;
+// The longest vector of `cuda.gemv`, and the shortest step of `cuda.gemm`.
+constexpr int64_t kMinScaledBlock = 16;
+// Whole numbers up to this one are exact in bf16.
+constexpr int64_t kLargestCode = 256;
 
 /// In every method, `weights` is [batch..., taps..., C, N].
 class ProductWriter {
@@ -54,11 +69,15 @@ class ProductWriter {
   }
 
   Value multiply(Value input, Value weights, ArrayRef<Expr> shape) {
+    if (sizeOf(weights) == 0 || accumulator_.isF64()) return {};
     const GemmSizes sizes = sizesOf(weights, shape);
-    if (std::min({sizes.rows, sizes.columns, sizes.depth}) < kMinSide || sizeOf(weights) == 0)
-      return {};
+    const bool isFolded = constants_.isFolded(weights);
+    if (isFolded && sizes.depth >= kMinSide) {
+      if (const Value result = onStoredWeights(input, weights, shape, sizes)) return result;
+    }
+    if (std::min({sizes.rows, sizes.columns, sizes.depth}) < kMinSide) return {};
     if (accumulator_.isFloat()) {
-      if (accumulator_.isF64()) return {};
+      usesPlanes_ = wantsPlanes(sizes) && (isFolded || sizes.rows >= kRowsWorthCutting);
       input = narrowFloats(builder_, input, target_.precision);
       return inSlices(input, narrowFloats(builder_, weights, target_.precision), shape);
     }
@@ -70,6 +89,55 @@ class ProductWriter {
     const Value low =
         onBytes(builder_.map(input, [](Scalar x) { return x & 255; }), weights, shape);
     return builder_.map(high, low, [](Scalar h, Scalar l) { return h * 256 + l; });
+  }
+
+  bool wantsPlanes(const GemmSizes& sizes) const {
+    return target_.hasTma() && target_.precision == Precision::kF32 && accumulator_.isF32() &&
+           sizes.depth > kDepthWorthPlanes;
+  }
+
+  /// The ways that read constant weights in fewer bytes than the others do; null if none suits.
+  Value onStoredWeights(Value input, Value weights, ArrayRef<Expr> shape, const GemmSizes& sizes) {
+    if (ArrayRef<Expr>(shapeOf(input)).drop_back() != shape.drop_back() ||
+        llvm::any_of(window_, [](int64_t taps) { return taps != 1; }) ||
+        llvm::any_of(strides_, [](int64_t stride) { return stride != 1; }))
+      return {};
+    const Value matrix = asMatrix(weights);
+    const Type result = tensorType(shape, accumulator_);
+    if (!accumulator_.isFloat()) {
+      return sizes.rows < kMinSide && accumulator_.isInteger(32) && fitsBytes(weights)
+                 ? buildGemv(builder_, input, matrix, {}, result)
+                 : Value();
+    }
+    if (const auto narrow = NarrowWeights::of(builder_, matrix, kMinScaledBlock)) {
+      if (sizes.rows <= kRowsWorthWidening) {
+        return narrow->scaleColumns(
+            builder_, buildGemv(builder_, input, narrow->codes, narrow->blockScales, result));
+      }
+      if (wantsPlanes(sizes) && sizes.columns >= kMinSide &&
+          magnitudeOf(narrow->codes) <= kLargestCode) {
+        const Value codes =
+            builder_.convert(depthLast(builder_, narrow->codes), builder_.getBF16Type());
+        const ArrayRef<int64_t> none;
+        return narrow->scaleColumns(
+            builder_, GemmOp::create(builder_, result, input, alignRows(builder_, codes),
+                                     narrow->blockScales, none, none, none));
+      }
+    }
+    const bool keepsFloats = accumulator_.isF32() && target_.precision == Precision::kF32;
+    if (sizes.rows >= kMinSide && !(keepsFloats && sizes.rows <= kRowsWorthPlanes)) return {};
+    const Value stored = beforeWidening(builder_, matrix);
+    return buildGemv(builder_, input, narrowFloats(builder_, stored, target_.precision), {},
+                     result);
+  }
+
+  /// [batch..., depth, N]
+  Value asMatrix(Value weights) {
+    const int64_t batchRank = batchRankOf(weights);
+    const Extents filter = shapeOf(weights);
+    Extents matrix(ArrayRef(filter).take_front(batchRank));
+    matrix.append({product(ArrayRef(filter).drop_front(batchRank).drop_back()), filter.back()});
+    return builder_.reshape(weights, matrix);
   }
 
   Value onBytes(Value input, Value weights, ArrayRef<Expr> shape) {
@@ -98,26 +166,23 @@ class ProductWriter {
   }
 
   Value gemm(Value input, Value weights, ArrayRef<Expr> shape, Type result) {
-    const int64_t batchRank = batchRankOf(weights);
-    const Extents filter = shapeOf(weights);
-    const Expr depth = product(ArrayRef(filter).drop_front(batchRank).drop_back());
-    Extents matrix(ArrayRef(filter).take_front(batchRank));
-    matrix.append({depth, filter.back()});
-    auto order = llvm::to_vector(llvm::seq<int64_t>(matrix.size()));
-    std::swap(order[batchRank], order.back());
-    weights = builder_.transpose(builder_.reshape(weights, matrix), order);
-    if (constants_.isFolded(weights)) {
-      weights = builder_.padAxis(weights, batchRank + 1, 0,
-                                 mod(-depth, kCopyBytes / bytesOf(elementOf(weights))));
+    weights = depthLast(builder_, asMatrix(weights));
+    if (usesPlanes_) {
+      const auto planes = llvm::map_to_vector(llvm::seq(kPlanes), [&](int64_t plane) {
+        return builder_.map(weights, [&](Scalar x) { return planesOf(x)[plane]; });
+      });
+      weights = builder_.concat(planes, rankOf(weights) - 2);
     }
-    return GemmOp::create(builder_, tensorType(shape, result), input, weights, window_, strides_,
-                          dilations_);
+    if (usesPlanes_ || constants_.isFolded(weights)) weights = alignRows(builder_, weights);
+    return GemmOp::create(builder_, tensorType(shape, result), input, weights, Value(), window_,
+                          strides_, dilations_);
   }
 
   const GpuTarget& target_;
   graph::Builder builder_;
   ConstantAnalysis constants_;
   Type accumulator_;
+  bool usesPlanes_ = false;
   SmallVector<int64_t> window_;
   ArrayRef<int64_t> strides_, dilations_;
 };
@@ -132,13 +197,7 @@ struct PrepareProductsPass : NamedPass<PrepareProductsPass> {
   }
 
   void runOnOperation() override {
-    getOperation().walk([&](AttentionOp op) {
-      graph::Builder builder(op.getLoc(), op.getOperation());
-      const Type element = elementOf(op.getQueries());
-      for (OpOperand& operand : op->getOpOperands().take_front(3))
-        operand.set(
-            narrowFloats(builder, builder.convert(operand.get(), element), target.precision));
-    });
+    getOperation().walk([&](AttentionOp op) { prepareAttention(op, target); });
     replaceProducts(getOperation(), [&](Operation* op) {
       ProductWriter writer(target, op);
       return isa<ConvOp>(op) ? writer.rewrite(cast<ConvOp>(op))

@@ -16,6 +16,17 @@ constexpr int64_t kElementsInTile = 512;
 constexpr int64_t kElementsForFourWarps = 1024;
 constexpr size_t kMaxStages = 8;
 constexpr int kMaxLookAhead = 128;
+constexpr int64_t kMaxSlices = 8;
+
+/// The terms of each result, if the stage adds up a few whole tensors, as after split-K.
+std::optional<int64_t> slicesAddedBy(const Stage& stage) {
+  auto reduce = dyn_cast_or_null<ReduceOp>(stage.anchor());
+  if (!reduce || reduce.getAxes() != ArrayRef<int64_t>{0} || Rows::reducedBy(stage))
+    return std::nullopt;
+  const Expr slices = shapeOf(reduce.getInput()).front();
+  return slices.range().low > 0 && slices.range().high <= kMaxSlices ? slices.asConstant()
+                                                                     : std::nullopt;
+}
 
 /// Grows a group from one reduction. It becomes one kernel in the place of its last member.
 class RowGroup {
@@ -68,7 +79,7 @@ class RowGroup {
     if (!members_.empty() && !isRelated) return false;
     const Stage stage(fusion);
     const std::optional<Coordinates> factors = rows_.factorsOf(stage, row_, column_);
-    if (!factors) return false;
+    if (!factors || (!members_.empty() && slicesAddedBy(stage))) return false;
 
     SmallVector<Access> accesses;
     stage.traceAnchor(*factors, accesses);
@@ -106,12 +117,21 @@ struct JoinRowsPass : NamedPass<JoinRowsPass> {
   void runOnOperation() override {
     for (Block* block : programBlocks(getOperation())) {
       DenseSet<Operation*> joined;
-      for (const FusionOp fusion : llvm::to_vector(block->getOps<FusionOp>())) {
+      for (FusionOp fusion : llvm::to_vector(block->getOps<FusionOp>())) {
         if (joined.contains(fusion)) continue;
         const std::optional<Rows> rows = Rows::reducedBy(Stage(fusion));
         if (!rows) continue;
         RowGroup group(*rows);
-        group.grow(fusion);
+        for (const Value input : fusion.getInputs()) {
+          auto sum = input.getDefiningOp<FusionOp>();
+          if (!sum || sum->getBlock() != block || !sum.getOps<FusionOp>().empty() ||
+              !slicesAddedBy(Stage(sum)))
+            continue;
+          RowGroup longer(*rows);
+          longer.grow(sum);
+          if (llvm::is_contained(longer.members(), fusion)) group = longer;
+        }
+        if (group.members().empty()) group.grow(fusion);
         joined.insert_range(group.members());
         group.join();
       }
@@ -123,15 +143,25 @@ void emitRowStage(StageEmitter& stage, const Rows& rows, const Expr& row, const 
                   TileShape tile) {
   TileBuilder& code = stage.code();
   const Value source = stage.stage().source();
-  const Coordinates factors = *rows.factorsOf(stage.stage(), row, column);
+  Coordinates factors = *rows.factorsOf(stage.stage(), row, column);
   auto reduce = dyn_cast_or_null<ReduceOp>(stage.stage().anchor());
   if (!reduce) {
     const Value mask = code.maskOf(sizeOf(source) == rows.count ? row : row + column);
     return stage.finish(factors, mask, stage.read(source, factors));
   }
   const Type accumulator = accumulatorFor(elementOf(source));
-  const Scalar terms =
-      stage.read(reduce.getInput(), reduce.getIndexing().positionIn(0, factors)).to(accumulator);
+  const auto read = [&] {
+    return stage.read(reduce.getInput(), reduce.getIndexing().positionIn(0, factors))
+        .to(accumulator);
+  };
+  Scalar terms = read();
+  if (const std::optional<int64_t> slices = slicesAddedBy(stage.stage())) {
+    for (int64_t slice = 1; slice < *slices; ++slice) {
+      factors.back() = slice;
+      terms = code.combine(reduce.getCombiner(), terms, read());
+    }
+    return stage.finish(ArrayRef(factors).drop_back(), code.maskOf(row + column), terms);
+  }
   const Scalar identity = code.constant(identityOf(reduce.getCombiner(), accumulator));
   const Scalar inside = code.spread(code.where(code.maskOf(column), terms, identity), tile);
   stage.finish(ArrayRef(factors).take_front(rankOf(source)), code.maskOf(row),
@@ -160,6 +190,11 @@ std::optional<Coordinates> Rows::factorsOf(const Stage& stage, const Expr& row,
     if (product(shape) == count * length) return delinearize(row * length + column, shape);
     return std::nullopt;
   }
+  if (slicesAddedBy(stage) && product(shape) == count * length) {
+    Coordinates factors = delinearize(row * length + column, shape);
+    factors.push_back(0);
+    return factors;
+  }
   const std::optional<Rows> reduced = reducedBy(stage);
   if (!reduced || reduced->count != count || reduced->length != length) return std::nullopt;
   auto reduce = cast<ReduceOp>(stage.anchor());
@@ -171,7 +206,8 @@ std::optional<Coordinates> Rows::factorsOf(const Stage& stage, const Expr& row,
 }
 
 Part planRows(MutableArrayRef<StageEmitter> stages) {
-  const Rows rows = *Rows::reducedBy(stages.front().stage());
+  const auto reduces = [](const StageEmitter& stage) { return Rows::reducedBy(stage.stage()); };
+  const Rows rows = *reduces(*llvm::find_if(stages, reduces));
   const int64_t width = coveringSize(rows.length, kMaxRowLength);
   const TileShape tile = {coveringSize(rows.count, std::max<int64_t>(kElementsInTile / width, 1)),
                           width};

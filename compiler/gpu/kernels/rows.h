@@ -20,7 +20,7 @@ struct Rows {
   int64_t length = 0;
 };
 
-/// The first stage must reduce the rows.
+/// One of the stages must reduce the rows.
 Part planRows(llvm::MutableArrayRef<StageEmitter> stages);
 
 }  // namespace heddle::gpu

@@ -1,6 +1,7 @@
 #include "compiler/gpu/kernels/tile_builder.h"
 
 #include "compiler/dialects/tile/dialect.h"
+#include "compiler/gpu/kernels/planes.h"
 #include "mlir/IR/Matchers.h"
 
 namespace heddle::gpu {
@@ -142,6 +143,11 @@ Scalar TileBuilder::combine(Combiner combiner, Scalar a, Scalar b) {
   return graph::combine(combiner, left, right);
 }
 
+Scalar TileBuilder::multiplyAdd(Scalar a, Scalar b, Scalar c) {
+  const SmallVector<Scalar> x = alignAll({a, b, c});
+  return a.isFloat() ? x[0].apply<math::FmaOp>(x[1], x[2]) : x[0] * x[1] + x[2];
+}
+
 Scalar TileBuilder::load(Value pointer, const Expr& offset) {
   Value offsets = index(offset);
   Value mask = both(guard_, maskOf(offset));
@@ -164,6 +170,26 @@ Scalar TileBuilder::reduce(Scalar tile, TileAxis axis, Combiner combiner) {
   return wrap(tile::ReshapeOp::create(*this, line, ArrayRef<int64_t>(shape)));
 }
 
+Scalar TileBuilder::sumRuns(Scalar tile, int64_t length) {
+  const auto [rows, columns] = shapeOfTile(tile);
+  const Value runs = tile::ReshapeOp::create(*this, tile.value(),
+                                             ArrayRef<int64_t>{rows * columns / length, length});
+  const Value sums = combineAlong<tile::ReduceOp>(*this, wrap(runs), kColumns, Combiner::Add);
+  // The products that give the terms may then join the additions.
+  sums.getDefiningOp()->walk(
+      [](arith::AddFOp op) { op.setFastmath(arith::FastMathFlags::contract); });
+  if (auto product = tile.value().getDefiningOp<arith::MulFOp>())
+    product.setFastmath(arith::FastMathFlags::contract);
+  return wrap(tile::ReshapeOp::create(*this, sums, ArrayRef<int64_t>{rows, columns / length}));
+}
+
+Scalar TileBuilder::any(Scalar mask) {
+  const auto [rows, columns] = shapeOfTile(mask);
+  const Value line = tile::ReshapeOp::create(*this, mask.to(getI32Type()).value(),
+                                             ArrayRef<int64_t>{rows * columns});
+  return wrap(combineAlong<tile::ReduceOp>(*this, wrap(line), kRows, Combiner::Max)) != 0;
+}
+
 Scalar TileBuilder::scan(Scalar tile, TileAxis axis, Combiner combiner) {
   return wrap(combineAlong<tile::ScanOp>(*this, tile, axis, combiner));
 }
@@ -175,6 +201,14 @@ Scalar TileBuilder::transpose(Scalar tile) {
 Scalar TileBuilder::dot(Scalar a, Scalar b, Scalar accumulator, bool allowTf32) {
   return wrap(tile::DotOp::create(*this, a.value(), b.value(), accumulator.value(),
                                   allowTf32 && a.element().isF32()));
+}
+
+Scalar TileBuilder::dotOfPlanes(ArrayRef<Scalar> a, ArrayRef<Scalar> b) {
+  Scalar sums =
+      constant(getF32FloatAttr(0), {shapeOfTile(a[0])[kRows], shapeOfTile(b[0])[kColumns]});
+  for (const auto& [left, right] : planeProducts(std::ssize(b)))
+    sums = dot(a[left], b[right], sums, false);
+  return sums;
 }
 
 TileShape shapeOfTile(Value value) {

@@ -49,16 +49,24 @@ class TileBuilder : public graph::IndexBuilder {
   Scalar where(mlir::Value mask, Scalar value, Scalar other);
   /// Combines after aligning.
   Scalar combine(graph::Combiner combiner, Scalar a, Scalar b);
+  /// `a * b + c` after aligning. Floats are rounded once.
+  Scalar multiplyAdd(Scalar a, Scalar b, Scalar c);
 
   /// Invalid lanes read 0.
   Scalar load(mlir::Value pointer, const Expr& offset);
   void store(mlir::Value pointer, const Expr& offset, Scalar value, mlir::Value mask);
   /// The axis stays, with a size of 1.
   Scalar reduce(Scalar tile, TileAxis axis, graph::Combiner combiner);
+  /// Adds up each run of `length` neighbours in a row.
+  Scalar sumRuns(Scalar tile, int64_t length);
+  /// A plain scalar.
+  Scalar any(Scalar mask);
   Scalar scan(Scalar tile, TileAxis axis, graph::Combiner combiner);
   Scalar transpose(Scalar tile);
   /// `accumulator + a * b`, on tensor cores.
   Scalar dot(Scalar a, Scalar b, Scalar accumulator, bool allowTf32);
+  /// The product of two tiles of f32, from their planes.
+  Scalar dotOfPlanes(llvm::ArrayRef<Scalar> a, llvm::ArrayRef<Scalar> b);
 
  private:
   mlir::Value fetchSymbol(int32_t position) override;

@@ -37,8 +37,15 @@ std::optional<Scalar> emitSingle(Emitter& e, Operation* op, Scalar x) {
     lost = lost.apply<arith::MaxNumFOp>(x.like(-1)).apply<arith::MinNumFOp>(x.like(1));
     return power * lost.apply<math::FmaOp>(x.like(std::numbers::ln2), x.like(1));
   }
-  if (isa<math::TanhOp>(op)) return isRough ? approximate("tanh.approx", x) : graph::emitTanh(x);
-  if (isa<math::ErfOp>(op)) return graph::emitErf(x);
+  // An IEEE division branches for the divisors that these two never have.
+  const auto divide = [&](Scalar dividend, Scalar divisor) {
+    const Scalar inverse = approximate("rcp.approx.ftz", divisor);
+    const Scalar rough = dividend * inverse;
+    return (-divisor.apply<math::FmaOp>(rough, -dividend)).apply<math::FmaOp>(inverse, rough);
+  };
+  if (isa<math::TanhOp>(op))
+    return isRough ? approximate("tanh.approx", x) : graph::emitTanh(x, divide);
+  if (isa<math::ErfOp>(op)) return graph::emitErf(x, divide);
   if (!isa<math::LogOp>(op)) return std::nullopt;
   return graph::emitLog(x);
 }

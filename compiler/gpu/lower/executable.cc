@@ -53,6 +53,17 @@ Status checkParameters(const LaunchRecord& launch, const GpuTarget& target) {
                      target.name(), limit);
 }
 
+/// Given no limit, the assembler may spill a product's registers to make room for one more block.
+int registerLimitOf(func::FuncOp kernel, const LaunchRecord& launch) {
+  constexpr int kMostRegisters = 255;
+  const WalkResult found = kernel.walk([](Operation* op) {
+    return isa<tile::DotOp, tile::WgmmaOp, tile::Tcgen05MmaOp>(op) ? WalkResult::interrupt()
+                                                                   : WalkResult::advance();
+  });
+  if (!found.wasInterrupted()) return 0;
+  return std::min<int>(kMostRegisters, GpuTarget::kBlockRegisters / launch.threads);
+}
+
 Result<std::string> compileKernel(func::FuncOp kernel, const GpuTarget& target, const Rules& rules,
                                   LaunchRecord& launch, bool verifies) {
   OpBuilder builder(kernel.getContext());
@@ -64,7 +75,8 @@ Result<std::string> compileKernel(func::FuncOp kernel, const GpuTarget& target, 
   if (failed(emitter.run()) || (verifies && failed(verify(*module))))
     return failure(StatusCode::kInternal, "kernel '{}' could not be lowered", launch.name);
   HEDDLE_TRY(checkParameters(launch, target));
-  return ptxEntry(*module, target, launch, emitter.registerLimit());
+  const int asked = emitter.registerLimit();
+  return ptxEntry(*module, target, launch, asked != 0 ? asked : registerLimitOf(kernel, launch));
 }
 
 }  // namespace

@@ -29,7 +29,10 @@ Status handOverOperands(func::FuncOp kernel, const GpuTarget& target, const Dept
           (depth.isGenerous && use.getOperandNumber() == 0 && storage->isRowMajor() &&
            storage->getShape().front() == kTensorMemoryRows && elementBytes(*storage) == 2))
         storage = tensorBufferOf(use);
-      Transfer& transfer = transfers.emplace_back();
+      auto* earlier = llvm::find_if(transfers, [&](const Transfer& transfer) {
+        return transfer.value == use.get() && transfer.storage == *storage;
+      });
+      Transfer& transfer = earlier != transfers.end() ? *earlier : transfers.emplace_back();
       transfer.value = use.get();
       transfer.storage = *storage;
       transfer.inPlace.emplace_back(&use, ViewPath());
