@@ -1,4 +1,7 @@
-add_subdirectory(llm)
+add_subdirectory(base)
+add_subdirectory(cache)
 add_subdirectory(loader)
+add_subdirectory(session)
+add_subdirectory(llm)
 add_subdirectory(tensor)
 add_subdirectory(tflite)

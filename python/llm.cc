@@ -1,5 +1,5 @@
 // Language models in tokens, for heddle/llm.py, which adds text.
-#include "llm.h"
+#include "native.h"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>

@@ -1,4 +1,4 @@
-heddle_library(heddle_language_model DEPS heddle_loader heddle_calls heddle_plugins)
+heddle_library(heddle_language_model DEPS heddle_session)
 
 add_library(heddle_llm SHARED c/llm.cc)
 target_link_libraries(heddle_llm PRIVATE heddle_language_model)

@@ -13,19 +13,18 @@ constexpr double kRowsPerPass = 4;
 
 }  // namespace
 
-Result<std::shared_ptr<Decoder>> Decoder::create(std::unique_ptr<runtime::Instance> instance,
+Result<std::shared_ptr<Decoder>> Decoder::create(std::unique_ptr<heddle::Session> session,
                                                  const Parts& parts) {
   auto self = std::make_shared<Decoder>();
-  self->instance_ = std::move(instance);
+  self->session_ = std::move(session);
   self->embedders_ = parts.embedders;
-  self->trace_ = parts.trace;
   self->ringSlots_ = self->contextLength_ = parts.signatures.contextLength;
-  const std::vector<Signature>& all = self->instance_->module().reflection().signatures;
+  const std::vector<Signature>& all = self->session_->module().reflection().signatures;
   for (const std::string& key : parts.signatures.keys) {
     const auto signature = std::ranges::find(all, key, &Signature::key);
     if (signature == all.end()) return invalidArgument("the module has no signature '{}'", key);
     const std::string where = fmt::format("'{}'", key);
-    HEDDLE_TRY(allocate(*self->instance_, signature->entry).within(where));
+    HEDDLE_TRY(allocate(*self->session_, signature->entry).within(where));
     if (self->graphs_.empty()) {
       HEDDLE_TRY(self->layOutStates(*signature, parts.signatures).within(where));
     }
@@ -39,7 +38,7 @@ Status Decoder::layOutStates(const Signature& decode, const Signatures& signatur
   for (const DeclaredState& declared : signatures.states) {
     const SignaturePort* port = findPort(decode.inputs, declared.name);
     if (port == nullptr) return invalidArgument("the module has no input '{}'", declared.name);
-    const runtime::TensorView state = instance_->input(decode.entry, port->position);
+    const runtime::TensorView state = session_->input(decode.entry, port->position);
     StateLayout layout{alignUp(end, sysconf(_SC_PAGESIZE)), state.bytes};
     end = layout.offset + layout.bytes;
     const bool isNarrowed = state.type != declared.type;
@@ -64,7 +63,7 @@ Status Decoder::addGraph(const Signature& signature, const Parts& parts) {
   for (const auto& [name, position] : signature.inputs) {
     const std::optional<Role> role = roleOf(name);
     readsTokens |= role == Role::kTokens || role == Role::kEmbeddings;
-    if (role == Role::kPositions) graph.rows = integersIn(instance_->input(graph.entry, position));
+    if (role == Role::kPositions) graph.rows = integersIn(session_->input(graph.entry, position));
   }
   if (!readsTokens || graph.rows == 0 || (isDecode && graph.rows != 1)) {
     return unsupported("it must take tokens or embeddings, and {}",
@@ -74,7 +73,7 @@ Status Decoder::addGraph(const Signature& signature, const Parts& parts) {
   if (!isDecode && graph.rows > ringSlots_) return {};
   for (const auto& [name, position] : signature.inputs) {
     if (const std::optional<Role> role = roleOf(name)) {
-      HEDDLE_TRY(addInput(graph, *role, instance_->input(graph.entry, position), parts)
+      HEDDLE_TRY(addInput(graph, *role, session_->input(graph.entry, position), parts)
                      .within(fmt::format("input '{}'", name)));
     }
   }
@@ -84,8 +83,8 @@ Status Decoder::addGraph(const Signature& signature, const Parts& parts) {
     const SignaturePort* input = findPort(signature.inputs, name);
     const SignaturePort* output = findPort(signature.outputs, name);
     const size_t bytes = layouts_[state].bytes;
-    if (!input || !output || instance_->input(graph.entry, input->position).bytes != bytes ||
-        instance_->output(graph.entry, output->position).bytes != bytes) {
+    if (!input || !output || session_->input(graph.entry, input->position).bytes != bytes ||
+        session_->output(graph.entry, output->position).bytes != bytes) {
       return unsupported("it must take and give the state '{}' in one size", name);
     }
     graph.stateInputs.push_back({state, input->position});
@@ -95,7 +94,7 @@ Status Decoder::addGraph(const Signature& signature, const Parts& parts) {
   if (isDecode) {
     const SignaturePort* port = findPort(signature.outputs, "logits");
     if (port == nullptr) return invalidArgument("it has no output 'logits'");
-    const runtime::TensorView logits = instance_->output(graph.entry, port->position);
+    const runtime::TensorView logits = session_->output(graph.entry, port->position);
     logitsPosition_ = port->position;
     vocabularySize_ = logits.as<float>().size();
     if (logits.type != ElementType::kFloat32 || logits.shape.empty() || vocabularySize_ == 0 ||
@@ -178,10 +177,10 @@ Status Decoder::fillInputs(Graph& graph, int64_t start, std::span<const Token> t
 void Decoder::bind(Graph& graph, const Cache& cache) {
   if (std::exchange(graph.boundCache, cache.state(0).data()) == cache.state(0).data()) return;
   for (const auto& [state, position] : graph.stateInputs) {
-    instance_->bindInput(graph.entry, position, cache.state(state));
+    session_->bindInput(graph.entry, position, cache.state(state));
   }
   for (const auto& [state, position] : graph.stateOutputs) {
-    instance_->bindOutput(graph.entry, position, cache.state(state));
+    session_->bindOutput(graph.entry, position, cache.state(state));
   }
 }
 
@@ -191,19 +190,17 @@ Result<int64_t> Decoder::step(Cache& cache, int64_t start, std::span<const Token
   const int64_t beforeLast = std::ssize(tokens) - 1;
   Graph& graph = cheapestGraph(start, beforeLast);
   const int64_t count = std::clamp<int64_t>(beforeLast, 1, graph.rows);
-  {
-    const loader::Trace::Scope scope(trace_, "api", graph.key);
+  HEDDLE_TRY(session_->environment().traced(graph.key, [&]() -> Status {
     HEDDLE_TRY(fillInputs(graph, start, tokens.first(count)));
     bind(graph, cache);
-    HEDDLE_TRY(instance_->invoke(graph.entry));
-  }
+    return session_->invoke(graph.entry);
+  }));
   // The logits would not tell: quantizing an activation turns a NaN into a number.
   if (cache.overflows(start, start + graph.rows)) return 0;
   cache.truncate(start + graph.rows, start + count);
   if (beforeLast == 0) {
-    std::ranges::copy(instance_->output(graph.entry, logitsPosition_).as<float>(), logits.begin());
+    std::ranges::copy(session_->output(graph.entry, logitsPosition_).as<float>(), logits.begin());
   }
-  if (trace_) HEDDLE_TRY(trace_->flush());
   return count;
 }
 

@@ -22,9 +22,8 @@ class Decoder {
     const Signatures& signatures;
     int64_t slidingWindow = 0;
     std::map<Role, std::shared_ptr<Embedder>> embedders;
-    loader::Trace* trace = nullptr;
   };
-  static Result<std::shared_ptr<Decoder>> create(std::unique_ptr<runtime::Instance> instance,
+  static Result<std::shared_ptr<Decoder>> create(std::unique_ptr<heddle::Session> session,
                                                  const Parts& parts);
 
   int64_t vocabularySize() const { return vocabularySize_; }
@@ -62,9 +61,8 @@ class Decoder {
   void bind(Graph& graph, const Cache& cache);
 
   std::mutex mutex_;
-  std::unique_ptr<runtime::Instance> instance_;
+  std::unique_ptr<heddle::Session> session_;
   std::map<Role, std::shared_ptr<Embedder>> embedders_;
-  loader::Trace* trace_ = nullptr;
   std::vector<Graph> graphs_;  ///< `decode` is the first.
   std::vector<StateLayout> layouts_;
   uint32_t logitsPosition_ = 0;

@@ -13,7 +13,7 @@ namespace heddle::llm {
 class Embedder {
  public:
   /// Uses the entry point that takes one token.
-  static Result<std::shared_ptr<Embedder>> create(std::unique_ptr<runtime::Instance> instance);
+  static Result<std::shared_ptr<Embedder>> create(std::unique_ptr<heddle::Session> session);
 
   /// Fails unless `table` has a row of the embedder's type and size for each of `rows` tokens.
   Status check(const runtime::TensorView& table, int64_t rows) const;
@@ -21,7 +21,7 @@ class Embedder {
   Status lookUp(std::span<const Token> tokens, const runtime::TensorView& table);
 
  private:
-  std::unique_ptr<runtime::Instance> instance_;
+  std::unique_ptr<heddle::Session> session_;
   size_t entry_ = 0;
   mutable std::mutex mutex_;
 };

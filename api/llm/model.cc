@@ -2,20 +2,20 @@
 
 #include <malloc.h>
 
-#include "runtime/calls/builtin_calls.h"
-
 namespace heddle::llm {
 
 Result<std::shared_ptr<Model>> Model::open(const std::string& path, loader::Options options) {
-  if (options.mesh && options.mesh->size() > 1) {
-    return unsupported("a language model runs on one device, not on the mesh {}",
-                       options.mesh->str());
+  auto model = std::make_shared<Model>();
+  HEDDLE_ASSIGN(const bool allowModule, loader::modulesAllowed());
+  HEDDLE_ASSIGN(model->source_, loader::Model::open(path, allowModule, {}, &options));
+  const std::vector<Mesh>& compiled = model->source_->meshes();
+  const Mesh mesh = compiled.empty() ? options.mesh.value_or(Mesh()) : compiled.front();
+  if (mesh.size() > 1 || !compiled.empty()) {
+    return unsupported("a language model runs on one device, not on the mesh {}", mesh.str());
   }
   options.mesh.reset();
-  auto model = std::make_shared<Model>();
-  model->options_ = std::move(options);
-  HEDDLE_ASSIGN(const bool allowModule, loader::modulesAllowed());
-  HEDDLE_ASSIGN(model->source_, loader::Model::open(path, allowModule, {}, &model->options_));
+  HEDDLE_ASSIGN(model->environment_,
+                Environment::open(*model->source_, std::move(options), /*threads=*/0));
   HEDDLE_TRY(model->load(path).within(path));
   // The descriptions of the graphs took megabytes.
   malloc_trim(0);
@@ -23,18 +23,13 @@ Result<std::shared_ptr<Model>> Model::open(const std::string& path, loader::Opti
 }
 
 Status Model::load(const std::string& path) {
-  if (!options_.trace.empty()) {
-    HEDDLE_ASSIGN(trace_, loader::Trace::create(options_.trace));
-  }
-  HEDDLE_ASSIGN(plugins_, runtime::PluginSet::load(options_.plugins));
-  HEDDLE_ASSIGN(auto device, source_->device(options_.device, plugins_->drivers()));
-  context_ = std::make_shared<runtime::Context>(
-      std::move(device), runtime::Context::threadsFor(options_.threads.value_or(0)));
   if (litertlm::looksLikeContainer(source_->bytes())) HEDDLE_TRY(readContainer(path));
   HEDDLE_ASSIGN(signatures_, Signatures::find(*source_, metadata_));
-  HEDDLE_ASSIGN(decoder_, loadDecoder(/*mayNarrow=*/!options_.exact && !options_.wantsGpu()));
+  source_->shrink();
+  const loader::Options& options = environment_.options;
+  HEDDLE_ASSIGN(decoder_, loadDecoder(/*mayNarrow=*/!options.exact && !options.wantsGpu()));
   vocabularySize_ = decoder_->vocabularySize();
-  return trace_ ? trace_->flush() : Status();
+  return environment_.trace ? environment_.trace->flush() : Status();
 }
 
 Status Model::readContainer(const std::string& path) {
@@ -48,29 +43,22 @@ Status Model::readContainer(const std::string& path) {
                                       {Role::kPerLayerEmbeddings, "per_layer_embedder"}}) {
     if (container.find(kGraph, section) == nullptr) continue;
     HEDDLE_ASSIGN(const auto source,
-                  loader::Model::open(path, /*allowModule=*/false, section, &options_));
-    HEDDLE_ASSIGN(auto instance, instantiate(*source, {options_}));
-    HEDDLE_ASSIGN(embedders_[role], Embedder::create(std::move(instance)));
+                  loader::Model::open(path, /*allowModule=*/false, section, &environment_.options));
+    source->shrink();
+    auto session = std::make_unique<heddle::Session>(source, environment_);
+    HEDDLE_TRY(session->load());
+    HEDDLE_ASSIGN(embedders_[role], Embedder::create(std::move(session)));
   }
   return {};
 }
 
-Result<std::unique_ptr<runtime::Instance>> Model::instantiate(loader::Model& source,
-                                                              loader::LoadRequest request) {
-  request.userOperators = plugins_->operatorNames();
-  request.trace = trace_.get();
-  source.shrink();
-  HEDDLE_ASSIGN(auto module, source.load(request, context_->device()));
-  return runtime::Instance::create(context_, std::move(module),
-                                   runtime::builtinCalls(plugins_->resolver()));
-}
-
 Result<std::shared_ptr<Decoder>> Model::loadDecoder(bool mayNarrow) {
-  loader::LoadRequest request{.options = options_, .shapes = signatures_.shapes};
-  if (mayNarrow) request.caches = signatures_.caches;
-  HEDDLE_ASSIGN(auto instance, instantiate(*source_, std::move(request)));
-  return Decoder::create(std::move(instance),
-                         {signatures_, metadata_.slidingWindow, embedders_, trace_.get()});
+  SessionConfig config;
+  if (mayNarrow) config.caches = signatures_.caches;
+  auto session = std::make_unique<heddle::Session>(source_, environment_, std::move(config));
+  for (const auto& [entry, shapes] : signatures_.shapes) session->fixShapes(entry, shapes);
+  HEDDLE_TRY(session->load());
+  return Decoder::create(std::move(session), {signatures_, metadata_.slidingWindow, embedders_});
 }
 
 std::shared_ptr<Decoder> Model::decoder() {

@@ -7,8 +7,7 @@
 #include <string>
 
 #include "api/llm/decoder.h"
-#include "api/loader/model.h"
-#include "runtime/plugins/plugin_set.h"
+#include "core/litertlm/container.h"
 
 namespace heddle::llm {
 
@@ -34,14 +33,9 @@ class Model {
  private:
   Status load(const std::string& path);
   Status readContainer(const std::string& path);
-  Result<std::unique_ptr<runtime::Instance>> instantiate(loader::Model& source,
-                                                         loader::LoadRequest request);
   Result<std::shared_ptr<Decoder>> loadDecoder(bool mayNarrow);
 
-  loader::Options options_;
-  std::unique_ptr<loader::Trace> trace_;
-  std::shared_ptr<runtime::PluginSet> plugins_;
-  std::shared_ptr<runtime::Context> context_;
+  Environment environment_;
   std::shared_ptr<loader::Model> source_;
   litertlm::Metadata metadata_;
   std::optional<litertlm::Section> tokenizer_;

@@ -17,7 +17,7 @@ struct Candidate {
   const Signature* signature = nullptr;
   const EntryPoint* entry = nullptr;
   std::map<std::string, TensorInfo> inputs;
-  std::vector<ShapeOverride> shapes;
+  std::vector<Shape> shapes;  ///< By position.
   std::string unknownInput;
 };
 
@@ -26,6 +26,7 @@ bool isMask(std::optional<Role> role) { return role == Role::kMask || role == Ro
 Candidate examine(const Reflection& reflection, const Signature& signature, int64_t rows,
                   int64_t context) {
   Candidate candidate{&signature, &reflection.entries[signature.entry]};
+  for (const TensorInfo& input : candidate.entry->inputs) candidate.shapes.push_back(input.shape);
   for (const auto& [name, position] : signature.inputs) {
     const TensorInfo& declared = candidate.entry->inputs[position];
     const std::optional<Role> role = roleOf(name);
@@ -38,9 +39,7 @@ Candidate examine(const Reflection& reflection, const Signature& signature, int6
       if (input.shapeSignature[axis] != kDynamicDim) continue;
       input.shape[axis] = !role || (isMask(role) && axis + 1 == rank) ? context : rows;
     }
-    if (std::ranges::count(input.shapeSignature, kDynamicDim) != 0) {
-      candidate.shapes.push_back({candidate.entry->subgraph, input.index, input.shape});
-    }
+    candidate.shapes[position] = input.shape;
   }
   return candidate;
 }
@@ -151,14 +150,15 @@ Result<Signatures> Signatures::find(const loader::Model& model,
                        decode->signature->key, decode->unknownInput);
   }
 
-  Signatures found{.keys = {decode->signature->key}, .shapes = decode->shapes};
+  Signatures found{.keys = {decode->signature->key},
+                   .shapes = {{decode->signature->entry, decode->shapes}}};
   for (const Signature& signature : reflection.signatures) {
     if (!signature.key.starts_with("prefill")) continue;
     const Candidate prefill =
         examine(reflection, signature, std::min(kDefaultPrefillRows, openContext), openContext);
     if (!prefill.unknownInput.empty() || !sharesStates(prefill, *decode)) continue;
     found.keys.push_back(signature.key);
-    found.shapes.insert(found.shapes.end(), prefill.shapes.begin(), prefill.shapes.end());
+    found.shapes.emplace(signature.entry, prefill.shapes);
   }
 
   int64_t maskWidth = 0;

@@ -1,6 +1,7 @@
 // The exporters' conventions: which signatures run a language model, and what their inputs mean.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,8 +39,8 @@ struct Signatures {
   std::vector<std::string> keys;
   std::vector<DeclaredState> states;
   int64_t contextLength = 0;
-  /// Sizes for the dimensions that the file leaves open.
-  std::vector<ShapeOverride> shapes;
+  /// By entry point, the inputs' shapes with sizes for the dimensions that the file leaves open.
+  std::map<size_t, std::vector<Shape>> shapes;
   /// The float32 states that have a row for every position.
   std::vector<std::string> caches;
 

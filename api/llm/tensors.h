@@ -1,21 +1,21 @@
-// Small helpers for the tensors of an instance.
+// Small helpers for the tensors of a session.
 #pragma once
 
 #include <vector>
 
-#include "runtime/vm/instance.h"
+#include "api/session/session.h"
 
 namespace heddle::llm {
 
 using Token = int32_t;
 
 /// Gives an entry point the shapes that its module declares.
-inline Status allocate(runtime::Instance& instance, size_t entry) {
+inline Status allocate(heddle::Session& session, size_t entry) {
   std::vector<Shape> shapes;
-  for (const TensorInfo& input : instance.module().reflection().entries[entry].inputs) {
+  for (const TensorInfo& input : session.module().reflection().entries[entry].inputs) {
     shapes.push_back(input.shape);
   }
-  return instance.resize(entry, shapes);
+  return session.resize(entry, shapes);
 }
 
 /// How many integers `store` can write; 0 for a tensor of another type.

@@ -9,16 +9,14 @@
 #include <filesystem>
 #include <mutex>
 
-#include "api/loader/deployment.h"
-#include "api/loader/module_cache.h"
-#include "api/loader/programs.h"
-#include "api/loader/stored_module.h"
-#include "api/loader/world.h"
-#include "core/litertlm/container.h"
+#include "api/base/programs.h"
+#include "api/cache/deployment.h"
+#include "api/cache/module_cache.h"
+#include "api/cache/stored_module.h"
+#include "api/loader/formats.h"
 #include "core/module/module_file.h"
 #include "core/targets/cpu_target.h"
 #include "core/targets/gpu_target.h"
-#include "core/tflite/description.h"
 
 namespace heddle::loader {
 namespace {
@@ -40,36 +38,28 @@ Result<std::string> findCompiler(const Options& options) {
 
 /// Whether a module's file should be copied, so that writing to it cannot reach a running program.
 /// Ranks share theirs, since each reads only a part.
-bool isExposed(const SourceFile& file, const LoadRequest& request) {
+bool isExposed(int file, const LoadRequest& request) {
   const std::optional<Mesh>& mesh = request.placedMesh;
   if (mesh && std::ssize(mesh->localPositions()) < mesh->size()) return false;
   struct stat facts{};
   struct statvfs system{};
-  fstat(file.descriptor(), &facts);
-  fstatvfs(file.descriptor(), &system);
+  fstat(file, &facts);
+  fstatvfs(file, &system);
   return (facts.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) != 0 && (system.f_flag & ST_RDONLY) == 0;
 }
 
-void cannotCache(const Status& cause) {
-  const std::string reason(cause.message());
-  std::fprintf(stderr, "heddle: warning: the compiled model is not cached: %s\n", reason.c_str());
+/// Asks the compiler for a mesh that a world has placed, and for its local devices' constants.
+void setMesh(CompileOptions& options, const Mesh& placed) {
+  options.mesh = placed.str();
+  options.localDevices.clear();
+  if (std::ssize(placed.localPositions()) == placed.size()) return;
+  for (const int32_t position : placed.localPositions())
+    options.localDevices.push_back(placed.ids()[position]);
+  if (placed.isRemote()) options.localDevices = {-1};
 }
 
-}  // namespace
-
-CompileOptions compileOptionsOf(const Options& options) {
-  return {.target = options.target,
-          .exact = options.exact,
-          .precision = options.precision,
-          .optimize = options.optimize,
-          .tuning = options.tune,
-          .mesh = options.mesh ? options.mesh->str() : "",
-          .shards = options.shards,
-          .strictSharding = options.strictSharding,
-          .microBatches = options.microBatches,
-          .deviceMemory = options.deviceMemory};
-}
-
+/// The target "host" becomes that of `device`, or if that is null, of the one that the options
+/// name.
 Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::Device* device) {
   CompileOptions compile = compileOptionsOf(options);
   if (!options.wantsGpu()) {
@@ -92,6 +82,13 @@ Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::
   return compile;
 }
 
+void cannotCache(const Status& cause) {
+  const std::string reason(cause.message());
+  std::fprintf(stderr, "heddle: warning: the compiled model is not cached: %s\n", reason.c_str());
+}
+
+}  // namespace
+
 Result<std::shared_ptr<Model>> Model::open(const std::string& path, bool allowModule,
                                            std::string section, const Options* options) {
   auto model = std::make_shared<Model>();
@@ -106,16 +103,18 @@ Result<std::shared_ptr<Model>> Model::open(const std::string& path, bool allowMo
   model->file_ = *std::move(file);
   model->bytes_ = model->file_.bytes();
   Status described = model->describe(allowModule);
-  if (described.code() == StatusCode::kNotFound && tflite::looksLikeTflite(model->bytes_)) {
-    HEDDLE_TRY(model->mapWeightFiles(*known).within(path));
+  const ModelFormat& format = formatOf(model->bytes_);
+  if (described.code() == StatusCode::kNotFound && !model->isModule_ &&
+      format.weightFiles != nullptr) {
+    HEDDLE_TRY(model->mapWeightFiles(format, *known).within(path));
     described = model->describe(allowModule);
   }
   HEDDLE_TRY(described.within(path));
   return model;
 }
 
-Status Model::mapWeightFiles(const Options& options) {
-  HEDDLE_ASSIGN(const std::vector<std::string> names, tflite::weightFilesOf(bytes_));
+Status Model::mapWeightFiles(const ModelFormat& format, const Options& options) {
+  HEDDLE_ASSIGN(const std::vector<std::string> names, format.weightFiles(bytes_));
   std::vector<ModelPart> parts = {{"", source_->descriptor(), bytes_.size()}};
   for (const std::string& name : names) {
     // Otherwise a model could have any of the user's files read out as its weights.
@@ -129,14 +128,14 @@ Status Model::mapWeightFiles(const Options& options) {
     parts.push_back({name, file->descriptor(), file->size()});
     weightFiles_.push_back(std::move(file));
   }
-  HEDDLE_ASSIGN(file_, litertlm::mapAsContainer(parts));
+  HEDDLE_ASSIGN(file_, format.join(parts));
   bytes_ = file_.bytes();
   return {};
 }
 
-Result<std::shared_ptr<Model>> Model::borrow(Bytes bytes, bool allowModule) {
+Result<std::shared_ptr<Model>> Model::borrow(Bytes bytes, bool allowModule, std::string name) {
   auto model = std::make_shared<Model>();
-  model->name_ = "the model";
+  model->name_ = std::move(name);
   model->bytes_ = bytes;
   // A module's sections and a FlatBuffer's fields are aligned relative to the start.
   if (looksLikeModule(bytes) || reinterpret_cast<uintptr_t>(bytes.data()) % alignof(int64_t) != 0) {
@@ -147,44 +146,21 @@ Result<std::shared_ptr<Model>> Model::borrow(Bytes bytes, bool allowModule) {
   return model;
 }
 
-Result<std::shared_ptr<Model>> Model::ofModule(MappedFile module, std::string name) {
+std::shared_ptr<Model> Model::ofProgram(SourceKind kind, std::string source, std::string name,
+                                        std::shared_ptr<CompilerProcess> compiler) {
   auto model = std::make_shared<Model>();
   model->name_ = std::move(name);
-  model->file_ = std::move(module);
-  model->bytes_ = model->file_.bytes();
-  HEDDLE_TRY(model->describe(/*allowModule=*/true));
+  model->program_ = std::move(source);
+  model->bytes_ = bytesOf(model->program_);
+  model->kind_ = kind;
+  if (compiler) model->compiler_ = std::move(compiler);
   return model;
-}
-
-std::shared_ptr<Model> Model::ofPrimitives(Bytes encoded, std::string name,
-                                           std::shared_ptr<CompilerProcess> compiler) {
-  auto model = std::make_shared<Model>();
-  model->name_ = std::move(name);
-  model->bytes_ = encoded;
-  model->kind_ = SourceKind::kPrimitives;
-  model->compiler_ = std::move(compiler);
-  return model;
-}
-
-Result<MappedFile> Model::compileText(const std::string& path, const LoadRequest& request,
-                                      EmitStage stage) {
-  Model text;
-  text.name_ = path;
-  text.kind_ = SourceKind::kMlir;
-  HEDDLE_ASSIGN(text.source_, SourceFile::open(path, request.options));
-  HEDDLE_ASSIGN(text.file_, MappedFile::map(text.source_->descriptor()));
-  text.bytes_ = text.file_.bytes();
-  HEDDLE_ASSIGN(Job job, text.plan(request, stage));
-  return text.compileInMemory(job);
 }
 
 Status Model::describe(bool allowModule) {
   isModule_ = looksLikeModule(bytes_);
   if (!isModule_) {
-    HEDDLE_ASSIGN(const tflite::Model model, litertlm::readGraph(bytes_, section_));
-    HEDDLE_ASSIGN(reflection_, tflite::reflectionOf(model));
-    subgraphs_ = tflite::subgraphsOf(model);
-    for (const auto& [name, data] : model.metadata) metadata_[name] = data;
+    HEDDLE_ASSIGN(description_, formatOf(bytes_).describe(bytes_, section_));
     return {};
   }
   if (!allowModule) {
@@ -198,18 +174,19 @@ Status Model::describe(bool allowModule) {
 Status Model::describeModule() {
   HEDDLE_ASSIGN(ModuleFile module, ModuleFile::read(file_, /*checksConstants=*/false));
   HEDDLE_ASSIGN(ModuleDetails details, module.details());
-  reflection_ = std::move(module.reflection);
+  auto& [reflection, subgraphs, metadata] = description_;
+  reflection = std::move(module.reflection);
   meshes_ = std::move(module.program.meshes);
-  subgraphs_ = std::move(details.subgraphs);
+  subgraphs = std::move(details.subgraphs);
   moduleMetadata_ = std::move(details.metadata);
-  for (const auto& [name, data] : moduleMetadata_) metadata_[name] = bytesOf(data);
+  for (const auto& [name, data] : moduleMetadata_) metadata[name] = bytesOf(data);
   // A module that was compiled from text has no subgraphs, and its ports are all its tensors.
-  const bool fromText = subgraphs_.empty();
-  if (fromText) subgraphs_.resize(reflection_.entries.size());
+  const bool fromText = subgraphs.empty();
+  if (fromText) subgraphs.resize(reflection.entries.size());
   const Status damaged(StatusCode::kDataLoss, "the module's entry points do not match its tensors");
-  for (EntryPoint& entry : reflection_.entries) {
-    if (static_cast<size_t>(entry.subgraph) >= subgraphs_.size()) return damaged;
-    std::vector<TensorInfo>& tensors = subgraphs_[entry.subgraph].tensors;
+  for (EntryPoint& entry : reflection.entries) {
+    if (static_cast<size_t>(entry.subgraph) >= subgraphs.size()) return damaged;
+    std::vector<TensorInfo>& tensors = subgraphs[entry.subgraph].tensors;
     for (auto* ports : {&entry.inputs, &entry.outputs}) {
       for (TensorInfo& port : *ports) {
         if (fromText) {
@@ -221,7 +198,7 @@ Status Model::describeModule() {
       }
     }
   }
-  return reflection_.entries.empty() ? damaged : Status();
+  return reflection.entries.empty() ? damaged : Status();
 }
 
 Result<ModuleFile> Model::readModule(const LoadRequest& request) const {
@@ -236,17 +213,28 @@ Status Model::checkUnchanged(bool isThorough) const {
   return source_ ? source_->checkUnchanged(isThorough) : Status();
 }
 
+Result<const Signature*> Model::signature(std::string_view key) const {
+  std::string keys;
+  for (const Signature& signature : reflection().signatures) {
+    if (key.empty() ? signature.entry == 0 : signature.key == key) return &signature;
+    keys += fmt::format("{}'{}'", keys.empty() ? "" : ", ", signature.key);
+  }
+  if (key.empty()) return nullptr;
+  return failure(StatusCode::kNotFound, "there is no signature '{}'; the model has {}", key,
+                 keys.empty() ? "none" : keys);
+}
+
 Bytes Model::constantData(const TensorInfo& tensor) const {
   return isModule_ ? Bytes() : bytes_.subspan(tensor.sourceOffset, tensor.sourceBytes);
 }
 
 std::optional<Bytes> Model::metadata(std::string_view name) const {
-  const auto found = metadata_.find(name);
-  return found == metadata_.end() ? std::nullopt : std::optional(found->second);
+  const auto found = description_.metadata.find(name);
+  return found == description_.metadata.end() ? std::nullopt : std::optional(found->second);
 }
 
 void Model::shrink() {
-  subgraphs_ = std::vector<SubgraphInfo>();
+  description_.subgraphs = std::vector<SubgraphInfo>();
   if (!isModule_) file_.evict(file_.bytes());
 }
 
@@ -270,18 +258,18 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
 
   std::optional<Job> job;
   Digest key;
-  MappedFile precompiled = file_;
+  Descriptor deployed;
   const Status compiler = isModule_ ? Status() : findCompiler(request.options).status();
   if (!compiler.ok() && request.options.compiler.empty()) {
     HEDDLE_ASSIGN(const Digest content, hashOnce(request.trace));
     key = deploymentKey(content, request);
-    Result<MappedFile> deployed = findDeployed(content, request);
-    if (!deployed.ok()) {
+    Result<Descriptor> found = findDeployed(content, request);
+    if (!found.ok()) {
       return failure(compiler.code(),
                      "{}. Nor is there a module from --to-cache for these options: {}",
-                     compiler.message(), deployed.status().message());
+                     compiler.message(), found.status().message());
     }
-    precompiled = *std::move(deployed);
+    deployed = *std::move(found);
   } else if (!isModule_) {
     if (!request.options.wantsGpu()) {
       HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
@@ -294,8 +282,8 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
   std::weak_ptr<const runtime::Module>& loaded = modules_[{key, device.get()}];
   ModulePointer module = loaded.lock();
   if (!module) {
-    HEDDLE_ASSIGN(module, job ? loadThroughCache(*job, key, device)
-                              : loadStored(request, precompiled, device));
+    HEDDLE_ASSIGN(
+        module, job ? loadThroughCache(*job, key, device) : loadStored(request, deployed, device));
     loaded = module;
   }
   if (!job) HEDDLE_TRY(checkOptions(module->file(), request, device.get()).within(name_));
@@ -304,12 +292,14 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
   return module;
 }
 
-Result<ModulePointer> Model::loadStored(const LoadRequest& request, const MappedFile& file,
+Result<ModulePointer> Model::loadStored(const LoadRequest& request, const Descriptor& deployed,
                                         const std::shared_ptr<runtime::Device>& device) const {
   const bool isOwnFile = isModule_ && source_;
   if (isOwnFile) HEDDLE_TRY(checkUnchanged());
+  HEDDLE_ASSIGN(const MappedFile file, isModule_ ? file_ : MappedFile::map(deployed.get()));
+  const int descriptor = isOwnFile ? source_->descriptor() : deployed.get();
   Result<MappedFile> selected =
-      selectModule(file, request, isOwnFile && isExposed(*source_, request));
+      selectModule(file, request, descriptor >= 0 && isExposed(descriptor, request));
   if (isOwnFile) HEDDLE_TRY(checkUnchanged());
   HEDDLE_TRY(selected.status());
   Result<ModulePointer> module = runtime::Module::load(device, *std::move(selected));

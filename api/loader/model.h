@@ -8,37 +8,18 @@
 #include <string_view>
 #include <vector>
 
+#include "api/cache/load_request.h"
 #include "api/loader/compiler_process.h"
-#include "api/loader/options.h"
 #include "api/loader/source_file.h"
-#include "api/loader/trace.h"
 #include "core/base/file.h"
 #include "core/base/hash.h"
-#include "core/module/reflection.h"
-#include "runtime/vm/module.h"
+#include "core/module/model_format.h"
+#include "runtime/module/module.h"
 
 namespace heddle::loader {
 
-/// What to compile a model for.
-struct LoadRequest {
-  const Options& options;
-  std::vector<ShapeOverride> shapes;
-  std::vector<std::string> userOperators;
-  bool preserveAllTensors = false;
-  Trace* trace = nullptr;
-  /// Replaces the options' mesh. The module holds only its local devices' constants.
-  std::optional<Mesh> placedMesh;
-  std::vector<std::string> caches;  ///< See CompileOptions.
-};
-
-/// The part of a request that follows from the options alone.
-CompileOptions compileOptionsOf(const Options& options);
-/// The same, where the target "host" becomes that of `device`, or if that is null, of the device
-/// that the options name.
-Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::Device* device);
-
-/// A `.tflite` model, one graph of a `.litertlm` file, or a compiled module. Threads may share one,
-/// as may a forked child.
+/// A model file of any format, a compiled module, or a program that only the compiler can read.
+/// Threads may share one, as may a forked child.
 class Model {
  public:
   /// A module is native code, so it is refused unless `allowModule`. `section` is the role of a
@@ -47,17 +28,13 @@ class Model {
   static Result<std::shared_ptr<Model>> open(const std::string& path, bool allowModule,
                                              std::string section = {},
                                              const Options* options = nullptr);
-  /// `bytes` must outlive the model.
-  static Result<std::shared_ptr<Model>> borrow(Bytes bytes, bool allowModule);
-  static Result<std::shared_ptr<Model>> ofModule(MappedFile module, std::string name);
-  /// An encoded flat list of primitives, which must outlive the result. It can only be loaded, and
-  /// of those that share a `compiler`, only one at a time.
-  static std::shared_ptr<Model> ofPrimitives(Bytes encoded, std::string name,
-                                             std::shared_ptr<CompilerProcess> compiler);
-
-  /// As `emit`, for a file of text in the graph dialect, which only the compiler can describe.
-  static Result<MappedFile> compileText(const std::string& path, const LoadRequest& request,
-                                        EmitStage stage);
+  /// `bytes` must outlive the model, unless they are a module's.
+  static Result<std::shared_ptr<Model>> borrow(Bytes bytes, bool allowModule,
+                                               std::string name = "the model");
+  /// Primitives or text. It can only be loaded or emitted, and of those that share a `compiler`,
+  /// only one at a time.
+  static std::shared_ptr<Model> ofProgram(SourceKind kind, std::string source, std::string name,
+                                          std::shared_ptr<CompilerProcess> compiler = nullptr);
 
   const std::string& name() const { return name_; }
   Bytes bytes() const { return bytes_; }
@@ -65,6 +42,8 @@ class Model {
   /// are views of the file, which are safe to read only if this succeeds.
   Status checkUnchanged(bool isThorough = false) const;
   bool isModule() const { return isModule_; }
+  /// Whether it can be compiled for other shapes. A module or a program states its own.
+  bool isSpecializable() const { return !isModule_ && kind_ == SourceKind::kModel; }
   /// Only for a module. Fails if it was compiled for other options than the request's.
   Result<ModuleFile> readModule(const LoadRequest& request) const;
 
@@ -72,9 +51,11 @@ class Model {
   const std::vector<Mesh>& meshes() const { return meshes_; }
   Result<Digest> contentHash(Trace* trace = nullptr);
 
-  /// The model as it is declared. These need no compiler.
-  const Reflection& reflection() const { return reflection_; }
-  const std::vector<SubgraphInfo>& subgraphs() const { return subgraphs_; }
+  /// The model as it is declared; empty for a program. These need no compiler.
+  const Reflection& reflection() const { return description_.reflection; }
+  const std::vector<SubgraphInfo>& subgraphs() const { return description_.subgraphs; }
+  /// With no key, that of the main entry point, or null if it has none.
+  Result<const Signature*> signature(std::string_view key) const;
   /// Empty for a tensor that is not a constant, and in a module, which holds only packed weights.
   Bytes constantData(const TensorInfo& tensor) const;
   /// Lets the pages of a constant go, after it was copied.
@@ -108,15 +89,16 @@ class Model {
 
   Status describe(bool allowModule);
   Status describeModule();
-  Status mapWeightFiles(const Options& options);
+  Status mapWeightFiles(const ModelFormat& format, const Options& options);
   Result<Job> plan(const LoadRequest& request, EmitStage stage,
                    const runtime::Device* device = nullptr) const;
   Result<Digest> hashOnce(Trace* trace);
   Result<Digest> keyOf(const Job& job);
   Result<std::shared_ptr<const runtime::Module>> loadThroughCache(
       const Job& job, const Digest& key, const std::shared_ptr<runtime::Device>& device);
+  /// `deployed` counts unless this model is a module.
   Result<std::shared_ptr<const runtime::Module>> loadStored(
-      const LoadRequest& request, const MappedFile& file,
+      const LoadRequest& request, const Descriptor& deployed,
       const std::shared_ptr<runtime::Device>& device) const;
   Result<MappedFile> compile(const Job& job, int output);
   Status compileFrom(int source, const Job& job, int output);
@@ -128,14 +110,13 @@ class Model {
   std::vector<std::unique_ptr<SourceFile>> weightFiles_;
   std::string section_;
   MappedFile file_;
+  std::string program_;
   Bytes bytes_;
   SourceKind kind_ = SourceKind::kModel;
   bool isModule_ = false;
-  Reflection reflection_;
+  ModelDescription description_;
   std::vector<Mesh> meshes_;
-  std::vector<SubgraphInfo> subgraphs_;
-  std::map<std::string, Bytes, std::less<>> metadata_;
-  std::vector<MetadataEntry> moduleMetadata_;  ///< What `metadata_` points into, for a module.
+  std::vector<MetadataEntry> moduleMetadata_;  ///< What the description views, for a module.
 
   ProcessMutex mutex_;
   std::optional<Digest> contentHash_;

@@ -13,7 +13,7 @@
 #include <mutex>
 #include <vector>
 
-#include "api/loader/module_cache.h"
+#include "api/cache/module_cache.h"
 #include "core/module/module_file.h"
 
 namespace heddle::loader {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "api/loader/options.h"
-#include "api/loader/process_mutex.h"
+#include "api/base/options.h"
+#include "api/base/process_mutex.h"
 #include "core/base/file.h"
 #include "core/base/hash.h"
 

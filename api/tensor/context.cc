@@ -1,6 +1,6 @@
 #include "api/tensor/context.h"
 
-#include "api/loader/world.h"
+#include "api/session/job.h"
 #include "api/tensor/internal/engine.h"
 
 namespace heddle::tensor {

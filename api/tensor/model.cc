@@ -9,16 +9,14 @@
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/plan.h"
 #include "api/tensor/operations.h"
-#include "runtime/calls/builtin_calls.h"
-#include "runtime/plugins/plugin_set.h"
 
 namespace heddle::tensor {
 namespace internal {
 
-/// The instance that holds a model's state, for all of its signatures. Only touched inside
+/// The session that holds a model's state, for all of its signatures. Only touched inside
 /// Scheduler::exclusively.
 struct SharedState {
-  std::shared_ptr<runtime::MeshInstance> instance;
+  std::shared_ptr<Session> session;
   std::optional<Mesh> mesh;
   std::map<size_t, std::vector<Shape>> shapes;  ///< Of the entry points that have been called.
 };
@@ -87,12 +85,9 @@ Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& me
   addToKey(shapesKey, stateOf(mesh).number);
   std::string layoutsKey;
   std::vector<Shape> shapes;
-  std::vector<ShapeOverride> overrides;
   std::vector<std::string> shards;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Shape& shape = shapes.emplace_back(inputs[i]->type.shape);
-    if (shape != ports.inputs[i].shape)
-      overrides.push_back({ports.subgraph, ports.inputs[i].index, shape});
     const Layout layout = inputs[i]->layout.value_or(Layout::replicated(mesh, shape.size()));
     shards.push_back(fmt::format("{}={}", ports.inputs[i].name, coreOf(layout).spec()));
     shapesKey += formatShape(shape);
@@ -108,33 +103,28 @@ Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& me
     return std::static_pointer_cast<Executable>(found);
 
   if (stateOf(mesh).isPrivate) shards.clear();
-  HEDDLE_ASSIGN(const auto module, engine.load(*model.source, mesh, overrides, shards));
-  const bool hasState = !module->program().variables.empty();
-  model.hasEffects = hasState || !module->program().calls.empty();
+  HEDDLE_ASSIGN(const auto session, engine.load(model.source, mesh, model.entry, shapes, shards));
+  const Program& program = session->module().program();
+  const bool hasState = !program.variables.empty();
+  model.hasEffects = hasState || !program.calls.empty();
   std::shared_ptr<Executable> executable;
   HEDDLE_TRY(engine.scheduler().exclusively([&]() -> Status {
     SharedState own;
     SharedState& state = hasState ? *model.shared : own;
-    if (!state.instance) {
-      HEDDLE_ASSIGN(state.instance,
-                    runtime::MeshInstance::create(
-                        engine.world(), module,
-                        runtime::builtinCalls(engine.world()->plugins()->resolver())));
-      state.mesh = mesh;
-    }
+    if (!state.session) state = {session, mesh};
     if (state.mesh != mesh) return keepsFirstCall(model);
     if (!state.shapes.contains(model.entry)) {
-      HEDDLE_TRY(state.instance->resize(model.entry, shapes));
+      HEDDLE_TRY(state.session->resize(model.entry, shapes));
       state.shapes[model.entry] = shapes;
     }
     if (state.shapes[model.entry] != shapes) return keepsFirstCall(model);
     HEDDLE_ASSIGN(executable, Executable::adopt(model.source->name(), mesh, ports, model.entry,
-                                                inputs, state.instance));
+                                                inputs, state.session));
     return {};
   }));
   if (stateOf(mesh).isShared) {
     HEDDLE_ASSIGN(const Digest hash, model.source->contentHash());
-    executable->identify(hash.low + model.entry, !module->program().variables.empty());
+    executable->identify(hash.low + model.entry, hasState);
   }
   engine.insert(std::move(key), executable);
   if (hasState) {
@@ -162,19 +152,11 @@ Result<Model> Model::load(Context& context, const std::string& path, const std::
   if (state->source->isModule()) {
     return unsupported("{} is compiled already, and so cannot be for the layouts of tensors", path);
   }
-  const std::vector<Signature>& signatures = state->source->reflection().signatures;
-  const auto named = signature.empty() ? std::ranges::find(signatures, 0U, &Signature::entry)
-                                       : std::ranges::find(signatures, signature, &Signature::key);
-  if (named == signatures.end() && !signature.empty()) {
-    std::string keys;
-    for (const Signature& other : signatures) keys += fmt::format(" '{}'", other.key);
-    return failure(StatusCode::kNotFound, "{} has no signature '{}', only:{}", path, signature,
-                   keys.empty() ? " its main function" : keys);
-  }
-  if (named != signatures.end()) state->entry = named->entry;
+  HEDDLE_ASSIGN(const Signature* named, state->source->signature(signature));
+  if (named != nullptr) state->entry = named->entry;
   for (const TensorInfo& info : state->ports().inputs) state->inputs.push_back(portOf(info));
   for (const TensorInfo& info : state->ports().outputs) state->outputs.push_back(portOf(info));
-  if (named != signatures.end()) {
+  if (named != nullptr) {
     for (const auto& [name, position] : named->inputs) state->inputs[position].name = name;
     for (const auto& [name, position] : named->outputs) state->outputs[position].name = name;
   }

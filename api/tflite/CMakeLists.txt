@@ -1,6 +1,6 @@
 include(headers.cmake)
 
-heddle_library(heddle_tflite DEPS heddle_tflite_headers heddle_loader heddle_calls heddle_plugins)
+heddle_library(heddle_tflite DEPS heddle_tflite_headers heddle_session)
 
 file(GLOB c_api CONFIGURE_DEPENDS c/*.cc)
 add_library(tensorflowlite_c SHARED ${c_api})

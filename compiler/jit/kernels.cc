@@ -1,13 +1,13 @@
 // Finds matmuls and convolutions by their indexing maps and bodies, not by their names, so every
 // layout and linalg.generic qualify. A matmul is treated as a convolution with no window.
 #include "compiler/dialects/graph/builder.h"
-#include "compiler/driver/compilation.h"
 #include "compiler/jit/lowering.h"
 #include "llvm/Support/ScopedPrinter.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/Matchers.h"
 
 namespace heddle::jit {
 namespace {
@@ -140,6 +140,19 @@ bool isWorthAKernel(linalg::LinalgOp op) {
   return work >= kFewestMultiplyAdds;
 }
 
+/// The fill with a constant that the accumulator has just had, if there is one.
+linalg::FillOp precedingFill(linalg::LinalgOp op) {
+  const Value sum = op->getOperand(kOutput);
+  if (llvm::count(op->getOperands(), sum) != 1) return {};
+  Operation* before = op->getPrevNode();
+  while (before && (isMemoryEffectFree(before) || isa<memref::AllocOp, memref::AllocaOp>(before)))
+    before = before->getPrevNode();
+  auto fill = dyn_cast_if_present<linalg::FillOp>(before);
+  const bool fits = fill && fill.output() == sum && matchPattern(fill.value(), m_Constant()) &&
+                    fill.value().getType() == getElementTypeOrSelf(sum);
+  return fits ? fill : linalg::FillOp();
+}
+
 /// Writes a product as a graph function of its three operands.
 class GraphWriter {
  public:
@@ -168,7 +181,8 @@ class GraphWriter {
     }
   }
 
-  void write() {
+  /// If `start` is given, the sums begin with it, and the accumulator is not read.
+  void write(TypedAttr start) {
     const Product& p = product_;
     Value input = operand(kInput), filter = operand(kFilter), output = operand(kOutput);
     const Type sum = graph::elementOf(output);
@@ -193,6 +207,7 @@ class GraphWriter {
     const Loops order = join(layout);
     result = builder_.transpose(builder_.reshape(result, tripsOf(order)),
                                 placesOf(p.axes[kOutput], order));
+    if (start) output = builder_.splat(graph::shapeOf(output), start);
     Value total =
         builder_.map(output, result, [](graph::Scalar a, graph::Scalar b) { return a + b; });
     func::ReturnOp::create(builder_, builder_.reshape(total, shapeOf(kOutput)));
@@ -292,12 +307,6 @@ void replaceByCall(linalg::LinalgOp op, LLVM::LLVMFuncOp kernel) {
   op.erase();
 }
 
-Result<MappedFile> compile(ModuleOp graph) {
-  HEDDLE_ASSIGN(const Descriptor file, Descriptor::inMemory("heddle-kernel"));
-  HEDDLE_TRY(Compilation({}).compile(graph, file.get()));
-  return MappedFile::map(file.get());
-}
-
 }  // namespace
 
 FailureOr<std::vector<Kernel>> extractKernels(ModuleOp module) {
@@ -310,7 +319,7 @@ FailureOr<std::vector<Kernel>> extractKernels(ModuleOp module) {
   if (products.empty()) return kernels;
 
   MLIRContext* context = module.getContext();
-  loadDialects(*context);
+  context->loadDialect<graph::GraphDialect, func::FuncDialect>();
   const Type pointer = LLVM::LLVMPointerType::get(context);
   const auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(context),
                                                 {pointer, pointer, pointer}, /*isVarArg=*/true);
@@ -320,14 +329,19 @@ FailureOr<std::vector<Kernel>> extractKernels(ModuleOp module) {
     OwningOpRef<ModuleOp> graph = ModuleOp::create(op.getLoc());
     GraphWriter writer(op, product, *graph);
     if (!writer.canWrite()) continue;
-    writer.write();
-    LLVM::LLVMFuncOp& declaration = byText[llvm::to_string(*graph->getOperation())];
+    linalg::FillOp fill = precedingFill(op);
+    TypedAttr start;
+    if (fill) matchPattern(fill.value(), m_Constant(&start));
+    writer.write(start);
+    // No kernel runs if an operand is empty.
+    if (fill && !op.hasDynamicShape()) fill.erase();
+    const std::string text = llvm::to_string(*graph->getOperation());
+    LLVM::LLVMFuncOp& declaration = byText[text];
     if (!declaration) {
-      Result<MappedFile> compiled = compile(*graph);
-      if (!compiled.ok()) return op.emitError(compiled.status().message());
       Kernel& kernel = kernels.emplace_back();
       kernel.symbol = fmt::format("heddle.kernel.{}", kernels.size() - 1);
-      kernel.module = *compiled;
+      kernel.text = text;
+      kernel.readsAccumulator = !start;
       for (Type operand : op->getOperandTypes()) {
         Shape& shape = kernel.operandShapes.emplace_back();
         for (int64_t size : cast<MemRefType>(operand).getShape()) {

@@ -32,13 +32,15 @@ struct ResultType {
   bool isScalar = false;
 };
 
-/// A matmul or convolution of the program, as a Heddle module whose one entry point takes the two
-/// operands and the accumulator, and gives the new accumulator. The program calls `symbol` with
-/// pointers to those three, dense, and then each of their dynamic dimensions as a variadic int64.
+/// A matmul or convolution of the program, as text in the graph dialect whose one function takes
+/// the two operands and the accumulator, and gives the new accumulator. The program calls `symbol`
+/// with pointers to those three, dense, and then each of their dynamic dimensions as a variadic
+/// int64.
 struct Kernel {
   std::string symbol;
   std::vector<Shape> operandShapes;
-  MappedFile module;
+  std::string text;
+  bool readsAccumulator = true;  ///< If not, it takes that only for its shape.
 };
 
 struct ProgramOptions {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/cluster/messenger.h"
 #include "runtime/collectives/combine.h"
-#include "runtime/collectives/post.h"
 
 namespace heddle::runtime {
 namespace {
@@ -97,7 +97,7 @@ class HostEndpoint final : public Endpoint {
   HostEndpoint(HostTransport& transport, uint32_t mesh, int32_t position, Device& device,
                Queue& queue)
       : transport_(transport),
-        post_(transport.world.post()),
+        messenger_(transport.world.messenger()),
         mesh_(mesh),
         position_(position),
         isStaged_(!device.sharesHostMemory()),
@@ -133,7 +133,7 @@ class HostEndpoint final : public Endpoint {
   }
 
   Status progress() override {
-    if (reachesOtherRanks_) HEDDLE_TRY(post_.pump());
+    if (reachesOtherRanks_) HEDDLE_TRY(messenger_.progress());
     if (active_.empty()) return {};
     inbox_.moveTo(arrived_);
     for (Run* run : active_) HEDDLE_TRY(advance(*run));
@@ -212,7 +212,7 @@ class HostEndpoint final : public Endpoint {
     const bool lends =
         receiver != nullptr && site.fromMesh == site.toMesh && bytes >= kLendFromBytes;
     const Address address = {run.exchange.site, run.phaseIndex, position_, transfer.peer};
-    HEDDLE_ASSIGN(PacketPointer packet, post_.pool().take(address, lends ? 0 : bytes));
+    HEDDLE_ASSIGN(PacketPointer packet, messenger_.pool().take(address, lends ? 0 : bytes));
     if (lends) {
       packet->lent = phase.from;
       packet->lentShape = &phase.plan->fromShape;
@@ -227,7 +227,7 @@ class HostEndpoint final : public Endpoint {
       return {};
     }
     reachesOtherRanks_ = true;
-    return post_.send(rankOf(site.toMesh, transfer.peer), std::move(packet));
+    return messenger_.send(rankOf(site.toMesh, transfer.peer), std::move(packet));
   }
 
   Status advance(Run& run) {
@@ -268,7 +268,7 @@ class HostEndpoint final : public Endpoint {
     if (isLocal) {
       packet = takeFirst(arrived_, [&](const Packet& other) { return other.address == address; });
     } else {
-      HEDDLE_ASSIGN(packet, post_.receive(rankOf(site.fromMesh, transfer.peer), address));
+      HEDDLE_ASSIGN(packet, messenger_.receive(rankOf(site.fromMesh, transfer.peer), address));
       reachesOtherRanks_ = true;
     }
     if (!packet) return false;
@@ -329,7 +329,7 @@ class HostEndpoint final : public Endpoint {
 
   Inbox inbox_;
   HostTransport& transport_;
-  Post& post_;
+  Messenger& messenger_;
   uint32_t mesh_;
   int32_t position_;
   bool isStaged_;

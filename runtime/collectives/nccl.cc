@@ -11,8 +11,8 @@
 #include <optional>
 
 #include "core/base/align.h"
+#include "runtime/cluster/messenger.h"
 #include "runtime/collectives/nccl_abi.h"
-#include "runtime/collectives/post.h"
 #include "runtime/devices/cuda/box_copier.h"
 #include "runtime/devices/cuda/queue.h"
 
@@ -92,7 +92,7 @@ struct Round {
 };
 
 /// A box that travels in the second round, as one stretch of memory.
-struct Parcel {
+struct Message {
   const Transfer* transfer;
   std::byte* data;
   bool isPacked;
@@ -119,8 +119,8 @@ struct GpuMember {
   std::byte* to = nullptr;
   const std::byte* from = nullptr;
   std::byte* spare = nullptr;
-  std::vector<Parcel> sends;
-  std::vector<Parcel> receives;
+  std::vector<Message> sends;
+  std::vector<Message> receives;
 
   std::byte* take(size_t bytes) {
     return std::exchange(spare, spare + alignUp(bytes, kPieceAlignment));
@@ -229,7 +229,7 @@ class NcclTransport final : public Transport {
   /// own round, so it cannot be a World::exchange.
   Result<GroupIds> shareIds(uint32_t index, const Axes& axes) {
     const Mesh& mesh = meshes_[index];
-    Post& post = world_.post();
+    Messenger& messenger = world_.messenger();
     const auto rankAt = [&](int32_t position) { return world_.rankOf(mesh.ids()[position]); };
     const auto addressOf = [&](int32_t first, int32_t position) {
       return Address{Address::kBytes, index, first, position};
@@ -238,24 +238,25 @@ class NcclTransport final : public Transport {
     std::vector<int32_t> receivers;
     for (int32_t position = 0; position < mesh.size(); ++position) {
       const int32_t first = mesh.peerOf(position, axes, 0);
-      if (rankAt(first) != post.rank()) continue;
+      if (rankAt(first) != messenger.rank()) continue;
       if (position == first) HEDDLE_TRY(HEDDLE_NCCL(ncclGetUniqueId, &ids[first]));
-      if (rankAt(position) == post.rank()) continue;
+      if (rankAt(position) == messenger.rank()) continue;
       receivers.push_back(rankAt(position));
-      HEDDLE_TRY(post.sendCopy(receivers.back(), addressOf(first, position), ids[first].bytes));
+      HEDDLE_TRY(
+          messenger.sendCopy(receivers.back(), addressOf(first, position), ids[first].bytes));
     }
     for (const int32_t position : mesh.localPositions()) {
       const int32_t first = mesh.peerOf(position, axes, 0);
-      if (rankAt(first) == post.rank()) continue;
+      if (rankAt(first) == messenger.rank()) continue;
       HEDDLE_ASSIGN(const PacketPointer packet,
-                    post.await(rankAt(first), addressOf(first, position)));
+                    messenger.await(rankAt(first), addressOf(first, position)));
       if (packet->bytes != sizeof(nccl::UniqueId)) {
         return failure(StatusCode::kInternal, "rank {} sent no id for NCCL", rankAt(first));
       }
       std::ranges::copy(packet->payload(), ids[first].bytes.begin());
     }
     // NCCL is about to block this thread until the receivers have their ids.
-    HEDDLE_TRY(post.flush(receivers));
+    HEDDLE_TRY(messenger.flush(receivers));
     return ids;
   }
 
@@ -457,10 +458,10 @@ class NcclTransport final : public Transport {
       return mesh.memberOf(transfer.peer, site.reducedAxes) ==
              mesh.memberOf(member.position, site.reducedAxes);
     };
-    const auto parcelOf = [&](const Transfer& transfer, const std::byte* array, Placed place) {
+    const auto messageOf = [&](const Transfer& transfer, const std::byte* array, Placed place) {
       const auto offset = offsetIfContiguous(transfer.extents, place.shape, place.start);
-      return offset ? Parcel{&transfer, const_cast<std::byte*>(array) + *offset * width, false}
-                    : Parcel{&transfer, member.take(transfer.elements * width), true};
+      return offset ? Message{&transfer, const_cast<std::byte*>(array) + *offset * width, false}
+                    : Message{&transfer, member.take(transfer.elements * width), true};
     };
     member.sends.clear();
     member.receives.clear();
@@ -472,14 +473,14 @@ class NcclTransport final : public Transport {
                                        {plan.toShape, send.toStart}, member.from, place));
         continue;
       }
-      const Parcel& parcel = member.sends.emplace_back(parcelOf(send, member.from, place));
-      if (!parcel.isPacked) continue;
-      HEDDLE_TRY(member.copier->copy(member.stream.get(), send.extents, width, parcel.data,
+      const Message& message = member.sends.emplace_back(messageOf(send, member.from, place));
+      if (!message.isPacked) continue;
+      HEDDLE_TRY(member.copier->copy(member.stream.get(), send.extents, width, message.data,
                                      {send.extents}, member.from, place));
     }
     for (const Transfer& receive : plan.receives) {
       if (!isPartner(receive) || receive.peer == member.position) continue;
-      member.receives.push_back(parcelOf(receive, member.to, {plan.toShape, receive.toStart}));
+      member.receives.push_back(messageOf(receive, member.to, {plan.toShape, receive.toStart}));
     }
     return {};
   }

@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
+#include "runtime/cluster/world.h"
 #include "runtime/collectives/transport.h"
-#include "runtime/collectives/world.h"
 
 namespace heddle::runtime {
 

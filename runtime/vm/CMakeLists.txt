@@ -1,1 +1,1 @@
-heddle_library(heddle_vm DEPS heddle_calls heddle_devices heddle_collectives)
+heddle_library(heddle_vm DEPS heddle_calls heddle_collectives heddle_loaded_module)

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "runtime/calls/external_call.h"
+#include "runtime/module/module.h"
 #include "runtime/vm/frame.h"
-#include "runtime/vm/module.h"
 #include "runtime/vm/string_pool.h"
 
 namespace heddle::runtime {

@@ -4,18 +4,20 @@
 
 namespace heddle::runtime {
 
-Result<std::unique_ptr<Communicator>> Communicator::create(const Program& program, const Seat& seat,
+Result<std::unique_ptr<Communicator>> Communicator::create(const Program& program,
+                                                           const DeviceAssignment& assignment,
                                                            Device& device, Queue& queue) {
-  std::unique_ptr<Communicator> self(new Communicator(program, seat));
+  std::unique_ptr<Communicator> self(new Communicator(program, assignment));
   self->sites_.resize(program.collectives.size());
   std::map<Transport*, Endpoint*> connected;
   for (size_t i = 0; i < program.collectives.size(); ++i) {
     const CollectiveSite& site = program.collectives[i];
-    if (site.fromMesh != seat.mesh && site.toMesh != seat.mesh) continue;
-    Endpoint*& endpoint = connected[seat.transports[i]];
+    if (site.fromMesh != assignment.mesh && site.toMesh != assignment.mesh) continue;
+    Endpoint*& endpoint = connected[assignment.transports[i]];
     if (endpoint == nullptr) {
-      HEDDLE_ASSIGN(self->endpoints_.emplace_back(),
-                    seat.transports[i]->connect(seat.mesh, seat.position, device, queue));
+      HEDDLE_ASSIGN(
+          self->endpoints_.emplace_back(),
+          assignment.transports[i]->connect(assignment.mesh, assignment.position, device, queue));
       endpoint = self->endpoints_.back().get();
     }
     self->sites_[i].endpoint = endpoint;
@@ -46,12 +48,13 @@ Status Communicator::start(const Frame& frame, const uint32_t* operands) {
 
 Status Communicator::plan(uint32_t index) {
   const CollectiveSite& description = program_.collectives[index];
-  HEDDLE_ASSIGN(ExchangePlan plan, ExchangePlan::make(description, program_.meshes, seat_.mesh,
-                                                      seat_.position, dims_));
+  HEDDLE_ASSIGN(ExchangePlan plan,
+                ExchangePlan::make(description, program_.meshes, assignment_.mesh,
+                                   assignment_.position, dims_));
   Site& site = sites_[index];
   site.bytesReceived = 0;
   for (const Transfer& transfer : plan.receives) {
-    if (description.fromMesh == seat_.mesh && transfer.peer == seat_.position) continue;
+    if (description.fromMesh == assignment_.mesh && transfer.peer == assignment_.position) continue;
     site.bytesReceived += transfer.elements * (bitsOf(description.type) / 8);
   }
   site.plan = std::move(plan);

@@ -13,8 +13,8 @@
 
 namespace heddle::runtime {
 
-/// One device's place in a sharded module. What it points to outlives the device's instance.
-struct Seat {
+/// One device's place in a mesh. What it points to outlives the device's VM.
+struct DeviceAssignment {
   uint32_t mesh = 0;  ///< Among Program::meshes.
   int32_t position = 0;
   std::span<Transport* const> transports;  ///< One for each collective site.
@@ -24,7 +24,8 @@ struct Seat {
 
 class Communicator {
  public:
-  static Result<std::unique_ptr<Communicator>> create(const Program& program, const Seat& seat,
+  static Result<std::unique_ptr<Communicator>> create(const Program& program,
+                                                      const DeviceAssignment& assignment,
                                                       Device& device, Queue& queue);
 
   /// `operands` are a kStart's, from the site on.
@@ -48,11 +49,12 @@ class Communicator {
     bool isUnfinished = false;
   };
 
-  Communicator(const Program& program, const Seat& seat) : program_(program), seat_(seat) {}
+  Communicator(const Program& program, const DeviceAssignment& assignment)
+      : program_(program), assignment_(assignment) {}
   Status plan(uint32_t index);
 
   const Program& program_;
-  Seat seat_;
+  DeviceAssignment assignment_;
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
   std::vector<Site> sites_;
   std::vector<ExchangeDim> dims_;  ///< Scratch.

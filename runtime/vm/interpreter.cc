@@ -36,12 +36,12 @@ Status cancellation() { return {StatusCode::kCancelled, "the invocation was canc
 }  // namespace
 
 Interpreter::Interpreter(const Module& module, Queue& queue, std::span<Caller> callers,
-                         const Seat& seat, Communicator* communicator)
+                         const DeviceAssignment& assignment, Communicator* communicator)
     : module_(module),
       queue_(queue),
       callers_(callers),
-      cancelled_(seat.cancelled != nullptr ? *seat.cancelled : cancelledAlone_),
-      position_(seat.position),
+      cancelled_(*assignment.cancelled),
+      position_(assignment.position),
       communicator_(communicator),
       starts_(module.program().collectives.size()) {
   const Executable* executable = module.executable();

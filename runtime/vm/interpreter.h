@@ -8,15 +8,24 @@
 #include "runtime/vm/caller.h"
 #include "runtime/vm/communicator.h"
 #include "runtime/vm/frame.h"
-#include "runtime/vm/instance.h"
 
 namespace heddle::runtime {
+
+/// Times steps, which index ModuleDetails::steps, in nanoseconds of std::chrono::steady_clock. The
+/// devices of a mesh may report at once.
+class Profiler {
+ public:
+  virtual ~Profiler() = default;
+  virtual void onStep(uint32_t step, int64_t start, int64_t end) = 0;
+  /// One thread's stretch of a dispatch. Called from that thread, so several may run at once.
+  virtual void onShare(uint32_t step, int thread, int64_t start, int64_t end) {}
+};
 
 class Interpreter {
  public:
   /// `callers` has one for each call site. `communicator` is null if there are no collectives.
-  Interpreter(const Module& module, Queue& queue, std::span<Caller> callers, const Seat& seat,
-              Communicator* communicator);
+  Interpreter(const Module& module, Queue& queue, std::span<Caller> callers,
+              const DeviceAssignment& assignment, Communicator* communicator);
 
   /// Runs from `frame.pc` to a return, or to a collective that is not ready. Work may still be in
   /// the queue afterwards.
@@ -52,7 +61,6 @@ class Interpreter {
   std::vector<void*> bindings_;
   std::vector<int64_t> sizes_;
   Profiler* profiler_ = nullptr;
-  std::atomic<bool> cancelledAlone_ = false;
   std::atomic<bool>& cancelled_;
   int64_t cost_ = 0;
 

@@ -1,4 +1,4 @@
-// An input or an output, as the user of an instance sees it.
+// An input or an output, as the user of a VM sees it.
 #pragma once
 
 #include <cstdint>

@@ -4,12 +4,15 @@ import json
 import platform
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests import models
 
+DIGITS = Path(__file__).parents[2] / "examples" / "digits"
 OWN, FOREIGN = ("sse4", "neon") if platform.machine() == "x86_64" else ("neon", "sse4")
 
 
@@ -105,3 +108,64 @@ def test_a_plain_entry_is_kept_apart(heddle, dense, run_alone, tmp_path):
     assert len(list((tmp_path / "cache").iterdir())) == 2
     for flag in ("--optimize=0", "--optimize=1"):
         assert run_alone(dense, "--cache-dir=cache", flag).returncode == 0
+
+
+# What the first release called its entries for examples/digits, by the flags that it was given.
+RELEASED_NAMES = {
+    "": "3471636b3d8ef5ccab1f189f5fd9b034",
+    "--exact": "7696915db4a9ae458ba63fb20adcf61f",
+    "--mesh=x=2": "ad619cf8767fe2feb1716d2542f90f96",
+    "--shape=1,9,9,1": "78ba7aab074ba4a57da828c0d2c9bdc5",
+    "--custom-op=MINE": "d973cb3a901309a99d1de213c824ab8b",
+}
+
+
+@pytest.mark.parametrize("flags", RELEASED_NAMES)
+def test_entries_keep_the_names_of_the_first_release(heddle, tmp_path, flags):
+    heddle("compile", DIGITS / "digits.tflite", "--to-cache", "--cache-dir=cache", *flags.split())
+    (entry,) = (tmp_path / "cache").iterdir()
+    assert entry.name == f"{RELEASED_NAMES[flags]}.deployed.heddle"
+
+
+@pytest.mark.skipif(OWN != "sse4", reason="the modules hold SSE4 code")
+@pytest.mark.parametrize(
+    ("module", "flags"), [("digits", ""), ("digits_cpus", ""), ("digits_mesh", "--mesh=x=2")]
+)
+def test_an_entry_of_the_first_release_is_found(heddle, run_alone, tmp_path, module, flags):
+    (tmp_path / "cache").mkdir(0o755)
+    entry = tmp_path / "cache" / f"{RELEASED_NAMES[flags]}.deployed.heddle"
+    shutil.copy(Path(__file__).parent / f"{module}_version1.heddle", entry).chmod(0o644)
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((1, 8, 8, 1), np.float32))
+    done = run_alone(DIGITS / "digits.tflite", "--cache-dir=cache", *flags.split())
+    assert done.returncode == 0, done.stderr
+    heddle("run", DIGITS / "digits.tflite", "--input=x.npy", "--output-dir=wanted")
+    got, wanted = (np.load(tmp_path / folder / "output_0.npy") for folder in ("out", "wanted"))
+    np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-6)
+
+
+EMPTIES_ITS_ENTRY = """
+import ctypes, pathlib, sys
+library = ctypes.CDLL("./libtensorflowlite_c.so")
+def call(name, *arguments, gives=ctypes.c_int):
+    function = getattr(library, "TfLite" + name)
+    function.restype = gives
+    return function(*arguments)
+class Handle(ctypes.c_void_p): pass
+model = call("ModelCreateFromFile", sys.argv[1].encode(), gives=Handle)
+interpreter = call("InterpreterCreate", model, None, gives=Handle)
+assert call("InterpreterAllocateTensors", interpreter) == 0
+(entry,) = pathlib.Path("cache").iterdir()
+entry.write_bytes(b"")
+assert call("InterpreterInvoke", interpreter) == 0
+"""
+
+
+def test_a_loaded_entry_outlasts_its_file(heddle, tflite_library, tmp_path, monkeypatch):
+    heddle("compile", DIGITS / "digits.tflite", "--to-cache", "--cache-dir=cache")
+    (tmp_path / "alone").mkdir()
+    shutil.copy(tflite_library, tmp_path / "alone")
+    (tmp_path / "cache").rename(tmp_path / "alone" / "cache")
+    monkeypatch.delenv("HEDDLE_COMPILER", raising=False)
+    monkeypatch.setenv("HEDDLE_CACHE_DIR", "cache")
+    command = [sys.executable, "-c", EMPTIES_ITS_ENTRY, DIGITS / "digits.tflite"]
+    subprocess.run(command, cwd=tmp_path / "alone", check=True)

@@ -5,5 +5,5 @@ if(HEDDLE_COMPILER)
   target_link_libraries(heddle_emit_text PRIVATE heddle_emit)
   set_target_properties(heddle_emit_text PROPERTIES
     INTERFACE_LINK_LIBRARIES "$<LINK_ONLY:heddle_emit>")
-  heddle_tests(DEPS heddle_emit_text heddle_sample_kernels heddle_vm)
+  heddle_tests(DEPS heddle_emit_text heddle_sample_kernels heddle_instance)
 endif()

@@ -119,11 +119,12 @@ TEST_F(EmitTest, KeepsAndResetsVariablesWithoutCopies) {
   EXPECT_EQ(module_->program().variables[0].tensor, 7);
   expectRun({{1}}, {{25}});
   expectRun({{1}}, {{40}});
-  ASSERT_OK(instance_->resetVariableTensors());
+  ASSERT_OK(
+      instance_->resetVariables([](const Variable& variable) { return variable.tensor >= 0; }));
   expectRun({{1}}, {{37}});
 
   const std::unique_ptr<runtime::Instance> earlier = std::move(instance_);
-  ASSERT_ASSIGN(instance_, runtime::Instance::create(*runtime::Context::create({}), module_));
+  ASSERT_ASSIGN(instance_, runtime::Instance::create(world_, module_));
   ASSERT_OK(instance_->copyVariablesFrom(*earlier));
   expectRun({{1}}, {{52}});
   ASSERT_OK(instance_->resetState());
@@ -180,14 +181,14 @@ TEST_F(EmitTest, LoopsCarryTensorsThatGrowAndSwap) {
 
 TEST_F(EmitTest, ALoopCanBeCancelled) {
   struct Canceller : runtime::Profiler {
-    runtime::Instance* instance = nullptr;
+    runtime::World* world = nullptr;
     int steps = 0;
     void onStep(uint32_t, int64_t, int64_t) override {
-      if (++steps == 10) instance->cancel();
+      if (++steps == 10) world->cancel();
     }
   } canceller;
   ASSERT_OK(load(kGrowingLoop));
-  canceller.instance = instance_.get();
+  canceller.world = world_.get();
   instance_->setProfiler(&canceller);
   EXPECT_EQ(run({{INT32_MAX}, {}}).status().code(), StatusCode::kCancelled);
   EXPECT_EQ(canceller.steps, 10);

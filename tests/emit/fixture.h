@@ -4,7 +4,7 @@
 #include <regex>
 
 #include "core/module/bytecode.h"
-#include "runtime/vm/instance.h"
+#include "runtime/mesh/instance.h"
 #include "tests/devices/sample_kernels.h"
 #include "tests/emit/support/emit_text.h"
 #include "tests/status_matchers.h"
@@ -42,9 +42,8 @@ class EmitTest : public testing::Test {
       text = std::regex_replace(text, pattern, expansion);
     }
     HEDDLE_ASSIGN(MappedFile file, emitText(text, sampleKernels()));
-    HEDDLE_ASSIGN(const auto context, runtime::Context::create({}));
-    HEDDLE_ASSIGN(module_, runtime::Module::load(context->device(), std::move(file)));
-    HEDDLE_ASSIGN(instance_, runtime::Instance::create(context, module_, resolver));
+    HEDDLE_ASSIGN(module_, runtime::Module::load(runtime::openCpuDevice(), std::move(file)));
+    HEDDLE_ASSIGN(instance_, runtime::Instance::create(world_, module_, resolver));
     return {};
   }
 
@@ -84,6 +83,7 @@ class EmitTest : public testing::Test {
     return count;
   }
 
+  std::shared_ptr<runtime::World> world_ = *runtime::World::create({});
   std::shared_ptr<const runtime::Module> module_;
   std::unique_ptr<runtime::Instance> instance_;
 };

@@ -2,7 +2,7 @@ if(NOT HEDDLE_COMPILER)
   return()
 endif()
 
-heddle_tests(DEPS heddle_session)
+heddle_tests(DEPS heddle_exec)
 target_compile_definitions(exec_test PRIVATE LIBRARY_DIR="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}"
                                              SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(exec_test probe_first)

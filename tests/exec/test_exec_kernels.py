@@ -171,3 +171,40 @@ func.func @main(%x: !whole, %w: !whole, %y: !whole) -> !whole {
     result, used_kernel = check(program, [x, w, y])
     np.testing.assert_array_equal(result, y + x @ w)
     assert used_kernel
+
+
+@pytest.mark.parametrize(
+    ("declared", "depth"),
+    [([(37, 29), (29, 53), (37, 53)], 29), *((["??"] * 3, n) for n in (5, 0))],
+)
+@pytest.mark.parametrize("between", ["", "memref.store %nine, %y[%zero, %zero] : !y"])
+def test_a_product_starts_from_its_fill(check, declared, depth, between):
+    x, w, y = (f"memref<{rows}x{columns}xf32>" for rows, columns in declared)
+    program = f"""
+!y = {y}
+func.func @main(%x: {x}, %w: {w}, %y: !y) -> !y {{
+  %zero = arith.constant 0 : index
+  %three = arith.constant 3.0 : f32
+  %nine = arith.constant 9.0 : f32
+  linalg.fill ins(%three : f32) outs(%y : !y)
+  {between}
+  linalg.matmul ins(%x, %w : {x}, {w}) outs(%y : !y)
+  return %y : !y
+}}"""
+    arrays = small_integers([(37, depth), (depth, 53), (37, 53)], ["f32"] * 3)
+    wanted = arrays[0] @ arrays[1] + 3
+    wanted[0, 0] += 6 if between else 0
+    result, used_kernel = check(program, arrays)
+    np.testing.assert_array_equal(result, wanted)
+    assert used_kernel
+
+
+def test_a_product_is_compiled_once(check, empty_cache):
+    shapes, elements = [(20, 20)] * 3, ["f32"] * 3
+    x, w, y = small_integers(shapes, elements)
+    entries = []
+    for _ in range(2):
+        result, _ = check(program_of("matmul", shapes, elements), [x, w, y])
+        np.testing.assert_array_equal(result, y + x @ w)
+        entries.append([entry.stat().st_ino for entry in empty_cache.iterdir()])
+    assert len(entries[0]) == 1 and entries[1] == entries[0]

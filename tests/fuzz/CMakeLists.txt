@@ -11,11 +11,11 @@ function(heddle_fuzzer name)
 endfunction()
 
 find_package(nlohmann_json REQUIRED)
-heddle_fuzzer(fuzz_readers heddle_codecs heddle_litertlm heddle_vm
+heddle_fuzzer(fuzz_readers heddle_codecs heddle_litertlm heddle_loaded_module
   nlohmann_json::nlohmann_json)
 # All of the tensor library would take minutes to build with sanitizers.
 target_sources(fuzz_readers PRIVATE ${PROJECT_SOURCE_DIR}/api/tensor/internal/safetensors.cc)
 if(HEDDLE_COMPILER)
-  heddle_fuzzer(fuzz_compiler heddle_driver heddle_mlir heddle_vm)
+  heddle_fuzzer(fuzz_compiler heddle_driver heddle_mlir heddle_loaded_module)
   target_compile_options(fuzz_compiler PRIVATE -O1)
 endif()

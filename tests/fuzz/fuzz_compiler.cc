@@ -7,7 +7,7 @@
 
 #include "compiler/driver/compilation.h"
 #include "core/tflite/model.h"
-#include "runtime/vm/module.h"
+#include "runtime/module/module.h"
 
 namespace heddle {
 namespace {

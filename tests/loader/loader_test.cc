@@ -3,10 +3,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "api/base/options.h"
+#include "api/base/programs.h"
+#include "api/cache/module_cache.h"
 #include "api/loader/compiler_process.h"
-#include "api/loader/module_cache.h"
-#include "api/loader/options.h"
-#include "api/loader/programs.h"
 #include "tests/scoped.h"
 #include "tests/status_matchers.h"
 

@@ -1,4 +1,4 @@
-heddle_tests(DEPS heddle_loader)
+heddle_tests(DEPS heddle_session)
 heddle_plugin(troublemaker troublemaker.c)
 add_dependencies(mesh_test troublemaker)
 target_compile_definitions(mesh_test PRIVATE

@@ -4,7 +4,7 @@
 #include <array>
 #include <random>
 
-#include "api/loader/world.h"
+#include "api/session/job.h"
 #include "core/sharding/layout.h"
 #include "runtime/collectives/host_transport.h"
 #include "tests/scoped.h"

@@ -5,7 +5,7 @@
 #include "core/module/bytecode.h"
 #include "core/types/string_tensor.h"
 #include "runtime/calls/builtin_calls.h"
-#include "runtime/vm/instance.h"
+#include "runtime/mesh/instance.h"
 #include "tests/devices/sample_kernels.h"
 #include "tests/status_matchers.h"
 
@@ -74,10 +74,11 @@ Result<std::shared_ptr<const Module>> load(const std::vector<Instruction>& main,
   return Module::load(*DriverRegistry().open("cpu"), *MappedFile::map(file.get()));
 }
 
-Result<std::unique_ptr<Instance>> start(const Result<std::shared_ptr<const Module>>& module) {
+Result<std::unique_ptr<Instance>> start(
+    const Result<std::shared_ptr<const Module>>& module,
+    std::shared_ptr<World> world = *World::create({.threads = 2})) {
   HEDDLE_TRY(module.status());
-  HEDDLE_ASSIGN(auto instance,
-                Instance::create(*Context::create({.threads = 2}), *module, builtinCalls()));
+  HEDDLE_ASSIGN(auto instance, Instance::create(std::move(world), *module, builtinCalls()));
   HEDDLE_TRY(instance->resize(0, std::vector<Shape>{{2}}));
   return instance;
 }
@@ -195,9 +196,10 @@ TEST(Instance, ManyShareAModuleAtOnce) {
 }
 
 TEST(Instance, AnotherThreadCancelsAnEndlessLoop) {
-  ASSERT_ASSIGN(const auto instance, start(load({{kJump, {0}}, kEnd})));
+  ASSERT_ASSIGN(const auto world, World::create({}));
+  ASSERT_ASSIGN(const auto instance, start(load({{kJump, {0}}, kEnd}), world));
   const std::jthread canceller([&](const std::stop_token& stop) {
-    for (; !stop.stop_requested(); std::this_thread::yield()) instance->cancel();
+    for (; !stop.stop_requested(); std::this_thread::yield()) world->cancel();
   });
   EXPECT_EQ(instance->invoke(0).code(), StatusCode::kCancelled);
 }

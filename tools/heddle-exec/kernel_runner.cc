@@ -1,19 +1,22 @@
 #include "tools/heddle-exec/kernel_runner.h"
 
-#include <algorithm>
 #include <array>
 #include <utility>
 
 namespace heddle::exec {
 
 Result<std::unique_ptr<KernelRunner>> KernelRunner::create(
-    const jit::Kernel& kernel, std::shared_ptr<runtime::Context> context,
-    runtime::AsyncRuntime& async) {
-  std::unique_ptr<KernelRunner> runner(new KernelRunner(async));
-  HEDDLE_ASSIGN(runner->module_, runtime::Module::load(context->device(), kernel.module));
-  runner->context_ = std::move(context);
-  runner->operandShapes_ = kernel.operandShapes;
-  return runner;
+    const jit::Kernel& kernel, const Environment& environment,
+    std::shared_ptr<loader::CompilerProcess> compiler, runtime::AsyncRuntime& async) {
+  std::unique_ptr<KernelRunner> self(new KernelRunner(async));
+  self->environment_ = environment;
+  self->model_ =
+      loader::Model::ofProgram(SourceKind::kMlir, kernel.text, kernel.symbol, std::move(compiler));
+  self->operandShapes_ = kernel.operandShapes;
+  self->readsAccumulator_ = kernel.readsAccumulator;
+  self->idle_.push_back(self->takeSession());
+  HEDDLE_TRY(self->idle_.back()->load());
+  return self;
 }
 
 void KernelRunner::call(KernelRunner* self, const char* site, std::byte* input, std::byte* filter,
@@ -28,18 +31,15 @@ void KernelRunner::call(KernelRunner* self, const char* site, std::byte* input, 
   self->async_.scheduler().abandon();
 }
 
-Result<KernelRunner::Slot> KernelRunner::takeSlot() {
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
-    Slot slot = std::move(idle_.back());
-    idle_.pop_back();
-    return slot;
-  }
-  Slot slot;
-  HEDDLE_ASSIGN(slot.instance, runtime::Instance::create(context_, module_));
-  return slot;
+std::unique_ptr<Session> KernelRunner::takeSession() {
+  const std::lock_guard lock(mutex_);
+  if (idle_.empty()) return std::make_unique<Session>(model_, environment_);
+  std::unique_ptr<Session> session = std::move(idle_.back());
+  idle_.pop_back();
+  return session;
 }
 
-Status KernelRunner::run(std::span<std::byte* const> operands, va_list sizes) {
+Status KernelRunner::run(std::span<std::byte* const, 3> operands, va_list sizes) {
   std::vector<Shape> shapes = operandShapes_;
   bool isEmpty = false;
   for (Shape& shape : shapes) {
@@ -50,25 +50,19 @@ Status KernelRunner::run(std::span<std::byte* const> operands, va_list sizes) {
   }
   if (isEmpty) return {};
 
-  HEDDLE_ASSIGN(Slot slot, takeSlot());
-  runtime::Instance& instance = *slot.instance;
-  if (slot.shapes != shapes) {
-    const Status status = instance.resize(0, shapes);
-    if (!status.ok()) {
-      return status.within(fmt::format("{} with {} into {}", formatShape(shapes[0]),
-                                       formatShape(shapes[1]), formatShape(shapes[2])));
-    }
-    slot.shapes = std::move(shapes);
+  std::unique_ptr<Session> session = takeSession();
+  if (!session->isSizedFor(0, shapes)) {
+    HEDDLE_TRY(session->resize(0, shapes).within(
+        fmt::format("{} with {} into {}", formatShape(shapes[0]), formatShape(shapes[1]),
+                    formatShape(shapes[2]))));
   }
-  for (size_t i = 0; i < operands.size(); ++i) {
-    instance.bindInput(0, i, {operands[i], instance.input(0, i).bytes});
-  }
-  HEDDLE_TRY(instance.invoke(0));
-  const runtime::TensorView result = instance.output(0, 0);
-  std::copy_n(result.data, result.bytes, operands.back());
+  // The result goes straight to its place unless that is an input too, which the session then
+  // stages: a kernel may compute an element twice.
+  const std::array inputs = {operands[0], operands[1], readsAccumulator_ ? operands[2] : nullptr};
+  HEDDLE_TRY(session->run(0, inputs, operands.last<1>()));
 
   const std::lock_guard lock(mutex_);
-  idle_.push_back(std::move(slot));
+  idle_.push_back(std::move(session));
   return {};
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstdio>
 
-#include "api/loader/options.h"
+#include "api/base/options.h"
 #include "core/targets/cpu_target.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
@@ -89,6 +89,10 @@ Result<Job> makeJob(const Flags& flags) {
   job.plugins = options.plugins;
   job.libraries = {flags.libraries.begin(), flags.libraries.end()};
   job.threads = options.threads.value_or(0) > 0 ? *options.threads : availableCores();
+  job.cache = {.cacheDir = options.cacheDir,
+               .cacheBytes = options.cacheBytes,
+               .compiler = options.compiler,
+               .given = options.given};
   job.optimizationLevel = flags.level;
   if (flags.dumpObject) {
     job.objectPath = flags.objectPath.empty() ? job.path + ".o" : flags.objectPath.getValue();

@@ -6,7 +6,6 @@
 
 #include "runtime/async/async_runtime.h"
 #include "runtime/plugins/plugin_set.h"
-#include "runtime/vm/context.h"
 #include "tools/files/output.h"
 #include "tools/heddle-exec/kernel_runner.h"
 #include "tools/heddle-exec/libraries.h"
@@ -29,13 +28,13 @@ Status checkResultType(const Job& job, const jit::Program& program,
           : fmt::format("only single {} function result supported", job.resultType));
 }
 
-class Session {
+class Execution {
  public:
-  Session(std::unique_ptr<jit::Program> program, std::shared_ptr<runtime::Context> context)
+  Execution(std::unique_ptr<jit::Program> program, int threads)
       : plugins_([this](int change) { async_.scheduler().changeOutsideWork(change); }),
         program_(std::move(program)),
-        context_(std::move(context)),
-        async_(context_->pool()),
+        pool_(threads),
+        async_(pool_),
         libraries_(plugins_, async_.mlirInterface()) {
     libraries_.define("abort", {reinterpret_cast<void*>(abortProgram), this});
     libraries_.define("exit", {reinterpret_cast<void*>(exitProgram), this});
@@ -67,8 +66,12 @@ class Session {
   }
 
   Status loadNativeCode(const Job& job, const std::vector<jit::Kernel>& kernels) {
+    Environment environment = {.options = job.cache, .device = runtime::openCpuDevice()};
+    HEDDLE_ASSIGN(environment.world, runtime::World::create({.threads = job.threads}));
+    const auto compiler = std::make_shared<loader::CompilerProcess>();
     for (const jit::Kernel& kernel : kernels) {
-      HEDDLE_ASSIGN(kernels_.emplace_back(), KernelRunner::create(kernel, context_, async_));
+      HEDDLE_ASSIGN(kernels_.emplace_back(),
+                    KernelRunner::create(kernel, environment, compiler, async_));
       libraries_.define(kernel.symbol, kernels_.back()->function());
     }
     for (const std::string& path : job.plugins) {
@@ -108,11 +111,11 @@ class Session {
   }
 
   // libc's own would skip the shutdown, or run static destructors under running tasks.
-  static void abortProgram(Session* self, const char* site) {
+  static void abortProgram(Execution* self, const char* site) {
     self->async_.fail(site, "an assertion failed, or the program called abort");
   }
 
-  static void exitProgram(Session* self, const char* site, int code) {
+  static void exitProgram(Execution* self, const char* site, int code) {
     std::call_once(self->exited_, [&] { self->outcome_.exitCode = code; });
     self->async_.fail(site, "the program called exit");
   }
@@ -120,7 +123,7 @@ class Session {
   // Destroyed last to first: no thread is left when the code goes, and the libraries outlive it.
   runtime::PluginSet plugins_;
   std::unique_ptr<jit::Program> program_;
-  std::shared_ptr<runtime::Context> context_;
+  runtime::ThreadPool pool_;
   runtime::AsyncRuntime async_;
   std::vector<std::unique_ptr<KernelRunner>> kernels_;
   Libraries libraries_;
@@ -136,10 +139,7 @@ class Session {
 
 Result<Outcome> run(const Job& job) {
   HEDDLE_ASSIGN(std::unique_ptr<jit::Program> program, jit::Program::parse(job.path, job.program));
-  HEDDLE_ASSIGN(std::shared_ptr<runtime::Device> cpu, runtime::DriverRegistry().open("cpu"));
-  return Session(std::move(program),
-                 std::make_shared<runtime::Context>(std::move(cpu), job.threads))
-      .run(job);
+  return Execution(std::move(program), job.threads).run(job);
 }
 
 }  // namespace heddle::exec

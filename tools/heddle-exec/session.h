@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "api/base/options.h"
 #include "compiler/jit/program.h"
 #include "core/base/status.h"
 #include "tools/files/array.h"
@@ -21,6 +22,7 @@ struct Job {
   std::vector<std::string> plugins;
   std::vector<std::string> libraries;  ///< Plug-ins or not.
   int threads = 1;
+  loader::Options cache;  ///< Only says where modules are kept, and what compiles them.
   int optimizationLevel = 2;
   std::string objectPath;  ///< Where to write the object file, if anywhere.
 };

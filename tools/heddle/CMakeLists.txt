@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(heddle ${sources})
-target_link_libraries(heddle PRIVATE heddle_codecs heddle_tflite CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(heddle PRIVATE heddle_codecs heddle_session CLI11::CLI11 nlohmann_json::nlohmann_json)
 heddle_generated_dir(generated)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report.html)
 file(READ report.html page)

@@ -24,16 +24,16 @@ double quantile(std::vector<int64_t>& samples, double fraction) {
 }
 
 /// Invokes at least `fewest` times, then until the time is up or it has done `most`.
-Result<std::vector<int64_t>> measure(const Session& session, double seconds, size_t fewest,
+Result<std::vector<int64_t>> measure(const Workload& workload, double seconds, size_t fewest,
                                      size_t most) {
   std::vector<int64_t> samples;
   const int64_t begin = nowNanos();
   for (int64_t end = begin; samples.size() < most;) {
     HEDDLE_ASSIGN(const bool goesOn,
-                  session.decide(samples.size() < fewest || end - begin < seconds * 1e9));
+                  workload.decide(samples.size() < fewest || end - begin < seconds * 1e9));
     if (!goesOn) break;
     const int64_t start = nowNanos();
-    HEDDLE_TRY(session.interpreter->invoke(*session.entry));
+    HEDDLE_TRY(workload.invoke());
     end = nowNanos();
     samples.push_back(end - start);
   }
@@ -41,7 +41,7 @@ Result<std::vector<int64_t>> measure(const Session& session, double seconds, siz
 }
 
 /// Each kernel's median time in a run, in the order that they first ran.
-Result<Json> profile(const Session& session, size_t runs, std::optional<Roofline>& roofline) {
+Result<Json> profile(const Workload& workload, size_t runs, std::optional<Roofline>& roofline) {
   struct Timing {
     uint32_t id;
     StepInfo step;
@@ -49,9 +49,9 @@ Result<Json> profile(const Session& session, size_t runs, std::optional<Roofline
     std::vector<int64_t> nanoseconds;  ///< For each run, since a loop calls a kernel many times.
   };
   std::vector<Timing> timings;
-  std::vector<int> positions(session.interpreter->module().program().stepCount, -1);
+  std::vector<int> positions(workload.session->module().program().stepCount, -1);
   size_t run = 0;
-  HEDDLE_TRY(session.interpreter->setStepListener(
+  HEDDLE_TRY(workload.session->setStepListener(
       [&](uint32_t id, const StepInfo& step, int64_t start, int64_t end) {
         if (positions[id] < 0) {
           positions[id] = timings.size();
@@ -62,8 +62,8 @@ Result<Json> profile(const Session& session, size_t runs, std::optional<Roofline
         timing.nanoseconds[run] += end - start;
       }));
   Status status;
-  for (; run < runs && status.ok(); ++run) status = session.interpreter->invoke(*session.entry);
-  HEDDLE_TRY(session.interpreter->setStepListener(nullptr));
+  for (; run < runs && status.ok(); ++run) status = workload.invoke();
+  HEDDLE_TRY(workload.session->setStepListener(nullptr));
   HEDDLE_TRY(status);
 
   Json kernels = Json::array();
@@ -128,20 +128,20 @@ void printReport(const Json& report) {
 Result<Json> measureModel(const ModelArguments& model, const InputArguments& inputs,
                           const BenchArguments& arguments) {
   int64_t loading = -nowNanos();
-  HEDDLE_ASSIGN(const Session session, Session::open(model));
+  HEDDLE_ASSIGN(const Workload workload, Workload::open(model));
   loading += nowNanos();
-  HEDDLE_ASSIGN(const std::vector<files::Array> arrays, readInputs(session, inputs));
+  HEDDLE_ASSIGN(const std::vector<files::Array> arrays, readInputs(workload, inputs));
   loading -= nowNanos();
-  HEDDLE_TRY(feed(session, arrays));
+  HEDDLE_TRY(workload.feed(arrays));
   loading += nowNanos();
 
   const bool counted = arguments.runs > 0;
   HEDDLE_ASSIGN(const std::vector<int64_t> warmUp,
-                measure(session, counted ? 0 : arguments.seconds / 10, 1, kMostRuns));
+                measure(workload, counted ? 0 : arguments.seconds / 10, 1, kMostRuns));
   HEDDLE_ASSIGN(std::vector<int64_t> samples,
-                measure(session, arguments.seconds, counted ? arguments.runs : kFewestRuns,
+                measure(workload, arguments.seconds, counted ? arguments.runs : kFewestRuns,
                         counted ? arguments.runs : kMostRuns));
-  const int threads = session.interpreter->threadCount();
+  const int threads = workload.session->threadCount();
   Json report = {{"threads", threads},
                  {"load_ms", loading / 1e6},
                  {"first_run_ms", warmUp.front() / 1e6},
@@ -152,14 +152,14 @@ Result<Json> measureModel(const ModelArguments& model, const InputArguments& inp
   if (arguments.profile) {
     // It measures the CPU, which says nothing of another device.
     std::optional<Roofline> roofline;
-    if (session.interpreter->module().device().sharesHostMemory()) {
+    if (workload.session->module().device().sharesHostMemory()) {
       report["peak_gflops"] = roofline.emplace(threads).flopsPerNanosecond();
       report["memory_gbytes_per_s"] = roofline->bytesPerNanosecond(kMainMemory);
     }
     HEDDLE_ASSIGN(report["kernels"],
-                  profile(session, std::min(samples.size(), kMostProfiledRuns), roofline));
+                  profile(workload, std::min(samples.size(), kMostProfiledRuns), roofline));
   }
-  return session.isSpeaker() ? report : Json();
+  return workload.isRoot() ? report : Json();
 }
 
 Status bench(const ModelArguments& model, const InputArguments& inputs,

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "api/loader/options.h"
+#include "api/base/options.h"
 #include "core/base/status.h"
 
 namespace heddle::cli {

@@ -4,32 +4,27 @@
 #include <algorithm>
 #include <cctype>
 
-#include "api/loader/deployment.h"
+#include "api/cache/deployment.h"
 #include "core/module/module_bundle.h"
 #include "core/targets/cpu_target.h"
 #include "tools/files/output.h"
-#include "tools/heddle/session.h"
+#include "tools/heddle/workload.h"
 
 namespace heddle::cli {
 namespace {
-
-loader::LoadRequest requestOf(const Session& session, const CompileArguments& arguments) {
-  loader::LoadRequest request = session.interpreter->loadRequest();
-  request.userOperators.insert(request.userOperators.end(), arguments.userOperators.begin(),
-                               arguments.userOperators.end());
-  return request;
-}
 
 Result<MappedFile> emit(const ModelArguments& model, const CompileArguments& arguments,
                         EmitStage stage) {
   if (model.isText()) {
     if (!model.shapes.empty()) return invalidArgument("text states its own shapes: drop --shape");
     HEDDLE_ASSIGN(const loader::Options options, resolveOptions(model));
-    return loader::Model::compileText(model.path, {options}, stage);
+    HEDDLE_ASSIGN(const auto text, openText(model.path));
+    return text->emit({options}, stage);
   }
-  HEDDLE_ASSIGN(const Session session, Session::open(model, /*willRun=*/false));
-  const loader::LoadRequest request = requestOf(session, arguments);
-  Result<MappedFile> compiled = session.model->emit(request, stage);
+  HEDDLE_ASSIGN(const Workload workload,
+                Workload::open(model, /*willRun=*/false, arguments.userOperators));
+  const loader::LoadRequest request = workload.session->request();
+  Result<MappedFile> compiled = workload.model->emit(request, stage);
   if (request.trace) HEDDLE_TRY(request.trace->flush());
   return compiled;
 }
@@ -70,9 +65,10 @@ Result<MappedFile> emitBundle(const std::vector<ModelArguments>& each,
 }
 
 Status storeInCache(const ModelArguments& model, const CompileArguments& arguments, Bytes module) {
-  HEDDLE_ASSIGN(const Session session, Session::open(model, /*willRun=*/false));
-  HEDDLE_ASSIGN(const Digest content, session.model->contentHash());
-  return loader::deploy(content, requestOf(session, arguments), module);
+  HEDDLE_ASSIGN(const Workload workload,
+                Workload::open(model, /*willRun=*/false, arguments.userOperators));
+  HEDDLE_ASSIGN(const Digest content, workload.model->contentHash());
+  return loader::deploy(content, workload.session->request(), module);
 }
 
 }  // namespace
@@ -86,7 +82,8 @@ Status compile(const ModelArguments& model, const CompileArguments& arguments) {
   if (output.empty() && stage == EmitStage::kModule && !arguments.toCache) {
     return invalidArgument("name the module to write with -o FILE");
   }
-  if (arguments.toCache && model.isText()) return invalidArgument("only a .tflite model is cached");
+  if (arguments.toCache && model.isText())
+    return invalidArgument("text is not cached, only a model is");
   HEDDLE_TRY(model.checkOutput(output));
   const std::vector<ModelArguments> each = forEachTarget(model);
   if (each.size() > 1 && stage != EmitStage::kModule)

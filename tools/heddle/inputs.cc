@@ -10,8 +10,8 @@
 #include "core/base/text.h"
 #include "tools/files/codecs/audio.h"
 #include "tools/files/codecs/image.h"
-#include "tools/files/codecs/metadata.h"
 #include "tools/files/codecs/npz.h"
+#include "tools/files/codecs/tflite_metadata.h"
 #include "tools/files/npy.h"
 #include "tools/files/text.h"
 
@@ -41,7 +41,7 @@ std::optional<Shape> admittedShape(const Port& input, Shape shape) {
 
 /// The shape that holds `count` elements, if that takes no resize or that of one dimension.
 std::optional<Shape> shapeHolding(const Port& input, int64_t count) {
-  Shape shape = input.shape();
+  Shape shape = input.shape;
   if (*elementCount(shape) == count) return shape;
   const Shape pattern = input.pattern();
   if (std::ranges::count(pattern, kDynamicDim) != 1) return std::nullopt;
@@ -55,9 +55,8 @@ std::optional<Shape> shapeHolding(const Port& input, int64_t count) {
 
 /// Stores a real value, which a quantized input holds as a number of steps.
 void setReal(Array& array, size_t index, double value, const Port& input) {
-  const TfLiteQuantizationParams& params = input.tensor.params;
   const bool quantized = input.isQuantized() && files::isInteger(array.type);
-  array.set(index, quantized ? std::round(value / params.scale) + params.zero_point : value);
+  array.set(index, quantized ? std::round(value / input.scale()) + input.zeroPoint() : value);
 }
 
 /// Converts only where there is one thing that could be meant: among floats and among integers,
@@ -117,7 +116,7 @@ Status setPixel(Array& array, size_t index, double sample, bool isDeep, const Po
   } else if (input.isQuantized()) {
     // As with 8 bits, the quantized range is taken to be that of the pixels.
     array.set(index, HUGE_VAL);
-    const double black = input.tensor.params.zero_point;
+    const double black = input.zeroPoint();
     array.set(index, black + (array.get(index) - black) * sample / Image::kWhite);
   } else {
     array.set(index, isDeep ? sample : byte);
@@ -130,7 +129,7 @@ Status setPixel(Array& array, size_t index, double sample, bool isDeep, const Po
 
 Result<Array> fromImage(const Port& input, Bytes bytes, const InputMetadata& expected) {
   const ElementType type = input.declared.type;
-  Shape shape = input.shape();
+  Shape shape = input.shape;
   const std::optional<ImageLayout> layout = imageLayoutOf(shape);
   if (!layout || !isNumber(type)) return mismatch(input, "an image");
   const size_t channels = layout->channels;
@@ -173,7 +172,7 @@ Result<Array> fromImage(const Port& input, Bytes bytes, const InputMetadata& exp
 Result<Array> fromAudio(const Port& input, Bytes bytes, const InputMetadata& expected) {
   const ElementType type = input.declared.type;
   const bool pcm = type == ElementType::kInt16 && !input.isQuantized();
-  const Shape declared = input.shape();
+  const Shape declared = input.shape;
   // Channels are interleaved, so they may be the last axis.
   Shape frames = input.pattern();
   if (expected.audioChannels > 1 && frames.size() > 1 && frames.back() == expected.audioChannels) {
@@ -222,14 +221,14 @@ Result<Array> fromLines(const Port& input, const std::string& path, Bytes bytes)
 Result<Array> fromRawBytes(const Port& input, Bytes bytes) {
   const ElementType type = input.declared.type;
   std::optional<Shape> shape;
-  if (bytes.size() == input.tensor.bytes) {
-    shape = input.shape();
+  HEDDLE_ASSIGN(const size_t wanted, byteSize(type, input.shape));
+  if (bytes.size() == wanted) {
+    shape = input.shape;
   } else if (bitsOf(type) > 0 && bytes.size() * 8 % bitsOf(type) == 0) {
     shape = shapeHolding(input, bytes.size() * 8 / bitsOf(type));
   }
   if (shape) return Array{type, *shape, {bytes.begin(), bytes.end()}};
-  return mismatch(input,
-                  fmt::format("raw data of {} bytes, not {}", bytes.size(), input.tensor.bytes));
+  return mismatch(input, fmt::format("raw data of {} bytes, not {}", bytes.size(), wanted));
 }
 
 bool isNamedRaw(const std::filesystem::path& path) {
@@ -239,7 +238,7 @@ bool isNamedRaw(const std::filesystem::path& path) {
 
 Result<Array> randomInput(const Port& input, std::mt19937_64& random) {
   const ElementType type = input.declared.type;
-  HEDDLE_ASSIGN(Array array, Array::zeros(type, input.shape()));
+  HEDDLE_ASSIGN(Array array, Array::zeros(type, input.shape));
   const size_t count = array.size();
   if (type == ElementType::kString) {
     std::vector<std::string> words(count);
@@ -263,14 +262,14 @@ Result<Array> randomInput(const Port& input, std::mt19937_64& random) {
 /// Decides which input each file, or each array of an archive, is for.
 class InputReader {
  public:
-  InputReader(const Session& session, const InputArguments& arguments)
-      : session_(session), arguments_(arguments), arrays_(session.inputs.size()) {}
+  InputReader(const Workload& workload, const InputArguments& arguments)
+      : workload_(workload), arguments_(arguments), arrays_(workload.inputs.size()) {}
 
   Status read(const std::string& path, std::optional<size_t> position) {
     const Result<MappedFile> file = MappedFile::open(path);
     if (!file.ok() && !position && path.find('=') != std::string::npos) {
       return invalidArgument("{} is neither a file nor NAME=FILE for one of {}", path,
-                             session_.inputNames());
+                             workload_.inputNames());
     }
     HEDDLE_TRY(file.status());
     if (!isNamedRaw(path) && files::looksLikeNpz(file->bytes())) {
@@ -290,7 +289,7 @@ class InputReader {
     std::mt19937_64 random(arguments_.seed);
     std::vector<Array> arrays;
     for (size_t i = 0; i < arrays_.size(); ++i) {
-      const Port& input = session_.inputs[i];
+      const Port& input = workload_.inputs[i];
       if (!arrays_[i]) {
         note("no file gives input '{}', so it is random (seed {})", input.name, arguments_.seed);
         HEDDLE_ASSIGN(arrays_[i], randomInput(input, random));
@@ -325,10 +324,11 @@ class InputReader {
   }
 
   Result<InputMetadata> metadataOf(const Port& input) const {
-    const std::optional<Bytes> bytes = session_.model->metadata(files::kMetadataName);
+    const std::optional<Bytes> bytes = workload_.model->metadata(files::kMetadataName);
     if (!bytes) return InputMetadata();
-    return files::decodeInputMetadata(*bytes, session_.entry->subgraph,
-                                      &input - session_.inputs.data());
+    return files::decodeInputMetadata(
+        *bytes, workload_.model->reflection().entries[workload_.entry].subgraph,
+        &input - workload_.inputs.data());
   }
 
   /// An integer input's quantization already maps the pixels to what the metadata asks for.
@@ -345,9 +345,9 @@ class InputReader {
     const size_t index = position.value_or(
         std::ranges::find(arrays_, false, &std::optional<Array>::has_value) - arrays_.begin());
     if (index == arrays_.size()) {
-      return invalidArgument("no input is left for it: the model has {}", session_.inputNames());
+      return invalidArgument("no input is left for it: the model has {}", workload_.inputNames());
     }
-    const Port& input = session_.inputs[index];
+    const Port& input = workload_.inputs[index];
     if (arrays_[index]) return invalidArgument("input '{}' is given twice", printable(input.name));
     HEDDLE_ASSIGN(arrays_[index], make(input));
     return {};
@@ -357,13 +357,13 @@ class InputReader {
     HEDDLE_ASSIGN(auto members, files::decodeNpz(bytes));
     bool placed = false;
     for (auto& member : members) {
-      const std::optional<size_t> named = session_.findInput(member.first);
+      const std::optional<size_t> named = workload_.findInput(member.first);
       const bool alone = members.size() == 1;
       if (position && !alone && named != position) continue;
       // NumPy calls the arrays that were saved without names arr_0, arr_1 and so on.
       if (!named && !alone && !member.first.starts_with("arr_")) {
         return invalidArgument("its array '{}' is named after none of {}", member.first,
-                               session_.inputNames());
+                               workload_.inputNames());
       }
       HEDDLE_TRY(place(position ? position : named, [&](const Port& input) {
         return fromArray(input, std::move(member.second));
@@ -373,7 +373,7 @@ class InputReader {
     return placed ? Status() : invalidArgument("none of its arrays has the input's name");
   }
 
-  const Session& session_;
+  const Workload& workload_;
   const InputArguments& arguments_;
   std::vector<std::optional<Array>> arrays_;
   bool hasImage_ = false;
@@ -382,32 +382,15 @@ class InputReader {
 
 }  // namespace
 
-Result<std::vector<Array>> readInputs(const Session& session, const InputArguments& arguments) {
-  InputReader reader(session, arguments);
+Result<std::vector<Array>> readInputs(const Workload& workload, const InputArguments& arguments) {
+  InputReader reader(workload, arguments);
   for (const bool named : {true, false}) {
     for (const std::string& argument : arguments.files) {
-      const auto [position, path] = session.splitName(argument);
+      const auto [position, path] = workload.splitName(argument);
       if (position.has_value() == named) HEDDLE_TRY(reader.read(path, position));
     }
   }
   return reader.finish();
-}
-
-Status feed(const Session& session, const std::vector<Array>& arrays) {
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    HEDDLE_TRY(
-        session.interpreter->resize(*session.entry, session.entry->inputs[i], arrays[i].shape));
-  }
-  HEDDLE_TRY(session.interpreter->allocate(*session.entry));
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    TfLiteTensor& tensor = session.inputs[i].tensor;
-    if (tensor.type == kTfLiteString) {
-      HEDDLE_TRY(tflite::setDynamicData(tensor, arrays[i].data));
-    } else {
-      std::ranges::copy(arrays[i].data, tflite::dataOf(tensor).begin());
-    }
-  }
-  return {};
 }
 
 }  // namespace heddle::cli

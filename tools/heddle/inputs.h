@@ -3,16 +3,13 @@
 
 #include <vector>
 
-#include "tools/heddle/session.h"
+#include "tools/heddle/workload.h"
 
 namespace heddle::cli {
 
 /// One array for each input, of its type, and of a shape that the model admits. An input that no
 /// file gives gets seeded random values.
-Result<std::vector<files::Array>> readInputs(const Session& session,
+Result<std::vector<files::Array>> readInputs(const Workload& workload,
                                              const InputArguments& arguments);
-
-/// Resizes the inputs to the arrays, allocates the tensors, and copies the arrays in.
-Status feed(const Session& session, const std::vector<files::Array>& arrays);
 
 }  // namespace heddle::cli

@@ -10,15 +10,15 @@
 #include "tools/files/output.h"
 #include "tools/heddle/bench.h"
 #include "tools/heddle/html.h"
-#include "tools/heddle/session.h"
+#include "tools/heddle/workload.h"
 
 namespace heddle::cli {
 namespace {
 
 /// A module for this machine comes through the cache. Others are only read, never loaded.
-Result<ModuleFile> moduleOf(const Session& session) {
-  loader::Model& model = *session.model;
-  loader::LoadRequest request = session.interpreter->loadRequest();
+Result<ModuleFile> moduleOf(const Workload& workload) {
+  loader::Model& model = *workload.model;
+  loader::LoadRequest request = workload.session->request();
   if (model.isModule()) return model.readModule(request);
   // With no local device, the compiler plans for all and evaluates the weights of none.
   if (request.options.mesh) request.placedMesh = request.options.mesh->withLocalIds({});
@@ -26,9 +26,8 @@ Result<ModuleFile> moduleOf(const Session& session) {
     HEDDLE_ASSIGN(MappedFile file, model.emit(request, EmitStage::kModule));
     return ModuleFile::read(std::move(file));
   }
-  HEDDLE_ASSIGN(const auto device, model.device(request.options.device, {}));
-  HEDDLE_ASSIGN(const auto module, model.load(request, device));
-  return module->file();
+  HEDDLE_TRY(workload.session->load());
+  return workload.session->module().file();
 }
 
 Json describePorts(const std::vector<Port>& ports, const std::vector<TensorInfo>& compiled) {
@@ -121,16 +120,16 @@ Json describeOperands(const std::vector<StepOperand>& operands, const bytecode::
   return list;
 }
 
-Result<Json> describe(const Session& session, const ModuleFile& module) {
+Result<Json> describe(const Workload& workload, const ModuleFile& module) {
   HEDDLE_ASSIGN(const ModuleDetails details, module.details());
-  const size_t entry = session.entry->index;
+  const size_t entry = workload.entry;
   const std::vector<Variant>& variants = module.program.functions[entry].variants;
   Json json;
-  json["inputs"] = describePorts(session.inputs, module.reflection.entries[entry].inputs);
-  json["outputs"] = describePorts(session.outputs, module.reflection.entries[entry].outputs);
+  json["inputs"] = describePorts(workload.inputs, module.reflection.entries[entry].inputs);
+  json["outputs"] = describePorts(workload.outputs, module.reflection.entries[entry].outputs);
   for (const Alias& alias : variants.empty() ? std::vector<Alias>() : variants.front().aliases) {
-    if (alias.output < session.outputs.size() && alias.input < session.inputs.size())
-      json["outputs"][alias.output]["in_place_of"] = session.inputs[alias.input].name;
+    if (alias.output < workload.outputs.size() && alias.input < workload.inputs.size())
+      json["outputs"][alias.output]["in_place_of"] = workload.inputs[alias.input].name;
   }
   json["signatures"] = Json::array();
   for (const Signature& signature : module.reflection.signatures) {
@@ -266,10 +265,10 @@ void addTimes(const ModelArguments& model, Json& report) {
 
 Status inspect(const ModelArguments& model, const InspectArguments& arguments) {
   HEDDLE_TRY(model.checkOutput(arguments.output));
-  HEDDLE_ASSIGN(const Session session, Session::open(model, /*willRun=*/false));
-  HEDDLE_ASSIGN(const ModuleFile module, moduleOf(session));
-  if (loader::Trace* trace = session.interpreter->loadRequest().trace) HEDDLE_TRY(trace->flush());
-  HEDDLE_ASSIGN(Json description, describe(session, module));
+  HEDDLE_ASSIGN(const Workload workload, Workload::open(model, /*willRun=*/false));
+  HEDDLE_ASSIGN(const ModuleFile module, moduleOf(workload));
+  if (const auto& trace = workload.session->environment().trace) HEDDLE_TRY(trace->flush());
+  HEDDLE_ASSIGN(Json description, describe(workload, module));
   if (arguments.html) {
     description["model"] = model.path.substr(model.path.rfind('/') + 1);
     addTimes(model, description);

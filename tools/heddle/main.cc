@@ -6,11 +6,11 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "api/loader/programs.h"
+#include "api/base/programs.h"
 #include "core/base/file.h"
 #include "tools/files/output.h"
 #include "tools/heddle/commands.h"
-#include "tools/heddle/session.h"
+#include "tools/heddle/workload.h"
 
 namespace heddle::cli {
 namespace {

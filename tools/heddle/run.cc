@@ -25,8 +25,7 @@ bool hasValues(ElementType type) {
   return files::isFloat(type) || files::isInteger(type) || type == ElementType::kBool;
 }
 
-Status printSummary(const Port& output) {
-  const Array array = output.read();
+Status printSummary(const Port& output, const Array& array) {
   std::vector<std::string_view> strings;
   if (array.type == ElementType::kString) HEDDLE_TRY(unpackStrings(array.data, strings));
   const size_t count = hasValues(array.type) ? array.size() : strings.size();
@@ -57,20 +56,19 @@ std::string fileNameFor(const Port& output, std::set<std::string>& taken) {
   return name + ".npy";
 }
 
-Status writeOutputs(const Session& session, const std::filesystem::path& folder) {
+Status writeOutputs(const Workload& workload, const std::filesystem::path& folder) {
   HEDDLE_TRY(files::makeFolder(folder));
   std::set<std::string> taken;
-  for (const Port& output : session.outputs) {
+  for (const Port& output : workload.outputs) {
     const std::string path = folder / fileNameFor(output, taken);
-    HEDDLE_TRY(files::writeNpy(path, output.read()));
+    HEDDLE_TRY(files::writeNpy(path, workload.read(output)));
     note("wrote '{}' to {}", output.name, path);
   }
   return {};
 }
 
-Status printTop(const Port& output, size_t top,
+Status printTop(const Port& output, const Array& array, size_t top,
                 const std::optional<std::vector<std::string>>& labelLines) {
-  const Array array = output.read();
   if (!hasValues(array.type) || array.size() == 0) {
     return invalidArgument("--top needs scores, but the first output is {}",
                            files::describe(array.type, array.shape));
@@ -88,12 +86,11 @@ Status printTop(const Port& output, size_t top,
            parsed.status().message());
     }
   }
-  const TfLiteQuantizationParams& params = output.tensor.params;
   for (size_t row = 0; row < array.size(); row += classes) {
     std::vector<double> scores(classes);
     for (size_t i = 0; i < classes; ++i) {
       const double stored = array.get(row + i);
-      scores[i] = output.isQuantized() ? (stored - params.zero_point) * params.scale : stored;
+      scores[i] = output.isQuantized() ? (stored - output.zeroPoint()) * output.scale() : stored;
     }
     std::vector<size_t> order(classes);
     std::iota(order.begin(), order.end(), 0);
@@ -121,22 +118,24 @@ Result<std::vector<std::string>> readLines(const std::string& path) {
 
 Status run(const ModelArguments& model, const InputArguments& inputs,
            const RunArguments& arguments) {
-  HEDDLE_ASSIGN(const Session session, Session::open(model));
+  HEDDLE_ASSIGN(const Workload workload, Workload::open(model));
   std::optional<std::vector<std::string>> labels;
   if (!arguments.labels.empty()) {
     HEDDLE_ASSIGN(labels, readLines(arguments.labels));
   }
-  HEDDLE_ASSIGN(const std::vector<Array> arrays, readInputs(session, inputs));
-  HEDDLE_TRY(feed(session, arrays));
-  HEDDLE_TRY(session.interpreter->invoke(*session.entry));
-  if (!session.isSpeaker()) return {};
+  HEDDLE_ASSIGN(const std::vector<Array> arrays, readInputs(workload, inputs));
+  HEDDLE_TRY(workload.feed(arrays));
+  HEDDLE_TRY(workload.invoke());
+  if (!workload.isRoot()) return {};
 
-  if (!arguments.outputDir.empty()) HEDDLE_TRY(writeOutputs(session, arguments.outputDir));
-  if (!session.outputs.empty() && (arguments.top > 0 || labels)) {
-    return printTop(session.outputs.front(), arguments.top > 0 ? arguments.top : kDefaultTop,
+  if (!arguments.outputDir.empty()) HEDDLE_TRY(writeOutputs(workload, arguments.outputDir));
+  if (!workload.outputs.empty() && (arguments.top > 0 || labels)) {
+    const Port& first = workload.outputs.front();
+    return printTop(first, workload.read(first), arguments.top > 0 ? arguments.top : kDefaultTop,
                     labels);
   }
-  for (const Port& output : session.outputs) HEDDLE_TRY(printSummary(output));
+  for (const Port& output : workload.outputs)
+    HEDDLE_TRY(printSummary(output, workload.read(output)));
   return {};
 }
 

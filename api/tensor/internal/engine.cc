@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include "api/loader/model.h"
 #include "api/tensor/internal/history.h"
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/trace.h"
 #include "api/tensor/internal/work.h"
-#include "runtime/collectives/post.h"
+#include "runtime/cluster/messenger.h"
 #include "runtime/plugins/plugin_set.h"
 
 namespace heddle::tensor::internal {
@@ -28,6 +27,13 @@ bool failsAsAWhole(const flat::Function& function, int32_t devices) {
       isScalar[value] = onScalars && function.types[value].shape.empty();
   }
   return true;
+}
+
+/// `layouts` are a variant's, and so empty for one device.
+Result<SpecPointer> specOfPort(const flat::Type& type, const Mesh& mesh,
+                               const std::vector<heddle::Layout>& layouts, size_t position) {
+  return specOf(type, layouts.empty() ? Layout::replicated(mesh, type.shape.size())
+                                      : layoutOn(mesh, layouts[position]));
 }
 
 /// A private device is no mesh to the compiler.
@@ -58,7 +64,7 @@ Result<std::shared_ptr<Executable>> Executable::of(std::string name, flat::Funct
                                                    const Mesh& mesh, ModuleChoice choice) {
   const MeshState& state = stateOf(mesh);
   auto self = std::make_shared<Executable>(std::move(name), mesh);
-  self->loaded_ = std::move(choice.loaded);
+  self->session_ = std::move(choice.loaded);
   self->reusesModule_ = choice.wasLoaded;
   for (const flat::Port& port : function.arguments) {
     const flat::Type type = function.types[port.value].constant();
@@ -76,13 +82,11 @@ Result<std::shared_ptr<Executable>> Executable::of(std::string name, flat::Funct
     self->binding_ = std::move(choice.binding);
     self->callsUntilStatic_ = callsToRepayCompiling(function);
   }
-  const Program& program = self->loaded_->module->program();
+  const Program& program = self->session_->module().program();
   const std::vector<heddle::Layout>& chosen = program.functions[0].variants[0].outputLayouts;
   for (size_t i = 0; i < function.results.size(); ++i) {
     const flat::Type type = function.types[function.results[i].value].constant();
-    HEDDLE_ASSIGN(self->outputs_.emplace_back(),
-                  specOf(type, chosen.empty() ? Layout::replicated(mesh, type.shape.size())
-                                              : layoutOn(mesh, chosen[i])));
+    HEDDLE_ASSIGN(self->outputs_.emplace_back(), specOfPort(type, mesh, chosen, i));
   }
   self->isBrief_ = isBrief(function) && (state.isAllLocal() || !runtime::needsEveryRank(program));
   if (state.isShared) self->identity_ = historyOf(function);
@@ -95,16 +99,18 @@ Result<std::shared_ptr<Executable>> Executable::of(std::string name, flat::Funct
   return self;
 }
 
-Result<std::shared_ptr<Executable>> Executable::adopt(
-    std::string name, const Mesh& mesh, const EntryPoint& ports, size_t entry, const Specs& inputs,
-    std::shared_ptr<runtime::MeshInstance> instance) {
+Result<std::shared_ptr<Executable>> Executable::adopt(std::string name, const Mesh& mesh,
+                                                      const EntryPoint& ports, size_t entry,
+                                                      const Specs& inputs,
+                                                      std::shared_ptr<Session> session) {
+  const Variant& variant = session->variant(entry);
   auto self = std::make_shared<Executable>(std::move(name), mesh);
   for (size_t i = 0; i < inputs.size(); ++i) {
     HEDDLE_ASSIGN(self->inputs_.emplace_back(),
-                  specOf(inputs[i]->type, layoutOn(mesh, instance->inputLayout(entry, i))));
+                  specOfPort(inputs[i]->type, mesh, variant.inputLayouts, i));
   }
   for (size_t i = 0; i < ports.outputs.size(); ++i) {
-    const ShapeView shape = instance->outputShape(entry, i);
+    const ShapeView shape = session->output(entry, i).shape;
     if (std::ranges::count(shape, kDynamicDim) != 0) {
       return unsupported(
           "the shape of the output '{}' depends on data, which a tensor's cannot: run this model "
@@ -112,11 +118,11 @@ Result<std::shared_ptr<Executable>> Executable::adopt(
           ports.outputs[i].name);
     }
     HEDDLE_ASSIGN(self->outputs_.emplace_back(),
-                  specOf({ports.outputs[i].type, Shape(shape.begin(), shape.end())},
-                         layoutOn(mesh, instance->outputLayout(entry, i))));
+                  specOfPort({ports.outputs[i].type, Shape(shape.begin(), shape.end())}, mesh,
+                             variant.outputLayouts, i));
   }
   self->entry_ = entry;
-  self->loaded_ = std::make_shared<LoadedModule>(LoadedModule{.instance = std::move(instance)});
+  self->session_ = std::move(session);
   return self;
 }
 
@@ -193,15 +199,8 @@ Status Executable::run(const Task& task, std::span<const Alias> donated) {
     if (hasState_) identity_ = history;
     return {};
   }
-  auto& [module, instance, shapes] = *loaded_;
-  if (!instance) {
-    HEDDLE_ASSIGN(instance, runtime::MeshInstance::create(mesh.engine->world(), module));
-  }
-  if (function_ && shapes != inputShapes_) {
-    shapes.reset();
-    HEDDLE_TRY(instance->resize(entry_, inputShapes_));
-    shapes = inputShapes_;
-  }
+  if (function_ && !session_->isSizedFor(entry_, inputShapes_))
+    HEDDLE_TRY(session_->resize(entry_, inputShapes_));
   inputBlocks_.clear();
   for (const auto& input : task.inputs) {
     for (const runtime::Buffer& block : input->blocks) inputBlocks_.push_back(block.get());
@@ -227,9 +226,9 @@ Status Executable::run(const Task& task, std::span<const Alias> donated) {
     }
   }
   const auto shield = donated.empty() ? std::unique_lock<std::mutex>() : mesh.engine->shieldRun();
-  const Status status = instance->invoke(entry_, inputBlocks_, outputBlocks_, history);
+  const Status status = session_->run(entry_, inputBlocks_, outputBlocks_, history);
   if (hasState_ && status.ok()) identity_ = history;
-  mesh.engine->countCollectives(instance->traffic());
+  mesh.engine->countCollectives(session_->traffic());
   return status;
 }
 
@@ -237,7 +236,7 @@ Engine::Engine(ContextOptions options, loader::Options loaderOptions, loader::Jo
     : options_(std::move(options)),
       loaderOptions_(std::move(loaderOptions)),
       job_(std::move(job)),
-      userOperators_(world()->plugins()->operatorNames()),
+      world_(job_.world()),
       compiler_(std::make_shared<loader::CompilerProcess>()),
       scheduler_(options_, [this] {
         if (const std::unique_lock lock(cancelMutex_, std::try_to_lock); lock) world()->cancel();
@@ -255,7 +254,7 @@ std::string Engine::labelFor(std::string_view name) const {
 
 Status Engine::joinJob() {
   HEDDLE_TRY(job_.join());
-  if (!world()->post().allowsAnyThread()) scheduler_.stayOnCallers();
+  if (!world()->messenger().allowsAnyThread()) scheduler_.stayOnCallers();
   return {};
 }
 
@@ -367,20 +366,19 @@ void Engine::forget(std::string_view prefix) {
   }
 }
 
-Result<std::shared_ptr<LoadedModule>> Engine::compile(std::string_view name,
-                                                      const flat::Function& function,
-                                                      const Mesh& mesh) {
-  const std::string source =
+Result<std::shared_ptr<Session>> Engine::compile(std::string_view name,
+                                                 const flat::Function& function, const Mesh& mesh) {
+  std::string source =
       stateOf(mesh).isPrivate ? flat::encode(withoutLayouts(function)) : flat::encode(function);
-  HEDDLE_ASSIGN(
-      auto module,
-      load(*loader::Model::ofPrimitives(bytesOf(source), std::string(name), compiler_), mesh));
-  return std::make_shared<LoadedModule>(LoadedModule{std::move(module)});
+  return load(loader::Model::ofProgram(SourceKind::kPrimitives, std::move(source),
+                                       std::string(name), compiler_),
+              mesh);
 }
 
-Result<std::shared_ptr<const runtime::Module>> Engine::load(loader::Model& model, const Mesh& mesh,
-                                                            std::vector<ShapeOverride> shapes,
-                                                            std::vector<std::string> shards) {
+Result<std::shared_ptr<Session>> Engine::load(std::shared_ptr<loader::Model> model,
+                                              const Mesh& mesh, size_t entry,
+                                              std::span<const Shape> shapes,
+                                              std::vector<std::string> shards) {
   const MeshState& state = stateOf(mesh);
   loader::Options options = loaderOptions_;
   if (mesh.driver() != defaultDriver()) {
@@ -392,37 +390,38 @@ Result<std::shared_ptr<const runtime::Module>> Engine::load(loader::Model& model
   }
   options.mesh.reset();
   options.shards = std::move(shards);
-  loader::LoadRequest request{
-      .options = options, .shapes = std::move(shapes), .userOperators = userOperators_};
-  if (!state.isPrivate) request.placedMesh = state.core;
-
-  std::shared_ptr<runtime::Device> device;
-  if (!state.memories.empty()) device = state.memories.front()->device();
-  if (!device) {
+  Environment environment = {std::move(options), world_.lock()};
+  if (!state.isPrivate) environment.mesh = state.core;
+  if (!state.memories.empty()) environment.device = state.memories.front()->device();
+  // With no world the engine is closed, and its scheduler says so.
+  if (!environment.device || !environment.world) {
     HEDDLE_TRY(scheduler_.exclusively([&]() -> Status {
-      HEDDLE_ASSIGN(device, world()->deviceFor(state.core));
+      HEDDLE_ASSIGN(environment.device, world()->deviceFor(state.core));
       return {};
     }));
   }
-  Result<std::shared_ptr<const runtime::Module>> module = nullptr;
+  auto session = std::make_shared<Session>(std::move(model), std::move(environment),
+                                           SessionConfig{.ports = runtime::Ports::kBlocks});
+  session->fixShapes(entry, shapes);
+  Status loaded;
   scheduler_.blocking([&] {
     const std::lock_guard lock(compilerMutex_);
-    module = model.load(request, device);
+    loaded = session->load();
   });
-  if (!module.ok()) {
+  if (!loaded.ok()) {
     const std::string line = sourceLine();
-    return line.empty() ? module.status() : module.status().within(line);
+    return line.empty() ? loaded : loaded.within(line);
   }
-  if ((*module)->program().meshes.size() > 1) {
+  if (session->module().program().meshes.size() > 1) {
     return unsupported(
         "the mesh {} makes a pipeline, whose stages hold no tensors in common: work on its slices, "
         "and copy between them",
         mesh.str());
   }
-  return module;
+  return session;
 }
 
-void Engine::countCollectives(runtime::MeshInstance::Traffic traffic) {
+void Engine::countCollectives(runtime::Instance::Traffic traffic) {
   if (traffic.collectives == 0) return;
   const std::lock_guard lock(mutex_);
   stats_.collectives += traffic.collectives;

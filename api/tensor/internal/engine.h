@@ -10,18 +10,11 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "api/loader/compiler_process.h"
-#include "api/loader/options.h"
-#include "api/loader/process_mutex.h"
-#include "api/loader/world.h"
+#include "api/base/process_mutex.h"
+#include "api/session/job.h"
+#include "api/session/session.h"
 #include "api/tensor/internal/state.h"
 #include "api/tensor/internal/symbolic_cache.h"
-#include "runtime/collectives/world.h"
-#include "runtime/vm/mesh_instance.h"
-
-namespace heddle::loader {
-class Model;
-}  // namespace heddle::loader
 
 namespace heddle::tensor::internal {
 
@@ -45,11 +38,11 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   /// Every argument of `function` has a layout on `mesh`.
   static Result<std::shared_ptr<Executable>> compile(std::string name, flat::Function function,
                                                      const Mesh& mesh);
-  /// For an entry point of a model. `instance` has been resized to the shapes of `inputs`.
+  /// For an entry point of a model. `session` has been resized to the shapes of `inputs`.
   static Result<std::shared_ptr<Executable>> adopt(std::string name, const Mesh& mesh,
                                                    const EntryPoint& ports, size_t entry,
                                                    const Specs& inputs,
-                                                   std::shared_ptr<runtime::MeshInstance> instance);
+                                                   std::shared_ptr<Session> session);
 
   Executable(std::string name, Mesh mesh) : name_(std::move(name)), mesh_(std::move(mesh)) {}
 
@@ -91,7 +84,7 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   std::atomic<bool> hasStatic_ = false;
 
   // Only tasks touch these, and so one thread at a time.
-  std::shared_ptr<LoadedModule> loaded_;
+  std::shared_ptr<Session> session_;
   std::vector<Shape> inputShapes_;
   uint64_t identity_ = 0;
   size_t entry_ = 0;
@@ -129,17 +122,18 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void forget(std::string_view prefix);
   SymbolicCache& symbolicCache() { return symbolicCache_; }
 
-  Result<std::shared_ptr<LoadedModule>> compile(std::string_view name,
-                                                const flat::Function& function, const Mesh& mesh);
-  /// `shards` are as in CompileOptions.
-  Result<std::shared_ptr<const runtime::Module>> load(loader::Model& model, const Mesh& mesh,
-                                                      std::vector<ShapeOverride> shapes = {},
-                                                      std::vector<std::string> shards = {});
+  /// These give a session whose module is loaded.
+  Result<std::shared_ptr<Session>> compile(std::string_view name, const flat::Function& function,
+                                           const Mesh& mesh);
+  /// A model is compiled for these `shapes` of `entry`. `shards` are as in CompileOptions.
+  Result<std::shared_ptr<Session>> load(std::shared_ptr<loader::Model> model, const Mesh& mesh,
+                                        size_t entry = 0, std::span<const Shape> shapes = {},
+                                        std::vector<std::string> shards = {});
 
   /// No cancellation reaches the running task while it holds this.
   std::unique_lock<std::mutex> shieldRun() { return std::unique_lock(cancelMutex_); }
 
-  void countCollectives(runtime::MeshInstance::Traffic traffic);
+  void countCollectives(runtime::Instance::Traffic traffic);
   void countMiss();
   void countTransfer(int64_t bytes);
   Stats stats();
@@ -160,8 +154,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const ContextOptions options_;
   const loader::Options loaderOptions_;
   loader::Job job_;
+  const std::weak_ptr<runtime::World> world_;  ///< For any thread, also while another closes.
   std::atomic<uint64_t> packCount_ = 0;
-  std::vector<std::string> userOperators_;
 
   std::mutex mutex_;          ///< For the cache, the meshes and the counts.
   std::list<Entry> entries_;  ///< The most recently used first.

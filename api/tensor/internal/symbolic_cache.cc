@@ -28,8 +28,8 @@ bool mayBeSymbolic(const flat::Function& function, const Mesh& mesh) {
 }  // namespace
 
 SymbolicCache::Behaviour SymbolicCache::Behaviour::of(const flat::Function& function,
-                                                      const LoadedModule& loaded) {
-  const Program& program = loaded.module->program();
+                                                      const Session& loaded) {
+  const Program& program = loaded.module().program();
   const Variant& variant = program.functions[0].variants[0];
   // Other aliases are accidents of the sizes, as when a transpose moves nothing.
   const bool updates = std::ranges::count(function.nodes, flat::Op::kScatter, &flat::Node::op) != 0;
@@ -71,7 +71,7 @@ std::optional<ModuleChoice> SymbolicCache::symbolicModuleFor(std::string_view na
                                                              const flat::Function& function,
                                                              const flat::Parameters& parameters,
                                                              const Mesh& mesh, Form& form) {
-  const auto load = [&](Symbolic& symbolic) -> std::shared_ptr<LoadedModule> {
+  const auto load = [&](Symbolic& symbolic) -> std::shared_ptr<Session> {
     const auto loaded = engineOf(mesh).compile(name, symbolic.generalization->function(), mesh);
     if (!loaded.ok()) return nullptr;
     symbolic.loaded = *loaded;

@@ -10,21 +10,14 @@
 #include <mutex>
 #include <optional>
 
+#include "api/session/session.h"
 #include "api/tensor/placement.h"
 #include "core/flat/generalization.h"
-#include "runtime/vm/mesh_instance.h"
 
 namespace heddle::tensor::internal {
 
-/// All that run a module share its instance, and so its temporaries. Only tasks touch the last two.
-struct LoadedModule {
-  std::shared_ptr<const runtime::Module> module;
-  std::shared_ptr<runtime::MeshInstance> instance;
-  std::optional<std::vector<Shape>> shapes;  ///< What `instance` is sized for.
-};
-
 struct ModuleChoice {
-  std::shared_ptr<LoadedModule> loaded;
+  std::shared_ptr<Session> loaded;  ///< All that run a module share it, and so its temporaries.
   std::optional<flat::Generalization::Binding> binding;  ///< If the module is symbolic.
   bool wasLoaded = false;
 };
@@ -41,7 +34,7 @@ class SymbolicCache {
  private:
   /// What users can tell of a module, besides its results.
   struct Behaviour {
-    static Behaviour of(const flat::Function& function, const LoadedModule& loaded);
+    static Behaviour of(const flat::Function& function, const Session& loaded);
     bool isAsGoodAs(const Behaviour& other) const;
 
     std::vector<heddle::Layout> outputLayouts;
@@ -50,7 +43,7 @@ class SymbolicCache {
   };
   struct Symbolic {
     std::shared_ptr<const flat::Generalization> generalization;
-    std::weak_ptr<LoadedModule> loaded;
+    std::weak_ptr<Session> loaded;
     Behaviour behaviour;
   };
   struct Form {

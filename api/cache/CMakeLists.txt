@@ -1,0 +1,1 @@
+heddle_library(heddle_cache DEPS heddle_api_base heddle_devices)

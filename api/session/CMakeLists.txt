@@ -1,0 +1,1 @@
+heddle_library(heddle_session DEPS heddle_instance heddle_loader)

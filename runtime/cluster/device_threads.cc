@@ -1,0 +1,59 @@
+#include "runtime/cluster/device_threads.h"
+
+#include <sched.h>
+
+#include <algorithm>
+
+namespace heddle::runtime {
+
+DeviceThreads::DeviceThreads(int threads, size_t devices,
+                             std::span<const HeddleProcessor> processors)
+    : devices_(devices), lanes_(static_cast<int>(std::clamp<size_t>(devices, 1, threads))) {
+  const int lanes = lanes_.threadCount();
+  homes_.resize(lanes);
+  const bool spansNodes =
+      !processors.empty() && processors.front().numa_node != processors.back().numa_node;
+  for (int lane = 0; lane < lanes; ++lane) {
+    pools_.push_back(
+        std::make_unique<ThreadPool>(threads / lanes + (lane < threads % lanes ? 1 : 0)));
+    if (!spansNodes) continue;
+    // Whole NUMA nodes: within one, the system's scheduler knows better which core is free.
+    const std::span<const HeddleProcessor> share = shareOf(processors, lane, lanes);
+    for (const HeddleProcessor& processor : processors) {
+      if (std::ranges::count(share, processor.numa_node, &HeddleProcessor::numa_node) != 0) {
+        homes_[lane].push_back(processor.os_index);
+      }
+    }
+  }
+}
+
+std::span<const HeddleProcessor> DeviceThreads::shareOf(std::span<const HeddleProcessor> processors,
+                                                        size_t index, size_t count) {
+  if (processors.empty()) return {};
+  const size_t first = index * processors.size() / count;
+  return processors.subspan(first,
+                            std::max<size_t>(1, (index + 1) * processors.size() / count - first));
+}
+
+void DeviceThreads::run(FunctionRef<void(size_t)> body) {
+  constexpr int64_t kWorthEveryThread = INT32_MAX;
+  lanes_.parallelFor(static_cast<int64_t>(laneCount()), kWorthEveryThread,
+                     [&](int64_t begin, int64_t end, int thread) {
+                       // The caller's thread is the program's, and stays where the program put it.
+                       if (thread != 0) keepNearMemory(thread);
+                       for (int64_t lane = begin; lane < end; ++lane) body(lane);
+                     });
+}
+
+/// A lane first touches its devices' arenas, and starts its pool's workers, which inherit this.
+void DeviceThreads::keepNearMemory(int thread) {
+  std::vector<int>& home = homes_[thread];
+  if (home.empty()) return;
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int processor : home) CPU_SET(processor, &set);
+  ::sched_setaffinity(0, sizeof(set), &set);
+  home.clear();
+}
+
+}  // namespace heddle::runtime

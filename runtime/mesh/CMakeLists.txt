@@ -1,0 +1,1 @@
+heddle_library(heddle_instance DEPS heddle_vm)

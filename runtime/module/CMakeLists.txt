@@ -1,0 +1,1 @@
+heddle_library(heddle_loaded_module DEPS heddle_devices)
