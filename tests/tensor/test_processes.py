@@ -80,6 +80,18 @@ def test_options_and_the_bound_on_the_cache():
     assert said == "(2, 7, 5, 2)\nconfigure() must come before the first mesh or tensor\n"
 
 
+def test_the_limit_on_memory_holds_for_every_shape():
+    source = """
+        hd.configure(device_memory=1)
+        for rows in (2, 3, 4, 2000):
+            try:
+                print(hd.ones((rows, 1024), device=hd.Mesh("x=2")).shape[0])
+            except ValueError as error:
+                print("no plan fits" in str(error))
+    """
+    assert run(*python(source)).stdout.split() == ["2", "3", "4", "True"]
+
+
 def test_ctrl_c_interrupts_a_wait_and_the_program_can_end():
     source = """
         import signal

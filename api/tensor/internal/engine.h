@@ -102,6 +102,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const std::shared_ptr<runtime::World>& world() const { return job_.world(); }
   /// Of a mesh that names none.
   std::string defaultDriver() const { return loaderOptions_.wantsGpu() ? "cuda" : "cpu"; }
+  bool limitsDeviceMemory() const { return loaderOptions_.deviceMemory != 0; }
   int processIndex() const { return job_.rank(); }
   int processCount() const { return job_.size(); }
   /// The history of the next tensor whose pieces each process gives for itself. Only the order of

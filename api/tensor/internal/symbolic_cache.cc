@@ -16,6 +16,8 @@ constexpr int64_t kLongestSymbolicSumOnGpu = 1 << 16;
 bool mayBeSymbolic(const flat::Function& function, const Mesh& mesh) {
   // Ranks must run the same code, but each one's cache has a past of its own.
   if (stateOf(mesh).isShared || callsToRepayCompiling(function) == 0) return false;
+  // The planner can hold a function to a limit only if it knows the sizes.
+  if (engineOf(mesh).limitsDeviceMemory()) return false;
   return mesh.driver() != kCudaDriver ||
          std::ranges::all_of(function.types, [](const flat::SymbolicType& type) {
            const Shape shape = type.constant().shape;
