@@ -1,119 +1,65 @@
 #include "core/litertlm/metadata.h"
 
-#include <cstring>
 #include <optional>
+#include <protozero/pbf_reader.hpp>
 
 namespace heddle::litertlm {
 namespace {
 
-/// A view of a message in the wire format. Damage sets a flag that all its parts share, and reads
-/// as absent fields.
+using protozero::pbf_reader;
+using Wire = protozero::pbf_wire_type;
+
+/// Finds the fields of a message by number. Damage throws `protozero::exception`.
 class Message {
  public:
-  Message(std::string_view bytes, bool& isDamaged) : isDamaged_(&isDamaged) {
-    while (!bytes.empty() && !isDamaged) {
-      const uint64_t tag = takeVarint(bytes);
-      Field field{tag >> 3, static_cast<Wire>(tag & 7)};
-      uint64_t length = 0;
-      switch (field.wire) {
-        case Wire::kVarint:
-          field.value = takeVarint(bytes);
-          break;
-        case Wire::kFixed64:
-          length = 8;
-          break;
-        case Wire::kBytes:
-          length = takeVarint(bytes);
-          break;
-        case Wire::kFixed32:
-          length = 4;
-          break;
-        default:
-          isDamaged = true;
-      }
-      if (field.number == 0 || length > bytes.size()) isDamaged = true;
-      if (isDamaged) return;
-      field.bytes = bytes.substr(0, length);
-      bytes.remove_prefix(length);
-      fields_.push_back(field);
-    }
+  explicit Message(std::string_view bytes) : bytes_(bytes) {}
+
+  std::optional<int32_t> integer(uint32_t number) const {
+    std::optional<int32_t> last;
+    for (pbf_reader field = start(); field.next(number, Wire::varint);) last = field.get_int32();
+    return last;
   }
 
-  std::optional<int32_t> integer(uint64_t number) const {
-    const Field* field = last(number, Wire::kVarint);
-    return field ? std::optional(static_cast<int32_t>(field->value)) : std::nullopt;
+  float real(uint32_t number) const {
+    float last = 0;
+    for (pbf_reader field = start(); field.next(number, Wire::fixed32);) last = field.get_float();
+    return last;
   }
 
-  float real(uint64_t number) const {
-    float value = 0;
-    if (const Field* field = last(number, Wire::kFixed32)) {
-      std::memcpy(&value, field->bytes.data(), sizeof(value));
-    }
-    return value;
-  }
-
-  std::string_view text(uint64_t number) const {
-    const Field* field = last(number, Wire::kBytes);
-    return field ? field->bytes : std::string_view();
-  }
-
-  bool hasMessage(uint64_t number) const { return last(number, Wire::kBytes) != nullptr; }
-  Message message(uint64_t number) const { return {text(number), *isDamaged_}; }
-
-  std::vector<Message> messages(uint64_t number) const {
+  std::vector<Message> messages(uint32_t number) const {
     std::vector<Message> all;
-    for (const Field& field : fields_) {
-      if (field.number == number && field.wire == Wire::kBytes) {
-        all.emplace_back(field.bytes, *isDamaged_);
-      }
+    for (pbf_reader field = start(); field.next(number, Wire::length_delimited);) {
+      const protozero::data_view view = field.get_view();
+      all.emplace_back(std::string_view(view.data(), view.size()));
     }
     return all;
   }
 
+  Message message(uint32_t number) const {
+    const std::vector<Message> all = messages(number);
+    return all.empty() ? Message("") : all.back();
+  }
+  std::string_view text(uint32_t number) const { return message(number).bytes_; }
+
   /// Packed or not.
-  std::vector<int32_t> integers(uint64_t number) const {
+  std::vector<int32_t> integers(uint32_t number) const {
     std::vector<int32_t> all;
-    for (Field field : fields_) {
-      if (field.number != number) continue;
-      if (field.wire == Wire::kVarint) all.push_back(field.value);
-      while (field.wire == Wire::kBytes && !field.bytes.empty()) {
-        all.push_back(takeVarint(field.bytes));
+    for (pbf_reader field = start(); field.next(number);) {
+      if (field.wire_type() == Wire::varint) {
+        all.push_back(field.get_int32());
+      } else if (field.wire_type() == Wire::length_delimited) {
+        for (const int32_t value : field.get_packed_int32()) all.push_back(value);
+      } else {
+        field.skip();
       }
     }
     return all;
   }
 
  private:
-  enum class Wire : uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
-  struct Field {
-    uint64_t number;
-    Wire wire;
-    uint64_t value = 0;
-    std::string_view bytes;
-  };
+  pbf_reader start() const { return {bytes_.data(), bytes_.size()}; }
 
-  uint64_t takeVarint(std::string_view& bytes) const {
-    uint64_t value = 0;
-    for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-      const uint64_t byte = static_cast<uint8_t>(bytes.front());
-      bytes.remove_prefix(1);
-      value |= (byte & 0x7f) << shift;
-      if (byte < 0x80) return value;
-    }
-    *isDamaged_ = true;
-    return 0;
-  }
-
-  const Field* last(uint64_t number, Wire wire) const {
-    const Field* found = nullptr;
-    for (const Field& field : fields_) {
-      if (field.number == number && field.wire == wire) found = &field;
-    }
-    return found;
-  }
-
-  bool* isDamaged_;
-  std::vector<Field> fields_;
+  std::string_view bytes_;
 };
 
 // The field numbers below are those of LiteRT-LM's runtime/proto/*.proto.
@@ -148,7 +94,7 @@ void readModel(const Message& model, Metadata& metadata) {
   for (const Message& stop : model.messages(kStops)) metadata.stops.push_back(readTokens(stop));
   const Message roles = model.message(kAffixes);
   for (const auto& [number, role] : {std::pair{1, "user"}, {2, "assistant"}, {3, "system"}}) {
-    if (!roles.hasMessage(number)) continue;
+    if (roles.messages(number).empty()) continue;
     const Message affixes = roles.message(number);
     metadata.affixes[role] = {std::string(affixes.text(1)), std::string(affixes.text(2))};
   }
@@ -172,16 +118,16 @@ void readExecutor(const Message& executor, Metadata& metadata) {
 
 }  // namespace
 
-Result<Metadata> Metadata::read(const Container& container) {
+Result<Metadata> Metadata::read(const Container& container) try {
   Metadata metadata;
-  bool isDamaged = false;
   if (const Section* section = container.find(SectionKind::kLlmMetadata)) {
-    readModel({textOf(section->bytes), isDamaged}, metadata);
+    readModel(Message(textOf(section->bytes)), metadata);
   }
   if (const Section* section = container.find(SectionKind::kExecutorMetadata)) {
-    readExecutor(Message(textOf(section->bytes), isDamaged).message(1), metadata);
+    readExecutor(Message(textOf(section->bytes)).message(1), metadata);
   }
-  if (!isDamaged) return metadata;
+  return metadata;
+} catch (const protozero::exception&) {
   return failure(StatusCode::kDataLoss, "the .litertlm file is damaged: its metadata is not valid");
 }
 
