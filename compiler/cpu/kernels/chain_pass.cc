@@ -16,6 +16,11 @@ namespace {
 constexpr size_t kMaxStages = 16;
 // In nanoseconds.
 constexpr double kDispatchCost = 300;
+// A chain has only as many parts as it has steps. One that takes this long, with fewer than many
+// cores need, must save this share of its time.
+constexpr double kCostWorthManyCores = 1e6;
+constexpr int64_t kPartsForManyCores = 64;
+constexpr double kFewPartsShare = 0.08;
 
 /// Nanoseconds for a byte to be written and read back, when that many bytes are in use.
 double roundTripCost(double bytesInUse, const Target& target) {
@@ -41,6 +46,10 @@ double gainOf(const Chain& chain, ArrayRef<double> costs, const Target& target) 
     rereadBytes += 1.0 * stage.residentBytes * stage.rows / stage.blockRows;
     gain -= chain.overlap(index) * costs[index];
   }
+  if (const double total = llvm::sum_of(costs);
+      total > kCostWorthManyCores * valueOf(chain.stages().back().outer) &&
+      chain.steps() < kPartsForManyCores)
+    gain -= total * kFewPartsShare;
   const auto rings = chain.ringRows();
   double passedBytes = 0;
   for (const RowPattern& stage : chain.stages().drop_back()) {
