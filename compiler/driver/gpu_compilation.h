@@ -22,6 +22,13 @@ void loadGpuDialects(mlir::MLIRContext& context);
 /// same name that dispatches it as its `heddle.launch` attribute says.
 Status wrapTileKernels(mlir::ModuleOp program);
 
+/// Adds to the nested module of kernels those that dispatches carry as text, in `heddle.source`.
+Status linkTileKernels(mlir::ModuleOp program);
+
+/// For the end of the PTX: a line "// output KERNEL PARAMETER BYTES" for each output of a
+/// hand-written kernel, which the emulator poisons before each launch.
+std::string outputComments(mlir::ModuleOp kernels);
+
 /// Whether the program's kernels are written already.
 bool hasKernels(mlir::ModuleOp program);
 

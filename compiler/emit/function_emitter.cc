@@ -256,26 +256,30 @@ void FunctionEmitter::locateStepOperands() {
 }
 
 Status FunctionEmitter::emit(graph::DispatchOp op) {
-  std::optional<Buffer> updated;
-  if (op.getTied()) {
-    HEDDLE_ASSIGN(const Buffer base, bufferOf(op.getOperand(*op.getTied())));
-    const Expr bytes = bytesIn(op.getType(0));
-    updated = buffers_[op.getResult(0)] = plan_.addTemporary(bytes);
-    emitCopy(CopyKind::kTie, *updated, base, bytes);
+  // The inputs from `tied` on are the bases of the first results.
+  const size_t firstTied = op.getTied().value_or(op->getNumOperands());
+  std::vector<Buffer> updated;
+  for (const auto [input, result] :
+       llvm::zip(op.getInputs().drop_front(firstTied), op.getResults())) {
+    HEDDLE_ASSIGN(const Buffer base, bufferOf(input));
+    const Expr bytes = bytesIn(result.getType());
+    updated.push_back(buffers_[result] = plan_.addTemporary(bytes));
+    emitCopy(CopyKind::kTie, updated.back(), base, bytes);
     plan_.advance();
-    plan_.write(*updated);
   }
+  for (const Buffer buffer : updated) plan_.write(buffer);
   Operands operands = {
       addStep(op, op.getName(), op.getFlops().getValue()), static_cast<uint32_t>(op.getKernel()),
       main_.evaluate(op.getUnits().getValue()), main_.evaluate(op.getCost().getValue()),
       op->getNumOperands() + op->getNumResults()};
   for (const auto [i, input] : llvm::enumerate(op.getInputs())) {
-    HEDDLE_ASSIGN(const Buffer buffer, i == op.getTied() ? *updated : bufferOf(input));
+    const bool isTied = i >= firstTied && i < firstTied + updated.size();
+    HEDDLE_ASSIGN(const Buffer buffer, isTied ? updated[i - firstTied] : bufferOf(input));
     plan_.read(buffer);
     operands.push_back(Operand::address(buffer));
   }
-  for (Value result : op.getResults())
-    operands.push_back(Operand::address(updated ? *updated : define(result)));
+  for (const auto [i, result] : llvm::enumerate(op.getResults()))
+    operands.push_back(Operand::address(i < updated.size() ? updated[i] : define(result)));
   for (const Expr& size : op.getSizes().getValues()) operands.push_back(main_.evaluate(size));
   main_.code.add(Opcode::kDispatch, std::move(operands));
   return {};

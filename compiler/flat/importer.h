@@ -7,6 +7,9 @@
 
 namespace heddle::flat {
 
+/// On a dispatch: the text of a user's kernel, which joins the others once those are written.
+inline constexpr llvm::StringLiteral kKernelSource = "heddle.source";
+
 /// Gives a module with one function, "main", in which the gradients are already primitives.
 Result<mlir::OwningOpRef<mlir::ModuleOp>> importFunction(mlir::MLIRContext& context, Bytes encoded);
 

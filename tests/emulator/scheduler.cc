@@ -3,9 +3,11 @@
 #include <cfenv>
 #include <cstring>
 #include <numeric>
+#include <sstream>
 #include <utility>
 
 #include "tests/emulator/machine.h"
+#include "tests/emulator/source_lines.h"
 #include "tests/emulator/tally.h"
 
 namespace heddle::emulator {
@@ -360,6 +362,24 @@ class Scheduler {
   int polls_ = 0;
 };
 
+/// Heddle zeroes new memory, which would hide what a kernel leaves out. So its PTX ends with lines
+/// "// output KERNEL PARAMETER BYTES", which name the arrays that a kernel is to fill.
+void poisonOutputs(const Launch& launch, Memory& memory) {
+  const Kernel& kernel = *launch.kernel;
+  for (std::string_view text = *kernel.text; text.size() > 1;) {
+    const size_t start = text.rfind('\n', text.size() - 2) + 1;
+    std::istringstream line{std::string(text.substr(start))};
+    std::string comment, word, name;
+    size_t parameter = 0, bytes = 0;
+    if (!(line >> comment >> word >> name >> parameter >> bytes) || word != "output") return;
+    text = text.substr(0, start);
+    if (name != kernel.name || parameter >= kernel.parameters.size() || bytes == 0) continue;
+    uint64_t address = 0;
+    std::memcpy(&address, &launch.parameters[kernel.parameters[parameter].offset], sizeof address);
+    poison(memory.at(address, bytes, launch.device), bytes);
+  }
+}
+
 /// The caller may flush subnormal numbers, as Heddle's CPU kernels do.
 class DefaultFloatEnvironment {
  public:
@@ -375,8 +395,9 @@ class DefaultFloatEnvironment {
 
 }  // namespace
 
-void runKernel(const Launch& launch, Memory& memory) {
+void runKernel(const Launch& launch, Memory& memory) try {
   DefaultFloatEnvironment environment;
+  poisonOutputs(launch, memory);
   // No order of blocks is promised, so a seed other than 0 starts somewhere and takes long strides.
   const uint64_t count = volume(clustersOf(launch));
   uint64_t stride = launch.seed * 7919 % count;
@@ -409,6 +430,9 @@ void runKernel(const Launch& launch, Memory& memory) {
       spinning.push_back(std::move(current));
     }
   }
+} catch (Fault& fault) {
+  fault.message = withSourceLines(fault.message, *launch.kernel->text);
+  throw;
 }
 
 }  // namespace heddle::emulator

@@ -1,6 +1,8 @@
 #include "compiler/dialects/tile/dialect.h"
 
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/PatternMatch.h"
 
 namespace heddle::tile {
 
@@ -193,6 +195,12 @@ void ScanOp::build(OpBuilder& builder, OperationState& state, ValueRange inputs,
                    bool reverse) {
   build(builder, state, inputs.getTypes(), inputs, axis, reverse);
   addCombiningBody(state, inputs);
+}
+
+LogicalResult AssertOp::canonicalize(AssertOp op, PatternRewriter& rewriter) {
+  if (!matchPattern(op.getCondition(), m_One())) return failure();
+  rewriter.eraseOp(op);
+  return success();
 }
 
 OpFoldResult SplatOp::fold(FoldAdaptor known) {

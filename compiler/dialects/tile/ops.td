@@ -10,16 +10,25 @@ class Tile_CastOp<string mnemonic> : Tile_CheckedOp<mnemonic, [Pure]> {
 
 // The grid, and facts about scalars.
 
-def Tile_BlockIdOp : Tile_Op<"block_id", [Pure]> {
-  let summary = "This block's position in the grid";
+class Tile_GridOp<string mnemonic> : Tile_Op<mnemonic, [Pure]> {
+  let arguments = (ins DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<2>]>, "0">:$axis);
   let results = (outs I32:$result);
-  let assemblyFormat = "attr-dict";
+  let assemblyFormat = "(`along` $axis^)? attr-dict";
 }
 
-def Tile_BlockCountOp : Tile_Op<"block_count", [Pure]> {
-  let summary = "The number of blocks in the grid";
-  let results = (outs I32:$result);
-  let assemblyFormat = "attr-dict";
+def Tile_BlockIdOp : Tile_GridOp<"block_id"> {
+  let summary = "This block's position along one of the grid's three axes";
+}
+
+def Tile_BlockCountOp : Tile_GridOp<"block_count"> {
+  let summary = "The number of blocks along one of the grid's three axes";
+}
+
+def Tile_AssertOp : Tile_Op<"assert"> {
+  let summary = "Ends the launch with a fault unless `condition` holds";
+  let arguments = (ins I1:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+  let hasCanonicalizeMethod = 1;
 }
 
 def Tile_MultipleOfOp : Tile_Op<"multiple_of", [Pure, SameOperandsAndResultType]> {
@@ -107,6 +116,13 @@ def Tile_AddressOp : Tile_Op<"address", [Pure]> {
   let assemblyFormat = "$pointer attr-dict `:` qualified(type($pointer))";
 }
 
+def Tile_PointerCastOp : Tile_Op<"pointer_cast", [Pure]> {
+  let summary = "The same address, of other elements";
+  let arguments = (ins Tile_Pointer:$input);
+  let results = (outs Tile_Pointer:$result);
+  let assemblyFormat = "$input attr-dict `:` qualified(type($input)) `to` qualified(type($result))";
+}
+
 def Tile_LoadOp : Tile_CheckedOp<"load", [AttrSizedOperandSegments]> {
   let summary = "Reads a tile or a scalar. Where `mask` is false it gives `other`, by default 0";
   let arguments = (ins Arg<Tile_Pointer, "", [MemRead<Tile_GlobalMemory>]>:$base,
@@ -129,6 +145,30 @@ def Tile_StoreOp : Tile_CheckedOp<"store"> {
   let assemblyFormat = [{
     $value `,` $base `[` $offsets `]` (`if` $mask^)? attr-dict `:`
     custom<StoreTypes>(ref($mask), type($base), type($offsets), type($mask), type($value))
+  }];
+}
+
+def Tile_AtomicOp : Tile_CheckedOp<"atomic", [AttrSizedOperandSegments, AllTypesMatch<["value", "result"]>]> {
+  let summary = "Combines each element into memory, and gives what was there, or 0 where `mask` is false";
+  let description = [{
+    `kind` is "add", of floats or of 32 or 64 bits; "min", "max", "umin", "umax", "and", "or" or "xor", of
+    `i32` or `i64`; or "exchange", of 32 or 64 bits. With `expected`, an exchange takes place only where
+    memory holds those bits, and may be of 16 too.
+
+    `order` and `scope` are PTX's. They concern the thread that holds the element, so a `tile.barrier`
+    belongs before a release and after an acquire.
+  }];
+  let arguments = (ins Tile_TileOrScalar:$value,
+                       Arg<Tile_Pointer, "", [MemRead<Tile_GlobalMemory>, MemWrite<Tile_GlobalMemory>]>:$base,
+                       Tile_TileOrScalar:$offsets, Optional<Tile_TileOrScalar>:$mask,
+                       Optional<Tile_TileOrScalar>:$expected, StrAttr:$kind,
+                       DefaultValuedStrAttr<StrAttr, "relaxed">:$order,
+                       DefaultValuedStrAttr<StrAttr, "gpu">:$scope);
+  let results = (outs Tile_TileOrScalar:$result);
+  let assemblyFormat = [{
+    $kind $value `,` $base `[` $offsets `]` (`if` $mask^)? (`expecting` $expected^)? attr-dict `:`
+    custom<LoadTypes>(ref($mask), ref($expected), type($base), type($offsets), type($mask),
+                      type($expected), type($result))
   }];
 }
 

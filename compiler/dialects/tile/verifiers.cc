@@ -259,6 +259,28 @@ LogicalResult StoreOp::verify() {
   return verifyAccess(*this, getBase(), getOffsets(), getMask(), getValue().getType());
 }
 
+LogicalResult AtomicOp::verify() {
+  const auto isAmong = [&](StringRef name, ArrayRef<StringRef> choices) -> LogicalResult {
+    if (llvm::is_contained(choices, name)) return success();
+    return emitOpError() << "has '" << name << "' for one of " << llvm::join(choices, ", ");
+  };
+  if (failed(isAmong(getKind(),
+                     {"add", "min", "max", "umin", "umax", "and", "or", "xor", "exchange"})) ||
+      failed(isAmong(getOrder(), {"relaxed", "acquire", "release", "acq_rel"})) ||
+      failed(isAmong(getScope(), {"cta", "gpu", "sys"})))
+    return failure();
+  const bool exchanges = getKind() == "exchange";
+  if (getExpected() && (!exchanges || getExpected().getType() != getType()))
+    return emitOpError("can expect a value only in an exchange, and of the result's type");
+  const Type element = elementOf(getType());
+  const int64_t bytes = elementBytes(element);
+  const bool exists = exchanges           ? bytes >= (getExpected() ? 2 : 4)
+                      : element.isFloat() ? getKind() == "add"
+                                          : bytes >= 4;
+  if (!exists) return emitOpError() << "has no '" << getKind() << "' of " << element;
+  return verifyAccess(*this, getBase(), getOffsets(), getMask(), getType());
+}
+
 LogicalResult CopyOp::verify() {
   if (failed(verifyShared(*this, "a buffer", getBuffer().getType()))) return failure();
   return verifyAccess(*this, getBase(), getOffsets(), getMask(), getBuffer().getType());

@@ -207,6 +207,7 @@ class LayoutAssigner {
     const Value result = op->getResult(0);
     const ArrayRef<int64_t> shape = shapeOf(result.getType());
     if (auto load = dyn_cast<tile::LoadOp>(op)) return accessOf(load).home();
+    if (auto atomic = dyn_cast<tile::AtomicOp>(op)) return accessOf(atomic).home();
     if (auto dot = dyn_cast<tile::DotOp>(op)) {
       const bool byRows = comesFromProduct(dot.getA()) || isUsedByRows(dot);
       return Home{mmaLayout(shape, warpsOf(result), byRows), kProductStrength};
@@ -304,6 +305,7 @@ class LayoutAssigner {
                  ? home->layout
                  : access.coalesced();
     }
+    if (isa<tile::AtomicOp>(op)) return *result;
     if (auto copy = dyn_cast<tile::CopyOp>(op)) return accessOf(copy).coalesced(kVectorBytes);
     if (auto write = dyn_cast<tile::WriteOp>(op)) {
       const BufferType buffer = write.getBuffer().getType();

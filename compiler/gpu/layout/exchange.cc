@@ -130,6 +130,12 @@ RegisterLayout reducedLayout(const RegisterLayout& layout, uint32_t axisMask) {
 int64_t scratchBytesOf(Operation* op) {
   if (auto bytes = op->getAttrOfType<IntegerAttr>(tile::kScratchBytes)) return bytes.getInt();
   if (isa<tile::Tcgen05WaitOp>(op)) return sizeof(uint64_t);
+  if (auto atomic = dyn_cast<tile::AtomicOp>(op); atomic && !atomic.use_empty()) {
+    // One thread does each element, and tells those that hold copies of it.
+    const RegisterLayout layout = RegisterLayout::of(atomic.getType(), tile::warpsOf(op));
+    const bool hasCopies = layout.threads.ignoredBits() != 0;
+    return hasCopies ? tile::elementBytes(atomic.getType()) << layout.bits : 0;
+  }
   if (!isa<tile::ConvertLayoutOp, tile::ReduceOp, tile::ScanOp>(op)) return 0;
   const int warps = tile::warpsOf(op);
   const Type input = op->getOperand(0).getType();

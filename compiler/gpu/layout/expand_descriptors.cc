@@ -124,6 +124,13 @@ void expandDescriptorAccess(Operation* access) {
   access->erase();
 }
 
+void explainAccess(Operation* access, StringRef means, StringRef reason) {
+  if (!access->getLoc()->findInstanceOf<FileLineColLoc>()) return;
+  emitRemark(access->getLoc()) << "this "
+                               << (isa<tile::DescriptorStoreOp>(access) ? "store" : "load")
+                               << " gets no " << means << ", because " << reason;
+}
+
 std::unique_ptr<Pass> createExpandDescriptorsPass() {
   return std::make_unique<ExpandDescriptorsPass>();
 }

@@ -285,7 +285,8 @@ SmallVector<Value> bindingsOf(Value pointer) {
   reached.insert(pointer);
   for (size_t next = 0; next < reached.size(); ++next) {
     for (const Value one : alternativesOf(reached[next])) {
-      if (isa_and_nonnull<tile::AdvanceOp, tile::DescriptorOp>(one.getDefiningOp())) {
+      if (isa_and_nonnull<tile::AdvanceOp, tile::PointerCastOp, tile::DescriptorOp>(
+              one.getDefiningOp())) {
         reached.insert(one.getDefiningOp()->getOperand(0));
       } else {
         bindings.insert(isKernelArgument(one) ? one : Value());
@@ -410,6 +411,7 @@ IndexFacts IndexAnalysis::derive(Operation* op) const {
     x[0].alignment = std::max(x[0].alignment, alignmentOf(promise.getFactor()));
     return x[0];
   }
+  if (isa<tile::PointerCastOp>(op)) return x[0];
   if (isa<tile::AdvanceOp>(op))
     return {{},
             std::min(x[0].alignment, x[1].alignment + alignmentOf(tile::elementBytes(element)))};

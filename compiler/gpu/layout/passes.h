@@ -30,6 +30,11 @@ std::unique_ptr<mlir::Pass> createAllocatePass(const GpuTarget& target);
 /// straight from a `tile.descriptor`, as it does after `tile-carry-descriptors`.
 void expandDescriptorAccess(mlir::Operation* access);
 
+/// Remarks that `access` does without `means`, such as "TMA", if a user's file has it.
+void explainAccess(mlir::Operation* access, llvm::StringRef means, llvm::StringRef reason);
+inline constexpr llvm::StringLiteral kNoRunsToCopy =
+    "no run of 4 bytes is provably contiguous, aligned, and masked as a whole";
+
 /// Of a tensor map, in a kernel's parameters or in memory.
 inline constexpr int kTensorMapBytes = 128;
 inline constexpr int kTensorMapAlignment = 64;

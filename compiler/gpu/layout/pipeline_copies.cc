@@ -48,32 +48,62 @@ class LoopPipeliner {
       : loop_(loop), builder_(loop.getLoc(), loop), target_(target) {}
 
   void run() {
-    if (!canPipeline()) return;
     SmallVector<tile::WriteOp> fills = findFills(loop_);
+    explainOtherMatrices(fills);
     if (fills.empty()) return;
+    const auto explainAll = [&](StringRef reason) {
+      for (tile::WriteOp fill : fills) explainAccess(loadOf(fill), "cp.async", reason);
+    };
+    if (!canPipeline())
+      return explainAll(
+          "its loop counts without a sign, stores through a pointer that may be any argument, or "
+          "has asynchronous work of its own");
     const int64_t wanted = wantedStages();
     stages_ = std::min(wanted, stagesThatFit(fills));
     if (stages_ < wanted && (target_.tuning.stages || loop_->hasAttr(tile::kStages))) {
       emitRemark(loop_.getLoc()) << "shared memory holds " << std::max<int64_t>(stages_, 1)
                                  << " of the " << wanted << " stages that were asked for";
     }
-    if (stages_ < 2) return;
+    if (stages_ < 2) return explainAll("its loop has one stage");
     for (tile::WriteOp fill : fills) {
-      Operation* load = fill.getValue().getDefiningOp();
-      if (!isa<tile::LoadOp>(load)) expandDescriptorAccess(load);
+      Operation* load = loadOf(fill);
+      if (isa<tile::LoadOp>(load)) continue;
+      if (target_.hasTma()) explainAccess(load, "TMA", "its loop is not specialized");
+      expandDescriptorAccess(load);
     }
     const IndexAnalysis facts(loop_->getParentOfType<func::FuncOp>());
-    llvm::erase_if(fills, [&](tile::WriteOp fill) { return !tryToAdd(fill, facts); });
+    llvm::erase_if(fills, [&](tile::WriteOp fill) {
+      const StringRef obstacle = tryToAdd(fill, facts);
+      if (!obstacle.empty()) explainAccess(loadOf(fill), "cp.async", obstacle);
+      return !obstacle.empty();
+    });
     if (fills.empty()) return;
     fills_ = fills;
     rewrite();
   }
 
  private:
+  static Operation* loadOf(tile::WriteOp fill) { return fill.getValue().getDefiningOp(); }
+
+  /// Only beside a product does anyone expect a matrix, unlike a few scales, to be copied ahead.
+  void explainOtherMatrices(ArrayRef<tile::WriteOp> fills) {
+    if (llvm::none_of(*loop_.getBody(),
+                      llvm::IsaPred<tile::DotOp, tile::WgmmaOp, tile::Tcgen05MmaOp>))
+      return;
+    for (tile::LoadOp load : loop_.getOps<tile::LoadOp>()) {
+      const ArrayRef<int64_t> shape = tile::shapeOf(load.getType());
+      if (shape.size() < 2 || shape.back() * tile::elementBytes(load.getType()) < kVectorBytes ||
+          llvm::is_contained(llvm::map_range(fills, loadOf), load))
+        continue;
+      explainAccess(load, "cp.async",
+                    "more than one product reads it, or it is needed in registers");
+    }
+  }
+
   bool canPipeline() {
     if (loop_.getUnsignedCmp()) return false;
     const WalkResult result = loop_.walk([&](Operation* op) {
-      if (isa<tile::StoreOp, tile::DescriptorStoreOp>(op)) {
+      if (isa<tile::StoreOp, tile::AtomicOp, tile::DescriptorStoreOp>(op)) {
         const Value binding = bindingOf(op->getOperand(1));
         written_.insert(binding);
         return binding ? WalkResult::advance() : WalkResult::interrupt();
@@ -122,14 +152,15 @@ class LoopPipeliner {
   }
 
   /// Adds what the load's addresses depend on to the work that is done early, if it all can be.
-  bool tryToAdd(tile::WriteOp fill, const IndexAnalysis& facts) {
+  /// Otherwise it says why not.
+  StringRef tryToAdd(tile::WriteOp fill, const IndexAnalysis& facts) {
     auto load = fill.getValue().getDefiningOp<tile::LoadOp>();
     const tile::BufferType buffer = fill.getBuffer().getType();
     const size_t bits =
         facts.copyBits(load.getBase(), load.getOffsets(), load.getMask(), buffer).size();
-    if (tile::elementBytes(buffer) << bits < 4 || !isUnchanging(load) ||
-        (load.getOther() && !isZero(load.getOther())))
-      return false;
+    if (tile::elementBytes(buffer) << bits < 4) return kNoRunsToCopy;
+    if (!isUnchanging(load)) return "its loop also stores to its array";
+    if (load.getOther() && !isZero(load.getOther())) return "its masked elements are not 0";
     llvm::SetVector<Value> needed = early_;
     needed.insert_range(load->getOperands());
     for (size_t next = early_.size(); next < needed.size(); ++next) {
@@ -147,10 +178,11 @@ class LoopPipeliner {
                 : op->getNumRegions() != 0 || (isMemoryEffectFree(op) && !isa<tile::DotOp>(op));
         return repeats ? WalkResult::advance() : WalkResult::interrupt();
       });
-      if (result.wasInterrupted()) return false;
+      if (result.wasInterrupted())
+        return "its addresses depend on a product or on memory that is stored to";
     }
     early_ = needed;
-    return true;
+    return {};
   }
 
   Scalar wrap(Value value) { return {builder_, value}; }

@@ -1,6 +1,7 @@
 // Loops and branches carry each register of a tile as a variable of its own.
 
 #include "compiler/gpu/lower/emitter.h"
+#include "compiler/gpu/lower/source_lines.h"
 
 namespace heddle::gpu {
 
@@ -51,6 +52,12 @@ void lowerStructure(Emitter& e, Operation* op) {
   defineAll(e, op->getResults(), flat->getResults());
 }
 
+void lowerAssert(Emitter& e, tile::AssertOp op) {
+  // The emulator quotes the line.
+  e.ptx(fmt::format("trap; /* {} */", plainText(op.getMessage())), {}, {},
+        e.scalar(op.getCondition()) ^ e.i1(true));
+}
+
 template <typename Op>
 void addStructure(Rules& rules) {
   rules.add(+[](Emitter& e, Op op) { lowerStructure(e, op); });
@@ -63,11 +70,15 @@ void addControlFlowRules(Rules& rules) {
   addStructure<scf::IfOp>(rules);
   addStructure<scf::WhileOp>(rules);
   rules.add(+[](Emitter& e, tile::BarrierOp) { e.barrier(); });
+  rules.add(lowerAssert);
+  // The hardware's grid has one axis. A launch with more has been rewritten onto it.
   rules.add(+[](Emitter& e, tile::BlockIdOp op) {
-    e.define(op, e.intrinsic("read.ptx.sreg.ctaid.x", e.getI32Type()));
+    e.define(op, op.getAxis() == 0 ? e.intrinsic("read.ptx.sreg.ctaid.x", e.getI32Type())
+                                   : e.i32(0).value());
   });
   rules.add(+[](Emitter& e, tile::BlockCountOp op) {
-    e.define(op, e.intrinsic("read.ptx.sreg.nctaid.x", e.getI32Type()));
+    e.define(op, op.getAxis() == 0 ? e.intrinsic("read.ptx.sreg.nctaid.x", e.getI32Type())
+                                   : e.i32(1).value());
   });
 }
 

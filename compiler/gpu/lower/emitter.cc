@@ -2,6 +2,7 @@
 
 #include "compiler/dialects/tile/async.h"
 #include "compiler/gpu/layout/passes.h"
+#include "compiler/gpu/lower/source_lines.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace heddle::gpu {
@@ -322,6 +323,7 @@ Values Emitter::assemble(StringRef text, TypeRange results, ValueRange updated, 
     code = fmt::format("@${} {}", results.size() + inputs.size(), code);
     inputs.push_back(guard);
   }
+  if (!isPure && current_ != nullptr) code.insert(0, sourceLineDirective(current_->getLoc()));
   // Text of several instructions may write a result before it has read all its operands.
   const char* writes = updated.empty() && text.count(';') > 1 ? "=&" : "=";
   std::string constraints;

@@ -4,6 +4,7 @@
 #include "compiler/gpu/lower/assembler.h"
 #include "compiler/gpu/lower/emitter.h"
 #include "compiler/gpu/lower/ptx_writer.h"
+#include "compiler/gpu/lower/source_lines.h"
 #include "compiler/gpu/specialize/passes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Threading.h"
@@ -143,6 +144,7 @@ Result<GpuExecutable> buildExecutable(ModuleOp source, const GpuTarget& target) 
     HEDDLE_ASSIGN(const std::string text, std::move(entry));
     executable.ptx += "\n" + text;
   }
+  numberSourceFiles(executable.ptx);
   executable.ptx.insert(0, ptxHeader(target, executable));
   if (target.tuning.cubin) {
     HEDDLE_ASSIGN(executable.cubin, assemble(executable.ptx, target));

@@ -1,5 +1,7 @@
-// Loads, stores and copies through a pointer and a tile of offsets.
+// Loads, stores, atomics and copies through a pointer and a tile of offsets.
 
+#include "compiler/gpu/layout/exchange.h"
+#include "compiler/gpu/layout/passes.h"
 #include "compiler/gpu/lower/shared_memory.h"
 
 namespace heddle::gpu {
@@ -63,8 +65,8 @@ class GlobalAccess {
 
 bool isOnlyRead(Value pointer) {
   return llvm::all_of(pointer.getUsers(), [](Operation* user) {
-    return isa<tile::AdvanceOp>(user) ? isOnlyRead(user->getResult(0))
-                                      : isa<tile::LoadOp, tile::CopyOp>(user);
+    return isa<tile::AdvanceOp, tile::PointerCastOp>(user) ? isOnlyRead(user->getResult(0))
+                                                           : isa<tile::LoadOp, tile::CopyOp>(user);
   });
 }
 
@@ -123,6 +125,61 @@ void lowerStore(Emitter& e, tile::StoreOp op) {
   }
 }
 
+/// Such as "max.s32".
+std::string atomicSuffix(tile::AtomicOp op) {
+  const Type element = tile::elementOf(op.getType());
+  const unsigned bits = element.getIntOrFloatBitWidth();
+  StringRef kind = op.getKind();
+  if (kind == "exchange") return fmt::format("{}.b{}", op.getExpected() ? "cas" : "exch", bits);
+  if (element.isFloat())
+    return fmt::format("add.{}{}f{}", bits == 16 ? "noftz." : "", element.isBF16() ? "b" : "",
+                       bits);
+  const char type = kind.consume_front("u") || kind == "add" ? 'u'
+                    : kind == "min" || kind == "max"         ? 's'
+                                                             : 'b';
+  return fmt::format("{}.{}{}", kind.str(), type, bits);
+}
+
+/// Gives every thread the words that the owners of its elements hold.
+void shareWithCopies(Emitter& e, tile::AtomicOp op, Value owns, Values& words) {
+  const RegisterLayout layout = e.layoutOf(op);
+  const int64_t bytes = elementBytes(op.getType());
+  const Value first = e.addressOf(op) + e.ofThread(layout.threads) * bytes;
+  const auto offsetOf = [&](uint32_t reg) { return layout.registers()(reg) * bytes; };
+  for (const auto [reg, word] : llvm::enumerate(words))
+    e.ptx(fmt::format("st.shared.b{} [$0+{}], $1;", 8 * bytes, offsetOf(reg)), {}, {first, word},
+          owns);
+  e.barrier();
+  for (const auto [reg, word] : llvm::enumerate(words))
+    word = e.ptx(fmt::format("ld.shared.b{} $0, [$1+{}];", 8 * bytes, offsetOf(reg)),
+                 word.getType(), first)[0];
+}
+
+void lowerAtomic(Emitter& e, tile::AtomicOp op) {
+  const Type element = tile::elementOf(op.getType());
+  if (element.isBF16() && op.getKind() == "add" && !e.target().hasTma()) {
+    e.fail() << "cannot add bf16 on " << e.target().name();
+    return;
+  }
+  const GlobalAccess access(e, op.getBase(), op.getOffsets(), op.getMask(), {});
+  const Value owns = e.ownsElements(e.layoutOf(op));
+  const Value zero = e.constant(e.getZeroAttr(wordTypes(element, 1).front()));
+  Values words(access.vectors.size());
+  for (const GlobalAccess::Vector& vector : access.vectors) {
+    const uint32_t reg = vector.registers.front();
+    Values operands = {vector.address};
+    for (const Value given : {Value(op.getExpected()), Value(op.getValue())}) {
+      if (given) operands.append(pack(e, e.element(given, reg).value()));
+    }
+    const std::string text = fmt::format("atom.{}.{}.global.{} $0, [$1+{}], {};",
+                                         op.getOrder().str(), op.getScope().str(), atomicSuffix(op),
+                                         vector.displacement, placeholders(2, operands.size() - 1));
+    words[reg] = e.ptxUpdating(text, zero, operands, e.both(owns, vector.mask)).front();
+  }
+  if (scratchBytesOf(op) != 0) shareWithCopies(e, op, owns, words);
+  e.define(op, unpack(e, words, element, words.size()));
+}
+
 void lowerCopy(Emitter& e, tile::CopyOp op) {
   const tile::BufferType buffer = op.getBuffer().getType();
   const RegisterLayout layout = e.layoutOf(op.getOffsets());
@@ -133,6 +190,7 @@ void lowerCopy(Emitter& e, tile::CopyOp op) {
   const int64_t bytes = elementBytes(buffer) * access.vectors.front().registers.size();
   if (bytes < 4) {
     // cp.async moves nothing so small, and a copy may always finish early.
+    explainAccess(op, "cp.async", kNoRunsToCopy);
     Values registers(layout.registerCount());
     for (const GlobalAccess::Vector& vector : access.vectors) {
       const Values loaded = loadVector(e, vector, op.getBase(), {});
@@ -175,6 +233,9 @@ void addGlobalMemoryRules(Rules& rules) {
       +[](Emitter& e, tile::AddressOp op) { e.define(op, e.scalar(op.getPointer()).value()); });
   rules.add(lowerLoad);
   rules.add(lowerStore);
+  rules.add(lowerAtomic);
+  rules.add(
+      +[](Emitter& e, tile::PointerCastOp op) { e.define(op, e.scalar(op.getInput()).value()); });
   rules.add(lowerCopy);
   rules.add(+[](Emitter& e, tile::CopyCommitOp) { e.ptx("cp.async.commit_group;", {}, {}); });
   rules.add(lowerCopyWait);

@@ -1,6 +1,7 @@
 // TMA for the descriptor accesses that no ring took. A load waits for its own copy. A store is
 // asynchronous: it waits only for the one that last used its buffer.
 
+#include "compiler/gpu/layout/passes.h"
 #include "compiler/gpu/specialize/passes.h"
 #include "compiler/gpu/specialize/tma.h"
 #include "compiler/transforms/named_pass.h"
@@ -16,6 +17,7 @@ namespace {
 constexpr int64_t kStagingBytes = 32 << 10;
 /// Left for the scratch of conversions and reductions.
 constexpr int64_t kScratchAllowance = 20 << 10;
+constexpr StringLiteral kNoRoom = "shared memory has no room for its buffer";
 
 /// The buffers that a store of `tile` passes through. They are matrices if there are two.
 BufferType stagingOf(RankedTensorType tile) {
@@ -60,7 +62,7 @@ class TmaSelector {
  private:
   void load(Operation* access) {
     const BufferType type = tmaBufferOf(access);
-    if (type.bytes() > room_) return;
+    if (type.bytes() > room_) return explainAccess(access, "TMA", kNoRoom);
     PartitionBuilder start = PartitionBuilder::atStartOf(kernel_);
     const Value ready = start.mbarriers(1, tile::warpsOf(access));
     const Value zero = start.i32(0);
@@ -84,7 +86,7 @@ class TmaSelector {
     const RankedTensorType tile = access.getValue().getType();
     const BufferType staging = stagingOf(tile);
     if (!staging_.contains(staging)) {
-      if (staging.bytes() > room_) return;
+      if (staging.bytes() > room_) return explainAccess(access, "TMA", kNoRoom);
       room_ -= staging.bytes();
       PartitionBuilder start(&body_.front());
       staging_[staging] = AllocOp::create(start, staging, /*synchronized=*/true);
@@ -137,7 +139,11 @@ struct SelectTmaPass : NamedPass<SelectTmaPass> {
     SmallVector<Operation*> accesses;
     int64_t taken = 0;
     kernel.walk([&](Operation* op) {
-      if (tma.obstacle(op).empty()) accesses.push_back(op);
+      if (const StringRef obstacle = tma.obstacle(op); obstacle.empty()) {
+        accesses.push_back(op);
+      } else if (isa<DescriptorLoadOp, DescriptorGatherOp, DescriptorStoreOp>(op)) {
+        explainAccess(op, "TMA", obstacle);
+      }
       if (auto buffer = dyn_cast<AllocOp>(op); buffer && !buffer.getType().getInTensorMemory())
         taken += buffer.getType().bytes();
     });

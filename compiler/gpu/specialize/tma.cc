@@ -28,9 +28,10 @@ DescriptorOp descriptorOf(Operation* access) {
 
 /// The kernel arguments that `op` may access.
 SmallVector<Value> argumentsAccessedBy(Operation* op) {
-  if (!isa<LoadOp, StoreOp, CopyOp, DescriptorLoadOp, DescriptorGatherOp, DescriptorStoreOp>(op))
+  if (!isa<LoadOp, StoreOp, AtomicOp, CopyOp, DescriptorLoadOp, DescriptorGatherOp,
+           DescriptorStoreOp>(op))
     return {};
-  return bindingsOf(op->getOperand(isa<StoreOp, DescriptorStoreOp>(op) ? 1 : 0));
+  return bindingsOf(op->getOperand(isa<StoreOp, AtomicOp, DescriptorStoreOp>(op) ? 1 : 0));
 }
 
 bool mayAccess(Operation* op, const DenseSet<Value>& arguments) {
@@ -119,6 +120,7 @@ std::optional<TensorMapRecord> hostArrayOf(Value base, ValueRange sizes, ValueRa
                                              scaled(advance.getOffset(), bytes));
     base = advance.getBase();
   }
+  if (auto cast = base.getDefiningOp<PointerCastOp>()) base = cast.getInput();
   for (const Value size : llvm::reverse(sizes)) record.dims.push_back(scaled(size, 1));
   for (const Value stride : llvm::reverse(strides.drop_back()))
     record.byteStrides.push_back(scaled(stride, bytes));
@@ -149,7 +151,7 @@ TmaAnalysis::TmaAnalysis(func::FuncOp kernel, const GpuTarget& target)
     : target_(target), facts_(kernel) {
   kernel.walk([&](Operation* op) {
     const SmallVector<Value> arguments = argumentsAccessedBy(op);
-    if (isa<StoreOp, DescriptorStoreOp>(op)) written_.insert_range(arguments);
+    if (isa<StoreOp, AtomicOp, DescriptorStoreOp>(op)) written_.insert_range(arguments);
     if (!isa<DescriptorStoreOp>(op)) touchedByThreads_.insert_range(arguments);
   });
   // A store that falls to threads takes the others to the same memory with it.
@@ -162,7 +164,7 @@ TmaAnalysis::TmaAnalysis(func::FuncOp kernel, const GpuTarget& target)
 }
 
 bool TmaAnalysis::readsWrittenMemory(Operation* op) const {
-  return !isa<StoreOp, DescriptorStoreOp>(op) && mayAccess(op, written_);
+  return !isa<StoreOp, AtomicOp, DescriptorStoreOp>(op) && mayAccess(op, written_);
 }
 
 StringRef TmaAnalysis::descriptorObstacle(DescriptorOp descriptor) const {

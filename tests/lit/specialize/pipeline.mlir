@@ -99,6 +99,8 @@ func.func @refused(%a: !tile.ptr<f16>, %b: !tile.ptr<f16>, %c: !tile.ptr<f32>) {
   %out = tile.descriptor %c, [%n, %n], [%n, %one] : !out
   // expected-remark @below {{not specialized: the partition of tile.descriptor_load is not}}
   %sums = scf.for %k = %c0 to %c512 step %c64 iter_args(%partial = %zeros) -> !sums : i32 {
+    // expected-remark @+2 {{this load gets no TMA, because its loop is not specialized}}
+    // expected-remark @+2 {{this load gets no TMA}}
     %x = tile.descriptor_load %left[%c0, %k] {tile.partition = "elsewhere"} : !left -> !a
     %y = tile.descriptor_load %right[%k, %c0] : !right -> !b
     %next = tile.dot %x, %y, %partial : !a, !b -> !sums
