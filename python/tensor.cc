@@ -7,6 +7,8 @@
 
 #include "api/tensor/function.h"
 #include "api/tensor/internal/state.h"
+#include "api/tensor/internal/trace.h"
+#include "api/tensor/kernel.h"
 #include "core/flat/function.h"
 #include "gil.h"
 #include "runtime/devices/cuda/gpu.h"
@@ -27,7 +29,17 @@ using tensor::Tensor;
 struct TensorObject {
   Tensor value;
   std::optional<tensor::Variable> variable;
+  int64_t overwrites = 0;  ///< How often a kernel has given it another value.
 };
+
+/// Whether every call, and every run of a branch or a loop's body, would overwrite the handle too.
+bool isOverwritable(const TensorObject& self) {
+  tensor::internal::Trace* trace = tensor::internal::Trace::staging();
+  if (trace == nullptr || self.variable) return true;
+  const int32_t value = tensor::internal::stateOf(self.value).link.value;
+  return self.value.isSymbolic() && value >= 0 && trace->valueOf(self.value).ok() &&
+         trace->builder().isInPresentRegion(value);
+}
 
 /// Guarded by the GIL. It is never destroyed, since daemon threads may outlive static objects.
 struct ModuleState {
@@ -346,6 +358,15 @@ void bindData(nb::module_& m) {
              return self.variable.value().update(
                  [&](const Tensor& old) { return nb::cast<Tensor>(next(old)); });
            })
+      .def("_is_overwritable", &isOverwritable)
+      .def("_overwrite",
+           [](TensorObject& self, const Tensor& value) {
+             if (self.variable) return self.variable->assign(value);
+             self.value = value;
+             ++self.overwrites;
+             return Status();
+           })
+      .def_ro("_overwrites", &TensorObject::overwrites)
       .def("_has_value",
            [](TensorObject& self) { return !self.variable || self.variable->hasValue(); })
       .def_prop_ro("shape", [](const Tensor& x) { return tupleOf(checked(x).shape()); })
@@ -365,6 +386,7 @@ void bindData(nb::module_& m) {
   });
   m.def("snapshot", [](const Tensor& x) { return x; });
   m.def("wait", &waitFor);
+  m.def("launch_kernel", &tensor::launchKernel);
   m.def("distribute", &tensor::distribute, "array"_a, "layout"_a.none());
   m.def("borrow", &tensor::borrow);
   m.def(

@@ -97,7 +97,9 @@ Cotangents Pullback::run(ValueRange outputs, ArrayRef<Cotangent> cotangents, Ope
     if (auto differentiable = dyn_cast<Differentiable>(op)) {
       differentiable.pullBack(*this);
     } else if (session.status.ok()) {
-      session.status = unsupported("{} has no gradient", op->getName().getStringRef().str());
+      auto launch = dyn_cast<graph::DispatchOp>(op);
+      session.status = unsupported(
+          "{} has no gradient", (launch ? launch.getName() : op->getName().getStringRef()).str());
     }
   }
   b.setLoc(outer);

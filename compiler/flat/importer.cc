@@ -101,6 +101,7 @@ class Importer {
   Values build(const Node& node, const Values& in) {
     if (node.op >= Op::kIf) return buildRegionBound(node, in);
     if (node.op == Op::kGradients) return buildGradients(node, in);
+    if (node.op == Op::kKernel) return buildKernel(node, in);
     if (node.op == Op::kCheck) {
       const Value all =
           b_.reduce(in[0], graph::Combiner::Min, llvm::to_vector(llvm::seq(graph::rankOf(in[0]))));
@@ -212,6 +213,16 @@ class Importer {
       if (layout >= 0) gradient = spmd::reshard(b_, gradient, function_.layouts[layout]);
     }
     return gradients;
+  }
+
+  Values buildKernel(const Node& node, const Values& in) {
+    const auto none = graph::DimAttr::get(b_.getContext(), Expr(0));
+    auto launch = graph::DispatchOp::create(
+        b_, ValueRange(in).take_back(node.valueCount).getTypes(), in, 0,
+        node.label < 0 ? "kernel" : function_.labels[node.label],
+        graph::DimsAttr::get(b_.getContext(), {}), none, none, none, /*tied=*/nullptr);
+    launch->setAttr(kKernelSource, b_.getStringAttr(node.text));
+    return launch.getResults();
   }
 
   Values enter(mlir::Region& region, TypeRange types) {

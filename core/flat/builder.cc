@@ -355,6 +355,12 @@ Value Builder::stopGradient(Value input) {
   return single({input}, {.op = Op::kIdentity, .lists = {codeOf(false)}});
 }
 
+Values Builder::kernel(std::string source, const Values& operands, size_t updates) {
+  const Integers count = {static_cast<int64_t>(updates)};
+  return several(operands, {.op = Op::kKernel, .lists = {count}, .text = std::move(source)},
+                 updates);
+}
+
 Values Builder::gradients(Value output, Value cotangent, const Values& inputs) {
   return several(joined({output, cotangent}, inputs), {.op = Op::kGradients}, inputs.size());
 }

@@ -71,6 +71,11 @@ class Builder {
   /// What there is so far.
   const Function& function() const { return function_; }
 
+  /// Whether the innermost open region, or else the function's own, has defined `value`.
+  bool isInPresentRegion(int32_t value) const {
+    return regionOf_[value] == (open_.empty() ? 0 : open_.back().id);
+  }
+
   struct Mark {
     size_t nodes, values, arguments, results;
     std::vector<OpenRegion> open;
@@ -136,6 +141,9 @@ class Builder {
   /// The call fails with the label and `message` unless every element of the bool `condition` is
   /// true.
   void check(Value condition, std::string message);
+
+  /// Launches the tile kernel in `source`, and gives the last `updates` operands as it leaves them.
+  Values kernel(std::string source, const Values& operands, size_t updates);
 
   /// A copy that is a value of its own, for gradients() to tell its uses from those of `input`.
   Value identity(Value input);

@@ -115,6 +115,7 @@ enum class Op : uint8_t {
   kCheck,      ///< condition. The text is the message.
   kIdentity,   ///< input; ; {passes gradients}
   kGradients,  ///< output, cotangent, inputs
+  kKernel,     ///< inputs, updates; ; {how many updates}. The text is a tile kernel.
   // A region runs from one of these nodes to the next, and gets that node's values.
   kIf,     ///< condition
   kElse,   ///< the first branch's results

@@ -58,6 +58,7 @@ class Rules {
   Result<std::vector<Type>> run() {
     if (node_.op == Op::kCheck) return check();
     if (node_.op == Op::kGradients) return gradients();
+    if (node_.op == Op::kKernel) return kernel();
     struct Row {
       Op op;
       Result<Type> (Rules::*rule)() const;
@@ -356,6 +357,14 @@ class Rules {
     HEDDLE_TRY(checkSameElement(in_[0], in_[1]));
     HEDDLE_TRY(checkBroadcast(in_[1], in_[0].shape));
     return std::vector(in_.begin() + 2, in_.end());
+  }
+
+  Result<std::vector<Type>> kernel() const {
+    const bool hasCount = node_.lists.size() == 1 && node_.lists[0].size() == 1;
+    const int64_t updates = hasCount ? node_.lists[0][0] : 0;
+    if (updates < 1 || updates > std::ssize(in_))
+      return invalidArgument("a kernel must update some of its operands");
+    return std::vector(in_.end() - updates, in_.end());
   }
 
   const Node& node_;

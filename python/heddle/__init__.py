@@ -30,6 +30,7 @@ from heddle._context import (
 from heddle._function import (
     Function, Model, cond, for_loop, function, grad, load, value_and_grad, while_loop,
 )
+from heddle._kernel import kernel
 from heddle._operations import (
     all, any, arange, argmax, argmin, argsort, astype, broadcast_arrays, broadcast_to, can_cast,
     clip, concat, conj, count_nonzero, cumulative_prod, cumulative_sum, diff, empty, empty_like,
@@ -72,7 +73,7 @@ __all__ = [
     "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
     "unique_inverse", "unique_values", "unpack", "unstack", "value_and_grad", "var", "vecdot",
     "wait", "where", "while_loop", "zeros", "zeros_like",
-    "checkpoint", "einsum", "nn", "random",
+    "checkpoint", "einsum", "kernel", "nn", "random",
 ]
 # fmt: on
 

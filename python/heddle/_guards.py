@@ -41,7 +41,7 @@ _MISSING = object()
 _ANY = object()
 
 # Their code reads nothing of the user's but what it is given.
-_LIBRARIES = sys.stdlib_module_names | {"heddle", "numpy", "ml_dtypes"}
+_LIBRARIES = sys.stdlib_module_names | {"heddle", "numpy", "ml_dtypes", "triton"}
 _ATOMS = (
     *(type(None), bool, int, float, complex, str, bytes, range, type(...)),
     *(np.generic, np.dtype, _native.Mesh, _native.Layout),
@@ -422,6 +422,8 @@ class Recorder:
         if kind is types.FunctionType:
             self._enter_function(place, value)
             return
+        if kind is Tensor:
+            self._pin(place, operator.attrgetter("_overwrites"))  # By kernels.
         is_own = not _is_library(kind.__module__)
         if _random_state(value) is not None:
             self._pin(place, _random_state)

@@ -188,7 +188,33 @@ def ones_like(
     return full_like(x, 1.0, dtype=dtype, layout=layout, device=device)
 
 
-empty, empty_like = zeros, zeros_like
+def _unwritten(dtype: DTypeLike) -> Operand:
+    """A value that shows where a kernel has left an element out."""
+    known = dtype_named(dtype)
+    return int(np.iinfo(known).max) if known.kind in "iu" else known.kind == "b" or np.nan
+
+
+def empty(
+    shape: Integers,
+    *,
+    dtype: DTypeLike | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+) -> Tensor:
+    dtype = np.float32 if dtype is None else dtype
+    return full(shape, _unwritten(dtype), dtype=dtype, layout=layout, device=device)
+
+
+def empty_like(
+    x: Tensor,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+) -> Tensor:
+    fill = _unwritten(_native.snapshot(x).dtype if dtype is None else dtype)
+    return full_like(x, fill, dtype=dtype, layout=layout, device=device)
 
 
 def arange(

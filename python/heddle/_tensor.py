@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import operator
 import sys
 from collections.abc import Iterator, Sequence
@@ -59,6 +60,15 @@ def _to_operand(source: object) -> object:
     return None
 
 
+class _Alignment:
+    """Stands for a tensor's address, of which only the alignment is known before a launch."""
+
+    def __mod__(self, size: int) -> int:
+        if 64 % size != 0:
+            raise ValueError("a tensor is only known to start at a multiple of 64 bytes")
+        return 0
+
+
 class Tensor(_native.TensorBase):
     """An immutable array whose pieces live on a mesh. Its shape is always the global one."""
 
@@ -105,6 +115,20 @@ class Tensor(_native.TensorBase):
     @property
     def mT(self) -> Tensor:
         return _native.matrix_transpose(self)
+
+    # What Triton's TensorDescriptor and reinterpret() ask of a tensor.
+
+    def stride(self, axis: int | None = None) -> Any:
+        """In elements, as a kernel sees it: row-major, with no gaps."""
+        strides = tuple(math.prod(self.shape[i + 1 :]) for i in range(self.ndim))
+        return strides if axis is None else strides[axis]
+
+    def data_ptr(self) -> _Alignment:
+        return _Alignment()
+
+    @property
+    def data(self) -> Self:
+        return self
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         return sys.modules["heddle"]

@@ -83,6 +83,11 @@ Result<std::shared_ptr<Executable>> Executable::of(std::string name, flat::Funct
     self->callsUntilStatic_ = callsToRepayCompiling(function);
   }
   const Program& program = self->session_->module().program();
+  // Only a user's own kernel is theirs to change.
+  if (std::ranges::count(function.nodes, flat::Op::kKernel, &flat::Node::op) != 0) {
+    for (const std::string& note : self->session_->module().reflection().notes)
+      std::fprintf(stderr, "heddle: note: %s\n", note.c_str());
+  }
   const std::vector<heddle::Layout>& chosen = program.functions[0].variants[0].outputLayouts;
   for (size_t i = 0; i < function.results.size(); ++i) {
     const flat::Type type = function.types[function.results[i].value].constant();
