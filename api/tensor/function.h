@@ -93,7 +93,7 @@ Result<Tensors> grad(Body body, const Tensors& parameters);
 /// The same values, through which no gradient flows.
 Tensor stopGradient(const Tensor& x);
 
-/// One signature of a `.tflite` model as a function of tensors. It is compiled for the mesh and the
+/// One signature of a model file as a function of tensors. It is compiled for the mesh and the
 /// layouts of its arguments, works inside a Function, and has no gradient. A Function makes every
 /// call of a model with state, in order, and refuses one inside a branch or a loop.
 class Model {

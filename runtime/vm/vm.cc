@@ -282,6 +282,7 @@ Status Vm::allocate(Entry& entry, const Variant& variant) {
   return {};
 }
 
+/// Also checks the ports' memory, which changes only when they move.
 Status Vm::stageOutputs(Entry& entry) {
   entry.staging.plan(
       entry.inputs.size(), [&](size_t i) { return entry.inputs[i].visible().extent(); },
@@ -290,11 +291,6 @@ Status Vm::stageOutputs(Entry& entry) {
   for (size_t i = 0; i < entry.outputs.size(); ++i) {
     HEDDLE_TRY(entry.outputs[i].setStaged(entry.staging.isStaged(i)));
   }
-  entry.hasMoved = false;
-  return {};
-}
-
-Status Vm::takeInputs(Entry& entry) {
   for (size_t i = 0; i < entry.inputs.size(); ++i) {
     if (!entry.inputs[i].isBacked()) return bufferTooSmall("input", i, entry.inputs[i].visible());
   }
@@ -305,6 +301,11 @@ Status Vm::takeInputs(Entry& entry) {
       return bufferTooSmall("output", i, entry.outputs[i].visible());
     }
   }
+  entry.hasMoved = false;
+  return {};
+}
+
+inline Status Vm::takeInputs(Entry& entry) {
   strings_.clear();
   for (size_t i = 0; i < entry.inputs.size(); ++i) {
     if (!isString(entry.ports->inputs[i])) continue;
@@ -314,13 +315,13 @@ Status Vm::takeInputs(Entry& entry) {
   return {};
 }
 
-Status Vm::upload(const Entry& entry) {
+inline Status Vm::upload(const Entry& entry) {
   for (const Port& port : entry.inputs) HEDDLE_TRY(port.upload(*queue_));
   for (const auto& [index, port] : visibleVariables_) HEDDLE_TRY(port.upload(*queue_));
   return {};
 }
 
-Status Vm::download(Entry& entry) {
+inline Status Vm::download(Entry& entry) {
   for (auto& [index, port] : visibleVariables_) HEDDLE_TRY(port.download(*queue_));
   for (size_t i = 0; i < entry.outputs.size(); ++i) {
     HEDDLE_TRY(entry.outputs[i].download(*queue_));
