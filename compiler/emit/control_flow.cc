@@ -1,5 +1,5 @@
 // The part of FunctionEmitter that deals with branches and loops.
-#include "compiler/dialects/graph/trips.h"
+#include "compiler/dialects/graph/hints.h"
 #include "compiler/emit/function_emitter.h"
 
 namespace heddle::emit {

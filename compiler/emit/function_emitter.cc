@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "compiler/dialects/graph/hints.h"
 #include "compiler/emit/update_order.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -229,6 +230,8 @@ uint32_t FunctionEmitter::addStep(mlir::Operation* op, llvm::StringRef name, con
   Expr bytes;
   for (mlir::Type type : op->getOperandTypes()) bytes += bytesIn(type);
   for (mlir::Type type : op->getResultTypes()) bytes += bytesIn(type);
+  if (const auto unread = op->getAttrOfType<mlir::IntegerAttr>(graph::kUnreadBytes))
+    bytes -= unread.getInt();
   if (auto dispatch = llvm::dyn_cast<graph::DispatchOp>(op); dispatch && dispatch.getTied())
     bytes = 2 * (bytes - 2 * bytesIn(op->getResult(0).getType()));
   tables_.steps.push_back({name.str(), sourceOperators(op->getLoc()), entry_,
@@ -314,8 +317,10 @@ Status FunctionEmitter::emit(graph::DefineDimOp op) {
   const Register atLeastZero = main_.compute(Opcode::kMax, size, registers_.constant(0));
   const Register clamped =
       main_.compute(Opcode::kMin, atLeastZero, registers_.constant(kMaxDimension));
-  const std::string message = fmt::format("{}: a size that depends on data is out of range",
-                                          fmt::join(sourceOperators(op.getLoc()), ", "));
+  const auto given = op->getAttrOfType<mlir::StringAttr>(graph::kMessage);
+  const std::string message = given ? given.str()
+                                    : fmt::format("{}: a size that depends on data is out of range",
+                                                  fmt::join(sourceOperators(op.getLoc()), ", "));
   main_.code.add(Opcode::kCheck,
                  {main_.compute(Opcode::kEqual, size, clamped), tables_.message(message)});
   return {};

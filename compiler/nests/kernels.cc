@@ -1,5 +1,6 @@
 #include "compiler/nests/kernels.h"
 
+#include "compiler/dialects/graph/hints.h"
 #include "compiler/nests/stage.h"
 #include "compiler/transforms/outline.h"
 #include "mlir/IR/Threading.h"
@@ -15,6 +16,24 @@ SmallVector<ptrdiff_t> firstPlaces(Operation* fusion) {
   const OperandRange operands = fusion->getOperands();
   return llvm::map_to_vector(
       operands, [&](Value operand) { return llvm::find(operands, operand) - operands.begin(); });
+}
+
+/// A look-up reads at most as many elements of its table as it gives.
+int64_t unreadBytes(FusionOp fusion) {
+  DenseMap<Value, Expr> reached;
+  for (GatherOp gather : fusion.getOps<GatherOp>()) {
+    SmallVector<Access> accesses;
+    Stage::traceReads(gather, indexVariables(shapeOf(gather)), accesses);
+    for (const Access& access : accesses) {
+      if (access.dependsOnData() && access.tensor.hasOneUse())
+        reached[access.tensor] += sizeOf(gather);
+    }
+  }
+  int64_t bytes = 0;
+  for (const auto& [table, count] : reached)
+    bytes += std::max<int64_t>((sizeOf(table) - count).asConstant().value_or(0), 0) *
+             bytesOf(elementOf(table));
+  return bytes;
 }
 
 /// Compares fusions by their bodies, and by which operands repeat: a kernel binds a tensor once.
@@ -71,6 +90,8 @@ void replaceByDispatches(ModuleOp program, function_ref<Kernel(FusionOp, size_t)
         rewriter, fusion.getLoc(), results, fusion.getInputs(), number, kernel.name,
         DimsAttr::get(program.getContext(), kernel.sizes), dim(kernel.units), dim(kernel.cost),
         dim(kernel.flops), kernel.tied ? rewriter.getI64IntegerAttr(*kernel.tied) : IntegerAttr());
+    if (const int64_t unread = unreadBytes(fusion); unread != 0)
+      dispatch->setAttr(kUnreadBytes, rewriter.getI64IntegerAttr(unread));
     rewriter.replaceOp(fusion, dispatch.getResults().take_front(fusion.getNumResults()));
   }
   rewriter.setInsertionPointToEnd(program.getBody());

@@ -46,6 +46,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
   if (options.gpu) {
     if (reaches(Phase::kFused)) {
       always(graph::createWidenPass(/*reductions=*/false));
+      optimize(gpu::createCheckOnHostPass());
       optimize(gpu::createPrepareOrdersPass());
       optimize(gpu::createPrepareProductsPass(*options.gpu));
       optimize(graph::createSplitReductionsPass(/*forGpu=*/true));

@@ -157,8 +157,14 @@ Status Interpreter::accessMemory(Opcode opcode, const uint32_t* operands, Frame&
   const int64_t skipped = opcode == Opcode::kStore ? int64_t{operands[4]} * width : 0;
   HEDDLE_ASSIGN(const std::span<std::byte> memory, frame.locate(operands + 1, skipped + width));
   if (opcode == Opcode::kStore) return queue_.copy(memory.data() + skipped, &value, width);
-  HEDDLE_TRY(queue_.copy(&value, memory.data(), width));
-  HEDDLE_TRY(queue_.finish());
+  const Slot& slot = frame.slots[operands[1]];
+  // Nothing writes to an input, so the host need not wait for the device to hand it back.
+  if (slot.original() != nullptr && operands[1] >= frame.layout.input(0)) {
+    std::memcpy(&value, slot.original() + (memory.data() - slot.data()), width);
+  } else {
+    HEDDLE_TRY(queue_.copy(&value, memory.data(), width));
+    HEDDLE_TRY(queue_.finish());
+  }
   const uint32_t unusedBits = 64 - 8 * width;
   value = value << unusedBits >> unusedBits;
   return {};

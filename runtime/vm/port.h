@@ -48,6 +48,7 @@ class Port {
   }
 
   Status upload(Queue& queue) const {
+    slot_->setOriginal(isMirrored() ? mirror_.data() : nullptr);
     return isMirrored() ? queue.copy(slot_->data(), mirror_.data(), slot_->size()) : Status();
   }
 

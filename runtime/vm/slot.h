@@ -50,11 +50,16 @@ class Slot {
     return {};
   }
 
+  /// The host's memory that the slot was filled from for this invocation, or null.
+  const std::byte* original() const { return original_; }
+  void setOriginal(const std::byte* bytes) { original_ = bytes; }
+
  private:
   std::byte* data_ = nullptr;
   size_t size_ = 0;
   size_t capacity_ = 0;
   Buffer owned_;
+  const std::byte* original_ = nullptr;
 };
 
 }  // namespace heddle::runtime

@@ -10,13 +10,22 @@ import subprocess
 import numpy as np
 import pytest
 
+from tests import models
 from tests.emulator.driver import Gpu
-from tests.gpu.harness import TARGETS, Kernels, emulated, heddle, round_to_bf16
+from tests.gpu.harness import TARGETS, HeddleError, Kernels, emulated, heddle, round_to_bf16
 from tests.gpu.native import Runner
 from tests.gpu.test_gpu_runtime import in_child
 from tests.gpu.test_graph_kernels import add, attend_to_cache, built, decoded, full, whole
+from tests.tflite_builder import Model
 
-COUNTS = ("instructions", "products", "bytes moved", "graph launches", "kernel launches")
+COUNTS = (
+    "instructions",
+    "products",
+    "bytes moved",
+    "bytes to host",
+    "graph launches",
+    "kernel launches",
+)
 
 
 def invoke(library, module, inputs, in_place, rounds):
@@ -91,10 +100,6 @@ def encoder_layer(g, tokens=72, width=64, heads=2, hidden=1024):
     return normalize(g, add(g, x, dense(g, inner, width)))
 
 
-def test_an_encoder_layer_takes_seven_launches(measure):
-    assert measure(built(encoder_layer), 2e-6)["kernel launches"] == 7
-
-
 def assert_fits_registers(kernels):
     assert "// note:" not in kernels.ptx
     ptxas = shutil.which("ptxas", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
@@ -162,6 +167,48 @@ def test_precision_narrows_the_weights_of_one_row(precision, size):
     graph = built(lambda g: g.contract(g.input(full(1, 256)), g.constant(full(256, 64))))
     report = json.loads(inspect(Kernels(graph.text(), precision=precision), "--json"))
     assert report["weight_bytes"] == 256 * 64 * size
+
+
+def embedding(folder):
+    table = full(5000, 32)
+    model = Model()
+    graph = model.main
+    operands = [graph.input([1], "int32"), graph.constant(table)]
+    graph.output(graph.op("EMBEDDING_LOOKUP", operands, graph.tensor("float32", [1, 32])))
+    return models.save(model, folder / "embedding.tflite"), table
+
+
+def test_the_host_checks_a_token_without_waiting(emulator, tflite_library, tmp_path):
+    path, table = embedding(tmp_path)
+    data, used = in_child(invoke, tflite_library, path, [np.int32([4999])], {}, 4)
+    assert data == table[4999].tobytes()
+    assert (used["graph launches"], used["kernel launches"], used["bytes to host"]) == (1, 0, 128)
+    for token in (-1, 5000):
+        np.save(tmp_path / "token.npy", np.int32([token]))
+        with pytest.raises(HeddleError, match=r"EMBEDDING_LOOKUP.*index"):
+            heddle("run", path, "--input", tmp_path / "token.npy")
+
+
+def test_an_encoder_layer_takes_seven_launches_as_inspect_says(measure):
+    graph = built(encoder_layer)
+    used, kernels = measure(graph, 2e-6), Kernels(graph.text())
+    gpu = json.loads(inspect(kernels, "--json"))["gpu"]
+    assert gpu["launches"] == used["kernel launches"] == 7
+    assert gpu["bytes_moved"] == pytest.approx(used["bytes moved"], rel=0.02)
+    assert re.search(r"7 launches, .* MB moved.*roofline estimate .* H100", inspect(kernels))
+
+
+@pytest.mark.parametrize(("precision", "teraflops"), [("f32", 989.5 / 6), ("bf16", 989.5)])
+def test_inspect_estimates_a_large_product_by_its_tensor_cores(precision, teraflops):
+    graph = built(lambda g: g.contract(g.input(full(77, 77)), g.input(full(77, 77))))
+    kernels = Kernels(graph.text().replace("77x", "4096x"), precision=precision)
+    product = json.loads(inspect(kernels, "--json"))["kernels"][-1]
+    assert product["estimated_us"] == pytest.approx(2 * 4096**3 / teraflops / 1e6)
+
+
+def test_inspect_counts_only_the_rows_that_a_look_up_reads(tmp_path):
+    report = json.loads(heddle("inspect", embedding(tmp_path)[0], "--json").stdout)
+    assert report["gpu"]["bytes_moved"] == 4 + 2 * 128
 
 
 def test_causal_attention_skips_nearly_half_its_products(emulator, tflite_library):

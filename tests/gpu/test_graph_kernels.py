@@ -178,6 +178,38 @@ def many_updates_of_whole_rows(g):
     return g.scatter(base, updates, indices, 0), g.scatter(base, updates, indices, 0, "add")
 
 
+def scatter_over_two_axes(g, base, updates, rows, columns):
+    """Along the first axis and the last of three, where later updates win."""
+    value = base.value.copy()
+    rows, columns = g.broadcast(rows, updates.shape), g.broadcast(columns, updates.shape)
+    for at in np.ndindex(updates.shape):
+        row, column = rows.value[at], columns.value[at]
+        if 0 <= row < base.shape[0] and 0 <= column < base.shape[2]:
+            value[row, at[1], column] = updates.value[at]
+    return g.add("scatter", [base, updates, rows, columns], "axes = array<i64: 0, 2>", value)
+
+
+@case(GENERAL, "_sort_digits")
+def many_updates_along_two_axes(g):
+    base, shape = g.input(full(9, 2, 50)), (SYMBOLIC, 2, 30)
+    rows, columns = g.input(whole(-1, 10, *shape)), g.input(whole(-3, 52, SYMBOLIC, 1, 30))
+    return scatter_over_two_axes(g, base, g.input(full(*shape)), rows, columns)
+
+
+@case(GENERAL, "!_sort", "!scf.for")
+def update_of_a_slice(g):
+    def counting(start, axis, *shape):
+        name = f"%v{len(g.lines)}"
+        iota = g.tensor(name, np.indices(shape)[axis], np.int32)
+        g.lines.append(f"{name} = graph.iota {{axis = {axis}}} : {g.type_of(iota)}")
+        return add(g, g.input(np.int32([start])), iota)
+
+    rows, columns = counting(3, 0, 20, 1, 1), counting(-2, 2, 1, 1, 30)
+    return scatter_over_two_axes(
+        g, g.input(full(25, 2, 40)), g.input(full(20, 2, 30)), rows, columns
+    )
+
+
 @case(GENERAL, "f64")
 def many_updates_of_one_place_in_a_large_table(g):
     updates, places = g.input(tenths(900, 1)), g.input(np.full((900, 1), 5, np.int32))
@@ -478,6 +510,33 @@ def test_planes_of_extreme_values(tmp_path, target, place):
     np.testing.assert_array_equal(got[~ordinary], want[~ordinary])
     np.testing.assert_array_equal(got[:20, :3], want[:20, :3])
     assert (np.abs(got[ordinary] - want[ordinary]) <= 4e-7 * scale[ordinary] + 1e-37).all()
+
+
+def test_attention_by_planes_in_tensor_memory(tmp_path):
+    def build(g):
+        queries, keys, values = map(g.input, (full(2, 140, 24), full(2, 300, 24), full(2, 300, 40)))
+        mask = g.input(np.where(np.tri(140, 300, 40), 0, -np.inf).astype(np.float32))
+        scores = add(g, g.contract(queries, g.transpose(keys, [0, 2, 1])), mask)
+        return g.contract(g.softmax(scores), values)
+
+    check(tmp_path, build, ["_attention_bf16x6"], "sm_100a")
+
+
+@pytest.mark.parametrize(
+    ("target", "tune", "wanted"),
+    [
+        ("sm_90a", "tile-m=128,tile-n=128,cluster=2,persistent=1", "tile.multicast"),
+        ("sm_100a", "tile-m=128,tile-n=64,cluster=2,persistent=1", "tile.multicast"),
+        ("sm_90a", "tile-m=16,tile-k=16,stages=1", "tile.specialize"),
+        ("sm_100a", "specialize=0", "!tile.specialize"),
+    ],
+)
+def test_tuning_products_of_one_input(tmp_path, target, tune, wanted):
+    def build(g):
+        x = g.input(full(500, 72))
+        return tuple(g.contract(x, g.constant(full(72, 136) * scale)) for scale in (1, -2))
+
+    check(tmp_path, build, ["_gemm_gemm_bf16x6", wanted], target, 4e-7, tune=tune)
 
 
 @pytest.mark.parametrize(("build", "wanted"), NARROW)

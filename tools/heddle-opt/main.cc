@@ -69,8 +69,9 @@ int main(int argc, char** argv) {
   }
   mlir::registerPass(
       [gpu = options->gpu.has_value()] { return graph::createSplitReductionsPass(gpu); });
-  for (const auto create : {gpu::createJoinRowsPass, gpu::createJoinSiblingsPass,
-                            gpu::createPrepareOrdersPass, gpu::createCountLoopsPass})
+  for (const auto create :
+       {gpu::createJoinRowsPass, gpu::createJoinSiblingsPass, gpu::createPrepareOrdersPass,
+        gpu::createCountLoopsPass, gpu::createCheckOnHostPass})
     mlir::registerPass(create);
   for (const auto create : {gpu::createPrepareProductsPass, gpu::createEmitKernelsPass}) {
     mlir::registerPass([=] { return create(gpuTarget); });

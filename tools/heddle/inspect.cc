@@ -9,6 +9,7 @@
 #include "core/module/module_file.h"
 #include "tools/files/output.h"
 #include "tools/heddle/bench.h"
+#include "tools/heddle/gpu_estimate.h"
 #include "tools/heddle/html.h"
 #include "tools/heddle/workload.h"
 
@@ -164,6 +165,7 @@ Result<Json> describe(const Workload& workload, const ModuleFile& module) {
                                {"outputs", describeOperands(step.outputs, slots)}});
   }
   json["flops"] = flops;
+  addGpuEstimate(json);
   json["weight_bytes"] = module.constants.size();
   json["arena_bytes"] = variants.empty() ? 0 : variants.front().arenaBytes;
   uint64_t stateBytes = 0;
@@ -213,6 +215,7 @@ void printText(const Json& json) {
   line("target", listOf(json["targets"]));
   line("work", fmt::format("{:.3f} MFLOP in {} kernels", json["flops"].get<double>() / 1e6,
                            json["kernels"].size()));
+  if (json.contains("gpu")) line("gpu", describeGpuEstimate(json["gpu"]));
   const auto kibibytes = [&](const char* key) { return json[key].get<double>() / 1024; };
   line("memory",
        fmt::format("{:.1f} KiB of weights, {:.1f} KiB of temporaries, {:.1f} KiB of state",

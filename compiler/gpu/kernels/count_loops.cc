@@ -3,7 +3,7 @@
 
 #include "compiler/constants/constants.h"
 #include "compiler/dialects/graph/builder.h"
-#include "compiler/dialects/graph/trips.h"
+#include "compiler/dialects/graph/hints.h"
 #include "compiler/gpu/kernels/passes.h"
 #include "compiler/transforms/named_pass.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -19,6 +19,9 @@ std::unique_ptr<mlir::Pass> createPrepareProductsPass(const GpuTarget& target);
 /// gpu-count-loops: replaces a loop's test of a counter by the number of its iterations.
 std::unique_ptr<mlir::Pass> createCountLoopsPass();
 
+/// gpu-check-on-host: has the host test an input of one index, and so not wait for the GPU to.
+std::unique_ptr<mlir::Pass> createCheckOnHostPass();
+
 /// gpu-prepare-orders: turns long sorts into passes of a radix sort, and sorts the updates of large
 /// scatters.
 std::unique_ptr<mlir::Pass> createPrepareOrdersPass();
