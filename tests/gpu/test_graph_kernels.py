@@ -302,6 +302,19 @@ def attention_with_a_window_and_a_first_key(g):
     return attend(g, 140, 400, 16, np.where(seen, 0, np.finfo(np.float32).min))
 
 
+@case(PRODUCTS, "_attention", "!kernel_2")
+def attention_of_scaled_slices(g):
+    joined = g.input(normal(3, 40, 16))
+
+    def part(index, scale):
+        attributes = f"starts = #graph.dims<[{index}, 0, 0]>, strides = array<i64: 1, 1, 1>"
+        x = g.add("slice", [joined], attributes, joined.value[index : index + 1])
+        return g.map("arith.mulf", np.multiply, x, g.scalar(x, scale)) if scale else x
+
+    scores = g.contract(part(0, 0.5), g.transpose(part(1, 0.25), [0, 2, 1]))
+    return g.contract(g.softmax(scores), part(2, None))
+
+
 @case(PRODUCTS, "_attention", "!_gemm")
 def attention_with_wide_heads(g):
     return attend(g, 70, 80, 248)

@@ -5,7 +5,9 @@
 #include "compiler/gpu/kernels/operand_types.h"
 #include "compiler/gpu/kernels/tile_builder.h"
 #include "compiler/nests/grouped_heads.h"
+#include "compiler/nests/products.h"
 #include "compiler/nests/visible_blocks.h"
+#include "mlir/IR/Matchers.h"
 
 namespace heddle::gpu {
 
@@ -28,6 +30,35 @@ constexpr int64_t kLikelyCache = 4096;
 
 Expr rowsOf(Value matrices) { return shapeOf(matrices).end()[-2]; }
 Expr countOf(Value matrices) { return product(ArrayRef<Expr>(shapeOf(matrices)).drop_back(2)); }
+
+/// Exporters scale queries and keys. Where those are slices of one product's result, that would
+/// take a kernel each, so the scores are scaled instead.
+void scaleScores(AttentionOp op) {
+  constexpr double kSmallestScale = 1.0 / 64;
+  for (OpOperand& operand : op->getOpOperands().take_front(2)) {
+    auto map = beneathViews(operand.get()).getDefiningOp<MapOp>();
+    if (!map || map.getNumOperands() != 1 || !elementOf(map).isF32()) continue;
+    auto scaling =
+        map.getBody().front().getTerminator()->getOperand(0).getDefiningOp<arith::MulFOp>();
+    APFloat scale(0.0);
+    if (!scaling || !isa<BlockArgument>(scaling.getLhs()) ||
+        !matchPattern(scaling.getRhs(), m_ConstantFloat(&scale)) ||
+        !(scale.convertToDouble() >= kSmallestScale && scale.convertToDouble() <= 1))
+      continue;
+    Value source = map.getOperand(0);
+    while (isa_and_nonnull<ReshapeOp, TransposeOp>(source.getDefiningOp()))
+      source = source.getDefiningOp()->getOperand(0);
+    if (!source.getDefiningOp<SliceOp>()) continue;
+
+    graph::Builder builder(op.getLoc(), op.getOperation());
+    operand.set(replayViews(builder, operand.get(), map.getOperand(0)));
+    builder.setInsertionPointToStart(&op.getBody().front());
+    Value score = op.getBody().getArgument(0);
+    const Value factor = Scalar(builder, score).like(scale.convertToDouble());
+    auto scaled = arith::MulFOp::create(builder, score, factor);
+    score.replaceAllUsesExcept(scaled, scaled);
+  }
+}
 
 int64_t chooseParts(AttentionOp op, const GpuTarget& target, const AttentionTile& tile) {
   if (!tile.isThin) return 1;
@@ -97,6 +128,7 @@ AttentionTile::AttentionTile(const GpuTarget& target, Operation* op) {
 }
 
 void prepareAttention(AttentionOp op, const GpuTarget& target) {
+  scaleScores(op);
   if (!op.getVisible()) op = groupHeads(op);
   // Converting a long cache would take longer than a few queries take to read it.
   if (!AttentionTile(target, op).isThin) {

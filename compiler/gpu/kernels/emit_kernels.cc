@@ -46,7 +46,7 @@ SmallVector<Part> planInterior(StageEmitter& stage, const GpuTarget& target) {
     }
     return pieces;
   }
-  if (isa<GemmOp>(anchor)) return {planGemm(stage, target)};
+  if (isa<GemmOp>(anchor)) return {planGemm(stage, target, stage)};
   if (isa<GemvOp>(anchor)) return {planGemv(stage)};
   if (isa<AttentionOp, AttentionPartsOp>(anchor)) return {planAttention(stage, target)};
   if (isa<MergePartsOp>(anchor)) return {planMergeParts(stage)};
@@ -72,8 +72,7 @@ SmallVector<Part> planStage(StageEmitter& stage, const GpuTarget& target) {
 /// Each product takes a range of the units.
 Part planSiblings(MutableArrayRef<StageEmitter> stages, const GpuTarget& target) {
   const auto parts = llvm::map_to_vector<0>(stages, [&](StageEmitter& stage) {
-    return isa<GemmOp>(stage.stage().anchor()) ? planGemm(stage, target, std::ssize(stages))
-                                               : planGemv(stage);
+    return isa<GemmOp>(stage.stage().anchor()) ? planGemm(stage, target, stages) : planGemv(stage);
   });
   Part all = parts.front();
   all.pingPong = false;

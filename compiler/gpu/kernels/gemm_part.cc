@@ -36,12 +36,12 @@ GemmOperands operandsOf(GemmOp op) {
 /// the margins are dropped at the end.
 class GemmEmitter {
  public:
-  GemmEmitter(StageEmitter& stage, const GpuTarget& target, int64_t siblings)
+  GemmEmitter(StageEmitter& stage, const GpuTarget& target, ArrayRef<StageEmitter> siblings)
       : stage_(stage),
         code_(stage.code()),
         target_(target),
         op_(cast<GemmOp>(stage.stage().anchor())),
-        siblings_(siblings),
+        siblings_(std::ssize(siblings)),
         operands_(operandsOf(op_)),
         element_(operands_.input),
         walked_(shapeOf(op_.getType())),
@@ -55,9 +55,11 @@ class GemmEmitter {
     findWeights();
     const Expr depth = product(window_) * channels_;
     isDeep_ = element_.isFloat() && !provablyAtMost(depth, kDeepestFloatSum);
-    const GemmSizes sizes = {siblings * likelySize(product(batches_)), likelySize(rows_),
+    const GemmSizes sizes = {siblings_ * likelySize(product(batches_)), likelySize(rows_),
                              likelySize(columns_), likelySize(depth)};
-    tile_ = chooseTile(target, sizes, operands_, mostColumns());
+    const auto limits = llvm::map_to_vector(
+        siblings, [&](const StageEmitter& one) { return mostColumns(one.stage()); });
+    tile_ = chooseTile(target, sizes, operands_, std::ranges::min(limits));
     input_->open({tile_.rows, stepDepth_});
     weights_->open({tile_.columns, stepDepth_});
     finisher_.emplace(stage, target, op_.getBatchRank(), TileShape{tile_.rows, tile_.columns});
@@ -142,10 +144,9 @@ class GemmEmitter {
 
   /// Totals in f64 and scales take as many registers as the sums, or more. So do the operands of a
   /// long epilogue, and those that differ from row to row where a thread holds a whole row.
-  int64_t mostColumns() {
+  int64_t mostColumns(const Stage& stage) {
     constexpr int64_t kLongEpilogue = 14;
     if (isDeep_ || op_.getScales()) return 64;
-    const Stage& stage = stage_.stage();
     SmallVector<Access> accesses;
     stage.traceEpilogue(indexVariables(shapeOf(op_.getType())), accesses);
     const bool readsTile = llvm::any_of(accesses, [&](const Access& access) {
@@ -314,7 +315,7 @@ class GemmEmitter {
 
 }  // namespace
 
-Part planGemm(StageEmitter& stage, const GpuTarget& target, int64_t siblings) {
+Part planGemm(StageEmitter& stage, const GpuTarget& target, ArrayRef<StageEmitter> siblings) {
   const auto emitter = std::make_shared<GemmEmitter>(stage, target, siblings);
   return emitter->plan(emitter);
 }

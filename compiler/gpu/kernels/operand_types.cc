@@ -25,6 +25,9 @@ Value narrowFloats(Builder& builder, Value tensor, Precision precision) {
     return tensor;
   const Type narrow = precision == Precision::kF16 ? builder.getF16Type() : builder.getBF16Type();
   const auto convert = [&](Value wide) {
+    // Right after its producer, it can join that kernel even if another product comes between.
+    const OpBuilder::InsertionGuard guard(builder);
+    if (wide.getDefiningOp() != nullptr) builder.setInsertionPointAfterValue(wide);
     const Value original = widenedFrom(wide);
     return original && elementOf(original) == narrow ? original : builder.convert(wide, narrow);
   };

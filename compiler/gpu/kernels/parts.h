@@ -45,8 +45,8 @@ Part planSort(StageEmitter& stage);
 Part planScatter(StageEmitter& stage);
 Part planCountDigits(StageEmitter& stage);
 Part planSortDigits(StageEmitter& stage);
-/// `siblings` counts the products of this shape that share the launch.
-Part planGemm(StageEmitter& stage, const GpuTarget& target, int64_t siblings = 1);
+/// `siblings` are all the products of this shape in the launch, which get the same tiles.
+Part planGemm(StageEmitter& stage, const GpuTarget& target, llvm::ArrayRef<StageEmitter> siblings);
 Part planGemv(StageEmitter& stage);
 /// For `graph.attention` and `cuda.attention_parts`.
 Part planAttention(StageEmitter& stage, const GpuTarget& target);

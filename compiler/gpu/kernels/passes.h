@@ -29,7 +29,7 @@ std::unique_ptr<mlir::Pass> createPrepareOrdersPass();
 /// gpu-join-rows: joins fusions that pass whole rows along, such as those of a softmax or a norm.
 std::unique_ptr<mlir::Pass> createJoinRowsPass();
 
-/// gpu-join-siblings: gives one launch to products of the same input, such as those that make
+/// gpu-join-siblings: gives one launch to independent products, such as those that make
 /// queries, keys and values.
 std::unique_ptr<mlir::Pass> createJoinSiblingsPass();
 

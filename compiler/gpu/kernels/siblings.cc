@@ -1,9 +1,8 @@
-// Products of one input that do not depend on each other share a launch. Each keeps its own
+// Neighbouring products that do not depend on each other share a launch. Each keeps its own
 // epilogue, which one product of their joined weights could not.
 
 #include "compiler/dialects/cuda/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
-#include "compiler/nests/products.h"
 #include "compiler/nests/stage.h"
 #include "compiler/transforms/named_pass.h"
 #include "compiler/transforms/outline.h"
@@ -16,7 +15,7 @@ using namespace graph;
 namespace {
 
 constexpr size_t kMaxSiblings = 4;
-constexpr size_t kMaxLookAhead = 32;
+constexpr size_t kMaxLookAhead = 8;
 
 /// Null unless the fusion is one product, with no borders to fill.
 Operation* productIn(FusionOp fusion) {
@@ -25,18 +24,15 @@ Operation* productIn(FusionOp fusion) {
   return isa_and_nonnull<GemmOp, GemvOp>(anchor) ? anchor : nullptr;
 }
 
-Value storedInputOf(Operation* product) {
-  auto argument = dyn_cast<BlockArgument>(beneathViews(product->getOperand(0)));
-  return argument ? product->getParentOp()->getOperand(argument.getArgNumber()) : Value();
-}
-
-/// On tensor cores they must take the same tiles, to share their buffers.
+/// On tensor cores they must take the same tiles, to share their buffers. Those of a window depend
+/// on how its input is stored.
 bool areSiblings(Operation* a, Operation* b) {
-  if (a->getName() != b->getName() || !storedInputOf(a) || storedInputOf(a) != storedInputOf(b))
-    return false;
-  return isa<GemvOp>(a) || (a->getAttrDictionary() == b->getAttrDictionary() &&
-                            llvm::equal(a->getOperandTypes(), b->getOperandTypes()) &&
-                            a->getResult(0).getType() == b->getResult(0).getType());
+  if (a->getName() != b->getName()) return false;
+  auto gemm = dyn_cast<GemmOp>(a);
+  return !gemm || (product(toExtents(gemm.getWindow())) == 1 &&
+                   a->getAttrDictionary() == b->getAttrDictionary() &&
+                   llvm::equal(a->getOperandTypes(), b->getOperandTypes()) &&
+                   a->getResult(0).getType() == b->getResult(0).getType());
 }
 
 /// Moves the constants and reshapes that `op` reads above `place`. Fails if it reads a kernel's
@@ -82,7 +78,7 @@ void joinSiblings(Block& block) {
 
 struct JoinSiblingsPass : NamedPass<JoinSiblingsPass> {
   static constexpr StringRef kName = "gpu-join-siblings";
-  static constexpr StringRef kSummary = "Give one launch to products of the same input";
+  static constexpr StringRef kSummary = "Give one launch to independent products";
 
   void runOnOperation() override {
     for (Block* block : programBlocks(getOperation())) joinSiblings(*block);

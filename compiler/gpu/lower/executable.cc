@@ -58,8 +58,9 @@ Status checkParameters(const LaunchRecord& launch, const GpuTarget& target) {
 int registerLimitOf(func::FuncOp kernel, const LaunchRecord& launch) {
   constexpr int kMostRegisters = 255;
   const WalkResult found = kernel.walk([](Operation* op) {
-    return isa<tile::DotOp, tile::WgmmaOp, tile::Tcgen05MmaOp>(op) ? WalkResult::interrupt()
-                                                                   : WalkResult::advance();
+    return isa<tile::DotOp, tile::WgmmaOp, tile::Tcgen05MmaOp, math::FmaOp>(op)
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
   });
   if (!found.wasInterrupted()) return 0;
   return std::min<int>(kMostRegisters, GpuTarget::kBlockRegisters / launch.threads);
