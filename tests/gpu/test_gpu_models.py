@@ -14,10 +14,11 @@ from tests import models
 from tests.emulator.driver import Gpu
 from tests.gpu.harness import TARGETS, HeddleError, Kernels, emulated, heddle, round_to_bf16
 from tests.gpu.native import Runner
-from tests.gpu.test_gpu_runtime import in_child
+from tests.gpu.test_gpu_runtime import DIGITS, in_child
 from tests.gpu.test_graph_kernels import add, attend_to_cache, built, decoded, full, whole
 from tests.tflite_builder import Model
 
+SPILL_MODELS = os.environ.get("GPU_SPILL_MODELS", str(DIGITS)).split(":")
 COUNTS = (
     "instructions",
     "products",
@@ -100,17 +101,25 @@ def encoder_layer(g, tokens=72, width=64, heads=2, hidden=1024):
     return normalize(g, add(g, x, dense(g, inner, width)))
 
 
-def assert_fits_registers(kernels):
-    assert "// note:" not in kernels.ptx
+def assert_fits_registers(ptx, target):
     ptxas = shutil.which("ptxas", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
     if not ptxas:
         pytest.skip("ptxas is not installed")
-    command = [ptxas, "-v", f"-arch={kernels.target}", kernels.folder / "kernels.ptx", "-o"]
-    report = subprocess.run(
-        [*command, kernels.folder / "kernels.cubin"], capture_output=True, text=True, check=True
-    ).stderr
-    assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"}
+    command = [ptxas, "-v", f"-arch={target}", ptx, "-o", ptx.with_suffix(".cubin")]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    spills = dict(re.findall(r"properties for (\w+).*?(\d+) bytes spill stores", report, re.DOTALL))
+    assert spills
+    assert not [name for name, count in spills.items() if count != "0"]
     assert "Performance Loss" not in report
+
+
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize("model", SPILL_MODELS, ids=os.path.basename)
+def test_no_kernel_of_a_model_spills(tmp_path, model, target, precision):
+    flags = ["--emit=ptx", "-o", tmp_path / "model.ptx", f"--precision={precision}"]
+    heddle("compile", model, *flags, env=emulated(target))
+    assert_fits_registers(tmp_path / "model.ptx", target)
 
 
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
@@ -118,7 +127,8 @@ def assert_fits_registers(kernels):
 def test_an_encoder_layer_is_specialized_and_does_not_spill(target, precision):
     kernels = Kernels(built(encoder_layer).text(), target, precision=precision)
     assert "mma.sync" not in kernels.ptx
-    assert_fits_registers(kernels)
+    assert "// note:" not in kernels.ptx
+    assert_fits_registers(kernels.folder / "kernels.ptx", target)
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
@@ -130,7 +140,8 @@ def test_the_largest_tile_of_floats_does_not_spill(target):
     kernels = Kernels(built(build).text(), target, tune="tile-m=128,tile-n=128")
     assert {"sm_90a": "m64n128k16", "sm_100a": "tcgen05.mma"}[target] in kernels.ptx
     assert "div.rn" not in kernels.ptx
-    assert_fits_registers(kernels)
+    assert "// note:" not in kernels.ptx
+    assert_fits_registers(kernels.folder / "kernels.ptx", target)
 
 
 CACHE, FILLED = 2048, 300

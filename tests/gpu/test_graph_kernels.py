@@ -104,7 +104,7 @@ def tenths(*shape):
     return np.full(shape, 0.1, np.float32)
 
 
-@case(GENERAL, "f64")
+@case(GENERAL, "kernel_1_reduce")
 def sum_of_a_prime_number_of_floats(g):
     return g.reduce("add", g.input(tenths(30011, 8)), [0])
 
@@ -480,6 +480,10 @@ def check(folder, build, wanted, target, tolerance=2e-6, symbolic=SYMBOLIC, **op
 @pytest.mark.parametrize(("build", "wanted"), GENERAL)
 def test_general(tmp_path, build, wanted):
     check(tmp_path, build, wanted, "sm_80")
+
+
+def test_a_sum_of_symbolic_length_does_not_drift(tmp_path):
+    check(tmp_path, sum_of_a_prime_number_of_floats, ["f64"], "sm_80", symbolic=30011)
 
 
 def test_the_plain_lowering_compares_all_pairs(tmp_path):
