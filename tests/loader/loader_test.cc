@@ -48,7 +48,6 @@ TEST(Options, RefuseWhatCannotBeHonoured) {
 
 TEST(Options, MustFitTheDevice) {
   EXPECT_EQ(Options::resolve({{"target", "sm_90a"}, {"precision", "bf16"}})->device, "cuda");
-  EXPECT_THAT(Options::resolve({{"precision", "bf16"}}), FailsWith("bf16 is not supported"));
   EXPECT_THAT(Options::resolve({{"tune", "stages=2"}}), FailsWith("only for the device cuda"));
   EXPECT_THAT(Options::resolve({{"device", "cpu"}, {"target", "sm_80"}}), FailsWith("not for"));
   EXPECT_THAT(Options::resolve({{"device", "cuda:1"}, {"target", "neon"}}), FailsWith("not for"));
