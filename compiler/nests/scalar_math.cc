@@ -111,18 +111,6 @@ Scalar emitExp(Scalar x) {
          powerOfTwo(n + kShifter);
 }
 
-Scalar emitLogistic(Scalar x, bool hasFma) {
-  // -x = n ln 2 - r, with n the nearest whole number. Where that overflows early, the result is 0.
-  x = clamp(x, -88.9, 32);
-  const Scalar shifted = multiplyAdd(x, x.like(-std::numbers::log2e), x.like(kShifter));
-  const Scalar n = shifted - kShifter;
-  const Scalar r = hasFma ? multiplyAdd(n, x.like(std::numbers::ln2), x)
-                          : multiplyAdd(n, x.like(kLn2Low), multiplyAdd(n, x.like(kLn2High), x));
-  const Scalar fraction =
-      polynomial(r, {1, -0.999999708, 0.499991496, -0.166676362, 0.0418979307, -0.00829031484});
-  return 1 / multiplyAdd(fraction, powerOfTwo(shifted), x.like(1));
-}
-
 Scalar emitDecay(Scalar x) {
   x = maximum(x, -kExponentBias);
   const Scalar shifted = x + kShifter;

@@ -30,8 +30,6 @@ Scalar polynomial(Scalar x, llvm::ArrayRef<double> coefficients);
 Scalar emitExp(Scalar x);
 /// 2^x for x <= 0, in fewer instructions.
 Scalar emitDecay(Scalar x);
-/// 1 / (1 + exp(-x)), likewise.
-Scalar emitLogistic(Scalar x, bool hasFma);
 /// A subnormal argument counts as 0.
 Scalar emitLog(Scalar x);
 /// `divide` needs to be right only for ordinary divisors of 1 or more.

@@ -34,18 +34,6 @@ Scalar callOnNormals(Operation* op, ArrayRef<Scalar> operands) {
   return repeat(op, llvm::map_to_vector(operands, flush));
 }
 
-/// The x for which `op` gives 1 / (1 + exp(x)), however many maps that is spread over.
-Value exponentOfLogistic(Operation* op, ArrayRef<Scalar> x,
-                         const DenseMap<Value, Value>& logarithms) {
-  if (!isa<arith::DivFOp>(op) || !matchPattern(x[0].value(), m_OneFloat())) return {};
-  auto sum = x[1].value().getDefiningOp<arith::AddFOp>();
-  for (int side = 0; sum && side < 2; ++side) {
-    if (matchPattern(sum->getOperand(side), m_OneFloat()))
-      return logarithms.lookup(sum->getOperand(1 - side));
-  }
-  return {};
-}
-
 }  // namespace
 
 Value MapEmitter::emit(Block& body, DenseMap<Value, Value> values) {
@@ -66,9 +54,6 @@ Value MapEmitter::emit(Block& body, DenseMap<Value, Value> values) {
 Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op)) return code_.constant(constant.getValue());
   if (const std::optional<Scalar> shortcut = emitOnRounded(op, x)) return *shortcut;
-  if (const Value exponent = exponentOfLogistic(op, x, logarithms_);
-      exponent && x[0].element().isF32())
-    return emitLogistic(-code_.wrap(exponent), code_.target().hasFma());
   if (graph::isIntegerDivision(op)) return divideSafely(op, x[0], x[1]);
   const Type element = op->getResult(0).getType();
   const auto approximate = [&](Scalar (*function)(Scalar)) {
@@ -80,11 +65,7 @@ Value MapEmitter::emitOp(Operation* op, ArrayRef<Scalar> x) {
         return toInteger({x[0], quantize.getLow() - zero, quantize.getHigh() - zero, zero},
                          element);
       })
-      .Case([&](math::ExpOp) {
-        const Scalar power = approximate(graph::emitExp);
-        logarithms_[power] = x[0];
-        return power;
-      })
+      .Case([&](math::ExpOp) { return approximate(graph::emitExp); })
       .Case([&](math::LogOp) {
         return element.isF64() ? callOnNormals(op, x) : approximate(graph::emitLog);
       })

@@ -33,8 +33,6 @@ class MapEmitter {
   llvm::DenseMap<mlir::Value, Rounded> rounded_;
   /// The float that each exact conversion was given.
   llvm::DenseMap<mlir::Value, mlir::Value> wholes_;
-  /// The argument of each exponential.
-  llvm::DenseMap<mlir::Value, mlir::Value> logarithms_;
 };
 
 }  // namespace heddle::cpu
