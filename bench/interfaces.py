@@ -3,9 +3,9 @@
 python -m bench.interfaces [sort 'scatter*'...] [--shapes 4x64 1024x1024] [--clock cpu]
 
 `bench` is `heddle bench`, which times the kernels alone. `C`, `Python`, `signature` and `mesh` (a
-signature on x=2) also copy the inputs in and the result out. `eager` and `function` take tensors
-and wait for one. `exec` times itself inside `heddle exec`, and `run` is the whole of `heddle run`.
-`bench` and `exec` always use the wall clock.
+signature on x=2) also copy the inputs in and the result out, as `LiteRT` does from Python. `eager`
+and `function` take tensors and wait for one. `exec` times itself inside `heddle exec`, and `run` is
+the whole of `heddle run`. `bench` and `exec` always use the wall clock.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from typing import Any
 
 import heddle as hd
 import numpy as np
+from ai_edge_litert import interpreter as litert
 from heddle.tflite import Interpreter
 
 from bench import timing
@@ -31,7 +32,19 @@ from bench.workloads import Workload, workloads
 from tests.differential.engines import Library
 
 BUILD = Path(os.environ.get("HEDDLE_BUILD_DIR", Path(__file__).resolve().parents[1] / "build"))
-COLUMNS = ["NumPy", "bench", "C", "Python", "signature", "mesh", "eager", "function", "exec", "run"]
+COLUMNS = [
+    "NumPy",
+    "LiteRT",
+    "bench",
+    "C",
+    "Python",
+    "signature",
+    "mesh",
+    "eager",
+    "function",
+    "exec",
+    "run",
+]
 
 
 def through_c(model: bytes, work: Workload, stack: ExitStack) -> timing.Call:
@@ -60,8 +73,8 @@ def through_c(model: bytes, work: Workload, stack: ExitStack) -> timing.Call:
     return call
 
 
-def through_python(model: bytes, work: Workload) -> timing.Call:
-    interpreter = Interpreter(model_content=model)
+def through_python(kind: Any, model: bytes, work: Workload) -> timing.Call:
+    interpreter = kind(model_content=model)
     interpreter.allocate_tensors()
     indices = [details["index"] for details in interpreter.get_input_details()]
     output = interpreter.get_output_details()[0]["index"]
@@ -151,7 +164,8 @@ def measure(work: Workload, settings: argparse.Namespace) -> dict[str, float]:
         if model := work.model():
             calls |= {
                 "C": through_c(model, work, stack),
-                "Python": through_python(model, work),
+                "LiteRT": through_python(litert.Interpreter, model, work),
+                "Python": through_python(Interpreter, model, work),
                 "signature": through_signature(model, work),
                 "mesh": through_signature(model, work, mesh="x=2"),
             }

@@ -22,7 +22,7 @@ from heddle import tflite as heddle
 
 from bench import timing
 from tests.differential.case import GENERATORS, Case
-from tests.differential.engines import Crash, Refusal, Worker, read_litert
+from tests.differential.engines import Crash, Refusal, Worker, read_litert, run_litert
 from tests.differential.harness import difference
 from tests.tflite_builder import Model
 
@@ -45,13 +45,11 @@ class StretchedCase(Case):  # type: ignore[misc]
         size = round(size * factor)
         return size - size % 8 if size > 16 and self.chance() else size
 
-    def integer(self, low: int, high: int) -> int:
-        # Nothing but a number of channels has such a range.
-        drawn: int = super().integer(low, high)
-        return self.stretched(drawn, self.real(0, 0.5)) if low == 1 and high >= 40 else drawn
+    def size(self, low: int, high: int) -> int:
+        return self.stretched(self.integer(low, high), self.real(0, 0.5))
 
     def dim(self, low: int = 1, high: int = 6) -> int:
-        drawn: int = super().integer(low, high)
+        drawn: int = self.integer(low, high)
         return self.stretched(drawn, self.real(0.2, 0.6)) if high > 3 else drawn
 
     def shape(self, low: int = 0, high: int = 4, *, empty: bool = False) -> list[int]:
@@ -131,11 +129,14 @@ def measure(job: Job, settings: argparse.Namespace) -> dict[str, float]:
     theirs = loaded(litert, *task, num_threads=threads)
     ours = loaded(heddle, *task, num_threads=threads, heddle_options={"cache-size": 0})
     # The tests check the answers closely. This only makes sure that both did the same work.
-    for got, *wanted in zip(outputs_of(ours), job.wanted, outputs_of(theirs), strict=True):
+    for index, (got, *wanted) in enumerate(
+        zip(outputs_of(ours), job.wanted, outputs_of(theirs), strict=True)
+    ):
         steps = 2 if got.itemsize == 1 else 64 if got.itemsize == 2 else 0
-        differences = [difference(got, want, 1e-2, steps) for want in wanted]
-        if all(differences):
-            raise ValueError(differences[0])
+        if all(difference(got, want, 1e-2, steps) for want in wanted):
+            [reference] = run_litert(job.model, [job.inputs], "reference")
+            if found := difference(got, reference[index], 1e-2, steps):
+                raise ValueError(found)
     return timing.best_seconds({"Heddle": ours.invoke, "LiteRT": theirs.invoke}, settings)
 
 
@@ -184,7 +185,7 @@ def main() -> int:
                 ours, theirs = timer(job, settings).values()
                 ratios.append(ratio := ours / theirs)
                 line = f"{ours * 1e6:10.2f} {theirs * 1e6:10.2f} {ratio:6.2f}  {line}"
-            except (RuntimeError, ValueError, Crash) as error:
+            except (RuntimeError, ValueError, Refusal, Crash) as error:
                 ratio, line = math.inf, f"{'FAILED':>28}  {line}: {error}"
             print(line, flush=True)
             if ratio > settings.worst:

@@ -75,3 +75,24 @@ def test_a_large_scatter_is_shared_out_and_keeps_its_order(check_graph, shape):
         graph.returning(graph.scatter(base, updates, graph.broadcast(indices, shape), axis))
     )
     assert f"units = #graph.dim<{3 + axis}>" in listing
+
+
+@pytest.mark.parametrize("combiner", [None, "add"])
+def test_columns_that_count_up_move_together_unless_they_leave_the_row(check_graph, combiner):
+    rng = np.random.default_rng(0)
+    graph = Graph()
+    base, updates = (graph.input(whole_numbers(rng, (6, n))) for n in (90, 75))
+    columns = np.int32([[0], [15], [16], [-3], [2**31 - 9], [4]]) + np.arange(75, dtype="int32")
+    columns[5, ::29] = 7
+    scattered = graph.scatter(base, updates, graph.input(columns), 1, combiner)
+    assert "vector.reduce.and" in check_graph(graph.returning(scattered))
+
+
+@pytest.mark.parametrize("symbolic", [None, 71])
+def test_scans_along_each_axis(check_graph, symbolic):
+    rng = np.random.default_rng(0)
+    graph = Graph(symbolic=symbolic)
+    reals, integers = (graph.input(whole_numbers(rng, (131, 71), t)) for t in ("float32", "int8"))
+    check_graph(
+        graph.returning(*(graph.scan("add", x, i) for x in (reals, integers) for i in (0, 1)))
+    )

@@ -141,6 +141,10 @@ class Case:
         """Both ends included."""
         return self.random.randint(low, high)
 
+    def size(self, low, high):
+        """An integer that no other choice limits, so that a benchmark may stretch it."""
+        return self.integer(low, high)
+
     def real(self, low, high):
         return self.random.uniform(low, high)
 

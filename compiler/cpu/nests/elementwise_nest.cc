@@ -3,7 +3,6 @@
 #include "compiler/cpu/nests/elementwise_nests.h"
 #include "compiler/cpu/vector/loop_nest.h"
 #include "compiler/cpu/vector/vector_run.h"
-#include "mlir/IR/TypeUtilities.h"
 
 namespace heddle::cpu {
 
@@ -12,14 +11,16 @@ using namespace graph;
 
 namespace {
 
-/// The size of the widest element that the stage holds or computes.
-int64_t widestBytes(const Stage& stage) {
-  int64_t widest = 1;
-  stage.fusion().getBody().walk([&](Operation* op) {
-    for (const Type type : llvm::concat<Type>(SmallVector<Type>(op->getOperandTypes()),
-                                              SmallVector<Type>(op->getResultTypes())))
-      widest = std::max(widest, bytesOf(getElementTypeOrSelf(type)));
-  });
+/// The size of the widest number that is computed for each element of `tensor`.
+int64_t widestBytes(const Stage& stage, Value tensor) {
+  int64_t widest = bytesOf(elementOf(tensor));
+  for (MapOp map : stage.fusion().getOps<MapOp>()) {
+    // Such as the indices of whole rows.
+    if (likelySize(sizeOf(map)) < likelySize(sizeOf(tensor))) continue;
+    for (Operation& op : map.getBody().front()) {
+      for (const Type type : op.getOperandTypes()) widest = std::max(widest, bytesOf(type));
+    }
+  }
   return widest;
 }
 
@@ -36,8 +37,8 @@ VectorRun chooseRun(StageEmitter& stage, Value tensor, const Box& box, const Coo
 
   // Narrow elements fill two registers too, where every access is plain.
   const Expr extent = run.extentIn(box.extents);
-  const int64_t lanes =
-      (extent.isConstant() ? 2 : 1) * code.target().vectorBytes() / widestBytes(stage.stage());
+  const int64_t lanes = (extent.isConstant() ? 2 : 1) * code.target().vectorBytes() /
+                        widestBytes(stage.stage(), tensor);
   if (run.lanes != 2 * native || lanes <= run.lanes || likelySize(extent) < lanes) return run;
   Coordinates local;
   for (auto [axis, size] : llvm::enumerate(box.extents))

@@ -11,13 +11,19 @@ using namespace graph;
 
 namespace {
 
-/// Applies the updates at `position`, whose indices are the same in all lanes.
-void applyUpdate(StageEmitter& stage, ScatterOp op, const Coordinates& position, int64_t lanes) {
+/// Applies the updates at `position`, which go to one row. Along the last axis, their indices are
+/// the same or count up from `column`.
+void applyUpdate(StageEmitter& stage, ScatterOp op, const Coordinates& position, int64_t lanes,
+                 std::optional<Scalar> column = std::nullopt) {
   CodeBuilder& code = stage.code();
   const Buffer& result = stage.buffer(op);
   Coordinates target = position;
   Scalar inside = code.constant(code.getBoolAttr(true));
   for (auto [axis, tensor] : llvm::zip_equal(op.getAxes(), op.getIndices())) {
+    if (column && axis + 1 == std::ssize(target)) {
+      target[axis] = code.bind(*column, {0, kMaxDimension}) + laneOf(lanes);
+      continue;
+    }
     const Scalar index = stage.read(tensor, position, lanes).to(code.getI64Type());
     inside = inside & (index >= 0) & (index < code.index(result.shape[axis]));
     target[axis] = code.bind(index, {0, kMaxDimension});
@@ -31,12 +37,41 @@ void applyUpdate(StageEmitter& stage, ScatterOp op, const Coordinates& position,
   });
 }
 
-/// Whether the indices are plain broadcasts along the last axis, so that whole rows move together.
-bool movesRows(ScatterOp op) {
+/// The indices along the last axis, if there are any.
+Value columnsOf(ScatterOp op) {
+  const auto found = llvm::find(op.getAxes(), rankOf(op) - 1);
+  return found == op.getAxes().end() ? Value() : op.getIndices()[found - op.getAxes().begin()];
+}
+
+/// Whether the other indices are plain broadcasts along the last axis, so that a row of updates
+/// goes to one row.
+bool keepsRows(ScatterOp op) {
   const int64_t last = rankOf(op) - 1;
-  return !llvm::is_contained(op.getAxes(), last) && llvm::all_of(op.getIndices(), [&](Value index) {
-    auto broadcast = index.getDefiningOp<BroadcastOp>();
-    return broadcast && shapeOf(broadcast.getInput())[last] == 1;
+  return llvm::all_of(llvm::zip_equal(op.getAxes(), op.getIndices()), [&](auto indices) {
+    auto broadcast = std::get<1>(indices).template getDefiningOp<BroadcastOp>();
+    return std::get<0>(indices) == last || (broadcast && shapeOf(broadcast.getInput())[last] == 1);
+  });
+}
+
+/// Moves a whole vector if its columns count up inside the result, as those of a slice do.
+void applyUpdates(StageEmitter& stage, ScatterOp op, const Coordinates& position, int64_t lanes) {
+  const Value tensor = columnsOf(op);
+  if (lanes == 1 || !tensor) return applyUpdate(stage, op, position, lanes);
+  CodeBuilder& code = stage.code();
+  const Scalar columns = code.spread(stage.read(tensor, position, lanes), lanes);
+  const Scalar first = code.extract(columns, 0).to(code.getI64Type());
+  const Scalar counting = code.wrap(arith::ConstantOp::create(
+      code, code.getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(lanes)))));
+  const Scalar follows = columns - counting == code.spread(code.extract(columns, 0), lanes);
+  const Scalar isSlice = code.intrinsic("llvm.vector.reduce.and", code.getI1Type(), {follows}) &
+                         (first >= 0) & (first + lanes <= code.index(shapeOf(op.getType()).back()));
+  code.when(isSlice, [&] { applyUpdate(stage, op, position, lanes, first); });
+  code.when(~isSlice, [&] {
+    code.loop(0, lanes, [&](const Expr& lane) {
+      Coordinates single = position;
+      single.back() = position.back().with(kLane, lane);
+      applyUpdate(stage, op, single, 1);
+    });
   });
 }
 
@@ -63,21 +98,29 @@ Nest planScan(StageEmitter& stage) {
   auto op = cast<ScanOp>(stage.stage().anchor());
   CodeBuilder& code = stage.code();
   const Extents shape = shapeOf(op.getType());
-  const LoopNest loops =
-      loopsOver(shape, op.getAxis(), std::min(code.lanesOf(elementOf(op)), code.target().lanes()));
+  // A walk down the columns should use the whole of each cache line that it fetches.
+  const int64_t width = code.target().lanes() * (shape.back().isConstant() ? 4 : 1);
+  const LoopNest loops = loopsOver(shape, op.getAxis(), width);
   return {loops.units(), [=, &stage, &code](const Expr& begin, const Expr& end) mutable {
             loops.emit(code, begin, end, [&](ArrayRef<Span> blocks) {
               const int64_t lanes = lanesOf(blocks);
               Coordinates position = positionOf(blocks);
               CodeBuilder::Values running = {
                   code.constant(identityOf(op.getCombiner(), elementOf(op)), lanes)};
-              code.loop(0, shape[op.getAxis()], running, [&](const Expr& index) {
+              const auto step = [&](const Expr& index) {
                 position[op.getAxis()] = index;
                 running[0] =
                     combine(op.getCombiner(), code.wrap(running[0]),
                             code.spread(stage.read(op.getInput(), position, lanes), lanes));
                 stage.finish(position, lanes, running[0]);
+              };
+              // One element takes less time than a trip round a loop.
+              const Expr& length = shape[op.getAxis()];
+              const int64_t unrolled = lanes == 1 && likelySize(length) >= 64 ? 4 : 1;
+              code.loop(0, floorDiv(length, unrolled), running, [&](const Expr& index) {
+                for (int64_t i = 0; i < unrolled; ++i) step(index * unrolled + i);
               });
+              code.loop(length - mod(length, unrolled), length, running, step);
             });
           }};
 }
@@ -104,7 +147,7 @@ Nest planScatter(StageEmitter& stage) {
     shared = axis;
     units = count;
   }
-  const int64_t lanes = movesRows(op) ? 2 * code.target().lanes() : 1;
+  const int64_t lanes = keepsRows(op) ? 2 * code.target().lanes() : 1;
   return {units, [=, &stage, &code](const Expr& begin, const Expr& end) {
             Extents part = shape;
             Coordinates origin(shape.size());
@@ -115,7 +158,7 @@ Nest planScatter(StageEmitter& stage) {
             }
             const LoopNest loops = loopsOver(part, std::nullopt, lanes);
             loops.emit(code, 0, loops.units(), [&](ArrayRef<Span> blocks) {
-              applyUpdate(stage, op, translate(positionOf(blocks), origin), lanesOf(blocks));
+              applyUpdates(stage, op, translate(positionOf(blocks), origin), lanesOf(blocks));
             });
           }};
 }

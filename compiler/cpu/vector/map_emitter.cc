@@ -1,6 +1,6 @@
 #include "compiler/cpu/vector/map_emitter.h"
 
-#include "compiler/cpu/vector/wide_math.h"
+#include "compiler/cpu/vector/vector_math.h"
 #include "compiler/nests/scalar_math.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"

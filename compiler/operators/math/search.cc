@@ -72,11 +72,17 @@ Result<Value> nonzero(Context& c, const Tensor& input) {
   const Value slots = b.map(flags, b.scan(flags, Combiner::Add, 0),
                             [](Scalar flag, Scalar seen) { return flag * seen - 1; });
   const Value offsets = b.scatter(zeros(b, {count}, i32), b.iota(shapeOf(flags), 0), slots, {0});
-  Extents strides;
-  for (size_t i = 1; i <= shape.size(); ++i)
-    strides.push_back(product(ArrayRef(shape).drop_front(i)));
-  return b.map({withUnitAxis(b, offsets, 1), b.sizes(strides, i32), b.sizes(shape, i32)},
-               [&](ArrayRef<Scalar> x) { return (x[0] / x[1] % x[2]).to(b.getI64Type()); });
+  // A map for each axis, since dividing by a constant is a multiplication.
+  Values columns;
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    const Expr stride = product(ArrayRef(shape).drop_front(axis + 1));
+    columns.push_back(
+        b.map({withUnitAxis(b, offsets, 1), sizeValue(b, stride), sizeValue(b, extent)},
+              [&, isFirst = axis == 0](ArrayRef<Scalar> x) {
+                return (isFirst ? x[0] / x[1] : x[0] / x[1] % x[2]).to(b.getI64Type());
+              }));
+  }
+  return b.concat(columns, 1);
 }
 
 Result<Value> bucketize(Context& c, const Tensor& input, ArrayRef<float> bounds) {

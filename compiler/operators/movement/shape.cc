@@ -204,11 +204,15 @@ Result<Value> bitcast(Context& c, const Tensor& input, const TensorInfo& output)
                    return (x >> (part * target).to(sourceBits)).to(targetBits);
                  });
   } else if (source < target) {
-    bits = b.map(b.reshape(bits, {product(shape), target / source}),
-                 counting(b, target / source, 1, 2), [&](Scalar x, Scalar part) {
-                   return x.toUnsigned(targetBits) << (part * source).to(targetBits);
-                 });
-    bits = b.reduce(bits, Combiner::Add, {1});
+    const Value parts = b.reshape(bits, {product(shape), target / source});
+    Values columns;
+    for (int64_t i = 0; i < target / source; ++i) columns.push_back(b.sliceAxis(parts, 1, i, 1));
+    bits = b.map(columns, [&](ArrayRef<Scalar> x) {
+      Scalar whole = x[0].toUnsigned(targetBits);
+      for (int64_t i = 1; i < std::ssize(x); ++i)
+        whole = whole | x[i].toUnsigned(targetBits) << i * source;
+      return whole;
+    });
   }
   return b.map(b.reshape(bits, shape), [&](Scalar x) { return x.bitcast(c.storage(to)); });
 }

@@ -97,7 +97,10 @@ Value resizeSigned(const Resize& resize, const Tensor& image) {
   Builder& b = resize.b;
   const mlir::Type wide = b.getIntegerType(image.type() == kInt8 ? 32 : 64);
   Value sum = image;
-  for (const int64_t axis : {kWidth, kHeight}) {
+  // Nothing rounds in between, so the step that leaves fewer elements goes first.
+  const bool isHeightFirst = graph::likelySize(resize.to[kHeight] * resize.from[kWidth]) <
+                             graph::likelySize(resize.from[kHeight] * resize.to[kWidth]);
+  for (const int64_t axis : {isHeightFirst ? kHeight : kWidth, isHeightFirst ? kWidth : kHeight}) {
     sum = interpolate(resize, sum, image.type(), axis, fixedPointSamples(resize, axis, wide));
   }
   return b.map(sum, [&](Scalar x) {

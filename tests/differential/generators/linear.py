@@ -76,7 +76,7 @@ def window_options(c, table, strides, dilations, padding, **others):
 
 
 def channel_count(c):
-    return c.choice(1, 3, 8, c.integer(1, 40))
+    return c.choice(1, 3, 8, c.size(1, 40))
 
 
 @generator("CONV_2D", weight=3)
@@ -149,7 +149,7 @@ def transpose_conv(c):
 
 @generator("FULLY_CONNECTED", weight=3)
 def fully_connected(c):
-    depth, units = c.choice(c.integer(1, 70), 32, 600), channel_count(c)
+    depth, units = c.choice(c.size(1, 70), 32, 600), channel_count(c)
     keep = c.chance(0.3)
     shape = [*c.shape(0 if keep else 1, 2), depth]
     if not keep and depth % 2 == 0 and c.chance(0.3):

@@ -1,4 +1,4 @@
-#include "compiler/cpu/vector/wide_math.h"
+#include "compiler/cpu/vector/vector_math.h"
 
 #include <numbers>
 
@@ -53,31 +53,33 @@ Scalar wideExp2(Scalar x) {
 }  // namespace
 
 Scalar emitSine(CodeBuilder& code, Scalar x, bool isCosine) {
-  // Pi in two parts. The first has so few bits that its multiples are exact up to this argument.
-  constexpr double kLargest = 0x1p20;
-  constexpr double kPiHigh = 0x1.921fb544p1;
-  constexpr double kPiLow = 0x1.0b4611a626331p-33;
+  const auto exactly = [&] { return isCosine ? x.apply<math::CosOp>() : x.apply<math::SinOp>(); };
+  // Only fused products take multiples of pi away exactly.
+  if (!code.target().hasFma()) return exactly();
+  constexpr double kLargest = 0x1p18;
+  constexpr double kSingleRounder = 0x1.8p23;
   // sin(r + n pi) and cos(r + (n - 1/2) pi) are both (-1)^n sin(r).
-  const Scalar wide = x.to(code.getF64Type());
-  const Scalar rounded =
-      isCosine ? multiplyAdd(wide, wide.like(std::numbers::inv_pi), wide.like(0.5)) + kRounder
-               : multiplyAdd(wide, wide.like(std::numbers::inv_pi), wide.like(kRounder));
-  const Scalar turns = isCosine ? rounded - kRounder - 0.5 : rounded - kRounder;
-  const Scalar r =
-      multiplyAdd(turns, wide.like(-kPiLow), multiplyAdd(turns, wide.like(-kPiHigh), wide));
-  const Scalar sine = r * series(r * r, 7, 1, [](double i) { return -1 / (2 * i * (2 * i + 1)); });
+  const Scalar inverse = x.like(std::numbers::inv_pi);
+  const Scalar n = isCosine ? multiplyAdd(x, inverse, x.like(0.5)) + kSingleRounder
+                            : multiplyAdd(x, inverse, x.like(kSingleRounder));
+  const Scalar turns = isCosine ? n - kSingleRounder - 0.5 : n - kSingleRounder;
+  // These parts of pi all have one sign, which keeps that of -0.
+  Scalar r = x;
+  for (const double part : {0x1.921fb4p+1, 0x1.4442d0p-23, 0x1.846988p-47})
+    r = multiplyAdd(turns, x.like(-part), r);
+  const Scalar sine = r * graph::polynomial(r * r, {1, -0.166666582, 0.00833303854, -0.000198075009,
+                                                    2.60094384e-06});
+  const Scalar sign = n.bitcast(code.getI32Type()) << 31;
   CodeBuilder::Values result = {
-      (bitsOf(sine) ^ bitsOf(rounded) << 63).bitcast(wide.element()).to(x.element())};
+      (minimum(maximum(sine, -1), 1).bitcast(sign.element()) ^ sign).bitcast(x.element())};
 
   // The C library takes the rare larger ones. A lane's result does not depend on its neighbours.
   const Scalar isLarge = magnitude(x) > kLargest;
   const Scalar any = laneCount(x) == 1
                          ? isLarge
                          : code.intrinsic("llvm.vector.reduce.or", code.getI1Type(), {isLarge});
-  code.loop(0, code.bind(any, {0, 1}), result, [&](const Expr&) {
-    result[0] = select(isLarge, isCosine ? x.apply<math::CosOp>() : x.apply<math::SinOp>(),
-                       code.wrap(result[0]));
-  });
+  code.loop(0, code.bind(any, {0, 1}), result,
+            [&](const Expr&) { result[0] = select(isLarge, exactly(), code.wrap(result[0])); });
   return code.wrap(result[0]);
 }
 
