@@ -18,7 +18,7 @@ from tests.gpu.harness import ROOT, emulated
 GEMM = "gemm 200x264x144"
 # Some jobs of each stage.
 CHOSEN = f"(smoke|kernels): {GEMM} (bf16|f32)(,|$)|copy|encoder.* f32,|digits.*sm_80|"
-CHOSEN += f"sm_80-matmul-pointers-i8|recorded|sweeps: {GEMM}.*hand|sanitizer: {GEMM}"
+CHOSEN += f"sm_80-matmul-pointers-i8|recorded|sweeps: {GEMM}.*hand|sanitizer: {GEMM}|cpu_scaling"
 RECORDED = "tests/gpu/test_tile_codes.py::test_every_code_is_decoded[sm_90a]"
 # A stage is one file. The jobs of this one misbehave on request.
 WAYWARD = """
@@ -92,6 +92,7 @@ def test_every_stage_passes_in_order(bundle):
         "smoke",
         "kernels",
         "models",
+        "cpu_scaling",
         "calibration",
         "recorded",
         "sweeps",
