@@ -224,12 +224,12 @@ Status Session::watchSteps(runtime::Instance& instance) {
   return {};
 }
 
-void Session::onStep(uint32_t step, int64_t start, int64_t end) {
+void Session::onStep(uint32_t step, const runtime::StepTiming& timing) {
   if (listener_ && step < steps_.size()) {
     const std::lock_guard lock(listenerMutex_);
-    listener_(step, steps_[step], start, end);
+    listener_(step, steps_[step], timing);
   }
-  traceStep("kernel", step, start, end);
+  traceStep("kernel", step, timing.start, timing.end);
 }
 
 void Session::onShare(uint32_t step, int, int64_t start, int64_t end) {

@@ -13,9 +13,9 @@
 
 namespace heddle {
 
-/// Hears of a kernel or call that has run, with its times from nowNanos.
+/// Hears of a kernel or call that has run.
 using StepListener =
-    std::function<void(uint32_t id, const StepInfo& step, int64_t start, int64_t end)>;
+    std::function<void(uint32_t id, const StepInfo& step, const runtime::StepTiming& timing)>;
 
 /// The operators that a program brings, beside those of its plug-ins.
 struct UserCalls {
@@ -119,7 +119,7 @@ class Session final : private runtime::Profiler {
   Status adopt(std::unique_ptr<runtime::Instance> instance, std::optional<size_t> sizedEntry);
 
   Status watchSteps(runtime::Instance& instance);
-  void onStep(uint32_t step, int64_t start, int64_t end) override;
+  void onStep(uint32_t step, const runtime::StepTiming& timing) override;
   void onShare(uint32_t step, int thread, int64_t start, int64_t end) override;
   void traceStep(std::string_view category, uint32_t step, int64_t start, int64_t end) const;
 

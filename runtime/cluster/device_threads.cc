@@ -3,8 +3,29 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <optional>
 
 namespace heddle::runtime {
+namespace {
+
+/// A lane first touches its devices' arenas, and its pool keeps the affinity that it is first used
+/// with. The lane's own thread is borrowed, and goes back as it came.
+class ScopedAffinity {
+ public:
+  explicit ScopedAffinity(std::span<const int> processors) {
+    ::sched_getaffinity(0, sizeof(previous_), &previous_);
+    cpu_set_t set = {};
+    for (const int processor : processors) CPU_SET(processor, &set);
+    ::sched_setaffinity(0, sizeof(set), &set);
+  }
+  ScopedAffinity(const ScopedAffinity&) = delete;
+  ~ScopedAffinity() { ::sched_setaffinity(0, sizeof(previous_), &previous_); }
+
+ private:
+  cpu_set_t previous_ = {};
+};
+
+}  // namespace
 
 DeviceThreads::DeviceThreads(int threads, size_t devices,
                              std::span<const HeddleProcessor> processors)
@@ -40,20 +61,11 @@ void DeviceThreads::run(FunctionRef<void(size_t)> body) {
   lanes_.parallelFor(static_cast<int64_t>(laneCount()), kWorthEveryThread,
                      [&](int64_t begin, int64_t end, int thread) {
                        // The caller's thread is the program's, and stays where the program put it.
-                       if (thread != 0) keepNearMemory(thread);
+                       std::optional<ScopedAffinity> nearMemory;
+                       if (thread != 0 && !homes_[thread].empty())
+                         nearMemory.emplace(homes_[thread]);
                        for (int64_t lane = begin; lane < end; ++lane) body(lane);
                      });
-}
-
-/// A lane first touches its devices' arenas, and starts its pool's workers, which inherit this.
-void DeviceThreads::keepNearMemory(int thread) {
-  std::vector<int>& home = homes_[thread];
-  if (home.empty()) return;
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int processor : home) CPU_SET(processor, &set);
-  ::sched_setaffinity(0, sizeof(set), &set);
-  home.clear();
 }
 
 }  // namespace heddle::runtime

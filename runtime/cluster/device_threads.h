@@ -31,12 +31,10 @@ class DeviceThreads {
                                                   size_t index, size_t count);
 
  private:
-  void keepNearMemory(int thread);
-
   size_t devices_;
   ThreadPool lanes_;
   std::vector<std::unique_ptr<ThreadPool>> pools_;
-  /// For each lane, the processors that its thread is still to be bound to.
+  /// For each lane, the processors that its thread is bound to while it runs, if any.
   std::vector<std::vector<int>> homes_;
 };
 

@@ -140,7 +140,7 @@ Result<bool> Interpreter::await(uint32_t site) {
   if (!isDone) return false;
   ++awaitCount_;
   if (profiler_ != nullptr) {
-    profiler_->onStep(starts_[site].first, waitingSince_ - starts_[site].second, nowNanos());
+    profiler_->onStep(starts_[site].first, {waitingSince_ - starts_[site].second, nowNanos()});
   }
   return true;
 }
@@ -196,20 +196,27 @@ inline Status Interpreter::step(const uint32_t* instruction, Frame& frame,
 Status Interpreter::profiledStep(const uint32_t* instruction, Frame& frame) {
   const uint32_t index = instruction[1];
   // A device with a clock of its own knows best how long a kernel ran.
-  std::optional<std::pair<int64_t, int64_t>> measured;
+  std::optional<StepTiming> measured;
+  std::atomic<int64_t> busy = 0;
   const ShareObserver observer = [&](int thread, int64_t start, int64_t end) {
     if (module_.device().sharesHostMemory()) {
+      busy.fetch_add(end - start, std::memory_order_relaxed);
       profiler_->onShare(index, thread, start, end);
     } else {
-      measured.emplace(start, end);
+      measured = StepTiming{start, end};
     }
   };
   HEDDLE_TRY(queue_.finish());
   const int64_t start = nowNanos();
   HEDDLE_TRY(step(instruction, frame, &observer));
   HEDDLE_TRY(queue_.finish());
-  const auto [first, last] = measured.value_or(std::pair(start, nowNanos()));
-  profiler_->onStep(index, first, last);
+  StepTiming timing = measured.value_or(StepTiming{start, nowNanos()});
+  if (bytecode::opcodeOf(*instruction) == Opcode::kDispatch &&
+      module_.device().sharesHostMemory()) {
+    timing.parts = frame.registers[instruction[3]];
+    timing.waiting = timing.end - timing.start - busy / threads_;
+  }
+  profiler_->onStep(index, timing);
   return {};
 }
 

@@ -11,12 +11,18 @@
 
 namespace heddle::runtime {
 
-/// Times steps, which index ModuleDetails::steps, in nanoseconds of std::chrono::steady_clock. The
-/// devices of a mesh may report at once.
+/// In nanoseconds of std::chrono::steady_clock.
+struct StepTiming {
+  int64_t start, end;
+  /// Of a CPU's kernel: its units of work, and how long the average thread had nothing to do.
+  int64_t parts = 0, waiting = 0;
+};
+
+/// Times steps, which index ModuleDetails::steps. The devices of a mesh may report at once.
 class Profiler {
  public:
   virtual ~Profiler() = default;
-  virtual void onStep(uint32_t step, int64_t start, int64_t end) = 0;
+  virtual void onStep(uint32_t step, const StepTiming& timing) = 0;
   /// One thread's stretch of a dispatch. Called from that thread, so several may run at once.
   virtual void onShare(uint32_t step, int thread, int64_t start, int64_t end) {}
 };
@@ -44,7 +50,11 @@ class Interpreter {
 
   /// While set, a run ends at its next step or jump. Any thread may set it.
   void setCancelled(bool cancelled) { cancelled_.store(cancelled, std::memory_order_relaxed); }
-  void setProfiler(Profiler* profiler) { profiler_ = profiler; }
+  /// `threads` is how many the queue may use.
+  void setProfiler(Profiler* profiler, int threads) {
+    profiler_ = profiler;
+    threads_ = threads;
+  }
 
  private:
   Status accessMemory(bytecode::Opcode opcode, const uint32_t* operands, Frame& frame);
@@ -61,6 +71,7 @@ class Interpreter {
   std::vector<void*> bindings_;
   std::vector<int64_t> sizes_;
   Profiler* profiler_ = nullptr;
+  int threads_ = 1;
   std::atomic<bool>& cancelled_;
   int64_t cost_ = 0;
 

@@ -52,7 +52,9 @@ class Vm {
   /// Null if the module has no collectives.
   const Communicator* communicator() const { return communicator_.get(); }
 
-  void setProfiler(Profiler* profiler) { interpreter_->setProfiler(profiler); }
+  void setProfiler(Profiler* profiler) {
+    interpreter_->setProfiler(profiler, pool_->threadCount());
+  }
 
  private:
   /// An entry point's state between invocations.

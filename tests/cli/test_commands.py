@@ -205,6 +205,15 @@ def test_profile_names_the_source_operators(heddle, dense):
     assert "of 3 runs" in heddle("bench", dense, "--runs", 3).stdout
 
 
+def test_profile_shows_that_a_kernel_with_one_part_leaves_threads_waiting(heddle, dense):
+    flags = ["--runs", 7, "--profile", "--threads", 2]
+    report = json.loads(heddle("bench", dense, *flags, "--json").stdout)
+    for kernel in report["kernels"]:
+        assert kernel["parts"] == 1
+        assert 1 - 1 / report["threads"] <= kernel["waiting_us"] / kernel["time_us"] <= 1
+    assert "parts waiting" in heddle("bench", dense, *flags).stdout
+
+
 def test_trace_holds_passes_calls_and_kernels(run_dense, dense, tmp_path, empty_cache):
     def categories():
         events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]

@@ -183,7 +183,7 @@ TEST_F(EmitTest, ALoopCanBeCancelled) {
   struct Canceller : runtime::Profiler {
     runtime::World* world = nullptr;
     int steps = 0;
-    void onStep(uint32_t, int64_t, int64_t) override {
+    void onStep(uint32_t, const runtime::StepTiming&) override {
       if (++steps == 10) world->cancel();
     }
   } canceller;

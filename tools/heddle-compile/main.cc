@@ -10,6 +10,7 @@
 
 #include "compiler/driver/compilation.h"
 #include "compiler/driver/importers.h"
+#include "core/targets/cpu_target.h"
 #include "core/targets/gpu_target.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ErrorHandling.h"
@@ -109,7 +110,7 @@ Status answer(mlir::MLIRContext& context, const CompileRequest& request, int sou
 
 Status serve(int socket) {
   std::thread(exitOnHangUp, socket).detach();
-  llvm::DefaultThreadPool threads;
+  llvm::DefaultThreadPool threads(llvm::hardware_concurrency(availableCores()));
   for (;;) {
     // Made ready while no one waits for it.
     mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);

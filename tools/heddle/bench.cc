@@ -46,21 +46,25 @@ Result<Json> profile(const Workload& workload, size_t runs, std::optional<Roofli
     uint32_t id;
     StepInfo step;
     int64_t calls = 0;
-    std::vector<int64_t> nanoseconds;  ///< For each run, since a loop calls a kernel many times.
+    int64_t parts = 0;
+    /// For each run, since a loop calls a kernel many times.
+    std::vector<int64_t> nanoseconds, waiting;
   };
   std::vector<Timing> timings;
   std::vector<int> positions(workload.session->module().program().stepCount, -1);
   size_t run = 0;
-  HEDDLE_TRY(workload.session->setStepListener(
-      [&](uint32_t id, const StepInfo& step, int64_t start, int64_t end) {
-        if (positions[id] < 0) {
-          positions[id] = timings.size();
-          timings.push_back({id, step, 0, std::vector<int64_t>(runs)});
-        }
-        Timing& timing = timings[positions[id]];
-        ++timing.calls;
-        timing.nanoseconds[run] += end - start;
-      }));
+  HEDDLE_TRY(workload.session->setStepListener([&](uint32_t id, const StepInfo& step,
+                                                   const runtime::StepTiming& call) {
+    if (positions[id] < 0) {
+      positions[id] = timings.size();
+      timings.push_back({id, step, 0, 0, std::vector<int64_t>(runs), std::vector<int64_t>(runs)});
+    }
+    Timing& timing = timings[positions[id]];
+    ++timing.calls;
+    timing.parts = std::max(timing.parts, call.parts);
+    timing.nanoseconds[run] += call.end - call.start;
+    timing.waiting[run] += call.waiting;
+  }));
   Status status;
   for (; run < runs && status.ok(); ++run) status = workload.invoke();
   HEDDLE_TRY(workload.session->setStepListener(nullptr));
@@ -77,6 +81,8 @@ Result<Json> profile(const Workload& workload, size_t runs, std::optional<Roofli
                        {"operators", step.operators},
                        {"calls", calls},
                        {"time_us", total / 1e3},
+                       {"parts", timing.parts},
+                       {"waiting_us", quantile(timing.waiting, 0.5) / 1e3},
                        {"gflops", step.flops * perNanosecond},
                        {"gbytes_per_s", step.bytes * perNanosecond}});
     if (!roofline) continue;
@@ -88,9 +94,11 @@ Result<Json> profile(const Workload& workload, size_t runs, std::optional<Roofli
 void printProfile(const Json& report) {
   const Json& kernels = report["kernels"];
   double total = 0;
+  double waiting = 0;
   size_t nameWidth = 6;
   for (const Json& kernel : kernels) {
     total += kernel["time_us"].get<double>();
+    waiting += kernel["waiting_us"].get<double>();
     nameWidth = std::max(nameWidth, kernel["name"].get<std::string>().size());
   }
   const bool hasRoofline = report.contains("peak_gflops");
@@ -98,19 +106,25 @@ void printProfile(const Json& report) {
     fmt::print("peak     {:.1f} GFLOP/s in f32, {:.1f} GB/s from main memory\n",
                report["peak_gflops"].get<double>(), report["memory_gbytes_per_s"].get<double>());
   }
-  fmt::print("\n{:>10} {:>6} {:>5} {:>8} {:>7} {:>8}  {:{}}  {}\n", "time (us)", "share", "calls",
-             "GFLOP/s", "GB/s", "roofline", "kernel", nameWidth, "operators");
+  fmt::print("\n{:>10} {:>6} {:>5} {:>6} {:>7} {:>8} {:>7} {:>8}  {:{}}  {}\n", "time (us)",
+             "share", "calls", "parts", "waiting", "GFLOP/s", "GB/s", "roofline", "kernel",
+             nameWidth, "operators");
   for (const Json& kernel : kernels) {
     const auto number = [&](const char* key) { return kernel[key].get<double>(); };
+    const bool isShared = number("parts") > 0;
     fmt::print(
-        "{:10.2f} {:5.1f}% {:5.0f} {:8.1f} {:7.1f} {:>8}  {:{}}  {}\n", number("time_us"),
-        100 * number("time_us") / total, number("calls"), number("gflops"), number("gbytes_per_s"),
+        "{:10.2f} {:5.1f}% {:5.0f} {:>6} {:>7} {:8.1f} {:7.1f} {:>8}  {:{}}  {}\n",
+        number("time_us"), 100 * number("time_us") / total, number("calls"),
+        isShared ? kernel["parts"].dump() : "-",
+        isShared ? fmt::format("{:.0f}%", 100 * number("waiting_us") / number("time_us")) : "-",
+        number("gflops"), number("gbytes_per_s"),
         hasRoofline ? fmt::format("{:.0f}%", 100 * number("roofline")) : "-",
         printable(kernel["name"]), nameWidth,
         printable(
             fmt::to_string(fmt::join(kernel["operators"].get<std::vector<std::string>>(), " "))));
   }
-  fmt::print("{:10.2f} in {} kernels\n", total, kernels.size());
+  fmt::print("{:10.2f} in {} kernels{}\n", total, kernels.size(),
+             waiting > 0 ? fmt::format(", {:.1f}% of it waiting", 100 * waiting / total) : "");
 }
 
 void printReport(const Json& report) {

@@ -32,11 +32,11 @@ heddle::Status TfLiteInterpreter::connectTelemetry() {
     telemetry->ReportSettings(telemetry, "InterpreterBuilder::operator()", &settings);
   }
   if (!telemetry || !telemetry->ReportOpInvokeEvent) return {};
-  return impl->setStepListener(
-      [this](uint32_t id, const heddle::StepInfo& step, int64_t start, int64_t end) {
-        telemetry->ReportOpInvokeEvent(telemetry, step.name.c_str(), (end - start) / 1000, id,
-                                       impl->entries()[step.entry].subgraph);
-      });
+  return impl->setStepListener([this](uint32_t id, const heddle::StepInfo& step,
+                                      const heddle::runtime::StepTiming& timing) {
+    telemetry->ReportOpInvokeEvent(telemetry, step.name.c_str(), (timing.end - timing.start) / 1000,
+                                   id, impl->entries()[step.entry].subgraph);
+  });
 }
 
 size_t TfLiteTelemetryInterpreterSettingsGetNumSubgraphInfo(const Settings* settings) {
