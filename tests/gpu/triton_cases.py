@@ -463,6 +463,16 @@ def shifted(x, out, start):
     tl.make_tensor_descriptor(out, [16, 32], [32, 1], [16, 32]).store([0, 0], tile)
 
 
+@triton.jit
+def doubled_product(x, out, count):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    sums = tl.zeros([32, 32], tl.float32)
+    for i in range(count):
+        tile = tl.load(x + i * 1024 + at) * 2
+        sums = tl.dot(tile, tile, sums)
+    tl.store(out + at, sums)
+
+
 @case
 def remarks_say_why_and_where():
     def remarks(function, *arguments, **meta):
@@ -472,6 +482,9 @@ def remarks_say_why_and_where():
     (remark,) = remarks(shifted, out, hd.zeros(512), hd.zeros(1, dtype=hd.int32))
     assert f"{place_of(shifted, 'source.load')}: this load gets no TMA, because its last" in remark
     assert remarks(product, x, x, out, 128, 64, 112) == []
+    (remark,) = remarks(doubled_product, x, out, 4)
+    assert f"{place_of(doubled_product, '* 2')}: this load gets no cp.async" in remark
+    assert remark.endswith("needed in registers")
     start = f"{place_of(product.fn.fn, 'x = tl.load')}: this load gets no cp.async, because "
     for depth, pad, reason in ((112, 1, "its masked elements"), (111, 0, "no run of 4 bytes")):
         (remark,) = remarks(product, x, x, out, 128, 64, depth, PAD=pad)

@@ -95,8 +95,7 @@ class LoopPipeliner {
       if (shape.size() < 2 || shape.back() * tile::elementBytes(load.getType()) < kVectorBytes ||
           llvm::is_contained(llvm::map_range(fills, loadOf), load))
         continue;
-      explainAccess(load, "cp.async",
-                    "more than one product reads it, or it is needed in registers");
+      explainAccess(load, "cp.async", "it is needed in registers");
     }
   }
 
