@@ -96,7 +96,7 @@ def test_case(name, target):
         assert name == "no_product" or PRODUCTS[target] in kernels.ptx
         pattern = PATTERNS.get(name, ("", ""))[target == "sm_100a"]
         assert bool(re.search(pattern.lstrip("!"), kernels.ptx)) != pattern.startswith("!")
-        if name in PATTERNS or SWEEP:
+        if name in PATTERNS or name in ("descriptors_kept", "halves_depth") or SWEEP:
             assemble(kernels)
         if "tensormap.replace" in kernels.ptx:
             assert re.search(
