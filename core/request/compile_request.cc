@@ -20,7 +20,7 @@ using fields::Builder;
 using fields::get;
 using fields::put;
 
-constexpr std::array<std::string_view, 4> kPrecisionNames = {"f32", "tf32", "f16", "bf16"};
+constexpr std::array<std::string_view, 5> kPrecisionNames = {"f32", "tf32", "f16", "bf16", "fp8"};
 constexpr std::array<std::string_view, 8> kStageNames = {"module", "graph",   "dispatch", "llvm",
                                                          "asm",    "sharded", "tile",     "ptx"};
 

@@ -15,6 +15,10 @@ TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "i8
 def gemm(precision, a, b):
     if precision == "int8":
         return lambda: torch._int_mm(a, b.T)
+    if precision == "fp8":
+        # Unlike Heddle, it is given its operands already rounded.
+        a, b, one = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), a.new_ones(()).float()
+        return lambda: torch._scaled_mm(a, b.T, one, one, out_dtype=torch.bfloat16)
     return lambda: a @ b.T
 
 
@@ -82,7 +86,7 @@ class TorchOps:
 
 
 def function_of(workload, engine, device="cuda"):
-    """It computes the workload, with every tensor in the precision's type, and gives the output."""
+    """It computes the workload, with every tensor in the type of the precision's inputs."""
     element = TYPES[PRECISIONS[workload.precision][0]]
     torch.backends.cuda.matmul.allow_tf32 = workload.precision == "tf32"
     torch.backends.cudnn.allow_tf32 = workload.precision == "tf32"

@@ -74,8 +74,9 @@ LogicalResult GemmOp::verify() {
   }
   const Type operand = elementOf(getInput());
   const Type result = elementOf(getResult());
-  const bool fits = operand.isFloat() ? !operand.isF64() && result.isFloat() && !result.isF64()
-                                      : operand.isInteger(8) && result.isInteger(32);
+  const bool fits = operand.isFloat()
+                        ? !operand.isF64() && result.isFloat() && !result.isF64()
+                        : operand.isInteger(8) && (result.isInteger(32) || result.isF32());
   const bool hasPlanes = operand.isF32() && elementOf(getWeights()).isBF16();
   if (!fits || (!hasPlanes && (operand != elementOf(getWeights()) || getScales())))
     return emitOpError("needs operands of one type that tensor cores multiply");

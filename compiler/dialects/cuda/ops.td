@@ -18,8 +18,8 @@ def Cuda_GemmOp : Cuda_Op<"gemm", [Graph_Reduction]> {
   let description = [{
     `input` is [batch..., rows..., C] and the result [batch..., rows..., N]. `window` slides along the
     last row dimensions. `weights` is [batch..., N, depth], where depth counts the taps and then C, and
-    may end in zeros that align its rows. The operands have one type: `i8` for a result of `i32`, or a
-    float no wider than `f32`.
+    may end in zeros that align its rows. The operands have one type: `i8` for a result of `i32`, codes
+    of e4m3 in `i8` for one of `f32`, or a float no wider than `f32`.
 
     Or the input is `f32` and the weights are `bf16`, for a product at f32's accuracy. The weights are then
     either their three planes, one after another along N, or whole numbers. Those may have `scales`,

@@ -1,1 +1,1 @@
-heddle_mlir_library(heddle_gpu_kernels DEPS heddle_cuda_dialect heddle_nests heddle_tile)
+heddle_mlir_library(heddle_gpu_kernels DEPS heddle_cuda_dialect heddle_gpu_layout heddle_nests heddle_tile)

@@ -54,7 +54,7 @@ class GemmEmitter {
     if (!trySliding()) gatherWindows();
     findWeights();
     const Expr depth = product(window_) * channels_;
-    isDeep_ = element_.isFloat() && !provablyAtMost(depth, kDeepestFloatSum);
+    isDeep_ = isFloat() && !provablyAtMost(depth, kDeepestFloatSum);
     const GemmSizes sizes = {siblings_ * likelySize(product(batches_)), likelySize(rows_),
                              likelySize(columns_), likelySize(depth)};
     const auto limits = llvm::map_to_vector(
@@ -90,6 +90,11 @@ class GemmEmitter {
   }
 
  private:
+  bool isFloat() { return elementOf(op_.getResult()).isFloat(); }
+  bool hasCodes() { return isFloat() && !element_.isFloat(); }
+  /// wgmma keeps few bits in a sum of codes, so it sums one step at a time.
+  bool addsSteps() { return hasCodes() && target_.hasWgmma(); }
+
   bool trySliding() {
     if (product(window_) == 1 || !channels_.isConstant() ||
         llvm::any_of(op_.getStrides(), [](int64_t stride) { return stride != 1; }))
@@ -153,7 +158,7 @@ class GemmEmitter {
       return !access.isStore && likelySize(sizeOf(access.tensor)) > likelySize(columns_);
     });
     if (readsTile && target_.hasTensorMemory()) return operands_.hasPlanes() ? 64 : 128;
-    return stage.mapWork() >= kLongEpilogue ? 128 : 256;
+    return stage.mapWork() >= kLongEpilogue || addsSteps() ? 128 : 256;
   }
 
   int64_t scaledBlock() {
@@ -217,7 +222,7 @@ class GemmEmitter {
   }
 
   Scalar zeros() {
-    const Type accumulator = element_.isFloat() ? Type(code_.getF32Type()) : code_.getI32Type();
+    const Type accumulator = isFloat() ? Type(code_.getF32Type()) : code_.getI32Type();
     return code_.constant(code_.getZeroAttr(accumulator), {tile_.rows, tile_.columns});
   }
 
@@ -226,8 +231,10 @@ class GemmEmitter {
     TileBuilder::Values sums = {zeros()};
     code_.loop(begin, end, sums, [&](const Expr& step) {
       const Scalar input = loadInput(at, step);
-      sums[0] = code_.dot(input, loadWeights(at, step, 0), code_.wrap(sums[0]),
-                          target_.precision != Precision::kF32);
+      const Scalar before = code_.wrap(sums[0]);
+      const Scalar sum = code_.dot(input, loadWeights(at, step, 0), addsSteps() ? zeros() : before,
+                                   target_.precision != Precision::kF32);
+      sums[0] = addsSteps() ? before + sum : sum;
     });
     if (specializes_) markForSpecialization(sums[0], target_);
     return code_.wrap(sums[0]);

@@ -1,5 +1,6 @@
 #include "compiler/gpu/kernels/operand_types.h"
 
+#include "compiler/gpu/layout/codes.h"
 #include "compiler/nests/products.h"
 
 namespace heddle::gpu {
@@ -21,7 +22,7 @@ Value widenedFrom(Value tensor) {
 }  // namespace
 
 Value narrowFloats(Builder& builder, Value tensor, Precision precision) {
-  if (!elementOf(tensor).isF32() || (precision != Precision::kF16 && precision != Precision::kBf16))
+  if (!elementOf(tensor).isF32() || precision == Precision::kF32 || precision == Precision::kTf32)
     return tensor;
   const Type narrow = precision == Precision::kF16 ? builder.getF16Type() : builder.getBF16Type();
   const auto convert = [&](Value wide) {
@@ -34,6 +35,29 @@ Value narrowFloats(Builder& builder, Value tensor, Precision precision) {
   return convertUnderViews(builder, tensor, convert, [&](TypedAttr fill) -> TypedAttr {
     return builder.getFloatAttr(narrow, cast<FloatAttr>(fill).getValueAsDouble());
   });
+}
+
+ScaledCodes ScaledCodes::of(Builder& builder, Value tensor, ArrayRef<int64_t> axes) {
+  constexpr int kExponentUnit = 1 << 23;
+  constexpr int kExponentBits = 255 * kExponentUnit;
+  // The largest value comes to lie between 128 and 256.
+  constexpr int kHeadroom = 7 * kExponentUnit;
+  const Type real = builder.getF32Type();
+  const Type word = builder.getI32Type();
+  const auto exponentOf = [&](Scalar x) { return x.to(real).bitcast(word) & kExponentBits; };
+  const Value exponents = builder.map(tensor, [&](Scalar x) {
+    const Scalar exponent = exponentOf(x);
+    return select(exponent == kExponentBits, exponent.like(0), exponent);
+  });
+  const Value scales = builder.map(
+      builder.reduce(exponents, Combiner::Max, axes),
+      [&](Scalar largest) { return maximum(largest - kHeadroom, kExponentUnit).bitcast(real); });
+  const Value codes = builder.map(tensor, scales, [&](Scalar x, Scalar scale) {
+    const Scalar inverse = (254 * kExponentUnit - scale.bitcast(word)).bitcast(real);
+    const Scalar code = encode(x.to(real) * inverse, tile::Format::kE4m3);
+    return select(exponentOf(x) == kExponentBits, code.like(0x7f), code);
+  });
+  return {codes, scales};
 }
 
 }  // namespace heddle::gpu

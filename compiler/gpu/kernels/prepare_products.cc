@@ -31,6 +31,8 @@ constexpr int64_t kRowsWorthWidening = 16;
 constexpr int64_t kRowsWorthCutting = 32;
 // A product of one step has no loop to specialize.
 constexpr int64_t kDepthWorthPlanes = 32;
+// With fewer channels, as in an image, rounding errors do not average out.
+constexpr int64_t kChannelsWorthCodes = 16;
 // The longest vector of `cuda.gemv`, and the shortest step of `cuda.gemm`.
 constexpr int64_t kMinScaledBlock = 16;
 // Whole numbers up to this one are exact in bf16.
@@ -77,6 +79,9 @@ class ProductWriter {
     }
     if (std::min({sizes.rows, sizes.columns, sizes.depth}) < kMinSide) return {};
     if (accumulator_.isFloat()) {
+      if (target_.precision == Precision::kFp8 && target_.hasTma() &&
+          likelySize(shapeOf(input).back()) >= kChannelsWorthCodes)
+        return onCodes(input, weights, shape);
       usesPlanes_ = wantsPlanes(sizes) && (isFolded || sizes.rows >= kRowsWorthCutting);
       input = narrowFloats(builder_, input, target_.precision);
       return inSlices(input, narrowFloats(builder_, weights, target_.precision), shape);
@@ -138,6 +143,27 @@ class ProductWriter {
     Extents matrix(ArrayRef(filter).take_front(batchRank));
     matrix.append({product(ArrayRef(filter).drop_front(batchRank).drop_back()), filter.back()});
     return builder_.reshape(weights, matrix);
+  }
+
+  /// Each column has a scale, and each row; or each image, if its rows share their elements.
+  Value onCodes(Value input, Value weights, ArrayRef<Expr> shape) {
+    const int64_t rank = rankOf(input);
+    const int64_t batchRank = batchRankOf(weights);
+    const bool hasOwnRows = ArrayRef<Expr>(shapeOf(input)).drop_back() == shape.drop_back() &&
+                            llvm::all_of(window_, [](int64_t taps) { return taps == 1; });
+    const auto rows =
+        ScaledCodes::of(builder_, input,
+                        llvm::to_vector(llvm::seq<int64_t>(
+                            rank - 1 - (hasOwnRows ? 0 : std::ssize(window_)), rank)));
+    const auto columns = ScaledCodes::of(
+        builder_, weights, llvm::to_vector(llvm::seq<int64_t>(batchRank, rankOf(weights) - 1)));
+    Extents alongColumns(shape);
+    std::fill(alongColumns.begin() + batchRank, alongColumns.end() - 1, 1);
+    const Type result = std::exchange(accumulator_, builder_.getF32Type());
+    const Value sums = inSlices(rows.codes, columns.codes, shape);
+    accumulator_ = result;
+    return builder_.map({sums, rows.scales, builder_.reshape(columns.scales, alongColumns)},
+                        [&](ArrayRef<Scalar> x) { return (x[0] * (x[1] * x[2])).to(result); });
   }
 
   Value onBytes(Value input, Value weights, ArrayRef<Expr> shape) {

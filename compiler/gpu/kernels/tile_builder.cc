@@ -199,8 +199,11 @@ Scalar TileBuilder::transpose(Scalar tile) {
 }
 
 Scalar TileBuilder::dot(Scalar a, Scalar b, Scalar accumulator, bool allowTf32) {
-  return wrap(tile::DotOp::create(*this, a.value(), b.value(), accumulator.value(),
-                                  allowTf32 && a.element().isF32()));
+  auto product = tile::DotOp::create(*this, a.value(), b.value(), accumulator.value(),
+                                     allowTf32 && a.element().isF32());
+  if (accumulator.isFloat() && !a.isFloat())
+    product.setFormatsAttr(getStrArrayAttr({"e4m3", "e4m3"}));
+  return wrap(product);
 }
 
 Scalar TileBuilder::dotOfPlanes(ArrayRef<Scalar> a, ArrayRef<Scalar> b) {
