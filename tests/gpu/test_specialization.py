@@ -39,6 +39,8 @@ PATTERNS = {
     **{name: ("", "128x256b") for name in CASES if name.startswith("left_in_tensor_memory")},
     "left_in_tensor_memory_by_columns": ("", "tcgen05.st"),
 }
+# Shared memory holds no more.
+MOST_STAGES = {"codes_mxfp8_tall": 2, "left_in_tensor_memory_tall_bytes": 2}
 
 pytestmark = pytest.mark.parametrize("target", PRODUCTS)
 
@@ -85,7 +87,7 @@ def test_case(name, target):
     # The weights are rounded to f16, and the values reach 3.
     tolerance = 3 * 2**-11 if name.startswith("attention") else 0
     spread = zlib.crc32(f"{name} {target}".encode())
-    most = 3 if name.startswith("codes") else 5  # Their tiles are large.
+    most = MOST_STAGES.get(name, 3 if name.startswith("codes") else 5)
     for stages in range(1, most + 1) if SWEEP else [1 + spread % most]:
         text, runs = build(CASES[name], stages)
         kernels = Kernels(text, target)
