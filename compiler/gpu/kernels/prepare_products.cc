@@ -163,7 +163,10 @@ class ProductWriter {
     const Value sums = inSlices(rows.codes, columns.codes, shape);
     accumulator_ = result;
     return builder_.map({sums, rows.scales, builder_.reshape(columns.scales, alongColumns)},
-                        [&](ArrayRef<Scalar> x) { return (x[0] * (x[1] * x[2])).to(result); });
+                        [&](ArrayRef<Scalar> x) {
+                          // In this order nothing overflows, unless the result does.
+                          return (x[0] * minimum(x[1], x[2]) * maximum(x[1], x[2])).to(result);
+                        });
   }
 
   Value onBytes(Value input, Value weights, ArrayRef<Expr> shape) {
