@@ -149,6 +149,16 @@ Step narrowingStep(arith::TruncFOp op) {
   });
 }
 
+Step bitcastStep(arith::BitcastOp op) {
+  // On its own it must keep a signaling NaN, which a double would not.
+  if (isa<BlockArgument>(op.getIn()) && op->getNextNode() == op->getBlock()->getTerminator())
+    return {};
+  if (op.getType().isF32())
+    return each<int64_t>([](int32_t a, int32_t) -> double { return std::bit_cast<float>(a); });
+  if (!op.getIn().getType().isF32()) return {};
+  return each<double>([](float a, float) -> int64_t { return std::bit_cast<int32_t>(a); });
+}
+
 /// Null for an operation that is left to run time.
 Step stepFor(Operation* op) {
   using U = uint64_t;
@@ -211,6 +221,7 @@ Step stepFor(Operation* op) {
       })
       .Case([](arith::ExtFOp) { return each<double>([](double a, double) { return a; }); })
       .Case(narrowingStep)
+      .Case(bitcastStep)
       .Case(
           [](math::AbsFOp) { return each<double>([](double a, double) { return std::fabs(a); }); })
       .Case([](math::FloorOp) { return real(std::floor); })

@@ -70,6 +70,16 @@ def test_a_convolution(tmp_path, target, stride):
     check(tmp_path, target, product, x, w, ((1, 2, 3), (0, 1, 2)))
 
 
+def test_constant_weights_are_rounded_beforehand():
+    x, w = spread(0, 64, 256, axis=0), spread(1, 256, 32, axis=1)
+
+    def count(place):
+        graph = built(lambda g: g.contract(g.input(x), getattr(g, place)(w)), None)
+        return Kernels(graph.text(), "sm_90a", precision="fp8").ptx.count(".entry")
+
+    assert count("constant") == 2 < count("input")
+
+
 def test_a_long_sum_does_not_drift(tmp_path):
     x = np.full((4, 16384), 1.125, "f4")
     graph = built(lambda g: g.contract(g.input(x), g.input(x.T.copy())), None)

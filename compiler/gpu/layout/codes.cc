@@ -1,5 +1,6 @@
 #include "compiler/gpu/layout/codes.h"
 
+#include <bit>
 #include <cmath>
 
 namespace heddle::gpu {
@@ -13,7 +14,7 @@ struct Fields {
   int mantissa;
   int bias;
   int sign;  ///< The position of its bit.
-  double largest;
+  float largest;
 };
 
 constexpr Fields kSingle = {23, 127, 31, 0};
@@ -31,19 +32,21 @@ double largestOf(Format format) { return fieldsOf(format).largest; }
 Scalar encode(Scalar real, Format format) {
   const Fields fields = fieldsOf(format);
   const mlir::Type word = real.builder().getI32Type();
-  const Scalar x = real.to(real.builder().getF32Type());
-  const Scalar magnitude = minimum(x.apply<mlir::math::AbsFOp>(), fields.largest);
-  const Scalar bits = magnitude.bitcast(word);
+  const mlir::Type single = real.builder().getF32Type();
+  const auto bitsOf = [](float value) { return std::bit_cast<int32_t>(value); };
+  const Scalar whole = real.to(single).bitcast(word);
+  const Scalar magnitude = whole & INT32_MAX;
+  const Scalar bits = minimum(magnitude, bitsOf(fields.largest));
   const int dropped = kSingle.mantissa - fields.mantissa;
   const Scalar rounded = (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
   const Scalar normal = rounded - ((kSingle.bias - fields.bias) << fields.mantissa);
-  const double least = std::ldexp(1, 1 - fields.bias);
-  const Scalar subnormal =
-      (magnitude * ((1 << fields.mantissa) / least)).apply<mlir::math::RoundEvenOp>().to(word);
-  const Scalar sign = (x.bitcast(word) >> kSingle.sign) & (1 << fields.sign);
-  const Scalar code = select(magnitude < least, subnormal, normal) | sign;
-  return select(x != x, code.like((1 << fields.sign) - 1),
-                code)  // NOLINT(misc-redundant-expression)
+  const float least = std::ldexp(1.0F, 1 - fields.bias);
+  // The last place of a sum with this is that of a subnormal code.
+  const float offset = std::ldexp(least, dropped);
+  const Scalar subnormal = (bits.bitcast(single) + offset).bitcast(word) - bitsOf(offset);
+  const Scalar sign = (whole >> kSingle.sign) & (1 << fields.sign);
+  const Scalar code = select(bits < bitsOf(least), subnormal, normal) | sign;
+  return select(magnitude > bitsOf(INFINITY), code.like((1 << fields.sign) - 1), code)
       .to(real.builder().getI8Type());
 }
 
