@@ -36,7 +36,7 @@ class Worker:
     def run(self, stage, settings, seconds):
         """Gives the outcome, whose verdict is "late" if the time ran out."""
         if not self.process:
-            self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
+            self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             self.process = subprocess.Popen(
                 [sys.executable, "-u", "-m", "tests.bundle.worker"],
                 cwd=ROOT,
@@ -47,7 +47,7 @@ class Worker:
                 start_new_session=True,
             )
         start = time.monotonic()
-        self.log.truncate(0)
+        self.log.truncate(self.log.seek(0))
         with suppress(BrokenPipeError):
             print(json.dumps([stage, settings]), file=self.process.stdin, flush=True)
         if not select.select([self.process.stdout], [], [], seconds)[0]:
@@ -57,7 +57,8 @@ class Worker:
         else:
             outcome = {"verdict": "FAIL", "detail": f"it ended with status {self.process.wait()}"}
         self.log.seek(0)
-        outcome["detail"] = (self.log.read()[-4000:] + outcome.get("detail", "")).strip()
+        printed = self.log.read()[-4000:].decode(errors="replace")
+        outcome["detail"] = (printed + outcome.get("detail", "")).strip()
         # After a fault, the driver refuses all work in that process.
         if outcome["verdict"] in ("FAIL", "late"):
             self.close()

@@ -134,6 +134,7 @@ def test_a_crash_or_a_hang_costs_one_job(bundle):
     (bundle / "pid").touch()
     outcomes = run(bundle, "--retry", status=1)
     assert [one["verdict"] for one in outcomes.values()] == ["FAIL", "ok", "ok", "ok"]
+    assert outcomes["3 pass"]["detail"] == "about to pass"
 
 
 def test_a_kill_leaves_what_had_finished_and_the_next_run_goes_on(bundle):
