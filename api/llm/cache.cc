@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/base/file.h"
+#include "runtime/tasks/thread_pool.h"
 
 namespace heddle::llm {
 namespace {
@@ -21,8 +22,27 @@ void forSlots(const StateLayout& layout, int64_t begin, int64_t end, Use use) {
 
 }  // namespace
 
-Result<Cache> Cache::create(std::vector<StateLayout> layouts) {
-  const size_t size = std::max<size_t>(1, layouts.back().offset + layouts.back().bytes);
+size_t Cache::size() const {
+  return std::max<size_t>(1, layouts_.back().offset + layouts_.back().bytes);
+}
+
+Status Cache::onDevice(FunctionRef<Status(runtime::Queue&)> work) const {
+  runtime::ThreadPool pool(1);
+  HEDDLE_ASSIGN(const auto queue, device_->createQueue(pool));
+  HEDDLE_TRY(work(*queue));
+  return queue->finish();
+}
+
+Result<Cache> Cache::create(std::vector<StateLayout> layouts,
+                            std::shared_ptr<runtime::Device> device) {
+  Cache cache;
+  cache.layouts_ = std::move(layouts);
+  cache.device_ = std::move(device);
+  const size_t size = cache.size();
+  if (!cache.device_->sharesHostMemory()) {
+    HEDDLE_ASSIGN(cache.memory_, cache.device_->allocate(size));
+    return cache;
+  }
   void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (address == MAP_FAILED) {
@@ -30,8 +50,6 @@ Result<Cache> Cache::create(std::vector<StateLayout> layouts) {
   }
   // With huge pages, the first token would take the memory of all.
   madvise(address, size, MADV_NOHUGEPAGE);
-  Cache cache;
-  cache.layouts_ = std::move(layouts);
   cache.memory_.reset(static_cast<std::byte*>(address),
                       [size](std::byte* data) { munmap(data, size); });
   return cache;
@@ -42,7 +60,13 @@ std::span<std::byte> Cache::state(size_t index) const {
 }
 
 Result<Cache> Cache::copy(int64_t length) const {
-  HEDDLE_ASSIGN(Cache other, create(layouts_));
+  HEDDLE_ASSIGN(Cache other, create(layouts_, device_));
+  if (!device_->sharesHostMemory()) {
+    HEDDLE_TRY(onDevice([&](runtime::Queue& queue) {
+      return queue.copy(other.memory_.get(), memory_.get(), size());
+    }));
+    return other;
+  }
   const auto copyPart = [&](size_t offset, size_t bytes) {
     std::memcpy(other.memory_.get() + offset, memory_.get() + offset, bytes);
   };
@@ -76,11 +100,24 @@ bool Cache::truncate(int64_t length, int64_t kept) {
   const auto isOverwritten = [&](const StateLayout& layout) { return length > layout.slots; };
   if (std::ranges::any_of(layouts_, isOverwritten)) return false;
   // A mask gives a row the weight 0, but 0 times a stale infinity is not 0.
-  for (const StateLayout& layout : layouts_) {
-    forSlots(layout, kept, length,
-             [&](size_t offset, size_t bytes) { std::memset(memory_.get() + offset, 0, bytes); });
+  const auto clearWith = [&](auto zero) {
+    for (const StateLayout& layout : layouts_) {
+      forSlots(layout, kept, length,
+               [&](size_t offset, size_t bytes) { zero(memory_.get() + offset, bytes); });
+    }
+  };
+  if (device_->sharesHostMemory()) {
+    clearWith([](std::byte* at, size_t bytes) { std::memset(at, 0, bytes); });
+    return true;
   }
-  return true;
+  const auto clear = [&](runtime::Queue& queue) {
+    Status status;
+    clearWith([&](std::byte* at, size_t bytes) {
+      if (status.ok()) status = queue.zero(at, bytes);
+    });
+    return status;
+  };
+  return onDevice(clear).ok();
 }
 
 }  // namespace heddle::llm

@@ -7,7 +7,9 @@
 #include <span>
 #include <vector>
 
+#include "core/base/function_ref.h"
 #include "core/base/status.h"
+#include "runtime/devices/device.h"
 
 namespace heddle::llm {
 
@@ -21,11 +23,13 @@ struct StateLayout {
   bool isNarrowed = false;  ///< From float32 to float16.
 };
 
-/// Starts as zeros, and a page takes memory only once it is written.
+/// Starts as zeros. On the host, a page takes memory only once it is written. A device with memory
+/// of its own holds all of it.
 class Cache {
  public:
   /// `layouts` are in the order of their offsets.
-  static Result<Cache> create(std::vector<StateLayout> layouts);
+  static Result<Cache> create(std::vector<StateLayout> layouts,
+                              std::shared_ptr<runtime::Device> device);
 
   std::span<std::byte> state(size_t index) const;
 
@@ -36,10 +40,15 @@ class Cache {
   bool overflows(int64_t begin, int64_t end) const;
 
   /// Makes a cache of `length` tokens one of the first `kept`, as if the others had never been
-  /// written. Gives false, and does nothing, if they have overwritten something.
+  /// written. Gives false if they have overwritten something, or the device fails.
   bool truncate(int64_t length, int64_t kept);
 
  private:
+  size_t size() const;
+  /// Runs `work` on a queue of the device, and waits for it.
+  Status onDevice(FunctionRef<Status(runtime::Queue&)> work) const;
+
+  std::shared_ptr<runtime::Device> device_;
   std::vector<StateLayout> layouts_;
   std::shared_ptr<std::byte> memory_;
 };

@@ -29,7 +29,7 @@ class Decoder {
   int64_t vocabularySize() const { return vocabularySize_; }
   /// Whether the compiler made some float32 cache float16, in which a value may overflow.
   bool hasNarrowCaches() const { return hasNarrowCaches_; }
-  Result<Cache> newCache() const { return Cache::create(layouts_); }
+  Result<Cache> newCache() const { return Cache::create(layouts_, session_->environment().device); }
 
   /// Runs one graph on the first of `tokens`, which follow the `start` that `cache` holds and fit
   /// the context. Gives how many it took. The last is taken alone, and then `logits` are written.
