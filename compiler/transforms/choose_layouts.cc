@@ -72,6 +72,7 @@ class FreeRegion {
   /// Nothing if the present one is as good.
   std::optional<Order> betterOrder() const {
     const Order present = llvm::to_vector(llvm::seq(rankOf(ops_.front()->getResult(0))));
+    if (present.size() < 2) return std::nullopt;
     std::set<Order> candidates;
     for (const Edge& edge : edges_) {
       Order order = llvm::filter_to_vector(

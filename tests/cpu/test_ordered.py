@@ -42,6 +42,17 @@ def test_sorts_are_stable_for_any_length_and_number_kept(check_graph, symbolic):
     check_graph(graph.returning(*outputs))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_top_k_while_the_candidates_fill_up_and_overrun(check_graph, dtype):
+    """In a rising row every element is a candidate, so the lengths reach every state."""
+    graph = Graph()
+    rows = np.arange(200) * (np.arange(200) < np.arange(1, 201)[:, None])
+    x = graph.input(np.stack([np.roll(row, 199 - i) for i, row in enumerate(rows)]).astype(dtype))
+    noise = graph.input(np.random.default_rng(0).uniform(0, 1e6, (100, 1000)).astype(dtype))
+    tops = [graph.sort(keys, kept, True) for keys in (x, noise) for kept in (3, 5, 15, 26)]
+    check_graph(graph.returning(*tops))
+
+
 def whole_numbers(rng, shape, dtype="float32"):
     """Their sums are exact in any order."""
     return rng.integers(-3, 4, shape).astype(dtype)

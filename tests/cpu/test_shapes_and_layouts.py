@@ -41,6 +41,13 @@ def test_a_product_of_any_number_of_rows(check, rows):
     assert "_gemm" in check(g, g.map("math.tanh", np.tanh, sums))
 
 
+@pytest.mark.parametrize("height", [3, 5, 12])
+def test_a_short_wide_image_in_strips(check, height):
+    g = Graph()
+    x = g.input(draw(1, height, 3003 // height + 500, 256))
+    assert "_gemm" in check(g, g.conv(x, g.constant(draw(2, 2, 256, 256))))
+
+
 @pytest.mark.parametrize("columns", [2, 7, 9, 16, 31, 33, 77, 130])
 def test_a_symbolic_last_axis(check, columns):
     g = Graph(symbolic=columns)

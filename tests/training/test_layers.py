@@ -265,9 +265,9 @@ def test_distributions():
 def test_attention_is_one_kernel_with_no_score_matrix(causal):
     # The scores of these 16 heads would take 1 GiB.
     program = f"""
-import heddle as hd, resource
+import heddle as hd
 q, k = hd.ones((2, 8, 4096, 8)), hd.ones((2, 1, 4096, 8))
 assert float(hd.mean(hd.nn.attention(q, k, k, causal={causal}))) == 1
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)"""
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10)"""
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert int(done.stdout) < 400

@@ -25,8 +25,8 @@ constexpr double kIrregularRowCycles = 2.5;
 constexpr int64_t kMaxTilesWorthPrefetching = 48;
 // An image with this many rows repays fetching all the panels again.
 constexpr int64_t kMinRowsForOwnPass = 160;
-// What a strip of rows reads and writes: a core's fair share of L3.
-constexpr int64_t kStripBytes = 2 << 20;
+// What a strip of rows reads and writes, in sizes of L2: about a core's fair share of L3.
+constexpr int64_t kStripCaches = 4;
 constexpr int64_t kMinStripTiles = 32;
 constexpr int64_t kMaxStepsWorthStaggering = 192;
 constexpr int64_t kMaxUnrolledRun = 8;
@@ -189,11 +189,12 @@ class GemmNest {
       groupLoop_ = loops_.add(groupPanels_ == 1 ? panelBlocks
                                                 : Blocks::fixed(columns, width_ * groupPanels_));
     }
+    // The strips cut the first loop over rows, and no other.
+    bool isCut = loops_.trips(strips) == 1;
     const auto addRowLoop = [&](const Blocks& blocks) {
-      const bool isFirst = product(rowTiles_) == 1 && blocks.total() != 1;
-      rowTiles_.push_back(loops_.trips(isFirst && loops_.trips(strips) != 1
-                                           ? loops_.addStripMined(blocks, strips)
-                                           : loops_.add(blocks)));
+      const bool cuts = blocks.total() != 1 && !std::exchange(isCut, true);
+      rowTiles_.push_back(
+          loops_.trips(cuts ? loops_.addStripMined(blocks, strips) : loops_.add(blocks)));
     };
     for (; axis < rows_.first; ++axis) addRowLoop({box_.extents[axis]});
     // A tile of fewer rows than this would wait for its sums.
@@ -223,7 +224,8 @@ class GemmNest {
             bytesOf(elementOf(op_->getOperand(0))) +
         likelySize(box_.extents.back()) * bytesOf(elementOf(op_->getResult(0)));
     const int64_t most =
-        std::max(kStripBytes / std::max<int64_t>(rowBytes, 1), kMinStripTiles * tileRows_);
+        std::max(kStripCaches * code().target().l2Bytes / std::max<int64_t>(rowBytes, 1),
+                 kMinStripTiles * tileRows_);
     return max(floorDiv(rows + most / 2, most), 1);
   }
 

@@ -31,13 +31,16 @@ Expr capacityOf(SortOp op) {
   return min(shapeOf(op.getInput()).back(), 3 * shapeOf(op.getType()).back() + kBlock / 2);
 }
 
+/// The candidates may overrun the capacity by part of a block, and are then read in whole blocks.
+constexpr int64_t kSlack = 2 * kBlock;
+
 Expr rowsOf(SortOp op) { return product(ArrayRef<Expr>(shapeOf(op.getType())).drop_back()); }
 
 /// The arrays in a unit's workspace, each of 8 bytes for every key.
 enum Array : uint8_t { kKeys, kPositions, kEntries, kOtherEntries, kArrays };
 
 Extents workspaceShape(SortOp op) {
-  return {min(rowsOf(op), kMostUnits), int64_t{kArrays}, capacityOf(op) + kBlock};
+  return {min(rowsOf(op), kMostUnits), int64_t{kArrays}, capacityOf(op) + kSlack};
 }
 
 class RowSort {
@@ -132,7 +135,7 @@ class RowSort {
   void sortByCounting(const Expr& count) {
     // For each key, how many are smaller. Then, for each such number, the keys placed so far.
     const Buffer counts = {entries_.pointer, {}, keys_.element};
-    const Expr placed = capacity_ + kBlock;
+    const Expr placed = capacity_ + kSlack;
     const auto lanes = static_cast<int64_t>(llvm::PowerOf2Ceil(
         std::min({kBlock, count.range().high, 4 * code_.lanesOf(keys_.element)})));
     code_.loop(0, ceilDiv(count, lanes), [&](const Expr& block) {
