@@ -287,7 +287,8 @@ def test_the_example_in_the_docs():
     kernels = Kernels(text, "sm_100a")
     x = np.random.default_rng(0).random((8, 1000), np.float32)
     np.testing.assert_allclose(kernels.run("normalize", x)[0], x / x.sum(1, keepdims=True), 1e-6)
-    assert "ld.global.nc.v4" in kernels.ptx
+    assert "ld.global.v4" in kernels.ptx
+    assert "ld.global.nc.v4" in Kernels(text, "sm_100a", tune="overlap=0").ptx
     assert "st.global.v4" in kernels.ptx
 
 
