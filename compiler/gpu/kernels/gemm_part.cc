@@ -137,7 +137,11 @@ class GemmEmitter {
                      factors.append(delinearize(depth, reduced));
                      return op_.getIndexing().positionIn(0, factors);
                    });
-    stepDepth_ = chooseStepDepth(likelySize(product(reduced)));
+    // Elements that are fetched singly take a register each.
+    constexpr int64_t kMostSingles = 64;
+    const bool isSingly = !input_->isStrided() && mod(channels_ * bytesOf(element_), 4) != 0;
+    const int64_t depth = likelySize(product(reduced));
+    stepDepth_ = chooseStepDepth(isSingly ? std::min(depth, kMostSingles) : depth);
     steps_ = ceilDiv(product(reduced), stepDepth_);
   }
 

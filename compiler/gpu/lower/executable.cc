@@ -58,7 +58,8 @@ Status checkParameters(const LaunchRecord& launch, const GpuTarget& target) {
 int registerLimitOf(func::FuncOp kernel, const LaunchRecord& launch) {
   constexpr int kMostRegisters = 255;
   const WalkResult found = kernel.walk([](Operation* op) {
-    return isa<tile::DotOp, tile::WgmmaOp, tile::Tcgen05MmaOp, math::FmaOp>(op)
+    const bool carriesSums = isa<scf::ForOp>(op) && op->getNumResults() > 1;
+    return carriesSums || isa<tile::DotOp, tile::WgmmaOp, tile::Tcgen05MmaOp, math::FmaOp>(op)
                ? WalkResult::interrupt()
                : WalkResult::advance();
   });
