@@ -281,7 +281,7 @@ FAULTS = {
     "unallocated columns": (TENSOR_MEMORY, "[x], a", "[0], a", "out of bounds: column 0", "mma"),
     "tensor memory kept": (TENSOR_MEMORY, "@low tcgen05.dealloc", "//",
         "early exit: .* tensor memory", ""),
-    "bad shape": (TENSOR_MEMORY, "0x08020010", "0x02020010", "misuse: .* an M other", "mma"),
+    "bad shape": (TENSOR_MEMORY, "0x08020010", "0x02020010", "misuse: .* an M that", "mma"),
     "race between blocks": (CLUSTER,
         "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;", "bar.sync 0;",
         RACE + "|early exit", ""),

@@ -74,8 +74,9 @@ def test_a_mesh_needs_enough_gpus():
         heddle(*DIGITS, "--mesh", "x=3", env=emulated(CUDA_EMULATOR_DEVICES=2))
 
 
-def test_after_a_failure_the_communicators_are_aborted_together():
-    env = emulated(CUDA_EMULATOR_NCCL_FAILS=1, HEDDLE_SHARD_AT_RANDOM=1)
+def test_after_a_failure_the_communicators_are_aborted_together(plan_at_random):
+    plan_at_random(1)
+    env = emulated(CUDA_EMULATOR_NCCL_FAILS=1)
     with pytest.raises(HeddleError, match=r"nccl\w+ failed") as caught:
         heddle(*DIGITS, "--mesh", "x=2", env=env)
     assert "abort outside a group" not in str(caught.value)

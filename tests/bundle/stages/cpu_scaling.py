@@ -34,7 +34,8 @@ def pack(packer, network):
 
 def heddle(*arguments):
     command = [ROOT / "bin" / "heddle", *arguments, "--device", "cpu"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    env = {name: value for name, value in os.environ.items() if name != "HEDDLE_TARGET"}
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=env)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
