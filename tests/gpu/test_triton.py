@@ -44,7 +44,12 @@ def test_sm_100a(check, sm_100a):
 
 @pytest.mark.parametrize(
     ("fault", "line"),
-    [("out of bounds", "100000"), ("race on global memory", "x + 1"), ("too many", "_assert")],
+    [
+        ("out of bounds", "100000"),
+        ("race on global memory", "x + 1"),
+        ("too many", "_assert"),
+        ("misaligned", "int64"),
+    ],
 )
 def test_a_fault_names_the_source_line(fault, line, capfd):
     with worker("sm_90a") as run:

@@ -535,6 +535,8 @@ def faulty(x, WHICH: tl.constexpr):
     if WHICH == "too many":
         tl.device_assert(at < 31, "too many")
         tl.store(x, 0)
+    if WHICH == "misaligned":
+        tl.store((x + 1).to(tl.pointer_type(tl.int64)), 0)
 
 
 def fault(which):

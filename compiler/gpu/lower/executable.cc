@@ -55,7 +55,8 @@ Status checkParameters(const LaunchRecord& launch, const GpuTarget& target) {
 }
 
 /// Given no limit, the assembler may spill a product's registers to make room for one more block.
-int registerLimitOf(func::FuncOp kernel, const LaunchRecord& launch) {
+/// Before Hopper a limit is worse: it then fills every register with operands, and spills sums.
+int registerLimitOf(func::FuncOp kernel, const LaunchRecord& launch, const GpuTarget& target) {
   constexpr int kMostRegisters = 255;
   const WalkResult found = kernel.walk([](Operation* op) {
     const bool carriesSums = isa<scf::ForOp>(op) && op->getNumResults() > 1;
@@ -63,7 +64,7 @@ int registerLimitOf(func::FuncOp kernel, const LaunchRecord& launch) {
                ? WalkResult::interrupt()
                : WalkResult::advance();
   });
-  if (!found.wasInterrupted()) return 0;
+  if (!found.wasInterrupted() || !target.hasTma()) return 0;
   return std::min<int>(kMostRegisters, GpuTarget::kBlockRegisters / launch.threads);
 }
 
@@ -79,7 +80,8 @@ Result<std::string> compileKernel(func::FuncOp kernel, const GpuTarget& target, 
     return failure(StatusCode::kInternal, "kernel '{}' could not be lowered", launch.name);
   HEDDLE_TRY(checkParameters(launch, target));
   const int asked = emitter.registerLimit();
-  return ptxEntry(*module, target, launch, asked != 0 ? asked : registerLimitOf(kernel, launch));
+  return ptxEntry(*module, target, launch,
+                  asked != 0 ? asked : registerLimitOf(kernel, launch, target));
 }
 
 }  // namespace

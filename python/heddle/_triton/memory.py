@@ -37,7 +37,12 @@ def cast_pointer(w: Writer, op: Op, pointer: Item) -> Pointer:
     if old == new:
         return Pointer(base, pointer.shift, pointer.offsets)
     # Only the sum of the shift and the offsets need be a whole number of the new elements.
-    scaled = w.apply("shrsi", w.apply("muli", w.distances(pointer), old), new.bit_length() - 1)
+    in_bytes = w.apply("muli", w.distances(pointer), old)
+    # A tile's lanes may be misaligned where a mask hides them.
+    if new > old and not in_bytes.type.shape:
+        is_aligned = w.compare("eq", w.apply("andi", in_bytes, new - 1), 0)
+        w.check(is_aligned, "a misaligned pointer is cast to a wider type")
+    scaled = w.apply("shrsi", in_bytes, new.bit_length() - 1)
     zero = w.constant(I64, 0)
     return Pointer(base, zero, scaled) if scaled.type.shape else Pointer(base, scaled, zero)
 
