@@ -119,8 +119,8 @@ def through_commands(
         np.savez(folder / "inputs.npz", *work.inputs)
 
         def heddle(verb: str, *flags: str | Path) -> bytes:
-            files = [folder / "model.tflite", "--input", folder / "inputs.npz"]
-            command = [BUILD / "bin" / "heddle", verb, *files, *flags]
+            files: list[str | Path] = [folder / "model.tflite", "--input", folder / "inputs.npz"]
+            command: list[str | Path] = [BUILD / "bin" / "heddle", verb, *files, *flags]
             return subprocess.check_output(command, stderr=subprocess.PIPE)
 
         seconds = settings.rounds * settings.seconds
@@ -137,7 +137,7 @@ def through_exec(linalg: str, work: Workload, rounds: int) -> float:
     shapes = {name: "x".join(map(str, array.shape)) for name, array in arrays.items()}
     *inputs, result = (f"memref<{shape}xf32>" for shape in shapes.values())
     # Enough calls for a clock of microseconds.
-    count = 1 + 100_000 // work.inputs[0].size
+    count: int = 1 + 100_000 // work.inputs[0].size
     names, types = ", ".join(f"%{name}" for name in shapes), ", ".join([*inputs, result])
     parameters = ", ".join(f"%{name}: memref<{shape}xf32>" for name, shape in shapes.items())
     program = f"""

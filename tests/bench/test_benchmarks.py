@@ -9,7 +9,14 @@ import pytest
 @pytest.fixture
 def bench(pytestconfig):
     def bench(name, *arguments):
-        command = [sys.executable, "-m", f"bench.{name}", *arguments, "--rounds=1", "--seconds=0"]
+        command = [
+            sys.executable,
+            "-m",
+            f"bench.{name}",
+            *arguments,
+            "--rounds=1",
+            "--seconds=1e-4",
+        ]
         done = subprocess.run(
             command, cwd=pytestconfig.rootpath, capture_output=True, text=True, check=False
         )
