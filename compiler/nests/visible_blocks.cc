@@ -72,8 +72,10 @@ void markVisibleBlocks(AttentionOp op, int64_t queries, int64_t keys) {
   Builder b(op.getLoc(), op.getOperation());
   SmallVector<Value> extras = op.getExtras();
   for (int64_t axis = 0; axis < last; ++axis) {
+    if (provablyAtMost(shape[axis], 1)) continue;
     if (llvm::any_of(extras, [&](Value extra) { return variesAlong(extra, axis); })) continue;
-    for (Value& extra : extras) extra = b.sliceAxis(extra, axis, 0, min(shape[axis], 1));
+    // Only a literal 1 broadcasts. An axis that turns out empty is not read along.
+    for (Value& extra : extras) extra = b.sliceAxis(extra, axis, 0, 1);
   }
   const Expr whole = floorDiv(length, keys);
   Value peaks = blockPeaks(b, op, extras, 0, whole, keys);

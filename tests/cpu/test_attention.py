@@ -81,6 +81,13 @@ def test_long_blocks_of_keys(attend, length, symbolic, padded):
     np.testing.assert_allclose(*attend(q, k, v, mask, symbolic=symbolic), atol=1e-5)
 
 
+@pytest.mark.parametrize("symbolic", [3, 50])
+def test_a_mask_that_is_the_same_along_a_symbolic_axis(attend, symbolic):
+    q, k, v = draw(3, (3, 50, 16), (3, 600, 16), (3, 600, 16))
+    mask = np.where(np.arange(600) < 290, 0, LOWEST).astype("f")
+    np.testing.assert_allclose(*attend(q, k, v, mask, symbolic=symbolic), atol=1e-5)
+
+
 @pytest.mark.parametrize("queries", [2, 20])
 def test_a_hidden_block_is_never_read(attend, queries):
     q, k, v = draw(0, (2, queries, 32), (2, 320, 32), (2, 320, 32))

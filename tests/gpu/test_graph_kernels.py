@@ -53,6 +53,54 @@ def bias_and_ragged_end(g):
     return add(g, g.input(normal(3, 67, 12)), g.input(normal(12)))
 
 
+@case(GENERAL, "_sort")
+def many_updates_whose_indices_repeat_along_a_symbolic_axis(g):
+    base, updates = (g.input(whole(-9, 9, rows, SYMBOLIC)) for rows in (20, 130))
+    indices = g.broadcast(g.input(whole(-2, 22, 130, 1)), updates.shape)
+    return g.scatter(base, updates, indices, 0, "add")
+
+
+@case(GENERAL)
+def a_branch_between_two_products(g):
+    x, flag = g.input(normal(1, 16)), g.input(np.array([True]))
+    first = g.contract(x, g.constant(normal(16, 16)))
+    kind = g.type_of(first)
+    g.lines += [
+        f"%flag = graph.condition {flag.name} : tensor<1xi1>",
+        f"%chosen = scf.if %flag -> ({kind}) {{ scf.yield {first.name} : {kind} }}",
+        f"else {{ scf.yield {x.name} : {kind} }}",
+    ]
+    return g.contract(g.tensor("%chosen", first.value, "float32"), g.constant(2 * normal(16, 16)))
+
+
+@case(GENERAL)
+def a_loop_whose_limit_is_the_largest_integer(g):
+    counter, flag = "tensor<1xi64>", "tensor<1xi1>"
+    start = g.constant(np.int64([-2]))
+    total = g.input(np.int64([0]))
+    step = "graph.map({0}) : ({1}) -> {1} {{ ^bb0(%e: i64): %one = arith.constant 1 : i64"
+    step += " %next = arith.addi %e, %one : i64 graph.yield %next : i64 }}"
+    g.lines.append(f"""%loop:2 = scf.while (%i = {start.name}, %n = {total.name})
+        : ({counter}, {counter}) -> ({counter}, {counter}) {{
+      %flags = graph.map(%i) : ({counter}) -> {flag} {{ ^bb0(%e: i64):
+        %most = arith.constant {2**63 - 1} : i64  %four = arith.constant 4 : i64
+        %a = arith.cmpi slt, %e, %most : i64  %b = arith.cmpi slt, %e, %four : i64
+        %both = arith.andi %a, %b : i1  graph.yield %both : i1 }}
+      %flag = graph.condition %flags : {flag}
+      scf.condition(%flag) %i, %n : {counter}, {counter}
+    }} do {{ ^bb0(%i: {counter}, %n: {counter}):
+      %j = {step.format("%i", counter)}
+      %m = {step.format("%n", counter)}
+      scf.yield %j, %m : {counter}, {counter} }}""")
+    return g.tensor("%loop#1", [6], "int64")
+
+
+@case(GENERAL)
+def two_products_of_no_rows(g):
+    x = g.input(normal(0, 16))
+    return tuple(g.contract(x, g.constant(normal(16, columns))) for columns in (8, 9))
+
+
 @case(GENERAL, "32x32xf32")
 def transpose(g):
     return g.transpose(g.input(normal(2, 45, 70)), [0, 2, 1])
@@ -473,7 +521,7 @@ def check(folder, build, wanted, target, tolerance=2e-6, symbolic=SYMBOLIC, **op
     for seed in range(SEEDS):
         results = run(folder, graph, target, seed, **options)
         for got, want in zip(results, graph.outputs, strict=True):
-            limit = tolerance * np.abs(want.value).max() if want.dtype.kind == "f" else 0
+            limit = tolerance * np.abs(want.value).max(initial=0) if want.dtype.kind == "f" else 0
             np.testing.assert_allclose(got, want.value, rtol=0, atol=limit, equal_nan=False)
 
 

@@ -81,7 +81,8 @@ class TripCounter {
   std::optional<Expr> tripsOf(arith::CmpIOp compare) {
     const std::optional<Counter> a = counterOf(compare.getLhs());
     const std::optional<Counter> b = counterOf(compare.getRhs());
-    const unsigned bits = compare.getLhs().getType().getIntOrFloatBitWidth();
+    // Beyond 62 bits, the sums below could overflow.
+    const unsigned bits = std::min(compare.getLhs().getType().getIntOrFloatBitWidth(), 62U);
     if (!a || !b || bits < 32 || (a->step == 0) == (b->step == 0)) return std::nullopt;
     using enum arith::CmpIPredicate;
     const arith::CmpIPredicate predicate = compare.getPredicate();

@@ -158,8 +158,9 @@ void prepareScatter(ScatterOp op) {
   };
   SmallVector<Value> indices = op.getIndices();
   for (const int64_t axis : ArrayRef(permutation).take_front(last)) {
+    if (provablyAtMost(shapeOf(op.getUpdates())[axis], 1)) continue;
     if (llvm::any_of(indices, [&](Value index) { return variesAlong(index, axis); })) continue;
-    for (Value& index : indices) index = b.sliceAxis(index, axis, 0, min(shapeOf(index)[axis], 1));
+    for (Value& index : indices) index = b.sliceAxis(index, axis, 0, 1);
   }
   for (Value& index : indices) index = inRows(index);
   const Value order = orderOfPlaces(b, indices, along(op.getBase()));

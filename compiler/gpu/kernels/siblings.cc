@@ -21,7 +21,8 @@ constexpr size_t kMaxLookAhead = 8;
 Operation* productIn(FusionOp fusion) {
   if (!fusion.getOps<FusionOp>().empty() || !fusion.getOps<PadOp>().empty()) return nullptr;
   Operation* anchor = Stage(fusion).anchor();
-  return isa_and_nonnull<GemmOp, GemvOp>(anchor) ? anchor : nullptr;
+  return isa_and_nonnull<GemmOp, GemvOp>(anchor) && sizeOf(anchor->getResult(0)) != 0 ? anchor
+                                                                                      : nullptr;
 }
 
 /// On tensor cores they must take the same tiles, to share their buffers. Those of a window depend
@@ -43,7 +44,7 @@ bool hoistOperands(Operation* op, Operation* place) {
     if (producer == nullptr || producer->getBlock() != place->getBlock() ||
         producer->isBeforeInBlock(place))
       return true;
-    if (isa<FusionOp>(producer) || !hoistOperands(producer, place)) return false;
+    if (producer->getNumRegions() != 0 || !hoistOperands(producer, place)) return false;
     producer->moveBefore(place);
     return true;
   });
