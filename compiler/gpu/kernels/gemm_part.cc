@@ -137,11 +137,13 @@ class GemmEmitter {
                      factors.append(delinearize(depth, reduced));
                      return op_.getIndexing().positionIn(0, factors);
                    });
-    // Elements that are fetched singly take a register each.
-    constexpr int64_t kMostSingles = 64;
-    const bool isSingly = !input_->isStrided() && mod(channels_ * bytesOf(element_), 4) != 0;
+    // The loading warps have few registers, which odd channels and long indices take more of.
+    const bool isCostly =
+        !input_->isStrided() &&
+        (mod(channels_, bytesOf(element_) == 1 ? 4 : 2) != 0 || code_.indexType().isInteger(64));
+    const int64_t costlyDepth = operands_.hasPlanes() ? 16 : 64;
     const int64_t depth = likelySize(product(reduced));
-    stepDepth_ = chooseStepDepth(isSingly ? std::min(depth, kMostSingles) : depth);
+    stepDepth_ = chooseStepDepth(isCostly ? std::min(depth, costlyDepth) : depth);
     steps_ = ceilDiv(product(reduced), stepDepth_);
   }
 
