@@ -8,8 +8,7 @@
 namespace heddle::runtime {
 namespace {
 
-/// A lane first touches its devices' arenas, and its pool keeps the affinity that it is first used
-/// with. The lane's own thread is borrowed, and goes back as it came.
+/// A lane first touches its devices' arenas. Its thread is borrowed, and goes back as it came.
 class ScopedAffinity {
  public:
   explicit ScopedAffinity(std::span<const int> processors) {
@@ -35,16 +34,16 @@ DeviceThreads::DeviceThreads(int threads, size_t devices,
   const bool spansNodes =
       !processors.empty() && processors.front().numa_node != processors.back().numa_node;
   for (int lane = 0; lane < lanes; ++lane) {
-    pools_.push_back(
-        std::make_unique<ThreadPool>(threads / lanes + (lane < threads % lanes ? 1 : 0)));
-    if (!spansNodes) continue;
     // Whole NUMA nodes: within one, the system's scheduler knows better which core is free.
     const std::span<const HeddleProcessor> share = shareOf(processors, lane, lanes);
     for (const HeddleProcessor& processor : processors) {
-      if (std::ranges::count(share, processor.numa_node, &HeddleProcessor::numa_node) != 0) {
+      if (spansNodes &&
+          std::ranges::count(share, processor.numa_node, &HeddleProcessor::numa_node) != 0) {
         homes_[lane].push_back(processor.os_index);
       }
     }
+    pools_.push_back(std::make_unique<ThreadPool>(
+        threads / lanes + (lane < threads % lanes ? 1 : 0), homes_[lane]));
   }
 }
 
@@ -56,15 +55,15 @@ std::span<const HeddleProcessor> DeviceThreads::shareOf(std::span<const HeddlePr
                             std::max<size_t>(1, (index + 1) * processors.size() / count - first));
 }
 
-void DeviceThreads::run(FunctionRef<void(size_t)> body) {
-  constexpr int64_t kWorthEveryThread = INT32_MAX;
+void DeviceThreads::run(FunctionRef<void(size_t, size_t)> body) {
+  // Lanes wait for each other, so this is too little for a thread's part to be cut into shares.
+  constexpr int64_t kWorthEveryThread = 2'000'000;
   lanes_.parallelFor(static_cast<int64_t>(laneCount()), kWorthEveryThread,
                      [&](int64_t begin, int64_t end, int thread) {
                        // The caller's thread is the program's, and stays where the program put it.
                        std::optional<ScopedAffinity> nearMemory;
-                       if (thread != 0 && !homes_[thread].empty())
-                         nearMemory.emplace(homes_[thread]);
-                       for (int64_t lane = begin; lane < end; ++lane) body(lane);
+                       if (thread != 0 && !homes_[begin].empty()) nearMemory.emplace(homes_[begin]);
+                       body(begin, end);
                      });
 }
 

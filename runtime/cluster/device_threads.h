@@ -23,8 +23,9 @@ class DeviceThreads {
   size_t laneOf(size_t device) const { return device * laneCount() / devices_; }
   ThreadPool& poolOf(size_t device) { return *pools_[laneOf(device)]; }
 
-  /// Calls `body` for each lane, at once if the threads turn up. The first runs on the caller.
-  void run(FunctionRef<void(size_t lane)> body);
+  /// Covers the lanes with calls of `body`, all at once if the threads turn up. The first runs on
+  /// the caller. A call has several lanes if other work leaves too few cores for one each.
+  void run(FunctionRef<void(size_t begin, size_t end)> body);
 
   /// The processors of part `index` of `count`. Parts share one if there are too few.
   static std::span<const HeddleProcessor> shareOf(std::span<const HeddleProcessor> processors,
@@ -34,7 +35,7 @@ class DeviceThreads {
   size_t devices_;
   ThreadPool lanes_;
   std::vector<std::unique_ptr<ThreadPool>> pools_;
-  /// For each lane, the processors that its thread is bound to while it runs, if any.
+  /// For each lane, the processors that its threads are bound to while they work for it, if any.
   std::vector<std::vector<int>> homes_;
 };
 

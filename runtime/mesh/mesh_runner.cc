@@ -155,9 +155,9 @@ Status MeshRunner::run(size_t index) {
   }
   unfinished_.store(devices_.size(), std::memory_order_relaxed);
   if (failure_.ok() && usesLanes_ && costs_[index] >= kMinCostForLanes) {
-    threads_->run([this](size_t lane) { runLane(lane, /*takesAll=*/false); });
+    threads_->run([this](size_t begin, size_t end) { runLane(begin, end); });
   } else if (failure_.ok()) {
-    runLane(0, /*takesAll=*/true);
+    runLane(0, threads_->laneCount());
   }
 
   const Status ran = failure_;
@@ -174,12 +174,13 @@ Status MeshRunner::run(size_t index) {
   return std::exchange(failure_, {});
 }
 
-/// Gives how many devices became this lane's.
-size_t MeshRunner::claim(size_t lane, bool takesAll) {
+/// Gives how many devices of lanes [begin, end) became this lane's.
+size_t MeshRunner::claim(size_t lane, size_t begin, size_t end) {
   size_t claimed = 0;
   for (size_t i = 0; i < claims_.size(); ++i) {
     size_t owner = kNoLane;
-    if ((takesAll || threads_->laneOf(i) == lane) && claims_[i].lane.load() == kNoLane &&
+    const size_t home = threads_->laneOf(i);
+    if (begin <= home && home < end && claims_[i].lane.load() == kNoLane &&
         claims_[i].lane.compare_exchange_strong(owner, lane)) {
       ++claimed;
     }
@@ -187,12 +188,13 @@ size_t MeshRunner::claim(size_t lane, bool takesAll) {
   return claimed;
 }
 
-void MeshRunner::runLane(size_t lane, bool takesAll) {
+/// Also runs the devices of the lanes after it, up to `end`.
+void MeshRunner::runLane(size_t lane, size_t end) {
   using Progress = Vm::Progress;
   Messenger& messenger = world_->messenger();
   // The caller stays to the end, since it may be the only thread that can use the network.
   const bool stays = lane == 0 && !partners_.empty();
-  size_t left = claim(lane, takesAll);
+  size_t left = claim(lane, lane, end);
   Backoff backoff;
   uint64_t heard = messenger.completions();
   while (left != 0 || (stays && unfinished_.load() != 0)) {
@@ -221,7 +223,7 @@ void MeshRunner::runLane(size_t lane, bool takesAll) {
       break;
     }
     const int64_t waited = backoff.wait();
-    if (waited > kTakeOverAfter) left += claim(lane, /*takesAll=*/true);
+    if (waited > kTakeOverAfter) left += claim(lane, 0, threads_->laneCount());
     if (const uint64_t now = messenger.completions(); std::exchange(heard, now) != now)
       backoff.reset();
     if (waited <= messenger.timeoutNanos()) continue;

@@ -52,8 +52,8 @@ class MeshRunner {
 
   Status connect(const CallResolver& resolver);
   Status openTransports();
-  void runLane(size_t lane, bool takesAll);
-  size_t claim(size_t lane, bool takesAll);
+  void runLane(size_t lane, size_t end);
+  size_t claim(size_t lane, size_t begin, size_t end);
   void fail(const Status& status, const LocalDevice* device = nullptr);
 
   // Each member may use those above it.

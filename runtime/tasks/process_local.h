@@ -17,11 +17,11 @@ class ProcessLocal {
 };
 
 /// What `place` points to, which is made first if there is nothing. A parent's is abandoned.
-template <typename T>
-T& madeInThisProcess(std::atomic<T*>& place) {
+template <typename T, typename... Arguments>
+T& madeInThisProcess(std::atomic<T*>& place, const Arguments&... arguments) {
   T* current = place.load(std::memory_order_acquire);
   if (current != nullptr && current->isOfThisProcess()) return *current;
-  auto fresh = std::make_unique<T>();
+  auto fresh = std::make_unique<T>(arguments...);
   return place.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
 }
 

@@ -20,7 +20,7 @@ constexpr int64_t kNoticeableCost = 20'000;
 
 class ThreadPool::State final : public Borrower, public ProcessLocal {
  public:
-  State() { workers_.add(*this); }
+  explicit State(std::span<const int> processors) : Borrower(processors) { workers_.add(*this); }
 
   ~State() {
     drain();
@@ -91,7 +91,8 @@ class ThreadPool::State final : public Borrower, public ProcessLocal {
   int assigned_ = 0;  ///< The workers that run the tasks.
 };
 
-ThreadPool::ThreadPool(int threads) : threadCount_(std::max(threads, 1)) {}
+ThreadPool::ThreadPool(int threads, std::vector<int> processors)
+    : threadCount_(std::max(threads, 1)), processors_(std::move(processors)) {}
 
 ThreadPool::~ThreadPool() {
   const State* state = state_.load();
@@ -104,14 +105,17 @@ void ThreadPool::parallelFor(int64_t units, int64_t cost, LoopBody body) {
       static_cast<int>(std::min<int64_t>(threadCount_, Loop::usefulThreads(units, cost)));
   if (threads == 1 && cost < kNoticeableCost) return body(0, units, 0);
   const Workers::Demand demand(Workers::ofThisProcess(), threads);
-  if (threads == 1 || !madeInThisProcess(state_).tryRun(units, cost, body, demand, threadCount_))
+  if (threads == 1 ||
+      !madeInThisProcess(state_, processors_).tryRun(units, cost, body, demand, threadCount_))
     body(0, units, 0);
 }
 
-void ThreadPool::submit(Task task) { madeInThisProcess(state_).submit(task, threadCount_); }
+void ThreadPool::submit(Task task) {
+  madeInThisProcess(state_, processors_).submit(task, threadCount_);
+}
 
 void ThreadPool::drain() {
-  if (state_.load() != nullptr) madeInThisProcess(state_).drain();
+  if (state_.load() != nullptr) madeInThisProcess(state_, processors_).drain();
 }
 
 }  // namespace heddle::runtime

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 #include "core/base/function_ref.h"
 
@@ -22,8 +23,9 @@ class ThreadPool {
   /// is below threadCount() and is 0 for the caller.
   using LoopBody = FunctionRef<void(int64_t begin, int64_t end, int thread)>;
 
-  /// `threads` counts the caller, so it uses one worker fewer. It may exceed the cores.
-  explicit ThreadPool(int threads);
+  /// `threads` counts the caller, so it uses one worker fewer. It may exceed the cores. The
+  /// workers run on `processors`, or with none given, wherever the pool's first user may.
+  explicit ThreadPool(int threads, std::vector<int> processors = {});
   /// Finishes all tasks first.
   ~ThreadPool();
 
@@ -44,6 +46,7 @@ class ThreadPool {
   class State;
 
   int threadCount_;
+  std::vector<int> processors_;
   std::atomic<State*> state_ = nullptr;
 };
 

@@ -15,14 +15,18 @@ namespace heddle::runtime::tasks {
 /// What the workers know of a ThreadPool.
 class Borrower {
  public:
-  /// That of the thread which made this. A worker takes it on while it works here.
+  /// The given processors, or else those of the thread which made this. A worker takes it on while
+  /// it works here.
   const cpu_set_t& affinity() const { return affinity_; }
 
   /// Runs a queued task. If there is none, it clears `assignment`, and may then be destroyed.
   virtual void runTask(std::atomic<Borrower*>& assignment) = 0;
 
  protected:
-  Borrower() { ::sched_getaffinity(0, sizeof(affinity_), &affinity_); }
+  explicit Borrower(std::span<const int> processors) {
+    if (processors.empty()) ::sched_getaffinity(0, sizeof(affinity_), &affinity_);
+    for (const int processor : processors) CPU_SET(processor, &affinity_);
+  }
   ~Borrower() = default;
 
  private:
