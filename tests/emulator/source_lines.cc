@@ -38,7 +38,7 @@ std::string withSourceLines(std::string_view report, std::string_view ptx) {
     const char* end =
         std::from_chars(report.data() + at + kWord.size(), report.data() + report.size(), line).ptr;
     if (!known.contains(line)) known[line] = sourceOf(ptx, line);
-    result.append(report.data(), end).append(known[line]);
+    result.append(report.substr(0, end - report.data())).append(known[line]);
     report.remove_prefix(end - report.data());
   }
   return result.append(report);

@@ -12,7 +12,9 @@ namespace {
 double operationsPerNanosecond(const GpuRates& rates, const std::string& kernel) {
   const std::string ending = kernel.substr(kernel.rfind('_') + 1);
   const size_t times = ending.find('x');
-  const int passes = times == std::string::npos ? 1 : std::max(std::atoi(&ending[times + 1]), 1);
+  const int passes = times == std::string::npos
+                         ? 1
+                         : std::max<int>(std::strtol(&ending[times + 1], nullptr, 10), 1);
   for (const auto& [type, bytes] : {std::pair{"i8", 1}, {"f16", 2}, {"bf16", 2}, {"tf32", 4}}) {
     if (ending.substr(0, times) == type) return rates.byteOperations / (bytes * passes);
   }

@@ -126,7 +126,7 @@ Value orderOfPlaces(graph::Builder& b, ValueRange indices, ArrayRef<Expr> extent
       return select((x[0] < x[3]) & (at >= 0) & (at < x[2]), x[0] * x[2] + at, x[3]);
     });
   }
-  const Expr count = shape.back();
+  const Expr& count = shape.back();
   if (provablyAtMost(count, kLongestRanking)) return b.sort(places, false, count);
   const Value rows = b.reshape(places, {product(ArrayRef(shape).drop_back()), count});
   return b.reshape(radixOrder(b, rows, std::min<int64_t>(bits, 2 * kHalfBits)), shape);
