@@ -44,7 +44,9 @@ bool hoistOperands(Operation* op, Operation* place) {
     if (producer == nullptr || producer->getBlock() != place->getBlock() ||
         producer->isBeforeInBlock(place))
       return true;
-    if (producer->getNumRegions() != 0 || !hoistOperands(producer, place)) return false;
+    // A branch or a loop may read more than its operands.
+    const bool captures = producer->getNumRegions() != 0 && !isa<MapOp>(producer);
+    if (captures || !hoistOperands(producer, place)) return false;
     producer->moveBefore(place);
     return true;
   });
