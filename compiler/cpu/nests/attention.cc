@@ -11,11 +11,12 @@ using namespace mlir;
 using namespace graph;
 
 AttentionTiling::AttentionTiling(const Target& target, AttentionOp op) {
-  // Enough to repay copying a block of keys.
-  constexpr int64_t kMostQueries = 132;
   constexpr int64_t kMostKeys = 256;
   const Extents shape = shapeOf(op.getType());
   const int64_t count = likelySize(shape.end()[-2]);
+  // Enough to repay copying a block of keys, and more where that leaves many cores a unit each.
+  const int64_t mostQueries =
+      likelySize(product(ArrayRef(shape).drop_back())) >= 64 * 128 ? 132 : 96;
   const GemmTiling tiling(target, Float32Type::get(op.getContext()));
   const int64_t most =
       std::min<int64_t>(keys / tiling.lanes(),
@@ -28,8 +29,8 @@ AttentionTiling::AttentionTiling(const Target& target, AttentionOp op) {
   };
   rows = evenly(count, tiling.maxRows(vectors));
   queries = rows * (shape.end()[-2].isConstant()
-                        ? evenly(llvm::divideCeil(count, rows), kMostQueries / rows)
-                        : kMostQueries / rows);
+                        ? evenly(llvm::divideCeil(count, rows), mostQueries / rows)
+                        : mostQueries / rows);
 
   // Longer blocks update each query's sums less often, but a mask hides fewer of them whole.
   const bool isMaskedByQuery = llvm::any_of(

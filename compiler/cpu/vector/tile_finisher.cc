@@ -19,7 +19,7 @@ TileFinisher::TileFinisher(StageEmitter& stage, ArrayRef<Value> tile, int64_t ro
       rows_(rows),
       lanes_(llvm::map_to_vector(tile.take_front(tile.size() / rows), laneCount)),
       piecesOf_(piecesOf) {
-  if (!parks(stage.stage()) || std::ssize(tile) < kInterleavedVectors) return;
+  if (!parks(stage.stage()) || rows == 1 || std::ssize(tile) < kInterleavedVectors) return;
   parked_ = allocate(code_, {rows, std::ssize(lanes_), *llvm::max_element(lanes_)},
                      code_.wrap(tile.front()).element());
 }
