@@ -24,8 +24,8 @@ def Graph_DispatchOp : Graph_Op<"dispatch", [Pure]> {
   let description = [{
     `kernel` is the position in the executable's table. `sizes` and `units` are as in the kernel ABI;
     `units` may be 0. `cost` estimates nanoseconds on one core. The location names the source
-    operators. No result may share memory with an input, but for this: with `tied`, the only result
-    starts as a copy of that input, which the kernel never reads, and the kernel changes a part of it.
+    operators. No result may share memory with an input, but for this: the first results start as
+    copies of the inputs from `tied` on, which the kernel never reads, and it changes parts of them.
   }];
   let arguments = (ins Variadic<Graph_Tensor>:$inputs, I64Attr:$kernel, StrAttr:$name,
                        Graph_Dims:$sizes, Graph_Dim:$units, Graph_Dim:$cost, Graph_Dim:$flops,
