@@ -25,9 +25,8 @@ bool isLongRunningSum(Operation* op) {
     updates *= shapeOf(scatter.getUpdates())[axis];
     places *= shapeOf(scatter.getBase())[axis];
   }
-  // A few updates of a large table, as for an embedding's gradient, do not repay widening it.
-  constexpr int64_t kManyUpdates = 1 << 16;
-  return isLong(updates) && !provablyAtMost(updates, min(places, kManyUpdates));
+  // A few updates of a large table do not repay widening it: no more than a product sums in f32.
+  return isLong(updates) && !provablyAtMost(updates, min(places, kGemmBlocks.longest));
 }
 
 void widen(Operation* op, bool reductions) {

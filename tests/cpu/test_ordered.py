@@ -107,3 +107,11 @@ def test_scans_along_each_axis(check_graph, symbolic):
     check_graph(
         graph.returning(*(graph.scan("add", x, i) for x in (reals, integers) for i in (0, 1)))
     )
+
+
+def test_many_updates_of_one_place_in_a_large_table_do_not_drift(run_file, tmp_path):
+    graph = Graph()
+    base, updates = graph.input(np.zeros(70_000, "f")), graph.input(np.full(60_000, 0.1, "f"))
+    total = graph.scatter(base, updates, graph.input(np.full(60_000, 5, "int32")), 0, "add")
+    (tmp_path / "p.mlir").write_text(graph.returning(total).text())
+    np.testing.assert_allclose(run_file(tmp_path / "p.mlir", graph.inputs)[0], total.value, 2e-7)
