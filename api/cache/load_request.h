@@ -15,7 +15,10 @@ struct LoadRequest {
   Trace* trace = nullptr;
   /// Replaces the options' mesh. The module holds only its local devices' constants.
   std::optional<Mesh> placedMesh;
-  std::vector<std::string> caches;  ///< See CompileOptions.
+  // See CompileOptions for these.
+  std::vector<std::string> caches;
+  std::string decode;
+  std::vector<int64_t> batches;
 };
 
 /// The part of a request that follows from the options alone.

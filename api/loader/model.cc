@@ -322,6 +322,8 @@ Result<Model::Job> Model::plan(const LoadRequest& request, EmitStage stage,
   options.userOperators = request.userOperators;
   options.section = section_;
   options.caches = request.caches;
+  options.decode = request.decode;
+  options.batches = request.batches;
   options.emit = stage;
   if (request.placedMesh) setMesh(options, *request.placedMesh);
   if (options.mesh.empty() && !options.shards.empty()) {

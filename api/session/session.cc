@@ -68,7 +68,9 @@ loader::LoadRequest Session::requestWith(const Entry* changed,
                                  .preserveAllTensors = config_.preserveAllTensors,
                                  .trace = environment_.trace.get(),
                                  .placedMesh = environment_.mesh,
-                                 .caches = config_.caches};
+                                 .caches = config_.caches,
+                                 .decode = config_.decode,
+                                 .batches = config_.batches};
   for (const auto& [index, entry] : entries_) {
     const auto& [inputs, variables] = &entry == changed ? specialization : entry.specialization;
     std::ranges::copy(inputs, std::back_inserter(request.shapes));

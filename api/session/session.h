@@ -29,9 +29,11 @@ struct UserCalls {
 struct SessionConfig {
   runtime::Ports ports = runtime::Ports::kGlobal;
   UserCalls calls;
-  // See CompileOptions for these two.
+  // See CompileOptions for these.
   bool preserveAllTensors = false;
   std::vector<std::string> caches;
+  std::string decode;
+  std::vector<int64_t> batches;
 };
 
 /// Whether `shape` differs from the declared one only where the model says that it may.

@@ -51,11 +51,13 @@ auto packOptions(Builder& b, const CompileOptions& options) {
   const auto localDevices = put(b, options.localDevices);
   const auto section = options.section.empty() ? 0 : put(b, options.section);
   const auto caches = options.caches.empty() ? 0 : put(b, options.caches);
+  const auto decode = options.decode.empty() ? 0 : put(b, options.decode);
+  const auto batches = options.batches.empty() ? 0 : put(b, options.batches);
   return schema::CreateCompileOptions(
       b, target, options.exact, static_cast<uint8_t>(options.precision), shapes,
       options.preserveAllTensors, userOperators, static_cast<uint8_t>(options.emit),
       options.optimize, device, tuning, mesh, shards, localDevices, options.strictSharding,
-      options.microBatches, options.deviceMemory, section, caches);
+      options.microBatches, options.deviceMemory, section, caches, decode, batches);
 }
 
 CompileOptions unpackOptions(const schema::CompileOptions& options) {
@@ -79,7 +81,9 @@ CompileOptions unpackOptions(const schema::CompileOptions& options) {
           .microBatches = options.micro_batches(),
           .deviceMemory = options.device_memory(),
           .section = get(options.section()),
-          .caches = get(options.caches())};
+          .caches = get(options.caches()),
+          .decode = get(options.decode()),
+          .batches = get(options.batches())};
 }
 
 // A frame is this header, then a FlatBuffer. Descriptors ride on its first byte.

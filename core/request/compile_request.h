@@ -81,6 +81,11 @@ struct CompileOptions {
   /// The signatures' names for inputs and outputs whose memory is opaque to their user. The
   /// compiler may make these float16, with their positions along the second axis from the end.
   std::vector<std::string> caches;
+  /// Of a language model, the signature that takes one token. On a CPU, no sum's order then depends
+  /// on how many rows a step has.
+  std::string decode;
+  /// Each adds a signature that runs `decode` for this many sequences: see batch_names.h.
+  std::vector<int64_t> batches;
 };
 
 /// Equal options give equal bytes, for cache keys. Replace a target of "host" by its name first.
