@@ -41,7 +41,7 @@ Tensor groupNorm(const Tensor& x, int64_t groups, const NormOptions& options = {
 
 struct AttentionOptions {
   /// Broadcast to [..., queries, keys]. Bools say which keys a query sees; floats are added to the
-  /// scores. A query that sees no key gives the mean of the values.
+  /// scores. A query that sees no key gives zeros.
   std::optional<Tensor> mask;
   bool causal = false;          ///< Query i sees keys 0 to i.
   std::optional<double> scale;  ///< Of the scores. Unset: 1 / sqrt(depth).

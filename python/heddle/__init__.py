@@ -21,8 +21,8 @@ from heddle._native import (
     greater_equal, hypot, isfinite, isinf, isnan, less, less_equal, log, log10, log1p, log2,
     logaddexp, logical_and, logical_not, logical_or, logical_xor, matrix_transpose, maximum,
     minimum, multiply, negative, nextafter, not_equal, positive, pow, process_count, process_index,
-    reciprocal, relayout, remainder, round, rsqrt, sign, signbit, sin, sinh, sqrt, square,
-    stop_gradient, subtract, tan, tanh, trunc, where,
+    reciprocal, remainder, round, rsqrt, sign, signbit, sin, sinh, sqrt, square,
+    subtract, tan, tanh, trunc, where,
 )
 from heddle._context import (
     Stats, configure, default_layout, default_mesh, shape_policy, stats, wait,
@@ -43,9 +43,10 @@ from heddle._operations import (
 from heddle._sparse import (
     SparsePiece, SparseTensor, embedding, is_sparse, matmul, sparse_pack, unpack,
 )
-from heddle._tensor import Tensor, asarray, copy_to_mesh, distribute, from_dlpack, pack
+from heddle._tensor import Tensor, asarray, from_dlpack, pack
+from heddle._tree_operations import copy_to_mesh, distribute, relayout, stop_gradient
 from heddle._variable import Variable
-from heddle import checkpoint, nn, random
+from heddle import checkpoint, nn, optim, random, tree
 from heddle.nn import einsum
 
 __all__ = [
@@ -73,7 +74,7 @@ __all__ = [
     "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
     "unique_inverse", "unique_values", "unpack", "unstack", "value_and_grad", "var", "vecdot",
     "wait", "where", "while_loop", "zeros", "zeros_like",
-    "checkpoint", "einsum", "kernel", "nn", "random",
+    "checkpoint", "einsum", "kernel", "nn", "optim", "random", "tree",
 ]
 # fmt: on
 

@@ -32,7 +32,7 @@ import numpy as np
 from heddle import _native
 from heddle._bytecode import Access, Space, Use, loads_of
 from heddle._tensor import Tensor
-from heddle._tree import flatten
+from heddle._tree import flatten, split
 
 Read = Callable[[Any], Any]
 Test = Callable[[Any], bool]
@@ -42,6 +42,8 @@ _ANY = object()
 
 # Their code reads nothing of the user's but what it is given.
 _LIBRARIES = sys.stdlib_module_names | {"heddle", "numpy", "ml_dtypes", "triton"}
+# But these keep the user's settings and weights in attributes.
+_STATEFUL = ("heddle._layers", "heddle.optim")
 _ATOMS = (
     *(type(None), bool, int, float, complex, str, bytes, range, type(...)),
     *(np.generic, np.dtype, _native.Mesh, _native.Layout),
@@ -72,7 +74,9 @@ _PARTS: dict[type, tuple[Read, ...]] = {
 
 
 def _is_library(module: object) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    if not isinstance(module, str) or module in _STATEFUL:
+        return False
+    return module.partition(".")[0] in _LIBRARIES
 
 
 def _is_atom(value: object) -> bool:
@@ -268,7 +272,7 @@ class Recorder:
 
     def _start(self, frame: types.FrameType) -> None:
         code, scope = frame.f_code, frame.f_globals
-        if code is flatten.__code__:
+        if code is flatten.__code__ or code is split.__code__:
             self.read_attributes(frame.f_locals["tree"])
         if (code, id(scope)) in self._started:
             return

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
@@ -19,6 +20,11 @@ Predicate = Callable[[Any], bool]
 
 class Attributes(types.SimpleNamespace):
     """A leaf that carries a node's attributes which are neither fields nor children."""
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Record:
+    """A node with no fields. Its attributes that hold float tensors are children for every use."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -75,6 +81,7 @@ def holding(is_wanted: Predicate) -> Predicate:
 
 
 _holds_operands = holding(lambda leaf: issubclass(type(leaf), Tensor | TracedNumber))
+_holds_weights = holding(lambda leaf: isinstance(leaf, Tensor) and leaf.dtype.kind not in "biu")
 
 
 def flatten(
@@ -104,7 +111,9 @@ def _named_children(kind: type, rest: dict[Any, Any], takes: Predicate) -> dict[
     if fields == tuple(rest):
         return rest
     named: dict[str | None, Any] = {name: rest.pop(name) for name in fields if name in rest}
-    named.update({name: rest.pop(name) for name in sorted(rest) if takes(rest[name])})
+    for name in sorted(rest):
+        if takes(rest[name]) or (issubclass(kind, Record) and _holds_weights(rest[name])):
+            named[name] = rest.pop(name)
     if rest:
         named[None] = Attributes(**rest)
     return named
@@ -142,6 +151,51 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     for name, child in zip(names, children[count:], strict=True):
         _set_attributes(instance, vars(child) if name is None else {name: child})
     return instance
+
+
+class Node(NamedTuple):
+    """One level of a nest, with the key of each child."""
+
+    kind: type
+    detail: Hashable
+    items: dict[Any, Any]
+    attributes: dict[str, Any]
+    rest: Attributes | None
+
+    def keys(self) -> list[Any]:
+        return [*self.items, *self.attributes]
+
+    def children(self) -> list[Any]:
+        return [*self.items.values(), *self.attributes.values()]
+
+    def children_like(self, other: "Node") -> list[Any] | None:
+        """Those that stand where the children of `other` do, or None if the two differ."""
+        if self.kind is not other.kind or self.items.keys() != other.items.keys():
+            return None
+        if not self.attributes.keys() >= other.attributes.keys():
+            return None
+        return [self.items[k] for k in other.items] + [self.attributes[k] for k in other.attributes]
+
+    def rebuilt(self, children: list[Any]) -> Any:
+        names: tuple[str | None, ...] = tuple(self.attributes)
+        if self.rest is not None:
+            names, children = (*names, None), [*children, self.rest]
+        return unflatten((self.kind, self.detail, names, (None,) * len(children)), iter(children))
+
+    def __str__(self) -> str:
+        return f"{self.kind.__name__} of {self.keys()}"
+
+
+def split(tree: Any, takes: Predicate) -> Node | None:
+    """None for a leaf, which here a sparse tensor is too."""
+    kind = type(tree)
+    if kind is SparseTensor or (items := _items(tree)) is None:
+        return None
+    detail, children = items
+    keys = tree if issubclass(kind, dict) else getattr(kind, "_fields", None) or itertools.count()
+    named: dict[Any, Any] = _named_children(kind, _attributes(tree), takes)
+    rest = named.pop(None, None)
+    return Node(kind, detail, dict(zip(keys, children, strict=False)), named, rest)
 
 
 def _set_items(node: Any, items: Any) -> None:

@@ -286,3 +286,48 @@ def test_a_failed_save_leaves_the_previous_checkpoint(path):
         with pytest.raises(Exception, match="another save to it is under way"):
             save(path, {"x": x})
     assert path.read_bytes() == before
+
+
+def test_nested_state(path):
+    def state(seed, count):
+        model = hd.nn.Sequential(hd.nn.Linear(seed, 2, 3))
+        data = {"epoch": count, "best": 0.1 * count, "order": [count, 0], "seen": np.arange(count)}
+        return {"model": model, "extra": (hd.full(2, count), None, []), "data": data}
+
+    saved, fresh = state(1, 3), state(None, 1)
+    save(path, saved)
+    assert "model.layers.0.weight" in safetensors.numpy.load_file(path)
+    restored = Checkpoint(path).restore(fresh)
+    assert fresh["model"].layers[0].weight.tolist() == saved["model"].layers[0].weight.tolist()
+    assert restored["model"].layers[0].weight is fresh["model"].layers[0].weight
+    assert restored["extra"][0].tolist() == [3, 3]
+    assert restored["data"].pop("seen").tolist() == [0, 1, 2]
+    assert restored["data"] == {"epoch": 3, "best": 0.1 * 3, "order": [3, 0]}
+    with pytest.raises(TypeError, match=r"'a\.0' is <class 'str'>"):
+        save(path, {"a": ["text"]})
+
+
+def test_the_shards_of_a_hugging_face_model(tmp_path):
+    def open_with(weight_map):
+        (tmp_path / "model.safetensors.index.json").write_text(
+            json.dumps({"weight_map": weight_map})
+        )
+        return Checkpoint(tmp_path)
+
+    with pytest.raises(FileNotFoundError, match="has neither"):
+        Checkpoint(tmp_path)
+    safetensors.numpy.save_file({"a": np.float16([1, 2]), "b": np.float16([0])}, tmp_path / "one")
+    safetensors.numpy.save_file({"b": np.float16([3])}, tmp_path / "two")
+    weights = {"a": hd.Variable(hd.zeros(2)), "b": hd.Variable(hd.zeros(1))}
+    checkpoint = open_with({"a": "one", "b": "two"})
+    with pytest.raises(ValueError, match="convert=True"):
+        checkpoint.restore(weights)
+    checkpoint.restore(weights, convert=True)
+    assert [x.tolist() for x in weights.values()] == [[1, 2], [3]]
+    for damaged, message in [
+        ({"a": "two"}, "lacks it"),
+        ({"a": "../one"}, "beside"),
+        (7, "no index"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            open_with(damaged)

@@ -28,7 +28,7 @@ def standardized(x, axis):
 
 
 def attention(q, k, v, seen, scale=0.5):
-    return softmax(np.where(seen, q @ k.mT * scale, -1e30)) @ v
+    return softmax(np.where(seen, q @ k.mT * scale, -1e30)) @ v * seen.any(-1, keepdims=True)
 
 
 def windows(x, size, stride, padding, dilation=(1, 1), fill=0.0):

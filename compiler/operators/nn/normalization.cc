@@ -131,8 +131,7 @@ Value attend(Builder& b, Value queries, Value keys, Value values, const Attentio
   if (sees) scores = where(sees, scores, seesAny ? where(seesAny, never, zero) : never);
   const Value weights = softmax(b, scores, last);
   Value mixed = b.contract(weights, batched(values), wide);
-  if (seesAny && (options.causal || elementOf(options.mask).isFloat()))
-    mixed = where(seesAny, mixed, zero);
+  if (seesAny) mixed = where(seesAny, mixed, zero);
   return b.convert(mixed, elementOf(values));
 }
 

@@ -39,7 +39,7 @@ struct Attention {
 };
 
 /// softmax(scale * queries keys^T) values, for [..., M, D], [..., L, D] and [..., L, E]. A query
-/// that sees no key gives the values' mean if a mask of bools alone hides them, and else zeros.
+/// that sees no key gives zeros.
 Value attend(Builder& b, Value queries, Value keys, Value values, const Attention& options);
 
 }  // namespace heddle::ops
