@@ -11,7 +11,7 @@ from typing import Any
 import heddle as hd
 import numpy as np
 from heddle import nn
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer  # type: ignore[import-untyped]
 
 
 class Attention(nn.Layer):
@@ -84,10 +84,9 @@ class Llama(nn.Layer):
 
 @hd.function
 def train(model: Llama, optimizer: hd.optim.Optimizer, tokens: hd.Tensor) -> hd.Tensor:
-    loss: hd.Tensor
     loss, gradients = hd.value_and_grad(Llama.loss)(model, tokens)
     optimizer.update(gradients)
-    return loss
+    return hd.asarray(loss)
 
 
 def main() -> None:

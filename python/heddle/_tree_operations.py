@@ -36,7 +36,7 @@ def _placed(place: Callable[[Any, Any], Tensor], x: Any, where: Any) -> Any:
 
 
 @overload
-def relayout(x: Operand, layout: Layout) -> Tensor: ...  # type: ignore[overload-overlap]
+def relayout(x: Operand, layout: Layout) -> Tensor: ...
 @overload
 def relayout(x: T, layout: Any) -> T: ...
 def relayout(x: Any, layout: Any) -> Any:
@@ -45,7 +45,7 @@ def relayout(x: Any, layout: Any) -> Any:
 
 
 @overload
-def copy_to_mesh(x: Operand, target: Device) -> Tensor: ...  # type: ignore[overload-overlap]
+def copy_to_mesh(x: Operand, target: Device) -> Tensor: ...
 @overload
 def copy_to_mesh(x: T, target: Any) -> T: ...
 def copy_to_mesh(x: Any, target: Any) -> Any:
@@ -71,7 +71,7 @@ def distribute(array: Any, layout: Any) -> Any:
 
 
 @overload
-def stop_gradient(x: Operand) -> Tensor: ...  # type: ignore[overload-overlap]
+def stop_gradient(x: Operand) -> Tensor: ...
 @overload
 def stop_gradient(x: T) -> T: ...
 def stop_gradient(x: Any) -> Any:

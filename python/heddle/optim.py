@@ -300,7 +300,8 @@ class AdamW(Optimizer):
 
     def next_value(self, name: str, weight: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
         """See `Optimizer.next_value`."""
-        mean, square = self.state["mean"][name], self.state["square"][name]
+        mean: Variable = self.state["mean"][name]
+        square: Variable = self.state["square"][name]
         first, second = self.betas
         mean.assign(first * mean + (1 - first) * gradient)
         square.assign(second * square + (1 - second) * gradient * gradient)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -99,3 +100,9 @@ def test_ranks_write_their_own_parts(curve, tmp_path):
         losses(MPIRUN + python_example("model=2", "--steps=5", *saving)), curve, range(5)
     )
     assert_follows(losses(python_example("data=1", "--steps=8", *saving)), curve, range(5, 8))
+
+
+def test_the_examples_in_the_manual(tmp_path):
+    page = (ROOT / "docs/guide/training.md").read_text()
+    source = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    subprocess.run([sys.executable, "-c", source], cwd=tmp_path, check=True)
