@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "compiler/batching/pass.h"
 #include "compiler/cpu/kernels/passes.h"
 #include "compiler/cpu/pack/passes.h"
 #include "compiler/dialects/cuda/dialect.h"
@@ -58,7 +59,7 @@ int main(int argc, char** argv) {
   for (const auto create :
        {graph::createDecomposePass, graph::createSimplifyPass, graph::createChooseLayoutsPass,
         graph::createKeepNarrowPass, graph::createSharePaddingPass, graph::createSplitConcatsPass,
-        graph::createCutConstantChainsPass})
+        graph::createCutConstantChainsPass, batching::createBatchPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return graph::createFindAttentionPass(); });
   mlir::registerPass([] { return graph::createFusePass(); });

@@ -1,0 +1,1 @@
+heddle_mlir_library(heddle_batching DEPS heddle_operators heddle_spmd_dialect)
