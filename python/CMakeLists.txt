@@ -5,7 +5,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/heddle)
-file(MAKE_DIRECTORY ${package}/_triton)
+file(MAKE_DIRECTORY ${package}/_site ${package}/_triton ${package}/onnx)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/heddle heddle/*.py heddle/*.pyi heddle/py.typed)
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/heddle/${source} ${package}/${source} SYMBOLIC)
@@ -22,7 +22,7 @@ exec '${Python_EXECUTABLE}' \"$@\"\n"
 # TensorFlow, LiteRT, or another user of nanobind.
 file(GLOB bindings CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(heddle_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN heddle ${bindings})
-target_link_libraries(heddle_python PRIVATE heddle_language_model heddle_tensor heddle_tflite)
+target_link_libraries(heddle_python PRIVATE heddle_language_model heddle_onnx_runner heddle_tensor heddle_tflite)
 target_compile_definitions(heddle_python PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 target_link_options(heddle_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(heddle_python PROPERTIES
@@ -37,6 +37,15 @@ foreach(plugin IN ITEMS heddle_mpi heddle_hwloc)
     install(TARGETS ${plugin} DESTINATION heddle COMPONENT python EXCLUDE_FROM_ALL)
   endif()
 endforeach()
+# `heddle with` needs these, and finds them beside the command or the bindings.
+foreach(library IN ITEMS heddle_audit tensorflowlite_c)
+  add_dependencies(heddle_python ${library})
+  file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/lib${library}.so ${package}/lib${library}.so
+    SYMBOLIC)
+  install(TARGETS ${library} DESTINATION heddle COMPONENT python EXCLUDE_FROM_ALL)
+endforeach()
+file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+file(CREATE_LINK ../python/heddle/_site ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/_site SYMBOLIC)
 foreach(program IN ITEMS heddle heddle-compile)
   if(TARGET ${program})
     add_dependencies(heddle_python ${program})

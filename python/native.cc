@@ -38,5 +38,7 @@ NB_MODULE(_native, module) {
   heddle::python::bindOperations(module);
   heddle::python::bindNn(module);
   heddle::python::bindLanguageModels(module);
+  heddle::python::bindOnnx(module);
   heddle::python::bindTflite(module);
+  heddle::python::bindWith(module);
 }

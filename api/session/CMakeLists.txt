@@ -1,1 +1,1 @@
-heddle_library(heddle_session DEPS heddle_instance heddle_loader)
+heddle_library(heddle_session DEPS heddle_instance heddle_loader heddle_with)

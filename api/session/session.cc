@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "api/with/with.h"
 #include "runtime/calls/builtin_calls.h"
 #include "runtime/plugins/plugin_set.h"
 
@@ -12,6 +13,12 @@ namespace {
 
 bool declares(const Reflection& reflection, size_t entry, std::span<const Shape> shapes) {
   return std::ranges::equal(reflection.entries[entry].inputs, shapes, {}, &TensorInfo::shape);
+}
+
+/// For `heddle with`, which has no interest in the programs of tensors.
+void report(const loader::Model& model, const Status& status) {
+  if (model.isSpecializable() || model.isModule())
+    with::reportModel(model.name(), model.bytes().size(), status);
 }
 
 }  // namespace
@@ -89,6 +96,7 @@ Status Session::load() {
 
 Result<Session::ModulePointer> Session::load(const loader::LoadRequest& request) const {
   Result<ModulePointer> module = model_->load(request, environment_.device);
+  if (!module.ok()) report(*model_, module.status());
   const std::optional<Mesh>& mesh = environment_.mesh;
   if (!mesh || config_.ports == runtime::Ports::kBlocks) return module;
   HEDDLE_TRY(environment_.world->agree(module.status()));
@@ -187,6 +195,7 @@ Status Session::adopt(std::unique_ptr<runtime::Instance> instance,
     HEDDLE_TRY(instance->copyVariablesFrom(*instance_));
   }
   HEDDLE_TRY(watchSteps(*instance));
+  if (!instance_) report(*model_, {});
   instance_ = std::move(instance);
   return {};
 }

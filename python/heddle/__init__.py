@@ -30,6 +30,7 @@ from heddle._context import (
 from heddle._function import (
     Function, Model, cond, for_loop, function, grad, load, value_and_grad, while_loop,
 )
+from heddle._install import install
 from heddle._kernel import kernel
 from heddle._operations import (
     all, any, arange, argmax, argmin, argsort, astype, broadcast_arrays, broadcast_to, can_cast,
@@ -74,7 +75,7 @@ __all__ = [
     "tril", "triu", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
     "unique_inverse", "unique_values", "unpack", "unstack", "value_and_grad", "var", "vecdot",
     "wait", "where", "while_loop", "zeros", "zeros_like",
-    "checkpoint", "einsum", "kernel", "nn", "optim", "random", "tree",
+    "checkpoint", "einsum", "install", "kernel", "nn", "optim", "random", "tree",
 ]
 # fmt: on
 

@@ -421,3 +421,41 @@ class _Layers:
         def load(self, name: str, layout: Layout | None, /) -> Tensor: ...
 
 layers: _Layers
+
+_Settings: TypeAlias = Sequence[tuple[str, str]]
+_OnnxPorts: TypeAlias = list[tuple[str, str, list[int]]]
+
+def with_variables(settings: _Settings, /) -> dict[bytes, bytes]: ...
+def print_report(path: bytes, /) -> None: ...
+
+class onnx:
+    """The submodule behind heddle.onnx."""
+
+    @staticmethod
+    def why_no_gpu(device: str, /) -> str: ...
+    @staticmethod
+    def await_default_stream(ordinal: int, /) -> None: ...
+
+    class Termination:
+        is_set: bool
+
+    class Source:
+        def __init__(self, source: bytes, is_path: bool, settings: _Settings, device: str, /): ...
+        def device(self) -> str: ...
+        def ports(self) -> tuple[_OnnxPorts, _OnnxPorts]: ...
+        def header(self) -> tuple[dict[str, Any], dict[str, Any], list[tuple[str, int]]] | None: ...
+        def without(self, initializers: Sequence[str], /) -> bytes: ...
+
+    class Runner:
+        def __init__(
+            self,
+            source: onnx.Source,
+            threads: int,
+            are_ranks_known: bool,
+            dtypes: list[Any],
+            check_shapes: Callable[[list[tuple[int, ...]]], None],
+            /,
+        ): ...
+        def run(
+            self, inputs: list[Any], results: list[Any], termination: onnx.Termination | None, /
+        ) -> list[Any]: ...

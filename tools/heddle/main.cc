@@ -10,6 +10,7 @@
 #include "core/base/file.h"
 #include "tools/files/output.h"
 #include "tools/heddle/commands.h"
+#include "tools/heddle/with.h"
 #include "tools/heddle/workload.h"
 
 namespace heddle::cli {
@@ -199,6 +200,7 @@ int parseAndRun(int argc, char** argv) {
   inspectCommand->add_option("-o,--output", inspectArguments.output, "Where to write the page")
       ->type_name("FILE")
       ->needs("--html");
+  app.add_subcommand("with", "Run an unchanged LiteRT or ONNX Runtime program on Heddle");
   app.add_subcommand("generate", "Continue a text with a language model");
   app.add_subcommand("chat", "Talk with a language model");
   app.add_subcommand("exec", "Compile and run an .mlir program");
@@ -226,6 +228,7 @@ int main(int argc, char** argv) {
   using cli::exitCodeOf;
   try {
     const std::string_view command = argc > 1 ? argv[1] : "";
+    if (command == "with") return cli::runWith(argv + 2);
     if (command == "exec") return exitCodeOf(cli::handOverToExec(argv + 1));
     if (command == "generate" || command == "chat") {
       return exitCodeOf(cli::handOverToPython(argv + 1));

@@ -1,0 +1,1 @@
+heddle_library(heddle_onnx_runner DEPS heddle_session)
