@@ -1,4 +1,4 @@
-foreach(folder IN ITEMS abi base types symbolic operators sharding targets module request flat tflite litertlm)
+foreach(folder IN ITEMS abi base types symbolic operators sharding targets module request flat tflite litertlm onnx)
   add_subdirectory(${folder})
 endforeach()
 

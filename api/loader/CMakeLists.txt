@@ -1,1 +1,1 @@
-heddle_library(heddle_loader DEPS heddle_cache heddle_litertlm heddle_loaded_module)
+heddle_library(heddle_loader DEPS heddle_cache heddle_onnx_file heddle_loaded_module)

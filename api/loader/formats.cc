@@ -4,6 +4,8 @@
 #include <array>
 
 #include "core/litertlm/container.h"
+#include "core/onnx/file.h"
+#include "core/onnx/header.h"
 
 namespace heddle::loader {
 
@@ -11,6 +13,7 @@ std::span<const ModelFormat> modelFormats() {
   static constexpr auto kFormats = std::to_array<ModelFormat>({
       {".tflite", tflite::looksLikeTflite, litertlm::describeGraph, tflite::weightFilesOf,
        litertlm::mapAsContainer},
+      {".onnx", onnx::looksLikeOnnx, onnx::describe, onnx::weightFilesOf, litertlm::mapAsContainer},
       {".litertlm", litertlm::looksLikeContainer, litertlm::describeGraph},
   });
   return kFormats;

@@ -10,6 +10,7 @@
 namespace heddle {
 
 struct Importer {
+  std::string_view name;
   bool (*recognizes)(Bytes file);
   /// The module's weights point into `file`, which must outlive `context`.
   Result<import::ImportedModel> (*import)(mlir::MLIRContext& context, Bytes file,
@@ -20,7 +21,7 @@ struct Importer {
 
 std::span<const Importer> importers();
 
-/// For a file that none recognizes it is the first, which says what is wrong with it.
+/// For a file that none recognizes it is the last, which says what is wrong with it.
 const Importer& importerFor(Bytes file);
 
 }  // namespace heddle

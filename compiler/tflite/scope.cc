@@ -1,6 +1,5 @@
 #include "compiler/tflite/scope.h"
 
-#include "compiler/dialects/graph/limits.h"
 #include "compiler/dialects/spmd/given_layouts.h"
 #include "compiler/tflite/operator_table.h"
 #include "llvm/ADT/ScopeExit.h"
@@ -47,20 +46,6 @@ Status importUserOperator(Node& node) {
     for (Expr& extent : shape) extent = node.newSymbol();
   }
   return node.callRuntime(node.op().name, shapes, textOf(node.op().customOptions));
-}
-
-/// Checks all that was built after `last`, which is null at the start of the block. Padding and
-/// then cropping, say, gives an output of a sound size by way of a tensor whose size overflows.
-Status checkSizesAfter(Block& block, Operation* last) {
-  for (Operation& op : llvm::reverse(block)) {
-    if (&op == last) break;
-    for (const Type type : op.getResultTypes()) {
-      if (!isa<RankedTensorType>(type) || graph::isCountable(type)) continue;
-      return unsupported("it needs a tensor of shape {}, which is too large",
-                         toString(shapeOf(type)));
-    }
-  }
-  return {};
 }
 
 /// The value in the layout that the user gives its tensor, if any.

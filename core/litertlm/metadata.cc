@@ -1,66 +1,13 @@
 #include "core/litertlm/metadata.h"
 
 #include <optional>
-#include <protozero/pbf_reader.hpp>
+
+#include "core/base/protobuf.h"
 
 namespace heddle::litertlm {
 namespace {
 
-using protozero::pbf_reader;
-using Wire = protozero::pbf_wire_type;
-
-/// Finds the fields of a message by number. Damage throws `protozero::exception`.
-class Message {
- public:
-  explicit Message(std::string_view bytes) : bytes_(bytes) {}
-
-  std::optional<int32_t> integer(uint32_t number) const {
-    std::optional<int32_t> last;
-    for (pbf_reader field = start(); field.next(number, Wire::varint);) last = field.get_int32();
-    return last;
-  }
-
-  float real(uint32_t number) const {
-    float last = 0;
-    for (pbf_reader field = start(); field.next(number, Wire::fixed32);) last = field.get_float();
-    return last;
-  }
-
-  std::vector<Message> messages(uint32_t number) const {
-    std::vector<Message> all;
-    for (pbf_reader field = start(); field.next(number, Wire::length_delimited);) {
-      const protozero::data_view view = field.get_view();
-      all.emplace_back(std::string_view(view.data(), view.size()));
-    }
-    return all;
-  }
-
-  Message message(uint32_t number) const {
-    const std::vector<Message> all = messages(number);
-    return all.empty() ? Message("") : all.back();
-  }
-  std::string_view text(uint32_t number) const { return message(number).bytes_; }
-
-  /// Packed or not.
-  std::vector<int32_t> integers(uint32_t number) const {
-    std::vector<int32_t> all;
-    for (pbf_reader field = start(); field.next(number);) {
-      if (field.wire_type() == Wire::varint) {
-        all.push_back(field.get_int32());
-      } else if (field.wire_type() == Wire::length_delimited) {
-        for (const int32_t value : field.get_packed_int32()) all.push_back(value);
-      } else {
-        field.skip();
-      }
-    }
-    return all;
-  }
-
- private:
-  pbf_reader start() const { return {bytes_.data(), bytes_.size()}; }
-
-  std::string_view bytes_;
-};
+using protobuf::Message;
 
 // The field numbers below are those of LiteRT-LM's runtime/proto/*.proto.
 

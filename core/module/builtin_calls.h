@@ -47,6 +47,10 @@ inline constexpr std::string_view kHashSigns = "heddle.hash_signs";
 /// (boxes, scores, IoU threshold, score threshold, sigma) -> indices, scores, count.
 inline constexpr std::string_view kSuppressBoxes = "heddle.suppress_boxes";
 
+/// (boxes [images, n, 4], scores [images, classes, n], int64 most for each class, IoU threshold,
+/// score threshold) -> int64 rows of an image, a class and a box.
+inline constexpr std::string_view kSelectBoxes = "heddle.select_boxes";
+
 /// (encodings [n, 4], scores [n, classes], anchors [n, 4], each row's best score) -> boxes,
 /// classes, scores, count.
 inline constexpr std::string_view kDetectObjects = "heddle.detect_objects";

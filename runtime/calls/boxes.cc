@@ -81,6 +81,50 @@ class SuppressBoxes final : public ExternalCall {
   std::vector<Candidate> heap_;
 };
 
+/// Suppresses each class of each image on its own.
+class SelectBoxes final : public ExternalCall {
+ public:
+  Status invoke(CallFrame& frame) override {
+    const TensorView& scores = frame.inputs()[1];
+    const int64_t classes = scores.shape[1], count = scores.shape[2];
+    most_ = frame.inputs()[2].as<int64_t>()[0];
+    iouLimit_ = frame.inputs()[3].as<float>()[0];
+    scoreLimit_ = frame.inputs()[4].as<float>()[0];
+    std::vector<int64_t> rows;
+    for (int64_t list = 0; list < scores.shape[0] * classes; ++list) {
+      const int64_t image = list / classes;
+      for (const int64_t box : select(frame.inputs()[0].as<Box>().subspan(image * count, count),
+                                      scores.as<float>().subspan(list * count, count))) {
+        rows.insert(rows.end(), {image, list % classes, box});
+      }
+    }
+    HEDDLE_ASSIGN(const TensorView result, frame.allocateOutput(0, Shape{std::ssize(rows) / 3, 3}));
+    std::ranges::copy(rows, result.as<int64_t>().begin());
+    return {};
+  }
+
+ private:
+  std::vector<int64_t> select(std::span<const Box> boxes, std::span<const float> scores) const {
+    std::vector<int64_t> order, kept;
+    for (int64_t i = 0; i < std::ssize(scores); ++i) {
+      if (scores[i] > scoreLimit_) order.push_back(i);
+    }
+    std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(-scores[i], i); });
+    for (const int64_t box : order) {
+      if (std::ssize(kept) >= most_) break;
+      const auto covers = [&](int64_t better) {
+        return intersectionOverUnion(boxes[box].upright(), boxes[better].upright()) > iouLimit_;
+      };
+      if (std::ranges::none_of(kept, covers)) kept.push_back(box);
+    }
+    return kept;
+  }
+
+  int64_t most_ = 0;
+  float iouLimit_ = 0;
+  float scoreLimit_ = 0;
+};
+
 /// Few candidates are ever looked at, so they come off a heap and only then are decoded.
 class DetectObjects final : public ExternalCall {
  public:
@@ -215,6 +259,7 @@ class DetectObjects final : public ExternalCall {
 };
 
 constexpr CallRow kBoxesRows[] = {
+    {calls::kSelectBoxes, 5, 1, makeCall<SelectBoxes>},
     {calls::kSuppressBoxes, 5, 3, makeCall<SuppressBoxes>},
     {calls::kDetectObjects, 4, 4, makeCall<DetectObjects, calls::DetectionOptions>},
 };

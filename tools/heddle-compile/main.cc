@@ -39,8 +39,9 @@ cl::opt<std::string> meshFlag("mesh", cl::desc("The mesh to shard over"), cl::ca
 cl::opt<bool> exactFlag("exact", cl::desc("Match the reference kernels"), cl::cat(category));
 cl::opt<bool> plainFlag("plain", cl::desc("Do not optimize"), cl::cat(category));
 cl::opt<bool> timesFlag("times", cl::desc("Report each phase's time"), cl::cat(category));
-cl::opt<bool> listFlag("list-operators", cl::desc("Print the table of operators"),
-                       cl::cat(category));
+cl::opt<std::string> listFlag("list-operators", cl::ValueOptional,
+                              cl::desc("Print a format's table of operators: tflite, or onnx"),
+                              cl::cat(category));
 
 /// A program that has stopped asking should not keep a compiler in memory.
 constexpr int kIdleMilliseconds = 5000;
@@ -166,8 +167,9 @@ int main(int argc, char** argv) {
                               "Heddle's compiler\n\n"
                               "  heddle-compile model.tflite --times > model.heddle\n"
                               "  heddle-compile model.tflite --emit graph\n");
-  if (listFlag) {
-    for (const Importer& importer : importers()) llvm::outs() << importer.describeOperators();
+  if (listFlag.getNumOccurrences() > 0) {
+    const auto found = std::ranges::find(importers(), listFlag.getValue(), &Importer::name);
+    llvm::outs() << (found != importers().end() ? *found : importers().back()).describeOperators();
     return EXIT_SUCCESS;
   }
   turnFaultsIntoErrors();

@@ -1,6 +1,7 @@
 #include "compiler/operators/base/context.h"
 
 #include "compiler/constants/constants.h"
+#include "compiler/dialects/graph/limits.h"
 
 namespace heddle::ops {
 
@@ -62,6 +63,18 @@ Result<int64_t> checkedAxis(int64_t axis, int64_t rank) {
 RankedTensorType tensorType(MLIRContext* context, ElementType type, Extents shape) {
   if (kComplex.contains(type)) shape.push_back(2);
   return graph::tensorType(shape, storageType(context, type));
+}
+
+Status checkSizesAfter(Block& block, Operation* last) {
+  for (Operation& op : llvm::reverse(block)) {
+    if (&op == last) break;
+    for (const Type type : op.getResultTypes()) {
+      if (!isa<RankedTensorType>(type) || graph::isCountable(type)) continue;
+      return unsupported("it needs a tensor of shape {}, which is too large",
+                         toString(shapeOf(type)));
+    }
+  }
+  return {};
 }
 
 Status Context::require(const Expr& nonnegative, std::string_view message) {

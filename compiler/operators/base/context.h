@@ -49,6 +49,9 @@ Status expectOutput(const TensorInfo& output, TypeSet types);
 Result<int64_t> checkedAxis(int64_t axis, int64_t rank);
 /// The type in the IR of a tensor of `type` and `shape`.
 mlir::RankedTensorType tensorType(mlir::MLIRContext* context, ElementType type, Extents shape);
+/// Checks all that was built after `last`, which is null at the start of the block. Padding and
+/// then cropping, say, gives an output of a sound size by way of a tensor whose size overflows.
+Status checkSizesAfter(mlir::Block& block, mlir::Operation* last);
 
 /// One operator of a model, while it is built. An importer's node derives from this.
 ///

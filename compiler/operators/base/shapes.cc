@@ -229,10 +229,15 @@ Value withoutAxis(Builder& b, Value value, int64_t axis) {
   return b.reshape(value, shape);
 }
 
+Value moveAxis(Builder& b, Value value, int64_t from, int64_t to) {
+  auto order = llvm::to_vector(llvm::seq<int64_t>(rankOf(value)));
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return b.transpose(value, order);
+}
+
 Value swapLastAxes(Builder& b, Value matrices) {
-  auto order = llvm::to_vector(llvm::seq<int64_t>(rankOf(matrices)));
-  std::swap(order.back(), order[order.size() - 2]);
-  return b.transpose(matrices, order);
+  return moveAxis(b, matrices, rankOf(matrices) - 1, rankOf(matrices) - 2);
 }
 
 Value laidAlong(Builder& b, Value value, int64_t axis, int64_t rank) {

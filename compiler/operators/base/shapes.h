@@ -77,6 +77,7 @@ Extents storedShape(Extents shape, const Tensor& tensor);
 Extents joined(std::initializer_list<ArrayRef<Expr>> parts);
 Value withUnitAxis(Builder& b, Value value, int64_t axis);
 Value withoutAxis(Builder& b, Value value, int64_t axis);
+Value moveAxis(Builder& b, Value value, int64_t from, int64_t to);
 Value swapLastAxes(Builder& b, Value matrices);
 /// Reshapes to rank `rank`, with all elements along `axis`.
 Value laidAlong(Builder& b, Value value, int64_t axis, int64_t rank);

@@ -173,6 +173,12 @@ Result<Value> quantizedProduct(Context& c, const Reduce& op) {
 
 }  // namespace
 
+Result<Value> reduceWith(Context& c, const Reduce& op,
+                         function_ref<Value(Value, ArrayRef<int64_t>)> reducer) {
+  HEDDLE_ASSIGN(const Reduction reduction, Reduction::of(c, op));
+  return c.b.reshape(reducer(reduction.input, reduction.axes), reduction.output);
+}
+
 Result<Value> reduceOf(Context& c, const Reduce& op, Combiner combiner) {
   if (kQuantized.contains(op.input.type()) && isQuantized(op.output)) {
     if (combiner == Combiner::Add) return quantizedSum(c, op, /*isMean=*/false);

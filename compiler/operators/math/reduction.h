@@ -10,6 +10,9 @@ struct Reduce : Unary {
   bool keepDims = false;
 };
 
+/// `reducer` combines along ascending axes, and keeps them with size 1.
+Result<Value> reduceWith(Context& c, const Reduce& op,
+                         function_ref<Value(Value x, ArrayRef<int64_t> axes)> reducer);
 Result<Value> reduceOf(Context& c, const Reduce& op, Combiner combiner);
 Result<Value> meanOf(Context& c, const Reduce& op);
 
@@ -18,8 +21,8 @@ Result<Value> argBest(Context& c, const Tensor& input, const Tensor& axis, const
                       Combiner best);
 /// The `i32` positions of the k greatest elements of each row, in order. NaN is the least.
 Result<Value> topK(Context& c, const Tensor& input, const Tensor& count);
-Result<Value> cumulativeSum(Context& c, const Tensor& input, const Tensor& axis, bool exclusive,
-                            bool reverse);
+Result<Value> cumulate(Context& c, const Tensor& input, const Tensor& axis, Combiner combiner,
+                       bool exclusive, bool reverse);
 /// The coordinates of the elements that are not zero, as an `i64` row for each.
 Result<Value> nonzero(Context& c, const Tensor& input);
 /// How many of `bounds` each element has reached.

@@ -48,16 +48,18 @@ Result<Value> topK(Context& c, const Tensor& input, const Tensor& count) {
   return b.sort(keys, true, max(k[0], 0));
 }
 
-Result<Value> cumulativeSum(Context& c, const Tensor& input, const Tensor& axis, bool exclusive,
-                            bool reverse) {
+Result<Value> cumulate(Context& c, const Tensor& input, const Tensor& axis, Combiner combiner,
+                       bool exclusive, bool reverse) {
   HEDDLE_ASSIGN(const AlongAxis along, AlongAxis::of(c, input, axis));
   Builder& b = c.b;
   const auto oriented = [&](Value x) { return reverse ? b.reverse(x, along.axis) : x; };
   Value terms = oriented(along.value);
   if (exclusive) {
-    terms = b.sliceAxis(b.padAxis(terms, along.axis, 1, 0), along.axis, 0, along.extent());
+    terms = b.sliceAxis(
+        b.padAxis(terms, along.axis, 1, 0, graph::identityOf(combiner, elementOf(terms))),
+        along.axis, 0, along.extent());
   }
-  return along.restore(b, oriented(b.scan(terms, Combiner::Add, along.axis)));
+  return along.restore(b, oriented(b.scan(terms, combiner, along.axis)));
 }
 
 Result<Value> nonzero(Context& c, const Tensor& input) {

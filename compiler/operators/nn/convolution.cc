@@ -105,9 +105,10 @@ Value convolvePhases(Builder& b, Value x, Value filter, const Window& window, co
   return b.concat(parts, phaseAxis);
 }
 
-/// `cropped` is what the forward convolution would pad in front of `output`.
-Value transposedProduct(Builder& b, Value x, Value filter, const Window& window,
-                        ArrayRef<Expr> cropped, const Extents& output, Type accumulator) {
+}  // namespace
+
+Value convolveTransposed(Builder& b, Value x, Value filter, const Window& window,
+                         ArrayRef<Expr> cropped, const Extents& output, Type accumulator) {
   const int64_t spatial = std::ssize(window.taps);
   filter = phasedFilter(b, filter, window);
   Extents low(output.size());
@@ -129,8 +130,6 @@ Value transposedProduct(Builder& b, Value x, Value filter, const Window& window,
   const Value phases = convolvePhases(b, b.pad(x, low, high), filter, window, split, accumulator);
   return b.slice(b.reshape(b.transpose(phases, interleaved), joined), cropped, output);
 }
-
-}  // namespace
 
 Status Convolution::measure() {
   const auto filter = toSizes(weights.shape());
@@ -190,8 +189,8 @@ Result<Value> convolveTransposed(Context& c, Convolution conv, Extents output) {
   }
   HEDDLE_TRY(checkShape(regrouped).within("the filter, spread by its strides"));
   return conv.apply(c, [&](Value x, Value filter, Type accumulator) {
-    return transposedProduct(c.b, x, c.b.transpose(filter, conv.filterOrder), conv.window,
-                             placement.low, output, accumulator);
+    return convolveTransposed(c.b, x, c.b.transpose(filter, conv.filterOrder), conv.window,
+                              placement.low, output, accumulator);
   });
 }
 

@@ -288,27 +288,32 @@ Result<Value> dense(Context& c, Linear linear, bool keepDims) {
   return b.reshape(result, shape);
 }
 
+Result<MatrixProduct> MatrixProduct::of(Context& c, Extents left, Extents right) {
+  MatrixProduct product;
+  product.columns = right.pop_back_val();
+  product.depth = right.pop_back_val();
+  HEDDLE_TRY(c.requireEqual(left.pop_back_val(), product.depth, "the inner sizes"));
+  product.rows = left.pop_back_val();
+  HEDDLE_ASSIGN(product.batch, c.broadcastShape({left, right}));
+  right.insert(right.begin(), product.batch.size() - right.size(), 1);
+  while (!right.empty() && right.back() == 1) right.pop_back();
+  product.rightBatch = right;
+  return product;
+}
+
+Value MatrixProduct::operator()(Builder& b, Value left, Value right, Type accumulator) const {
+  right = b.broadcast(b.reshape(right, joined({rightBatch, {depth, columns}})),
+                      joined({ArrayRef(batch).take_front(rightBatch.size()), {depth, columns}}));
+  left = b.reshape(left, joined({ArrayRef<Expr>(shapeOf(left)).drop_back(), depth}));
+  return b.contract(b.broadcast(left, joined({batch, {rows, depth}})), right, accumulator);
+}
+
 Result<Value> matmul(Context& c, Linear linear) {
   Builder& b = c.b;
-  Tensor& lhs = linear.input;
+  const Tensor& lhs = linear.input;
   const Tensor& rhs = linear.weights;
-  Extents left = lhs.shape();
-  Extents right = rhs.shape();
-  const Expr columns = right.pop_back_val();
-  const Expr depth = right.pop_back_val();
-  HEDDLE_TRY(c.requireEqual(left.pop_back_val(), depth, "the inner sizes"));
-  const Expr rows = left.pop_back_val();
-  HEDDLE_ASSIGN(const Extents batch, c.broadcastShape({left, right}));
-  lhs.value = b.reshape(lhs, joined({left, {rows, depth}}));
-
-  // Trailing batch dimensions over which the right side repeats are just more rows.
-  right.insert(right.begin(), batch.size() - right.size(), 1);
-  while (!right.empty() && right.back() == 1) right.pop_back();
-  const auto multiply = [&](Value x, Value y, Type accumulator) {
-    y = b.broadcast(b.reshape(y, joined({right, {depth, columns}})),
-                    joined({ArrayRef(batch).take_front(right.size()), {depth, columns}}));
-    return b.contract(b.broadcast(x, joined({batch, {rows, depth}})), y, accumulator);
-  };
+  HEDDLE_ASSIGN(const MatrixProduct product, MatrixProduct::of(c, lhs.shape(), rhs.shape()));
+  const auto multiply = [&](Value x, Value y, Type sum) { return product(b, x, y, sum); };
   if (lhs.type() == kInt8 && rhs.type() == kInt8 && linear.output->type == kInt32) {
     return multiply(lhs, rhs, b.getI32Type());
   }

@@ -54,6 +54,16 @@ struct Linear {
   Result<Value> apply(Context& c, Product product) const;
 };
 
+/// NumPy's matmul, for operands of two shapes of rank 2 or more.
+struct MatrixProduct {
+  static Result<MatrixProduct> of(Context& c, Extents left, Extents right);
+  Value operator()(Builder& b, Value left, Value right, mlir::Type accumulator) const;
+
+  Extents batch;
+  Extents rightBatch;  ///< Without the last dimensions, over which it repeats: they are more rows.
+  Expr rows, depth, columns;
+};
+
 /// Rows of `depth` elements times weights [features, depth]. Without `keepDims`, the input may have
 /// any shape that holds such rows, and the result is a matrix.
 Result<Value> dense(Context& c, Linear linear, bool keepDims);
@@ -75,5 +85,8 @@ struct Convolution : Linear {
 Result<Value> convolve(Context& c, Convolution conv);
 /// The transpose of the convolution that takes a tensor of shape `output` to the input's shape.
 Result<Value> convolveTransposed(Context& c, Convolution conv, Extents output);
+/// Its sums alone, for a filter [taps..., C, F]. `cropped` is what that convolution pads in front.
+Value convolveTransposed(Builder& b, Value x, Value filter, const Window& window,
+                         ArrayRef<Expr> cropped, const Extents& output, mlir::Type accumulator);
 
 }  // namespace heddle::ops

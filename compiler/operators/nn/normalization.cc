@@ -68,6 +68,21 @@ Value logSoftmax(Builder& b, Value x, int64_t axis) {
   return b.convert(b.map(shifted, logSumOfExps(b, shifted, axis), std::minus<>()), elementOf(x));
 }
 
+Value preciseLogSoftmax(Builder& b, Value x, int64_t axis) {
+  const Value shifted = belowPeak(b, widened(b, x), axis);
+  const auto sumOf = [&](function_ref<Scalar(Scalar)> term) {
+    return b.reduce(b.map(shifted, term), Combiner::Add, axis);
+  };
+  // Each peak's exponential is 1, which is counted apart.
+  const Value rest =
+      sumOf([](Scalar y) { return y.apply<math::ExpOp>() - (y == 0).to(y.element()); });
+  const Value peaks = sumOf([](Scalar y) { return (y == 0).to(y.element()); });
+  const Value total = b.map(rest, peaks, [](Scalar sum, Scalar count) {
+    return (sum + (count - 1)).apply<math::Log1pOp>();
+  });
+  return b.convert(b.map(shifted, total, std::minus<>()), elementOf(x));
+}
+
 Value crossEntropy(Builder& b, Value logits, Value labels) {
   const int64_t axis = rankOf(labels);
   Extents column = shapeOf(logits);
@@ -105,8 +120,12 @@ Value attend(Builder& b, Value queries, Value keys, Value values, const Attentio
 
   const Value left = batched(queries);
   const Type wide = elementOf(left);
-  Value scores = scaledScores(b, b.contract(left, swapLastAxes(b, batched(keys)), wide),
-                              shapeOf(left).back(), options.scale);
+  const Value scaled = scaledScores(b, b.contract(left, swapLastAxes(b, batched(keys)), wide),
+                                    shapeOf(left).back(), options.scale);
+  const Value capped = b.map(scaled, [cap = options.softcap](Scalar x) {
+    return cap > 0 ? (x / cap).apply<math::TanhOp>() * cap : x;
+  });
+  Value scores = capped;
 
   const Extents pairs(ArrayRef<Expr>(shapeOf(scores)).take_back(2));
   Value sees, seesAny;
@@ -127,9 +146,12 @@ Value attend(Builder& b, Value queries, Value keys, Value values, const Attentio
   };
   const Value never = b.splat({}, b.getFloatAttr(wide, -INFINITY));
   const Value zero = b.splat({}, b.getZeroAttr(wide));
+  const Value masked = options.stages && sees ? where(sees, scores, never) : scores;
   // A query that sees no key weighs all equally, rather than make NaN.
   if (sees) scores = where(sees, scores, seesAny ? where(seesAny, never, zero) : never);
   const Value weights = softmax(b, scores, last);
+  if (options.stages)
+    *options.stages = {scaled, capped, masked, seesAny ? where(seesAny, weights, zero) : weights};
   Value mixed = b.contract(weights, batched(values), wide);
   if (seesAny) mixed = where(seesAny, mixed, zero);
   return b.convert(mixed, elementOf(values));

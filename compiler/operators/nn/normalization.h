@@ -12,6 +12,8 @@ Value belowPeak(Builder& b, Value x, int64_t axis);
 /// Of `beta * x`.
 Value softmax(Builder& b, Value x, int64_t axis, double beta = 1);
 Value logSoftmax(Builder& b, Value x, int64_t axis);
+/// The same with one more sum, for which results near 0 keep their digits.
+Value preciseLogSoftmax(Builder& b, Value x, int64_t axis);
 /// The loss of each example, for `logits` [..., classes] and checked `i32` labels [...].
 Value crossEntropy(Builder& b, Value logits, Value labels);
 
@@ -36,6 +38,11 @@ struct Attention {
   Value mask;
   bool causal = false;          ///< Query i sees keys 0 to i.
   std::optional<double> scale;  ///< Of the scores. Unset: 1 / sqrt(depth).
+  double softcap = 0;  ///< If positive, the scaled scores go through softcap * tanh(x / softcap).
+
+  /// The scores when scaled, when capped and when masked, and then the weights.
+  using Stages = std::array<Value, 4>;
+  Stages* stages = nullptr;  ///< Filled in, unless it is null.
 };
 
 /// softmax(scale * queries keys^T) values, for [..., M, D], [..., L, D] and [..., L, E]. A query

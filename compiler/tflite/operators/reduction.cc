@@ -37,6 +37,11 @@ using Cumsum = schema::CumsumOptions;
 constexpr TypeSet kReducedReals = {kFloats, kSigned, kUInt8};
 constexpr std::string_view kDistinctAxes = "Axes that are not constant must not repeat.";
 
+Result<Value> cumulativeSum(Context& c, const Tensor& input, const Tensor& axis, bool exclusive,
+                            bool reverse) {
+  return cumulate(c, input, axis, Combiner::Add, exclusive, reverse);
+}
+
 // clang-format off
 constexpr OperatorRow kRows[] = {
     {"MEAN", 3, reduced<meanOf>, 2, kReducedReals, 1, 0, kDistinctAxes},

@@ -1,0 +1,1 @@
+heddle_library(heddle_onnx_file DEPS heddle_litertlm)
