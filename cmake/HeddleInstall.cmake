@@ -13,7 +13,7 @@ set_target_properties(heddle_tensor_archive PROPERTIES
   OUTPUT_NAME heddle_tensor LINKER_LANGUAGE CXX ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 install(TARGETS heddle_tensor_archive DESTINATION lib COMPONENT headers)
 install(DIRECTORY api/tensor DESTINATION include/heddle/cxx/api COMPONENT headers
-  FILES_MATCHING PATTERN *.h PATTERN internal EXCLUDE)
+  FILES_MATCHING PATTERN *.h PATTERN internal EXCLUDE PATTERN operations EXCLUDE)
 install(FILES core/base/function_ref.h core/base/status.h
   DESTINATION include/heddle/cxx/core/base COMPONENT headers)
 install(FILES core/types/element_type.h core/types/shape.h

@@ -36,9 +36,13 @@ NB_MODULE(_native, module) {
   heddle::loader::CompilerProcess::isInterrupted = heddle::python::raisesKeyboardInterrupt;
   heddle::python::bindTensors(module);
   heddle::python::bindOperations(module);
+  heddle::python::bindMath(module);
   heddle::python::bindNn(module);
   heddle::python::bindLanguageModels(module);
   heddle::python::bindOnnx(module);
   heddle::python::bindTflite(module);
   heddle::python::bindWith(module);
+  heddle::python::explainMistakes(module);
+  for (const char* name : {"layers", "Layout", "Mesh", "Model", "SparseTensor", "TensorBase"})
+    heddle::python::explainMistakes(module.attr(name));
 }

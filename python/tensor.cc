@@ -29,7 +29,26 @@ using tensor::Tensor;
 struct TensorObject {
   Tensor value;
   std::optional<tensor::Variable> variable;
-  int64_t overwrites = 0;  ///< How often a kernel has given it another value.
+  /// Takes the place of `value` once an item is assigned, for its updates in place and its lock.
+  /// No trace knows of it.
+  std::optional<tensor::Variable> cell;
+  int64_t overwrites = 0;  ///< How often it has been given another value.
+
+  Tensor read() const {
+    if (variable) return variable->read();
+    if (!cell) return value;
+    const tensor::internal::Trace::Pause untraced;
+    return tensor::Variable(*cell).read();
+  }
+
+  Status overwrite(const Tensor& next) {
+    if (variable) return variable->assign(next);
+    HEDDLE_TRY(next.status());
+    value = next;
+    cell.reset();
+    ++overwrites;
+    return {};
+  }
 };
 
 /// Whether every call, and every run of a branch or a loop's body, would overwrite the handle too.
@@ -39,6 +58,28 @@ bool isOverwritable(const TensorObject& self) {
   const int32_t value = tensor::internal::stateOf(self.value).link.value;
   return self.value.isSymbolic() && value >= 0 && trace->valueOf(self.value).ok() &&
          trace->builder().isInPresentRegion(value);
+}
+
+/// Changes what this handle holds, and so no other tensor.
+Status assignAt(TensorObject& self, const nb::tuple& key, const Tensor& values) {
+  using tensor::internal::Trace;
+  const std::vector<tensor::Index> indices = indicesOf(key);
+  if (self.variable) return self.variable->assignAt(indices, values);
+  if (!isOverwritable(self)) {
+    return invalidArgument(
+        "a tensor from outside a function, a branch or a loop cannot change while that is traced: "
+        "assign to its copy(), use x.at[key].set(value), or keep it in a Variable");
+  }
+  if (Trace::current() != nullptr || Trace::isTaped(self.value) || Trace::isTaped(values))
+    return self.overwrite(tensor::replaceAt(self.read(), indices, values));
+  if (!self.cell) {
+    HEDDLE_ASSIGN(tensor::Variable cell, tensor::Variable::create(self.read()));
+    if (!self.cell) self.cell = std::move(cell);  // Another thread may have come in between.
+    self.value = Tensor();
+  }
+  const Status status = tensor::Variable(*self.cell).assignAt(indices, values);
+  ++self.overwrites;
+  return status;
 }
 
 /// Guarded by the GIL. It is never destroyed, since daemon threads may outlive static objects.
@@ -52,6 +93,7 @@ struct ModuleState {
   nb::handle tensorClass;
   nb::handle toOperand;
   nb::handle dtypeNamed;
+  nb::handle axisError;
   std::array<nb::handle, kElementTypeCount> dtypes;
 };
 
@@ -117,6 +159,7 @@ nb::dlpack::dtype dlpackTypeOf(ElementType type) {
   const auto code = type == ElementType::kBool       ? Bool
                     : type == ElementType::kBFloat16 ? Bfloat
                     : flat::isFloat(type)            ? Float
+                    : flat::isComplex(type)          ? Complex
                     : flat::isSigned(type)           ? Int
                                                      : UInt;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(bitsOf(type)), 1};
@@ -124,7 +167,7 @@ nb::dlpack::dtype dlpackTypeOf(ElementType type) {
 
 /// `type` replaces the one that `source` gives, for those that NumPy cannot export.
 Result<Array> importArray(const nb::ndarray<nb::ro>& source, std::optional<ElementType> type) {
-  for (int code = 0; !type && code <= static_cast<int>(ElementType::kFloat64); ++code) {
+  for (int code = 0; !type && code <= static_cast<int>(ElementType::kComplex128); ++code) {
     if (dlpackTypeOf(static_cast<ElementType>(code)) == source.dtype())
       type = static_cast<ElementType>(code);
   }
@@ -167,6 +210,21 @@ nb::ndarray<nb::array_api, Constraints...> exportArray(nb::pointer_and_handle<Ar
           dlpackTypeOf(type),
           isCuda ? nb::device::cuda::value : nb::device::cpu::value,
           isCuda ? array.cudaDevice : 0};
+}
+
+/// Tells the consumer of a versioned capsule that the memory is its own.
+void markCopied(nb::handle capsule) {
+  // How DLManagedTensorVersioned begins, and DLPACK_FLAG_BITMASK_IS_COPIED.
+  struct Head {
+    uint32_t version[2];
+    void* context;
+    void (*deleter)(void*);
+    uint64_t flags;
+  };
+  constexpr uint64_t kIsCopied = 2;
+  constexpr const char* kName = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule.ptr(), kName) != 0)
+    static_cast<Head*>(PyCapsule_GetPointer(capsule.ptr(), kName))->flags |= kIsCopied;
 }
 
 template <typename T>
@@ -243,30 +301,42 @@ Scope* beginScope(const std::optional<Mesh>& mesh, const std::optional<Layout>& 
 }
 
 void bindPlacement(nb::module_& m) {
-  nb::class_<Mesh>(m, "Mesh")
+  nb::class_<Mesh>(
+      m, "Mesh",
+      "Devices along named axes, from a mapping of names to sizes or from a mesh's text.")
       .def("__init__", &makeMesh, "axes"_a, nb::kw_only(), "name"_a = "", "devices"_a = nb::none(),
            "driver"_a = "")
-      .def_prop_ro("name", &Mesh::name)
-      .def_prop_ro("driver", &Mesh::driver)
-      .def_prop_ro("axes", &axesOf)
-      .def_prop_ro("size", &Mesh::size)
-      .def_prop_ro("devices", [](const Mesh& self) { return tupleOf(self.devices()); })
-      .def_prop_ro("local_devices", [](const Mesh& self) { return tupleOf(self.localDevices()); })
-      .def("host_mesh", &Mesh::hostMesh)
-      .def("slice", &Mesh::slice, "axis"_a, "index"_a)
+      .def_prop_ro("name", &Mesh::name, "What it is called in layouts and messages; may be empty.")
+      .def_prop_ro("driver", &Mesh::driver, "'cpu' or 'cuda'.")
+      .def_prop_ro("axes", &axesOf, "The size of each axis, by name.")
+      .def_prop_ro("size", &Mesh::size, "The number of devices.")
+      .def_prop_ro(
+          "devices", [](const Mesh& self) { return tupleOf(self.devices()); },
+          "The devices' global ids, in the row-major order of the axes.")
+      .def_prop_ro(
+          "local_devices", [](const Mesh& self) { return tupleOf(self.localDevices()); },
+          "The ids of those that this process owns.")
+      .def("host_mesh", &Mesh::hostMesh, "The CPUs that feed these devices.")
+      .def("slice", &Mesh::slice, "axis"_a, "index"_a,
+           "The devices at `index` on `axis`, without that axis.")
       .def("__eq__", &Mesh::operator==, nb::is_operator())
       .def("__hash__", [](const Mesh& self) { return tensor::internal::stateOf(self).number; })
       .def("__str__", &Mesh::str)
       .def("__repr__", [](const Mesh& self) { return fmt::format("Mesh('{}')", self.str()); });
 
-  nb::class_<Layout>(m, "Layout")
+  nb::class_<Layout>(m, "Layout",
+                     "The axes of a mesh that split each dimension: none, one, or several.")
       .def("__init__", &makeLayout, "mesh"_a, "dims"_a, nb::kw_only(), "sum"_a = nb::tuple())
-      .def_static("replicated", &Layout::replicated, "mesh"_a, "rank"_a)
-      .def_prop_ro("mesh", &Layout::mesh, nb::rv_policy::copy)
-      .def_prop_ro("rank", &Layout::rank)
-      .def_prop_ro("dims", &dimsOf)
-      .def_prop_ro("sum", [](const Layout& self) { return tupleOf(self.sumAxes()); })
-      .def_prop_ro("is_replicated", &Layout::isReplicated)
+      .def_static("replicated", &Layout::replicated, "mesh"_a, "rank"_a,
+                  "The layout in which every device holds all of a tensor.")
+      .def_prop_ro("mesh", &Layout::mesh, nb::rv_policy::copy, "The mesh that it is on.")
+      .def_prop_ro("rank", &Layout::rank, "The number of dimensions.")
+      .def_prop_ro("dims", &dimsOf, "For each dimension None, an axis, or a tuple of axes.")
+      .def_prop_ro(
+          "sum", [](const Layout& self) { return tupleOf(self.sumAxes()); },
+          "The axes along which the pieces are terms of a sum.")
+      .def_prop_ro("is_replicated", &Layout::isReplicated,
+                   "Whether every device holds all of a tensor.")
       .def(
           "slices",
           [](const Layout& self, const Shape& shape, int32_t device) {
@@ -277,7 +347,7 @@ void bindPlacement(nb::module_& m) {
             }
             return nb::tuple(slices);
           },
-          "shape"_a, "device"_a)
+          "shape"_a, "device"_a, "The part of a tensor of `shape` that a device holds.")
       .def("__eq__", &Layout::operator==, nb::is_operator())
       .def("__hash__",
            [](const Layout& self) {
@@ -343,46 +413,48 @@ void bindData(nb::module_& m) {
       .def("await_producer", &awaitProducer)
       .def("export", &exportArray<nb::ro>)
       .def("export_writable", &exportArray<>);
+  m.def("mark_copied", &markCopied);
   m.def("import_array", &importArray, "source"_a, "dtype"_a.none());
 
   nb::class_<TensorObject>(m, "TensorBase")
       .def("__init__", [](TensorObject* self) { new (self) TensorObject{{}, tensor::Variable()}; })
       .def("_assign", [](TensorObject& self,
                          const Tensor& value) { return self.variable.value().assign(value); })
-      .def("_assign_at",
-           [](TensorObject& self, const nb::tuple& key, const Tensor& values) {
-             return self.variable.value().assignAt(indicesOf(key), values);
-           })
+      .def("_assign_at", &assignAt)
       .def("_update",
            [](TensorObject& self, nb::handle next) {
              return self.variable.value().update(
                  [&](const Tensor& old) { return nb::cast<Tensor>(next(old)); });
            })
       .def("_is_overwritable", &isOverwritable)
-      .def("_overwrite",
-           [](TensorObject& self, const Tensor& value) {
-             if (self.variable) return self.variable->assign(value);
-             self.value = value;
-             ++self.overwrites;
-             return Status();
-           })
+      .def("_overwrite", &TensorObject::overwrite)
       .def_ro("_overwrites", &TensorObject::overwrites)
       .def("_has_value",
            [](TensorObject& self) { return !self.variable || self.variable->hasValue(); })
-      .def_prop_ro("shape", [](const Tensor& x) { return tupleOf(checked(x).shape()); })
-      .def_prop_ro("dtype", [](const Tensor& x) { return checked(x).type(); })
-      .def_prop_ro("ndim", [](const Tensor& x) { return checked(x).rank(); })
-      .def_prop_ro("size", [](const Tensor& x) { return checked(x).size(); })
       .def_prop_ro(
-          "layout", [](const Tensor& x) { return x.layout(); }, nb::rv_policy::move)
+          "shape", [](const Tensor& x) { return tupleOf(checked(x).shape()); },
+          "The extents of the whole tensor.")
       .def_prop_ro(
-          "mesh", [](const Tensor& x) { return x.mesh(); }, nb::rv_policy::move)
-      .def("is_ready", [](const Tensor& x) { return x.isReady(); });
+          "dtype", [](const Tensor& x) { return checked(x).type(); }, "The type of the elements.")
+      .def_prop_ro(
+          "ndim", [](const Tensor& x) { return checked(x).rank(); }, "The number of dimensions.")
+      .def_prop_ro(
+          "size", [](const Tensor& x) { return checked(x).size(); }, "The number of elements.")
+      .def_prop_ro(
+          "layout", [](const Tensor& x) { return x.layout(); }, nb::rv_policy::move,
+          "How it is split. None where the compiler has yet to choose.")
+      .def_prop_ro(
+          "mesh", [](const Tensor& x) { return x.mesh(); }, nb::rv_policy::move,
+          "The devices that hold it.")
+      .def(
+          "is_ready", [](const Tensor& x) { return x.isReady(); },
+          "Whether wait() would return at once.");
 
   m.def("install", [](nb::handle tensorClass, nb::handle toOperand, nb::handle dtypeNamed) {
     moduleState().tensorClass = tensorClass.inc_ref();
     moduleState().toOperand = toOperand.inc_ref();
     moduleState().dtypeNamed = dtypeNamed.inc_ref();
+    moduleState().axisError = nb::module_::import_("numpy.exceptions").attr("AxisError").inc_ref();
   });
   m.def("snapshot", [](const Tensor& x) { return x; });
   m.def("wait", &waitFor);
@@ -419,6 +491,9 @@ void setError(const Status& failure) {
                    : code == StatusCode::kNotFound    ? PyExc_FileNotFoundError
                                                       : PyExc_RuntimeError;
   const std::string_view message = failure.message();
+  // As in NumPy, a wrong axis is both a ValueError and an IndexError.
+  if (type == PyExc_ValueError && message.find(" is out of range for rank ") != message.npos)
+    type = moduleState().axisError.ptr();
   PyErr_SetObject(type,
                   nb::steal(PyUnicode_DecodeUTF8(message.data(), message.size(), "replace")).ptr());
 }
@@ -438,7 +513,7 @@ bool tensorFromPython(nb::handle source, Tensor& tensor) noexcept {
   const auto take = [&](nb::handle object) {
     if (!nb::isinstance<TensorObject>(object) || !nb::inst_ready(object)) return false;
     const TensorObject& held = *nb::inst_ptr<TensorObject>(object);
-    tensor = held.variable ? held.variable->read() : held.value;
+    tensor = held.read();
     return true;
   };
   if (take(source)) return true;
@@ -448,6 +523,9 @@ bool tensorFromPython(nb::handle source, Tensor& tensor) noexcept {
     tensor = numberFrom(source);
   } else if (PyFloat_Check(source.ptr())) {
     tensor = PyFloat_AS_DOUBLE(source.ptr());
+  } else if (PyComplex_Check(source.ptr())) {
+    const auto [real, imaginary] = PyComplex_AsCComplex(source.ptr());
+    tensor = std::complex(real, imaginary);
   } else {
     const nb::object operand =
         nb::steal(PyObject_CallOneArg(moduleState().toOperand.ptr(), source.ptr()));

@@ -37,7 +37,10 @@ nanobind::handle typeToPython(ElementType type) noexcept;
 /// Each file of bindings adds its names to heddle._native.
 void bindTensors(nanobind::module_& module);
 void bindOperations(nanobind::module_& module);
+void bindMath(nanobind::module_& module);
 void bindNn(nanobind::module_& module);
+/// Has the functions of a module, or a class's methods, name an argument of the wrong type.
+void explainMistakes(nanobind::handle scope);
 
 }  // namespace heddle::python
 

@@ -44,7 +44,7 @@ void bindArrayApi(nb::module_& m) {
                                          {"copy", &copyOf},
                                          {"owned", &owned}});
   bindAll<Tensor (*)(const Tensor&, const Tensor&)>(
-      m, {{"matmul", &matmul}, {"embedding", &embedding}});
+      m, {{"matmul", &matmul}, {"embedding", &embedding}, {"isin", &isIn}});
   bindAll<Tensor (*)(const Tensor&, const Integers&)>(m, {{"reshape", &reshape},
                                                           {"broadcast_to", &broadcastTo},
                                                           {"expand_dims", &expandDims},
@@ -67,6 +67,7 @@ void bindArrayApi(nb::module_& m) {
        Table<Tensor (*)(const Tensor&, const Along&)>{{"max", &max},
                                                       {"min", &min},
                                                       {"mean", &mean},
+                                                      {"logsumexp", &logSumExp},
                                                       {"all", &all},
                                                       {"any", &any},
                                                       {"count_nonzero", &countNonzero},
@@ -124,6 +125,12 @@ void bindArrayApi(nb::module_& m) {
   m.def("split", &split);
   m.def("pad", &pad);
   m.def("index", [](const Tensor& x, const nb::tuple& key) { return index(x, indicesOf(key)); });
+  m.def("replace_at", [](const Tensor& x, const nb::tuple& key, const Tensor& values, uint8_t how) {
+    return replaceAt(x, indicesOf(key), values, static_cast<Combine>(how));
+  });
+  m.def("dynamic_slice", &dynamicSlice);
+  m.def("dynamic_update_slice", &dynamicUpdateSlice);
+  m.def("one_hot", &oneHot);
   m.def("diff", &diff);
   m.def("nonzero", &nonzero);
   m.def("searchsorted", &searchSorted);

@@ -1,6 +1,7 @@
 // Public. Elements in the memory of one host or device: how data enters and leaves tensors.
 #pragma once
 
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -26,6 +27,12 @@ constexpr ElementType elementTypeOf() {
   if (sizeof(T) == 2) return kSigned ? kInt16 : kUInt16;
   if (sizeof(T) == 4) return kSigned ? kInt32 : kUInt32;
   return kSigned ? kInt64 : kUInt64;
+}
+
+template <typename T>
+  requires(std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>)
+constexpr ElementType elementTypeOf() {
+  return sizeof(T) == 8 ? ElementType::kComplex64 : ElementType::kComplex128;
 }
 
 /// A read-only view of elements, which may keep them alive.
@@ -62,7 +69,7 @@ struct Array {
     HEDDLE_TRY(copyTo(elements.data(), elementTypeOf<T>()));
     return elements;
   }
-  /// The same for any element type, each converted to a double.
+  /// The same for any real element type, each converted to a double.
   Result<std::vector<double>> toDoubles() const;
 
  private:

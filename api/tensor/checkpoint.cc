@@ -237,6 +237,8 @@ class Save {
       const Tensor& stored = tensors_[name] =
           layout ? relayout(tensor, layoutToWrite(tensor, *layout)) : tensor;
       HEDDLE_TRY(stored.status().within(name));
+      if (stored.type() == ElementType::kComplex128)
+        return unsupported("{}: safetensors has no complex128: save its two parts", name);
       header_.tensors[name] = {stored.type(), stored.shape()};
     }
     for (const auto& [key, value] : metadata) {

@@ -69,7 +69,7 @@ Tensors allStronglyTyped(Tensors tensors) {
 /// `value` with the type, shape and layout of `old`.
 Tensor conformed(Tensor value, const Tensor& old) {
   HEDDLE_TRY(value.status());
-  const bool dropsFraction = flat::isFloat(value.type()) && !flat::isFloat(old.type());
+  const bool dropsFraction = flat::isInexact(value.type()) && !flat::isInexact(old.type());
   if (dropsFraction || (value.shape() != old.shape() && !internal::isNumber(value))) {
     return invalidArgument("assign: a variable of {} cannot take a value of {}",
                            flat::toString(internal::specOf(old).type),
@@ -217,7 +217,7 @@ Result<Differentiated> differentiate(Trace& trace, Body body, const Tensors& par
     const Tensor x =
         Trace::staging() != nullptr ? internal::stronglyTyped(given) : firstValue(given);
     HEDDLE_ASSIGN(const flat::Value value, trace.valueOf(x));
-    if (!flat::isFloat(x.type())) {
+    if (!flat::isInexact(x.type())) {
       return invalidArgument("grad: parameter {} is {}, and only floats have gradients",
                              watched.size(), nameOf(x.type()));
     }
@@ -362,7 +362,7 @@ Result<Tensors> forLoop(const Tensor& begin, const Tensor& end,
                         const Tensors& initial) {
   for (const Tensor& bound : {begin, end}) {
     HEDDLE_TRY(bound.status());
-    if (bound.rank() == 0 && !flat::isFloat(bound.type())) continue;
+    if (bound.rank() == 0 && !flat::isInexact(bound.type())) continue;
     return invalidArgument("for_loop: a bound is {}, and not an integer scalar",
                            flat::toString(internal::specOf(bound).type));
   }

@@ -23,7 +23,7 @@ using Integers = std::vector<int64_t>;
 Result<ElementType> promoteTypes(ElementType a, ElementType b);
 /// The same for any operands, among which numbers yield to tensors.
 Result<ElementType> resultType(const Tensors& operands);
-/// Floats saturate when they become integers, and NaN becomes 0.
+/// Floats saturate when they become integers, and NaN becomes 0. Complex numbers become no reals.
 Tensor astype(const Tensor& x, ElementType type);
 
 // Copies. Borrowed memory has been read when these return.
@@ -65,6 +65,7 @@ Result<Tensors> meshgrid(const Tensors& vectors, bool cartesian = true);
 // clang-format off
 #define HEDDLE_TENSOR_UNARY_FUNCTIONS(X)                                                           \
   X(abs, abs) X(acos, acos) X(acosh, acosh) X(asin, asin) X(asinh, asinh) X(atan, atan)            \
+  X(conj, conj) X(imag, imag) X(real, real)                                                        \
   X(atanh, atanh) X(bitwiseInvert, bitwise_invert) X(ceil, ceil) X(cos, cos) X(cosh, cosh)         \
   X(erf, erf) X(exp, exp) X(expm1, expm1) X(floor, floor) X(isFinite, isfinite) X(isInf, isinf)    \
   X(isNan, isnan) X(log, log) X(log10, log10) X(log1p, log1p) X(log2, log2)                        \
@@ -150,18 +151,27 @@ struct Ellipsis {};
 /// values must be known.
 using Index = std::variant<Tensor, Slice, NewAxis, Ellipsis>;
 
+/// How an update joins the element that is there. With kReplace, the last one wins.
+enum class Combine : uint8_t { kReplace, kAdd, kMultiply, kMin, kMax };
+
 /// NumPy's `x[indices...]`.
 Tensor index(const Tensor& x, const std::vector<Index>& indices);
-/// `x`, with `values` at the places that `index` would read. The last of several for a place stays.
-Tensor replaceAt(const Tensor& x, const std::vector<Index>& indices, const Tensor& values);
+/// `x`, with `values` at the places that `index` would read. They are broadcast.
+Tensor replaceAt(const Tensor& x, const std::vector<Index>& indices, const Tensor& values,
+                 Combine combine = Combine::kReplace);
+/// The box of shape `sizes` that begins at `starts`, an integer scalar for each dimension. As in
+/// JAX, a start is moved as far as need be for the box to fit.
+Tensor dynamicSlice(const Tensor& x, const Tensors& starts, const Shape& sizes);
+/// `x`, with `update` in the box of its shape that dynamicSlice() would read.
+Tensor dynamicUpdateSlice(const Tensor& x, const Tensor& update, const Tensors& starts);
 /// The dimensions of `indices` take the place of `axis`.
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis = 0);
 Tensor takeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis = -1);
 /// The rows of `table` that `ids` name. A negative id is out of range.
 Tensor embedding(const Tensor& table, const Tensor& ids);
-
-/// How an update joins the element that is there. With kReplace, the last one wins.
-enum class Combine : uint8_t { kReplace, kAdd, kMultiply, kMin, kMax };
+/// A new `axis` of `classes` elements, with a 1 at each label. One that is no class has only zeros.
+Tensor oneHot(const Tensor& labels, int64_t classes, int64_t axis = -1,
+              ElementType type = ElementType::kFloat32);
 
 /// A copy of `x` with `updates` at the places that take() would read. They are broadcast.
 Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis = 0,
@@ -186,6 +196,8 @@ Tensor mean(const Tensor& x, const Along& along = {});
 /// Divides by the number of elements less `correction`.
 Tensor variance(const Tensor& x, const Along& along = {}, double correction = 0);
 Tensor standardDeviation(const Tensor& x, const Along& along = {}, double correction = 0);
+/// The logarithm of the sum of the exponentials, which do not overflow.
+Tensor logSumExp(const Tensor& x, const Along& along = {});
 Tensor all(const Tensor& x, const Along& along = {});
 Tensor any(const Tensor& x, const Along& along = {});
 Tensor countNonzero(const Tensor& x, const Along& along = {});
@@ -211,6 +223,9 @@ Tensor argsort(const Tensor& x, int64_t axis = -1, bool descending = false);
 /// The `count` largest elements in descending order, and their positions.
 Result<Tensors> topK(const Tensor& x, int64_t count, int64_t axis = -1);
 
+/// Whether each element of `x` equals some element of `members`.
+Tensor isIn(const Tensor& x, const Tensor& members);
+
 struct Unique {
   Tensor values;   ///< Ascending. Each NaN is distinct.
   Tensor indices;  ///< Of each one's first occurrence in the flattened input.
@@ -225,7 +240,7 @@ Result<Unique> unique(const Tensor& x);
 Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor tensordot(const Tensor& a, const Tensor& b, const Integers& axesOfA,
                  const Integers& axesOfB);
-/// `axis` counts in the broadcast shape.
+/// `axis` counts in the broadcast shape. `a` is conjugated.
 Tensor vecdot(const Tensor& a, const Tensor& b, int64_t axis = -1);
 
 }  // namespace heddle::tensor

@@ -429,6 +429,7 @@ Result<double> toDouble(const Tensor& x) {
   HEDDLE_TRY(x.status());
   if (x.size() != 1)
     return invalidArgument("a tensor of {} is not one number", formatShape(x.shape()));
+  if (flat::isComplex(x.type())) return invalidArgument("a complex number is no double");
   HEDDLE_ASSIGN(const Array array, toHost(x));
   return internal::readDouble(array.type, static_cast<const std::byte*>(array.data));
 }

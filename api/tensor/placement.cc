@@ -281,6 +281,8 @@ Tensor::Tensor() {
 
 Tensor::Tensor(const Status& failure) : state_(internal::failedState(failure)) {}
 
+Tensor::Tensor(std::complex<double> number) : Tensor(internal::numberOf(number)) {}
+
 Tensor Tensor::fromNumber(bool number) { return internal::numberOf(number); }
 Tensor Tensor::fromNumber(int64_t number) { return internal::numberOf(number); }
 Tensor Tensor::fromNumber(double number) { return internal::numberOf(number); }

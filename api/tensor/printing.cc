@@ -5,6 +5,7 @@
 
 #include "api/tensor/internal/state.h"
 #include "api/tensor/tensor.h"
+#include "core/flat/complex.h"
 #include "core/types/storage_types.h"
 
 namespace heddle::tensor {
@@ -15,6 +16,13 @@ constexpr int64_t kEdgeItems = 3;
 constexpr size_t kMostPiecesShown = 16;
 
 std::string formatElement(const Array& scalar) {
+  if (flat::isComplex(scalar.type)) {
+    const ElementType type = flat::realTypeOf(scalar.type);
+    const std::string imaginary = formatElement(
+        {type, {}, static_cast<const std::byte*>(scalar.data) + internal::elementBytes(type)});
+    return fmt::format("{}{}{}j", formatElement({type, {}, scalar.data}),
+                       imaginary.starts_with('-') ? "" : "+", imaginary);
+  }
   std::string text;
   withStorage(scalar.type, [&](auto value) {
     std::memcpy(&value, scalar.data, sizeof(value));

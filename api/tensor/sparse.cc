@@ -344,7 +344,7 @@ Tensor sparseEmbedding(const Tensor& table, const SparseTensor& ids, Pooling poo
         if (table.rank() != 2 || !flat::isFloat(table.type())) {
           return invalidArgument("the table must be a matrix of floats");
         }
-        if (ids.shape().size() != 2 || flat::isFloat(ids.type()) ||
+        if (ids.shape().size() != 2 || flat::isInexact(ids.type()) ||
             ids.type() == ElementType::kBool) {
           return invalidArgument("the ids must be a sparse matrix of integers");
         }

@@ -35,6 +35,7 @@ class Tensor {
   template <typename T>
     requires std::is_arithmetic_v<T>
   Tensor(T number) : Tensor(fromNumber(widen(number))) {}
+  Tensor(std::complex<double> number);
 
   /// A copy of a scalar, or of a host array of at most kMaxLooseElements integers or bools. Like a
   /// number, it joins the mesh of the operands that it meets, but it keeps its type.
@@ -127,7 +128,7 @@ Result<std::vector<Piece>> unpackToHost(const Tensor& x);
 /// The whole tensor in host memory, dense. It shares the tensor's memory where a local CPU holds
 /// all of it. Where pieces are in other processes, all processes of the mesh must call it.
 Result<Array> toHost(const Tensor& x);
-/// The only element of a tensor.
+/// The only element of a real tensor.
 Result<double> toDouble(const Tensor& x);
 
 /// The same values in any layout, on any mesh of the same context.

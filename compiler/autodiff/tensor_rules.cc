@@ -411,6 +411,21 @@ void pullBack(ConvOp op, Pullback& p) {
   });
 }
 
+/// The adjoint transform is the transform itself, between two conjugations.
+void pullBack(FftOp op, Pullback& p) {
+  Builder& b = p.b;
+  p.add(op.getInput(), [&] {
+    const Extents shape = shapeOf(op.getInput());
+    const int64_t axis = std::ssize(shape) - 2;
+    const Value signs =
+        b.convert(b.constantOf<float>({2}, b.getF32Type(), {1.0F, -1.0F}), elementOf(op));
+    const auto conjugate = [&](Value z) { return b.map(z, signs, std::multiplies<>()); };
+    const Value g = conjugate(p.cotangentOf(op));
+    const Value all = b.padAxis(g, axis, 0, shape[axis] - shapeOf(g)[axis]);
+    return b.sliceAxis(conjugate(b.fft(all, shape[axis].constant())), axis + 1, 0, shape.back());
+  });
+}
+
 template <typename... Ops>
 void attachEach(MLIRContext& context) {
   (attach<Ops, pullBack>(context), ...);
@@ -421,7 +436,7 @@ void attachEach(MLIRContext& context) {
 // A sort gives positions, so its gradient is that of the gather which follows.
 void attachTensorRules(MLIRContext& context) {
   attachEach<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, PadOp, ConcatOp, GatherOp, ScatterOp,
-             ReduceOp, PoolOp, ScanOp, ContractOp, ConvOp, spmd::ReshardOp>(context);
+             ReduceOp, PoolOp, ScanOp, ContractOp, ConvOp, FftOp, spmd::ReshardOp>(context);
 }
 
 }  // namespace heddle::autodiff

@@ -3,8 +3,10 @@
 #include <bit>
 #include <cstring>
 
-#include "compiler/autodiff/differentiate.h"
+#include "compiler/autodiff/pullback.h"
 #include "compiler/dialects/spmd/dialect.h"
+#include "compiler/flat/complex.h"
+#include "compiler/flat/linalg_gradients.h"
 #include "compiler/flat/operators.h"
 #include "compiler/flat/scalars.h"
 #include "compiler/operators/base/derivatives.h"
@@ -21,6 +23,8 @@ namespace {
 using Element = graph::Scalar;
 using Values = SmallVector<Value>;
 
+void pullBack(graph::CallOp op, autodiff::Pullback& p);
+
 class Importer {
  public:
   Importer(MLIRContext& context, const Function& function)
@@ -36,7 +40,9 @@ class Importer {
       for (const Expr& extent : function.types[port.value].shape)
         session_.nextSymbol = std::max(session_.nextSymbol, extent.asSymbol().value_or(-1) + 1);
     }
-    if (!watched_.empty()) autodiff::attachRules(context);
+    if (watched_.empty()) return;
+    autodiff::attachRules(context);
+    autodiff::attach<graph::CallOp, pullBack>(context);
   }
 
   Result<OwningOpRef<ModuleOp>> run() {
@@ -77,6 +83,21 @@ class Importer {
                              return values_[port.value];
                            }));
     return module;
+  }
+
+  /// Builds a function with no regions and no gradients where `outer` stands.
+  Values inlineAt(graph::Builder& outer, ValueRange arguments) {
+    b_.restoreInsertionPoint(outer.saveInsertionPoint());
+    b_.setLoc(outer.getLoc());
+    const auto valueOf = [&](int32_t id) { return values_[id]; };
+    for (auto [port, argument] : llvm::zip_equal(function_.arguments, arguments))
+      values_[port.value] = argument;
+    for (const Node& node : function_.nodes) {
+      if (node.op != Op::kArgument)
+        values_[node.firstValue] =
+            buildPrimitive(node, llvm::map_to_vector(node.operands, valueOf));
+    }
+    return llvm::map_to_vector(function_.results, [&](Port port) { return valueOf(port.value); });
   }
 
  private:
@@ -275,10 +296,39 @@ class Importer {
   DenseSet<int32_t> watched_;     ///< The values that gradients are asked for.
 };
 
+/// The rules of factorizations are themselves flat functions.
+void pullBack(graph::CallOp op, autodiff::Pullback& p) {
+  Values known(op.getInputs());
+  const auto rule = [&]() -> Result<Function> {
+    if (const std::string_view callee = op.getCallee();
+        callee != calls::kLinalgUnary && callee != calls::kLinalgBinary)
+      return unsupported("{} has no gradient", callee);
+    known.append({op.getResult(0), p.cotangentOf(op.getResult(0))});
+    std::vector<Type> types;
+    for (const Value value : known) {
+      const Extents shape = graph::shapeOf(value);
+      if (!llvm::all_of(shape, std::mem_fn(&Expr::isConstant)))
+        return unsupported("the gradient of a factorization needs static sizes");
+      types.push_back(
+          {graph::elementOf(value).isF32() ? ElementType::kFloat32 : ElementType::kFloat64,
+           constantsOf({shape.begin(), shape.end()})});
+    }
+    calls::LinalgRoutine routine = {};
+    std::memcpy(&routine, op.getConfig().data(), sizeof(routine));
+    HEDDLE_ASSIGN(Function function, linalgPullback(routine, types));
+    return withoutComplex(std::move(function));
+  }();
+  if (p.session.status.ok()) p.session.status = rule.status();
+  if (!rule.ok()) return;
+  const Values terms = Importer(*op.getContext(), *rule).inlineAt(p.b, known);
+  for (size_t i = 0; i < terms.size(); ++i) p.add(known[i], [&] { return terms[i]; });
+}
+
 }  // namespace
 
 Result<OwningOpRef<ModuleOp>> importFunction(MLIRContext& context, Bytes encoded) {
-  HEDDLE_ASSIGN(const Function function, decode(encoded));
+  HEDDLE_ASSIGN(Function decoded, decode(encoded));
+  HEDDLE_ASSIGN(const Function function, withoutComplex(std::move(decoded)));
   return Importer(context, function).run();
 }
 

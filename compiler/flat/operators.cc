@@ -4,10 +4,12 @@
 
 #include "compiler/autodiff/differentiate.h"
 #include "compiler/flat/scalars.h"
+#include "compiler/operators/base/calls.h"
 #include "compiler/operators/elementwise/scalars.h"
 #include "compiler/operators/nn/normalization.h"
 #include "compiler/operators/nn/windows.h"
 #include "core/flat/operators.h"
+#include "core/module/linalg_calls.h"
 
 namespace heddle::flat {
 
@@ -78,6 +80,18 @@ Value straightThrough(const Call& c) {
                        [](ValueRange in) { return in[1]; });
 }
 
+Value linalg(const Call& c) {
+  const SymbolicType& result = c.function.types[c.node.firstValue];
+  SmallVector<ops::CallInput> inputs;
+  for (const Value operand : c.in) inputs.emplace_back(operand, result.element);
+  const auto routine = static_cast<calls::LinalgRoutine>(c.integer(0));
+  return ops::createCall(c.b, inputs.size() == 1 ? calls::kLinalgUnary : calls::kLinalgBinary,
+                         inputs,
+                         {{result.element, Extents(result.shape.begin(), result.shape.end())}},
+                         ops::stored(routine))
+      .getResult(0);
+}
+
 struct Row {
   std::string_view name;
   Value (*build)(const Call&);
@@ -104,6 +118,8 @@ constexpr Row kRows[] = {
     {"conv", conv},
     {"max_pool", maxPool},
     {"average_pool", [](const Call& c) { return ops::averagePool(c.b, c.in[0], c.placement()); }},
+    {"fft", [](const Call& c) { return c.b.fft(c.in[0], c.integer(1)); }},
+    {"linalg", linalg},
     {"straight_through", straightThrough}};
 // clang-format on
 

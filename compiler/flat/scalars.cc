@@ -67,10 +67,13 @@ Element applyToFloats(Scalar function, Element a, Element b) {
       return select(b < 0, -(0 - moved), 0 + moved);
     }
     case kFloorDivide: {
+      const auto isInfinite = [](Element x) { return x.apply<AbsFOp>() == INFINITY; };
       const Element rest = a % b;
       const Element whole =
           ((a - rest) / b).apply<RoundEvenOp>() - ops::isRoundedUp(rest, b).to(a.element());
-      return select(b == 0, a / b, whole).apply<FloorOp>().apply<CopySignOp>(a / b);
+      return select((b == 0) | isInfinite(a) | isInfinite(b), a / b, whole)
+          .apply<FloorOp>()
+          .apply<CopySignOp>(a / b);
     }
     default:
       llvm_unreachable("the builder admits no other function of floats");

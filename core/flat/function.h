@@ -18,7 +18,7 @@
 
 namespace heddle::flat {
 
-/// `element` is bool, an integer of 8 to 64 bits, float16, bfloat16, float32 or float64.
+/// `element` is bool, an integer of 8 to 64 bits, a float of 16 to 64 bits, or complex.
 struct Type {
   ElementType element = ElementType::kFloat32;
   Shape shape;
@@ -50,12 +50,18 @@ std::string toString(const Type& type);
 std::string toString(const SymbolicType& type);
 std::string formatSizes(std::span<const Expr> sizes);
 
-bool isFloat(ElementType type);
+bool isFloat(ElementType type);  ///< A real one.
+inline bool isComplex(ElementType type) {
+  return type == ElementType::kComplex64 || type == ElementType::kComplex128;
+}
+/// These are the types that have gradients.
+inline bool isInexact(ElementType type) { return isFloat(type) || isComplex(type); }
 bool isSigned(ElementType type);    ///< A signed integer.
 bool isUnsigned(ElementType type);  ///< An unsigned integer, which bool is not.
 inline bool isInteger(ElementType type) { return isSigned(type) || isUnsigned(type); }
 
 /// Functions of single elements, with NumPy's meaning. Operands have one type, and none traps.
+/// Complex numbers have arithmetic, powers, equality, and the functions from kSqrt to kAtanh.
 // clang-format off
 enum class Scalar : uint8_t {
   // Of a number.
@@ -78,6 +84,8 @@ enum class Scalar : uint8_t {
   kShiftLeft, kShiftRight,
   // Of a key and a counter, both uint64: Threefry-2x32 in 20 rounds, with first words high.
   kThreefry,
+  // Of a complex number, giving a float; and of two floats of 32 or 64 bits, giving one.
+  kReal, kImaginary, kComplex,
   // Of two of anything, giving a bool.
   kEqual, kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual,
   // Of a bool and two of anything.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/flat/linalg.h"
 #include "core/flat/rules.h"
 
 namespace heddle::flat {
@@ -124,6 +125,20 @@ Inferred conv(const Node& node, Types in) {
   return result;
 }
 
+/// The length is an attribute too, so that it never becomes symbolic.
+Inferred fft(const Node& node, Types in) {
+  Sizes shape = in[0].shape;
+  const int64_t length = node.lists[0][0];
+  const int64_t bins = node.lists[1][0];
+  if (shape.size() < 2 || shape.end()[-2] != length || (shape.back() != 1 && shape.back() != 2) ||
+      bins < 1 || bins > length) {
+    return invalidArgument("{} has no transform of {} bins", toString(in[0]), bins);
+  }
+  shape.end()[-2] = bins;
+  shape.back() = 2;
+  return SymbolicType{in[0].element, std::move(shape)};
+}
+
 struct Row {
   std::string_view name;
   Inferred (*rule)(const Node&, Types);
@@ -147,6 +162,8 @@ constexpr Row kRows[] = {{"relu", same, 1, 1, "", false},
                          {"conv", conv, 2, 2, "*****11", false},
                          {"max_pool", windowed, 1, 1, "*****1", false},
                          {"average_pool", windowed, 1, 1, "*****1"},
+                         {"fft", fft, 1, 1, "11"},
+                         {"linalg", linalgType, 1, 2, "1"},
                          {"straight_through", straightThrough, 2, 2, ""}};
 
 }  // namespace

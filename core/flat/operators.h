@@ -9,6 +9,8 @@
 //   attention                queries, keys, values, [mask]; {causal}, {scale} or {}
 //   conv                     x, filter; a window, {groups}
 //   max_pool, average_pool   x; a window
+//   fft                      [..., n, parts]; {n}, {bins}: the first bins, as [..., bins, 2]
+//   linalg                   matrices, [second operands]; {routine}: see linalg.h
 //   straight_through         model, value: the value, whose gradient goes unchanged to the model
 //
 // Reals are the bits of a double.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/flat/builder.h"
+#include "core/flat/complex.h"
 #include "core/flat/operators.h"
 
 namespace heddle::flat {
@@ -45,7 +46,24 @@ Domain domainOf(Scalar function) {
   if (function <= Scalar::kCopySign) return {2, true, false, false, "floats"};
   if (function <= Scalar::kXor) return {2, false, true, true, "integers or bools"};
   if (function <= Scalar::kThreefry) return {2, false, true, false, "integers"};
+  if (function <= Scalar::kImaginary) return {1, false, false, false, "complex numbers"};
+  if (function <= Scalar::kComplex) return {2, true, false, false, "floats"};
   return {function == Scalar::kSelect ? 3U : 2U, true, true, true, ""};
+}
+
+bool takesComplex(Scalar function) {
+  using enum Scalar;
+  const auto within = [&](Scalar first, Scalar last) {
+    return first <= function && function <= last;
+  };
+  return function == kNegate || within(kSqrt, kAtanh) || within(kAdd, kDivide) ||
+         function == kPower || within(kReal, kImaginary) || within(kEqual, kNotEqual) ||
+         function == kSelect;
+}
+
+Status checkReal(const SymbolicType& type) {
+  if (!isComplex(type.element)) return {};
+  return invalidArgument("expected real numbers, not {}", toString(type));
 }
 
 /// One method for each primitive, which may count on the arity that `run` has checked.
@@ -114,12 +132,15 @@ class Rules {
     return one(index, "axis", 0, static_cast<int64_t>(rank) - 1);
   }
   Status combiner(size_t index) const {
-    return one(index, "combiner", 0, static_cast<int64_t>(Combiner::kMin)).status();
+    HEDDLE_ASSIGN(const int64_t code,
+                  one(index, "combiner", 0, static_cast<int64_t>(Combiner::kMin)));
+    const Combiner last = node_.op == Op::kScatter ? Combiner::kAdd : Combiner::kMultiply;
+    return static_cast<Combiner>(code) > last ? checkReal(in_[0]) : Status();
   }
   Result<ElementType> element(size_t index) const {
     HEDDLE_ASSIGN(const int64_t code, one(index, "element type", 0, kElementTypeCount - 1));
     const auto type = static_cast<ElementType>(code);
-    if (type == kBool || isFloat(type) || isInteger(type)) return type;
+    if (type == kBool || isInexact(type) || isInteger(type)) return type;
     return unsupported("tensors cannot hold {}", nameOf(type));
   }
   Status perAxis(const Sizes& given, std::string_view what, int64_t low) const {
@@ -128,7 +149,10 @@ class Rules {
                            what, low, formatSizes(given));
   }
 
-  Result<Type> named() const { return operatorType(node_, in_); }
+  Result<Type> named() const {
+    for (const Type& operand : in_) HEDDLE_TRY(checkReal(operand));
+    return operatorType(node_, in_);
+  }
 
   Result<Type> same() const { return in_[0]; }
 
@@ -173,10 +197,19 @@ class Rules {
       return invalidArgument("a key is uint64, unlike {}", toString(in_[0]));
     Type result = in_.back();
     if (in_.size() > 1) HEDDLE_TRY(checkSameElement(in_[in_.size() - 2], result));
-    if (!(isFloat(result.element)     ? domain.floats
-          : isInteger(result.element) ? domain.integers
-                                      : domain.bools)) {
+    if (isComplex(result.element)) {
+      if (!takesComplex(function)) return checkReal(result);
+    } else if (!(isFloat(result.element)     ? domain.floats
+                 : isInteger(result.element) ? domain.integers
+                                             : domain.bools)) {
       return invalidArgument("expected {}, not {}", domain.words, toString(result));
+    }
+    if (function == Scalar::kReal || function == Scalar::kImaginary)
+      result.element = realTypeOf(result.element);
+    if (function == Scalar::kComplex) {
+      if (bitsOf(result.element) < 32)
+        return invalidArgument("no complex type has parts of {}", nameOf(result.element));
+      result.element = complexTypeOf(result.element);
     }
     result.shape = in_[0].shape;
     for (const Type& input : in_.subspan(1)) {
@@ -188,12 +221,16 @@ class Rules {
 
   Result<Type> convert() const {
     HEDDLE_ASSIGN(const ElementType type, element(0));
+    if (isComplex(in_[0].element) && !isComplex(type) && type != kBool) {
+      return invalidArgument("{} would lose its imaginary part in {}: take real() or abs() of it",
+                             toString(in_[0]), nameOf(type));
+    }
     return Type{type, in_[0].shape};
   }
 
   Result<Type> bitcast() const {
     HEDDLE_ASSIGN(Type type, convert());
-    if (type.element != kBool && in_[0].element != kBool &&
+    if (type.element != kBool && !isComplex(type.element) && in_[0].element != kBool &&
         bitsOf(type.element) == bitsOf(in_[0].element)) {
       return type;
     }
@@ -333,6 +370,7 @@ class Rules {
 
   Result<Type> sort() const {
     if (rank() == 0) return invalidArgument("cannot sort a tensor of rank 0");
+    HEDDLE_TRY(checkReal(in_[0]));
     Sizes shape = in_[0].shape;
     HEDDLE_TRY(one(0, "flag", 0, 1).status());
     if (sizes(0).size() != 1 || !mayLieWithin(sizes(0), 0, shape.back())) {
@@ -351,7 +389,7 @@ class Rules {
   Result<std::vector<Type>> gradients() const {
     if (in_.size() < 2) return invalidArgument("gradients need an output and a cotangent");
     for (const Type& type : in_) {
-      if (!isFloat(type.element))
+      if (!isInexact(type.element))
         return invalidArgument("only floats have gradients, unlike {}", toString(type));
     }
     HEDDLE_TRY(checkSameElement(in_[0], in_[1]));
@@ -364,6 +402,7 @@ class Rules {
     const int64_t updates = hasCount ? node_.lists[0][0] : 0;
     if (updates < 1 || updates > std::ssize(in_))
       return invalidArgument("a kernel must update some of its operands");
+    for (const Type& operand : in_) HEDDLE_TRY(checkReal(operand));
     return std::vector(in_.end() - updates, in_.end());
   }
 

@@ -14,40 +14,51 @@ import numpy as _np
 
 from heddle._native import VERSION
 from heddle._arrays import Piece, dtype_named as _dtype_named
-from heddle._native import (
-    Layout, Mesh, abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, barrier, bitwise_and,
-    bitwise_invert, bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, cancel, ceil,
-    clear_cache, copysign, cos, cosh, divide, equal, erf, exp, expm1, floor, floor_divide, greater,
-    greater_equal, hypot, isfinite, isinf, isnan, less, less_equal, log, log10, log1p, log2,
-    logaddexp, logical_and, logical_not, logical_or, logical_xor, matrix_transpose, maximum,
-    minimum, multiply, negative, nextafter, not_equal, positive, pow, process_count, process_index,
-    reciprocal, remainder, round, rsqrt, sign, signbit, sin, sinh, sqrt, square,
-    subtract, tan, tanh, trunc, where,
-)
+from heddle._native import Layout, Mesh
 from heddle._context import (
-    Stats, configure, default_layout, default_mesh, shape_policy, stats, wait,
+    Stats, barrier, cancel, clear_cache, configure, default_layout, default_mesh, process_count,
+    process_index, shape_policy, stats, wait,
+)
+from heddle._elementwise import (
+    abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
+    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, conj, copysign,
+    cos, cosh, divide, equal, erf, exp, expm1, floor, floor_divide, greater, greater_equal, hypot,
+    imag, isfinite, isinf, isnan, less, less_equal, log, log10, log1p, log2, logaddexp, logical_and,
+    logical_not, logical_or, logical_xor, maximum, minimum, multiply, negative, nextafter,
+    not_equal, positive, pow, real, reciprocal, remainder, round, rsqrt, sign, signbit, sin, sinh,
+    sqrt, square, subtract, tan, tanh, trunc, where,
 )
 from heddle._function import (
     Function, Model, cond, for_loop, function, grad, load, value_and_grad, while_loop,
 )
 from heddle._install import install
 from heddle._kernel import kernel
+from heddle._numpy import (
+    allclose, angle, array, array_equal, bincount, concatenate, cumprod, cumsum, diag, diagonal,
+    dot, hstack, isclose, median, nan_to_num, outer, power, ravel, swapaxes, trace, transpose,
+    vstack,
+)
 from heddle._operations import (
-    all, any, arange, argmax, argmin, argsort, astype, broadcast_arrays, broadcast_to, can_cast,
-    clip, concat, conj, count_nonzero, cumulative_prod, cumulative_sum, diff, empty, empty_like,
-    expand_dims, eye, finfo, flip, full, full_like, iinfo, imag, isdtype, linspace, max, mean,
-    meshgrid, min, moveaxis, nonzero, ones, ones_like, pad, permute_dims, prod, real, repeat,
-    reshape, result_type, roll, scatter, scatter_along_axis, searchsorted, sort, split, squeeze,
-    stack, std, sum, take, take_along_axis, tensordot, tile, top_k, tril, triu, unique_all,
-    unique_counts, unique_inverse, unique_values, unstack, var, vecdot, zeros, zeros_like,
+    all, any, arange, argmax, argmin, argsort, astype, broadcast_arrays, broadcast_shapes,
+    broadcast_to, concat, count_nonzero, cumulative_prod, cumulative_sum, diff, dynamic_slice,
+    dynamic_update_slice, empty, empty_like, expand_dims, eye, flip, full, full_like, isin,
+    linspace, logsumexp, matrix_transpose, max, mean, meshgrid, min, moveaxis, nonzero, one_hot,
+    ones, ones_like, pad, permute_dims, prod, repeat, reshape, roll, scatter, scatter_along_axis,
+    searchsorted, sort, split, squeeze, stack, std, sum, take, take_along_axis, tensordot, tile,
+    top_k, tril, triu, unique_all, unique_counts, unique_inverse, unique_values, unstack, var,
+    vecdot, zeros, zeros_like,
 )
 from heddle._sparse import (
     SparsePiece, SparseTensor, embedding, is_sparse, matmul, sparse_pack, unpack,
 )
-from heddle._tensor import Tensor, asarray, from_dlpack, pack
+from heddle._tensor import API_VERSIONS as _API_VERSIONS, Tensor, asarray, from_dlpack, pack
 from heddle._tree_operations import copy_to_mesh, distribute, relayout, stop_gradient
+from heddle._types import (
+    __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type,
+)
 from heddle._variable import Variable
-from heddle import checkpoint, nn, optim, random, tree
+from heddle import _pickling  # noqa: F401
+from heddle import checkpoint, fft, linalg, nn, optim, random, tree
 from heddle.nn import einsum
 
 __all__ = [
@@ -76,10 +87,16 @@ __all__ = [
     "unique_inverse", "unique_values", "unpack", "unstack", "value_and_grad", "var", "vecdot",
     "wait", "where", "while_loop", "zeros", "zeros_like",
     "checkpoint", "einsum", "install", "kernel", "nn", "optim", "random", "tree",
+    "__array_api_version__", "__array_namespace_info__", "allclose", "angle", "array",
+    "array_equal", "bincount", "broadcast_shapes", "complex128", "complex64", "concatenate",
+    "cumprod", "cumsum", "diag", "diagonal", "dot", "dynamic_slice", "dynamic_update_slice", "fft",
+    "hstack", "isclose", "isin", "linalg", "logsumexp", "median", "nan_to_num", "one_hot", "outer",
+    "power", "ravel", "swapaxes", "trace", "transpose", "vstack",
 ]
 # fmt: on
 
 __version__ = VERSION
+__array_api_version__ = _API_VERSIONS[-1]
 
 newaxis = None
 bool = _np.dtype("bool")
@@ -94,6 +111,8 @@ uint64 = _np.dtype("uint64")
 float16 = _np.dtype("float16")
 float32 = _np.dtype("float32")
 float64 = _np.dtype("float64")
+complex64 = _np.dtype("complex64")
+complex128 = _np.dtype("complex128")
 
 
 def __getattr__(name: str) -> _np.dtype[_Any]:

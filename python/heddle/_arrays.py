@@ -1,9 +1,11 @@
-"""Conversions between the bindings' arrays and those of Python, NumPy and DLPack."""
+"""Conversions between the bindings' arguments and arrays, and those of Python, NumPy and DLPack."""
 
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,6 +17,26 @@ if TYPE_CHECKING:
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 LEGACY_DEFAULT_STREAM = 1  # CUDA's, as the array API standard numbers it.
+_SINGLES: dict[Any, Any] = {np.dtype("f8"): np.float32, np.dtype("c16"): np.complex64}
+COMBINES = ("replace", "add", "multiply", "min", "max")
+
+Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+
+def integers(given: Any) -> list[int]:
+    if isinstance(given, Sequence) or getattr(given, "ndim", 0) == 1:
+        return [operator.index(item) for item in given]
+    return [operator.index(given)]
+
+
+def axes_of(axis: Integers | None) -> list[int] | None:
+    return None if axis is None else integers(axis)
+
+
+def choice(name: str, value: str, choices: tuple[str, ...]) -> int:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r}")
+    return choices.index(value)
 
 
 def dtype_named(name: DTypeLike) -> np.dtype[Any]:
@@ -34,32 +56,33 @@ def kinds_in(data: object) -> set[type]:
 
 
 def _holds_doubles(data: object) -> bool:
-    """Whether it is or holds float64 that has that type of its own, unlike Python's floats."""
+    """Whether it is or holds doubles that have that type of their own, unlike Python's floats."""
     if isinstance(data, list | tuple):
-        return not kinds_in(data) <= {bool, int, float} and any(map(_holds_doubles, data))
-    is_untyped = isinstance(data, int | float) and not isinstance(data, np.generic)
-    return not is_untyped and np.asarray(data).dtype == np.float64
+        return not kinds_in(data) <= {bool, int, float, complex} and any(map(_holds_doubles, data))
+    is_untyped = isinstance(data, int | float | complex) and not isinstance(data, np.generic)
+    return not is_untyped and np.asarray(data).dtype in _SINGLES
 
 
 def host_array(data: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """As `np.asarray`, but Python's floats become float32."""
+    """As `np.asarray`, but Python's floats become float32, and its complex numbers complex64."""
     if dtype is not None:
         return np.asarray(data, dtype_named(dtype))
     array = np.asarray(data)
-    return array if array.dtype != np.float64 or _holds_doubles(data) else array.astype(np.float32)
+    if array.dtype not in _SINGLES or _holds_doubles(data):
+        return array
+    return array.astype(_SINGLES[array.dtype])
 
 
 def _import_dlpack(source: Any) -> _native.Array:
     is_on_gpu = (
         hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] == DLPACK_CUDA
     )
-    if not is_on_gpu:
-        return _native.import_array(source, None)
     # The producer makes that stream wait for the work that writes the array.
+    stream = {"stream": LEGACY_DEFAULT_STREAM} if is_on_gpu else {}
     try:
-        capsule = source.__dlpack__(stream=LEGACY_DEFAULT_STREAM, max_version=(1, 0))
+        capsule = source.__dlpack__(**stream, max_version=(1, 0))
     except TypeError:  # The protocol before version 1.
-        capsule = source.__dlpack__(stream=LEGACY_DEFAULT_STREAM)
+        capsule = source.__dlpack__(**stream)
     array = _native.import_array(capsule, None)
     array.await_producer()
     return array
@@ -86,7 +109,7 @@ def native_array(data: object, dtype: DTypeLike | None = None) -> _native.Array:
     array = host_array(data, dtype)
     if array.dtype.name == "bfloat16":
         return _native.import_array(array.view(np.uint16), array.dtype)
-    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+    if array.dtype.kind not in "biufc" or array.real.itemsize > 8:
         raise TypeError(f"tensors cannot hold {array.dtype}")
     if not array.dtype.isnative or not array.flags.aligned:
         array = array.astype(array.dtype.newbyteorder("="), order="C")
@@ -113,16 +136,22 @@ def export_dlpack(
     copy: bool | None,
 ) -> Any:
     """The data is complete by now, so a consumer's stream has nothing to wait for."""
+    # Before version 1, nothing can tell a consumer that the memory is read-only.
+    if copy is None and array.cuda_device < 0 and (max_version is None or max_version[0] < 1):
+        copy = True
     if dl_device is not None and tuple(dl_device) != dlpack_device(array.cuda_device):
         if dl_device[0] != DLPACK_CPU or copy is False:
             raise BufferError(f"the data cannot be shared with DLPack's device {dl_device}")
-        array = array.on_host()
+        array, copy = array.on_host(), True
     elif copy:
         if array.cuda_device >= 0:
             raise BufferError("data on a GPU is exported without a copy, or to the host")
         array = native_array(numpy_view(array).copy())
     export = array.export_writable if copy else array.export
-    return export(array.dtype).__dlpack__(max_version=max_version)
+    capsule = export(array.dtype).__dlpack__(max_version=max_version)
+    if copy:
+        _native.mark_copied(capsule)
+    return capsule
 
 
 class Piece:
@@ -144,13 +173,16 @@ class Piece:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extents of this piece."""
         return self._array.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
         return self._array.dtype
 
     def numpy(self) -> NDArray[Any]:
+        """Read-only. It is a copy only for a piece on a GPU."""
         return numpy_view(self._array)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

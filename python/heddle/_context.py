@@ -33,6 +33,31 @@ def configure(*, cache_entries: int = 512, asynchronous: bool = True, **options:
     _native.configure(settings, cache_entries, asynchronous)
 
 
+def process_index() -> int:
+    """This process's rank in its job, from 0."""
+    return _native.process_index()
+
+
+def process_count() -> int:
+    """The number of ranks in the job."""
+    return _native.process_count()
+
+
+def barrier() -> None:
+    """Waits until every rank has come this far, and has finished its queued work."""
+    _native.barrier()
+
+
+def cancel() -> None:
+    """Ends the queued and the running work, whose results then fail."""
+    _native.cancel()
+
+
+def clear_cache() -> None:
+    """Drops the compiled code that is in memory. That on disk stays."""
+    _native.clear_cache()
+
+
 def wait(*tensors: Any) -> None:
     """Waits for the tensors in these nests, or with none for all queued work.
 

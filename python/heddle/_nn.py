@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from heddle import _native
-from heddle import _operations as ops
+from heddle._arrays import integers as _integers
 from heddle._native import layers
-from heddle._operations import _integers
 from heddle._tensor import Operand, Tensor, asarray
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -73,31 +70,6 @@ def softmax(x: Operand, axis: int = -1) -> Tensor:
 def log_softmax(x: Operand, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, which does not underflow."""
     return layers.log_softmax(x, axis)
-
-
-def logsumexp(
-    x: Operand, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False
-) -> Tensor:
-    """log(sum(exp(x))) along `axis`, or over all of `x`, which does not overflow."""
-    given = asarray(x)
-    wide = widened(given)
-    if wide.size != 0:
-        peak = _native.stop_gradient(ops.max(wide, axis=axis, keepdims=True))
-        peak = _native.where(_native.isfinite(peak), peak, 0)
-    else:
-        peak = ops.sum(wide, axis=axis, keepdims=True)
-    total = _native.log(ops.sum(_native.exp(wide - peak), axis=axis, keepdims=keepdims))
-    total = total + peak.reshape(total.shape)
-    return total if given.dtype.kind in "biu" else total.astype(given.dtype)
-
-
-def one_hot(labels: Operand, classes: int, *, dtype: DTypeLike = np.float32) -> Tensor:
-    """[..., classes], with 1 at each integer label. A label that is no class gives only zeros."""
-    given = asarray(labels)
-    if given.dtype.kind not in "iu":
-        raise TypeError(f"one_hot: the labels are {given.dtype}, and not integers")
-    places = ops.arange(classes, device=given.mesh)
-    return (given.astype(np.int64)[..., None] == places).astype(dtype)
 
 
 def layer_norm(

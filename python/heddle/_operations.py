@@ -2,58 +2,33 @@
 
 from __future__ import annotations
 
-import builtins
-import importlib
-import operator
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from heddle import _native
-from heddle._arrays import dtype_named
+from heddle._arrays import COMBINES, Integers, axes_of, choice, dtype_named, integers
 from heddle._native import Layout
 from heddle._numbers import concrete
 from heddle._tensor import Device, Operand, Tensor, copy_to_mesh, layout_for
 
-COMBINES = ("replace", "add", "multiply", "min", "max")
-
-Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Combine = Literal["replace", "add", "multiply", "min", "max"]
 
 
-def _integers(given: Any) -> list[int]:
-    if isinstance(given, Sequence) or getattr(given, "ndim", 0) == 1:
-        return [operator.index(item) for item in given]
-    return [operator.index(given)]
-
-
-def _axes(axis: Integers | None) -> list[int] | None:
-    return None if axis is None else _integers(axis)
+def _shape(x: Operand) -> tuple[int, ...]:
+    return x.shape if isinstance(x, Tensor) else _native.snapshot(x).shape
 
 
 def _flat(x: Operand) -> Tensor:
-    return _native.reshape(x, [-1] if _native.snapshot(x).size else [0])
+    return _native.reshape(x, [0] if 0 in _shape(x) else [-1])
 
 
 def _only_axis(x: Operand, axis: int | None) -> int:
-    if axis is None and _native.snapshot(x).ndim != 1:
+    if axis is None and len(_shape(x)) != 1:
         raise ValueError("an axis is needed, unless the operand is a vector")
     return 0 if axis is None else axis
-
-
-def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {choices}, not {value!r}")
-    return choices.index(value)
-
-
-# Types.
-
-
-def _dtype_of(given: DTypeLike | Tensor) -> np.dtype[Any]:
-    return given.dtype if isinstance(given, Tensor) else dtype_named(given)
 
 
 def astype(
@@ -64,58 +39,6 @@ def astype(
         x = _native.copy(x) if copy else _native.owned(x)
     result = _native.astype(x, dtype)
     return result if device is None else copy_to_mesh(result, device)
-
-
-def result_type(*arrays_and_dtypes: Operand | DTypeLike) -> np.dtype[Any]:
-    given: Any = arrays_and_dtypes
-    if not given:
-        raise ValueError("result_type: there is no operand")
-    operands = Tensor | np.ndarray | np.generic | int | float
-    return _native.result_type(
-        [x if isinstance(x, operands) else np.zeros((), dtype_named(x)) for x in given]
-    )
-
-
-def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:
-    """Whether promotion within one kind of number leads from the one type to the other."""
-    source, target = _dtype_of(from_), dtype_named(to)
-    kinds = ("bool", "integral", "real floating")
-    if builtins.any(isdtype(source, kind) != isdtype(target, kind) for kind in kinds):
-        return False
-    try:
-        return _native.promote_types(source, target) == target
-    except ValueError:
-        return False
-
-
-_KINDS = {
-    "bool": "b",
-    "signed integer": "i",
-    "unsigned integer": "u",
-    "integral": "iu",
-    "real floating": "f",
-    "complex floating": "c",
-    "numeric": "iufc",
-}
-
-
-def isdtype(dtype: DTypeLike, kind: Any, /) -> bool:
-    if isinstance(kind, tuple):
-        return builtins.any(isdtype(dtype, one) for one in kind)
-    given = dtype_named(dtype)
-    if not isinstance(kind, str):
-        return given == dtype_named(kind)
-    _choice("the kind", kind, tuple(_KINDS))
-    return ("f" if given.name == "bfloat16" else given.kind) in _KINDS[kind]
-
-
-def finfo(type: DTypeLike | Tensor, /) -> Any:
-    dtype = _dtype_of(type)
-    return (importlib.import_module("ml_dtypes") if dtype.name == "bfloat16" else np).finfo(dtype)
-
-
-def iinfo(type: DTypeLike | Tensor, /) -> Any:
-    return np.iinfo(_dtype_of(type))
 
 
 # Creation. Besides the standard's `device`, a mesh or a layout, each takes `layout`.
@@ -129,27 +52,30 @@ def full(
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
-    extents = _integers(shape)
+    """A tensor with `fill_value` everywhere."""
+    extents = integers(shape)
     return _native.full(extents, fill_value, dtype, layout_for(len(extents), layout, device))
 
 
 def zeros(
     shape: Integers,
-    *,
     dtype: DTypeLike | None = None,
+    *,
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """A tensor of zeros, by default float32."""
     return full(shape, 0.0, dtype=dtype, layout=layout, device=device)
 
 
 def ones(
     shape: Integers,
-    *,
     dtype: DTypeLike | None = None,
+    *,
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """A tensor of ones, by default float32."""
     return full(shape, 1.0, dtype=dtype, layout=layout, device=device)
 
 
@@ -162,7 +88,8 @@ def full_like(
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
-    rank = _native.snapshot(x).ndim
+    """`full` with the shape of `x`, and by default its type and layout."""
+    rank = len(_shape(x))
     return _native.full_like(x, fill_value, dtype, layout_for(rank, layout, device))
 
 
@@ -174,6 +101,7 @@ def zeros_like(
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """`zeros` with the shape of `x`, and by default its type and layout."""
     return full_like(x, 0.0, dtype=dtype, layout=layout, device=device)
 
 
@@ -185,6 +113,7 @@ def ones_like(
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """`ones` with the shape of `x`, and by default its type and layout."""
     return full_like(x, 1.0, dtype=dtype, layout=layout, device=device)
 
 
@@ -196,11 +125,12 @@ def _unwritten(dtype: DTypeLike) -> Operand:
 
 def empty(
     shape: Integers,
-    *,
     dtype: DTypeLike | None = None,
+    *,
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """A tensor to be overwritten. It holds NaN, True or the largest integer."""
     dtype = np.float32 if dtype is None else dtype
     return full(shape, _unwritten(dtype), dtype=dtype, layout=layout, device=device)
 
@@ -213,6 +143,7 @@ def empty_like(
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """`empty` with the shape of `x`, and by default its type and layout."""
     fill = _unwritten(_native.snapshot(x).dtype if dtype is None else dtype)
     return full_like(x, fill, dtype=dtype, layout=layout, device=device)
 
@@ -227,6 +158,7 @@ def arange(
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """From `start`, or 0, up to but without `stop`, in steps of `step`."""
     first, last = (0, start) if stop is None else (start, stop)
     bounds = concrete(first), concrete(last), concrete(step)
     return _native.arange(*bounds, dtype, layout_for(1, layout, device))
@@ -243,6 +175,7 @@ def linspace(
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`."""
     return _native.linspace(start, stop, num, endpoint, dtype, layout_for(1, layout, device))
 
 
@@ -256,129 +189,168 @@ def eye(
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
+    """A matrix with ones on the diagonal that lies `k` to the right of the main one."""
     columns = n_rows if n_cols is None else n_cols
     return _native.eye(n_rows, columns, k, dtype, layout_for(2, layout, device))
 
 
 def tril(x: Operand, /, *, k: int = 0) -> Tensor:
+    """Zeros above diagonal `k` of the last two axes."""
     return _native.tril(x, k)
 
 
 def triu(x: Operand, /, *, k: int = 0) -> Tensor:
+    """Zeros below diagonal `k` of the last two axes."""
     return _native.triu(x, k)
 
 
-def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
-    return _native.meshgrid(arrays, _choice("indexing", indexing, ("ij", "xy")) == 1)
-
-
-# Element-wise.
-
-
-def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    return _native.clip(x, min, max)
-
-
-# No tensor is complex.
-real = conj = _native.positive
-
-
-def imag(x: Tensor, /) -> Tensor:
-    return zeros_like(x)
+def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    """The coordinates of a grid, from a vector for each axis. "xy" swaps the first two."""
+    return tuple(_native.meshgrid(arrays, choice("indexing", indexing, ("ij", "xy")) == 1))
 
 
 # Manipulation.
 
 
 def reshape(x: Operand, /, shape: Integers, *, copy: bool | None = None) -> Tensor:
-    return _native.reshape(_native.owned(x) if copy else x, _integers(shape))
+    """The same elements in another shape, of which one extent may be -1."""
+    return _native.reshape(_native.owned(x) if copy else x, integers(shape))
 
 
 def broadcast_to(x: Operand, /, shape: Integers) -> Tensor:
-    return _native.broadcast_to(x, _integers(shape))
+    """Repeats `x` along new leading axes, and along those of extent 1."""
+    return _native.broadcast_to(x, integers(shape))
 
 
-def broadcast_arrays(*arrays: Operand) -> list[Tensor]:
-    return _native.broadcast_arrays(arrays)
+def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
+    """Each operand in the shape that all are broadcast to."""
+    return tuple(_native.broadcast_arrays(arrays))
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """The shape that operands of these shapes are broadcast to."""
+    return np.broadcast_shapes(*shapes)
 
 
 def expand_dims(x: Operand, /, axis: Integers = 0) -> Tensor:
-    return _native.expand_dims(x, _integers(axis))
+    """Adds axes of extent 1, at these positions in the result."""
+    return _native.expand_dims(x, integers(axis))
 
 
-def squeeze(x: Operand, /, axis: Integers) -> Tensor:
-    return _native.squeeze(x, _integers(axis))
+def squeeze(x: Operand, /, axis: Integers | None = None) -> Tensor:
+    """Removes axes of extent 1, by default all."""
+    ones = [place for place, extent in enumerate(_shape(x)) if extent == 1]
+    return _native.squeeze(x, ones if axis is None else integers(axis))
 
 
 def permute_dims(x: Operand, /, axes: Sequence[int]) -> Tensor:
+    """Axis `i` of the result is axis `axes[i]` of `x`."""
     return _native.permute_dims(x, axes)
 
 
+def matrix_transpose(x: Operand, /) -> Tensor:
+    """Exchanges the last two axes."""
+    return _native.matrix_transpose(x)
+
+
 def moveaxis(x: Operand, source: Integers, destination: Integers, /) -> Tensor:
-    return _native.moveaxis(x, _integers(source), _integers(destination))
+    """Moves some axes, and keeps the others in order."""
+    return _native.moveaxis(x, integers(source), integers(destination))
 
 
-def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
+def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
+    """Joins along an axis. With None, it joins all the elements into a vector."""
     if axis is None:
         return _native.concat([_flat(x) for x in arrays], 0)
     return _native.concat(arrays, axis)
 
 
-def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Tensor:
+def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Tensor:
+    """Joins operands of one shape along a new axis."""
     return _native.stack(arrays, axis)
 
 
-def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+def unstack(x: Operand, /, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices along an axis, without that axis."""
     return tuple(_native.unstack(x, axis))
 
 
-def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> list[Tensor]:
+def split(x: Operand, sections: int | Sequence[int], /, axis: int = 0) -> list[Tensor]:
     """As NumPy's: into a number of equal parts, or at ascending positions."""
-    if not -x.ndim <= axis < x.ndim:
-        raise ValueError(f"split: axis {axis} is out of range for rank {x.ndim}")
-    size = x.shape[axis]
+    rank = len(_shape(x))
+    if not -rank <= axis < rank:
+        raise np.exceptions.AxisError(f"split: axis {axis} is out of range for rank {rank}")
+    size = _shape(x)[axis]
     if isinstance(sections, Sequence) or getattr(sections, "ndim", 0) == 1:
-        cuts = [slice(cut).indices(size)[1] for cut in _integers(sections)]
+        cuts = [slice(cut).indices(size)[1] for cut in integers(sections)]
         return _native.split(x, np.diff([0, *cuts, size]).tolist(), axis)
     if sections <= 0 or size % sections != 0:
         raise ValueError(f"split: {size} elements do not make {sections} equal parts")
     return _native.split(x, [size // sections] * sections, axis)
 
 
-def flip(x: Operand, /, *, axis: Integers | None = None) -> Tensor:
-    return _native.flip(x, range(_native.snapshot(x).ndim) if axis is None else _integers(axis))
+def flip(x: Operand, /, axis: Integers | None = None) -> Tensor:
+    """Reverses the elements along `axis`, by default all."""
+    return _native.flip(x, range(len(_shape(x))) if axis is None else integers(axis))
 
 
-def roll(x: Tensor, /, shift: Integers, *, axis: Integers | None = None) -> Tensor:
+def roll(x: Operand, /, shift: Integers, *, axis: Integers | None = None) -> Tensor:
+    """Shifts the elements round along `axis`, or through the flattened tensor."""
     if axis is None:
-        return _native.reshape(_native.roll(_flat(x), _integers(shift), [0]), x.shape)
-    shifts, axes = _integers(shift), _integers(axis)
+        return _native.reshape(_native.roll(_flat(x), integers(shift), [0]), _shape(x))
+    shifts, axes = integers(shift), integers(axis)
     return _native.roll(x, shifts * len(axes) if len(shifts) == 1 else shifts, axes)
 
 
 def tile(x: Operand, repetitions: Integers, /) -> Tensor:
-    return _native.tile(x, _integers(repetitions))
+    """Repeats all of `x` along each axis."""
+    return _native.tile(x, integers(repetitions))
 
 
-def repeat(x: Operand, repeats: Operand, /, *, axis: int | None = None) -> Tensor:
+def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> Tensor:
+    """Repeats each element: a number of times, or by a vector of counts whose values are known."""
     return _native.repeat(_flat(x) if axis is None else x, concrete(repeats), axis or 0)
 
 
-def pad(x: Tensor, pad_width: Any, /, *, constant_values: Operand = 0) -> Tensor:
+def pad(x: Operand, pad_width: Any, /, *, constant_values: Operand = 0) -> Tensor:
     """As NumPy's, in its constant mode."""
-    widths = np.broadcast_to(pad_width, (x.ndim, 2))
-    return _native.pad(x, _integers(widths[:, 0]), _integers(widths[:, 1]), constant_values)
+    widths = np.broadcast_to(pad_width, (len(_shape(x)), 2))
+    return _native.pad(x, integers(widths[:, 0]), integers(widths[:, 1]), constant_values)
 
 
 # Indexing. An index that is out of range fails the result when it is computed.
 
 
-def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Tensor:
+def take(x: Operand, indices: Operand, /, axis: int | None = None) -> Tensor:
+    """The slices along `axis` that `indices` name."""
     return _native.take(x, indices, _only_axis(x, axis))
 
 
-def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Tensor:
+def take_along_axis(x: Operand, indices: Operand, /, axis: int = -1) -> Tensor:
+    """For each place off `axis`, the elements along it that `indices` name there."""
     return _native.take_along_axis(x, indices, axis)
+
+
+def dynamic_slice(x: Operand, starts: Sequence[Operand] | Tensor, sizes: Integers, /) -> Tensor:
+    """The box of shape `sizes` that begins at `starts`, which may be tensors.
+
+    As in JAX, a negative start counts from the end, and any is moved so that the box fits.
+    """
+    return _native.dynamic_slice(x, list(starts), integers(sizes))
+
+
+def dynamic_update_slice(
+    x: Operand, update: Operand, starts: Sequence[Operand] | Tensor, /
+) -> Tensor:
+    """A copy of `x` with `update` in the box of its shape that `dynamic_slice` would read."""
+    return _native.dynamic_update_slice(x, update, list(starts))
+
+
+def one_hot(
+    labels: Operand, classes: int, *, dtype: DTypeLike = np.float32, axis: int = -1
+) -> Tensor:
+    """A new `axis` of `classes`, with 1 at each label. One that is no class gives only zeros."""
+    return _native.one_hot(labels, classes, axis, dtype)
 
 
 def scatter(
@@ -386,12 +358,12 @@ def scatter(
     indices: Operand,
     updates: Operand,
     /,
-    *,
     axis: int = 0,
+    *,
     combine: Combine = "replace",
 ) -> Tensor:
     """A copy of `x` with `updates` at the places that `take` would read. The last one wins."""
-    return _native.scatter(x, indices, updates, axis, _choice("combine", combine, COMBINES))
+    return _native.scatter(x, indices, updates, axis, choice("combine", combine, COMBINES))
 
 
 def scatter_along_axis(
@@ -399,12 +371,12 @@ def scatter_along_axis(
     indices: Operand,
     updates: Operand,
     /,
-    *,
     axis: int = -1,
+    *,
     combine: Combine = "replace",
 ) -> Tensor:
     """The same for the places that `take_along_axis` would read."""
-    how = _choice("combine", combine, COMBINES)
+    how = choice("combine", combine, COMBINES)
     return _native.scatter_along_axis(x, indices, updates, axis, how)
 
 
@@ -414,92 +386,110 @@ def scatter_along_axis(
 def sum(
     x: Operand,
     /,
-    *,
     axis: Integers | None = None,
+    *,
     dtype: DTypeLike | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    return _native.sum(x, _axes(axis), keepdims, dtype)
+    """The sum along `axis`, by default all. Integers are added in 64 bits."""
+    return _native.sum(x, axes_of(axis), keepdims, dtype)
 
 
 def prod(
     x: Operand,
     /,
-    *,
     axis: Integers | None = None,
+    *,
     dtype: DTypeLike | None = None,
     keepdims: bool = False,
 ) -> Tensor:
-    return _native.prod(x, _axes(axis), keepdims, dtype)
+    """The product along `axis`, by default all. Integers are multiplied in 64 bits."""
+    return _native.prod(x, axes_of(axis), keepdims, dtype)
 
 
-def max(x: Operand, /, *, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
-    return _native.max(x, _axes(axis), keepdims)
+def max(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The largest element along `axis`, by default all. NaN wins."""
+    return _native.max(x, axes_of(axis), keepdims)
 
 
-def min(x: Operand, /, *, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
-    return _native.min(x, _axes(axis), keepdims)
+def min(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest element along `axis`, by default all. NaN wins."""
+    return _native.min(x, axes_of(axis), keepdims)
 
 
-def mean(x: Operand, /, *, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
-    return _native.mean(x, _axes(axis), keepdims)
+def mean(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The mean along `axis`, by default all."""
+    return _native.mean(x, axes_of(axis), keepdims)
 
 
-def all(x: Operand, /, *, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
-    return _native.all(x, _axes(axis), keepdims)
+def logsumexp(x: Operand, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`, which does not overflow."""
+    return _native.logsumexp(x, axes_of(axis), keepdims)
 
 
-def any(x: Operand, /, *, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
-    return _native.any(x, _axes(axis), keepdims)
+def all(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """Whether all elements along `axis` are true."""
+    return _native.all(x, axes_of(axis), keepdims)
 
 
-def count_nonzero(x: Operand, /, *, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
-    return _native.count_nonzero(x, _axes(axis), keepdims)
+def any(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """Whether any element along `axis` is true."""
+    return _native.any(x, axes_of(axis), keepdims)
+
+
+def count_nonzero(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements along `axis` are not zero."""
+    return _native.count_nonzero(x, axes_of(axis), keepdims)
 
 
 def var(
-    x: Operand, /, *, axis: Integers | None = None, correction: float = 0.0, keepdims: bool = False
+    x: Operand, /, axis: Integers | None = None, *, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
-    return _native.var(x, _axes(axis), keepdims, correction)
+    """The variance, which divides by the number of elements less `correction`."""
+    return _native.var(x, axes_of(axis), keepdims, correction)
 
 
 def std(
-    x: Operand, /, *, axis: Integers | None = None, correction: float = 0.0, keepdims: bool = False
+    x: Operand, /, axis: Integers | None = None, *, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
-    return _native.std(x, _axes(axis), keepdims, correction)
+    """The square root of `var`."""
+    return _native.std(x, axes_of(axis), keepdims, correction)
 
 
 def cumulative_sum(
     x: Operand,
     /,
-    *,
     axis: int | None = None,
+    *,
     dtype: DTypeLike | None = None,
     include_initial: bool = False,
 ) -> Tensor:
+    """The running totals along `axis`. `include_initial` puts a 0 in front."""
     return _native.cumulative_sum(x, _only_axis(x, axis), include_initial, dtype)
 
 
 def cumulative_prod(
     x: Operand,
     /,
-    *,
     axis: int | None = None,
+    *,
     dtype: DTypeLike | None = None,
     include_initial: bool = False,
 ) -> Tensor:
+    """The running products along `axis`. `include_initial` puts a 1 in front."""
     return _native.cumulative_prod(x, _only_axis(x, axis), include_initial, dtype)
 
 
 def diff(
     x: Operand,
     /,
-    *,
     axis: int = -1,
+    *,
     n: int = 1,
     prepend: Operand | None = None,
     append: Operand | None = None,
 ) -> Tensor:
+    """Each element less the one before it, `n` times over."""
     parts = [part for part in (prepend, x, append) if part is not None]
     return _native.diff(x if len(parts) == 1 else _native.concat(parts, axis), axis, n)
 
@@ -507,16 +497,21 @@ def diff(
 # Searching and sorting. Sorts are always stable, and NaN is the largest number.
 
 
-def argmax(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return _native.argmax(x, _axes(axis), keepdims)
+def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first largest element along `axis`, or in the flattened tensor."""
+    return _native.argmax(x, axes_of(axis), keepdims)
 
 
-def argmin(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return _native.argmin(x, _axes(axis), keepdims)
+def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest element along `axis`, or in the flattened tensor."""
+    return _native.argmin(x, axes_of(axis), keepdims)
 
 
 def nonzero(x: Operand, /, *, size: int | None = None) -> tuple[Tensor, ...]:
-    """Inside a function it needs `size`, to which the result is cut or filled up with zeros."""
+    """The coordinates of the elements that are not zero, as a vector for each axis.
+
+    Inside a function it needs `size`, to which the result is cut or filled up with zeros.
+    """
     return tuple(_native.nonzero(x, size))
 
 
@@ -528,24 +523,33 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Operand | None = None,
 ) -> Tensor:
+    """Where each of `x2` would go in the ascending vector `x1`, on that `side` of its equals."""
     ordered = x1 if sorter is None else _native.take(x1, sorter, 0)
-    return _native.searchsorted(ordered, x2, _choice("side", side, ("left", "right")) == 1)
+    return _native.searchsorted(ordered, x2, choice("side", side, ("left", "right")) == 1)
 
 
-def sort(x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+def sort(x: Operand, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+    """The elements along `axis` in order. It is always stable, and NaN is the largest."""
     return _native.sort(x, axis, descending)
 
 
 def argsort(
-    x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+    x: Operand, /, axis: int = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
+    """The positions from which `sort` takes its elements."""
     return _native.argsort(x, axis, descending)
 
 
-def top_k(x: Operand, k: int, /, *, axis: int = -1) -> tuple[Tensor, Tensor]:
+def top_k(x: Operand, k: int, /, axis: int = -1) -> tuple[Tensor, Tensor]:
     """The `k` largest elements in descending order, and their positions."""
     values, positions = _native.top_k(x, k, axis)
     return values, positions
+
+
+def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x1` is among those of `x2`, or with `invert` is not."""
+    found = _native.isin(x1, x2)
+    return ~found if invert else found
 
 
 class UniqueAll(NamedTuple):
@@ -566,20 +570,24 @@ class UniqueInverse(NamedTuple):
 
 
 def unique_all(x: Operand, /) -> UniqueAll:
+    """The distinct values, where each first occurs, which each element is, and their counts."""
     return UniqueAll(*_native.unique(x))
 
 
 def unique_counts(x: Operand, /) -> UniqueCounts:
+    """The distinct values, and how often each occurs."""
     found = unique_all(x)
     return UniqueCounts(found.values, found.counts)
 
 
 def unique_inverse(x: Operand, /) -> UniqueInverse:
+    """The distinct values, and the position of each element among them."""
     found = unique_all(x)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
 def unique_values(x: Operand, /) -> Tensor:
+    """The distinct values, ascending. Each NaN is distinct."""
     return unique_all(x).values
 
 
@@ -587,12 +595,14 @@ def unique_values(x: Operand, /) -> Tensor:
 
 
 def tensordot(x1: Operand, x2: Operand, /, *, axes: int | tuple[Integers, Integers] = 2) -> Tensor:
+    """Sums products over two lists of axes, or over the last and first `axes` of them."""
     if isinstance(axes, Sequence):
-        return _native.tensordot(x1, x2, _integers(axes[0]), _integers(axes[1]))
+        return _native.tensordot(x1, x2, integers(axes[0]), integers(axes[1]))
     if axes < 0:
         raise ValueError(f"tensordot: cannot sum over {axes} axes")
     return _native.tensordot(x1, x2, range(-axes, 0), range(axes))
 
 
-def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
+def vecdot(x1: Operand, x2: Operand, /, axis: int = -1) -> Tensor:
+    """The sum of `conj(x1) * x2` along `axis`."""
     return _native.vecdot(x1, x2, axis)

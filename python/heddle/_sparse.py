@@ -52,20 +52,25 @@ class SparseTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extents of the dense tensor."""
         return tuple(self._parts.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the values."""
         return self.values.dtype
 
     @property
     def layout(self) -> Layout:
+        """That of the dense tensor."""
         return self._parts.layout
 
     def to_dense(self) -> Tensor:
+        """An ordinary tensor, with zeros where there is no entry."""
         return self._parts.to_dense()
 
     def numpy(self) -> NDArray[Any]:
+        """The dense tensor as a NumPy array."""
         return self.to_dense().numpy()
 
     def __matmul__(self, dense: Operand) -> Tensor:
@@ -76,6 +81,7 @@ class SparseTensor:
 
 
 def is_sparse(x: object) -> TypeGuard[SparseTensor]:
+    """Whether `x` is a SparseTensor."""
     return isinstance(x, SparseTensor)
 
 
@@ -120,6 +126,7 @@ def unpack(x: Tensor | SparseTensor) -> list[Piece] | list[SparsePiece]:
 
 
 def matmul(x1: Operand | SparseTensor, x2: Operand, /) -> Tensor:
+    """`x1 @ x2`: products of the last two axes, with the others broadcast."""
     return x1 @ x2 if isinstance(x1, SparseTensor) else _native.matmul(x1, x2)
 
 

@@ -42,6 +42,7 @@ class Variable(Tensor):
             raise ValueError("a variable with no value gets its type from the first assignment")
 
     def read(self) -> Tensor:
+        """Its present value."""
         return _native.snapshot(self)
 
     def assign(self, value: Operand | ArrayLike) -> Self:
@@ -50,7 +51,7 @@ class Variable(Tensor):
         if not self._has_value():
             if self._first_layout is not None or not isinstance(value, Tensor):
                 operand = asarray(value, layout=self._first_layout)
-        elif not isinstance(value, Tensor | int | float):
+        elif not isinstance(value, Tensor | int | float | complex):
             # Python's numbers go straight to our type, which neither rounds twice nor wraps them.
             is_plain = not hasattr(value, "dtype") and not holds_tensors(value)
             is_direct = is_plain and np.can_cast(
@@ -62,15 +63,6 @@ class Variable(Tensor):
         self._assign(operand)
         return self
 
-    def __setitem__(self, key: object, value: Operand) -> None:
-        key = key if isinstance(key, tuple) else (key,)
-        try:
-            self._assign_at(key, value)
-        except ValueError as error:
-            if str(error).startswith("index: "):
-                raise IndexError(*error.args) from None
-            raise
-
     def _combine(self, operation: Callable[[Tensor, Operand], Tensor], value: Operand) -> Self:
         self._update(lambda old: operation(old, value))
         return self
@@ -79,9 +71,11 @@ class Variable(Tensor):
         return Variable(self.read()) if self._has_value() else Variable(None, self._first_layout)
 
     def assign_add(self, value: Operand) -> Self:
+        """Adds `value`, as `+=` does."""
         return self._combine(_native.add, value)
 
     def assign_sub(self, value: Operand) -> Self:
+        """Subtracts `value`, as `-=` does."""
         return self._combine(_native.subtract, value)
 
     def __iadd__(self, value: Operand) -> Self:

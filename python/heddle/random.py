@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
+from heddle._arrays import integers as _integers
 from heddle._native import Layout, layers
-from heddle._operations import _integers
 from heddle._tensor import Operand, Tensor
 
 
@@ -42,6 +42,7 @@ def normal(
     dtype: DTypeLike | None = None,
     layout: Layout | None = None,
 ) -> Tensor:
+    """From the normal distribution. `mean` and `deviation` are broadcast to `shape`."""
     return layers.normal(seed, _integers(shape), mean, deviation, dtype, layout)
 
 
@@ -66,6 +67,7 @@ def bernoulli(
     dtype: DTypeLike | None = None,
     layout: Layout | None = None,
 ) -> Tensor:
+    """True, or 1, with `probability`, which is broadcast to `shape`."""
     return layers.bernoulli(seed, _integers(shape), probability, dtype, layout)
 
 

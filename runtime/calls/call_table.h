@@ -65,6 +65,7 @@ Result<std::span<T>> fixedOutput(CallFrame& frame, size_t output) {
 
 std::span<const CallRow> audioCalls();
 std::span<const CallRow> boxCalls();
+std::span<const CallRow> linalgCalls();
 std::span<const CallRow> lookupCalls();
 std::span<const CallRow> randomCalls();
 std::span<const CallRow> stringCalls();

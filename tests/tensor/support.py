@@ -116,3 +116,23 @@ def check(cases, hosts, tensors, compiled=True, float_type=None):
             pairs = zip(got, want, strict=True) if isinstance(got, tuple | list) else [(got, want)]
             faults += [f"{name}: {why}" for pair in pairs if (why := mismatch(*pair, float_type))]
     assert not faults, "\n".join([*faults, *(f"{x.dtype}{x.shape} {x.layout}" for x in tensors)])
+
+
+def random_array(shape, is_complex=False, seed=0):
+    real, imaginary = np.random.default_rng(seed).standard_normal((2, *shape))
+    return real + 1j * imaginary if is_complex else real
+
+
+def check_gradient(function, x):
+    """Compares the gradient of a random sum of the results with differences along a few lines."""
+
+    def loss(x):
+        terms = [y * hd.asarray(random_array(y.shape, True, i)) for i, y in enumerate(function(x))]
+        return sum(hd.sum(hd.real(term)) for term in terms)
+
+    both = hd.function(hd.value_and_grad(loss))
+    gradient = both(hd.asarray(x))[1].numpy()
+    for seed in (1, 2, 3):
+        step = 1e-6 * random_array(x.shape, np.iscomplexobj(x), seed)
+        after, before = (both(hd.asarray(x + sign * step))[0].item() for sign in (1, -1))
+        np.testing.assert_allclose(np.vdot(gradient, step).real, (after - before) / 2, 1e-5)

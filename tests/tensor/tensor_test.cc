@@ -3,7 +3,9 @@
 
 #include <gmock/gmock.h>
 
+#include "api/tensor/fft.h"
 #include "api/tensor/function.h"
+#include "api/tensor/linalg.h"
 #include "api/tensor/operations.h"
 #include "tests/status_matchers.h"
 
@@ -35,6 +37,17 @@ TEST(TensorTest, AFailureFlowsThroughExpressions) {
   EXPECT_THAT(zeros({2}).status(), FailsWith("set a default mesh"));
   EXPECT_THAT(Array::of<float>({1, 2}, {3}), FailsWith("2 elements"));
   EXPECT_THAT(toHost(x)->toVector<double>(), FailsWith("holds float32"));
+}
+
+TEST(TensorTest, HoldsComplexNumbers) {
+  using Complex = std::complex<float>;
+  ASSERT_ASSIGN(Context context, Context::create());
+  ASSERT_ASSIGN(const Mesh mesh, context.parseMesh("x=2"));
+  const Tensor z =
+      distribute(*Array::of<Complex>({1, {0, 1}, 0, 2}, {2, 2}), *Layout::parse(mesh, "x,-"));
+  const Tensor turned = linalg::det(fft::fft(z)) * std::complex(0.0, 1.0);
+  EXPECT_THAT(*toHost(turned)->toVector<Complex>(), ElementsAre(Complex(0, -4)));
+  EXPECT_THAT(toDouble(turned), FailsWith("complex"));
 }
 
 TEST(TensorTest, AFunctionTrainsAVariable) {

@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import gc
 import math
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import heddle as hd
@@ -289,8 +288,8 @@ def test_a_part_of_a_variable_is_assigned(x, rows, key, value):
     v[key] = wanted[key] = value
     assert_array_equal(v.numpy(), wanted)
     assert v.layout == rows
-    with pytest.raises(TypeError, match="immutable"):
-        x[key] = value
+    x[key] = value
+    assert_array_equal(x.numpy(), wanted)
 
 
 def test_a_function_assigns_a_part_of_a_variable(x):
@@ -311,8 +310,6 @@ def test_a_copy_of_a_variable_changes_apart_from_it(x):
     other["variable"] += other["tensor"]
     assert_array_equal(state["variable"].numpy(), A)
     assert_array_equal(other["variable"].numpy(), 2 * A)
-    with pytest.raises(TypeError, match=r"heddle\.checkpoint"):
-        pickle.dumps(state)
 
 
 def test_a_defaultdict_keeps_its_factory(x):

@@ -446,13 +446,11 @@ def test_all_49_layout_pairs_of_a_matmul():
         (lambda x: hd.zeros((-1,)), ValueError, "full"),
         (lambda x: hd.zeros((2**40,)), ValueError, "full"),
         (lambda x: hd.arange(0, 1, 0), ValueError, "the step is 0"),
-        (lambda x: x.astype(np.complex64), NotImplementedError, "complex64"),
         (lambda x: x[2], IndexError, "2 is out of range for dimension 0, of size 2"),
         (lambda x: x[0, 0, 0], IndexError, "too many"),
         (lambda x: x[::0], IndexError, "step of 0"),
         (lambda x: x[[True]], IndexError, "a mask of"),
         (lambda x: x["a"], IndexError, "an index is an integer"),
-        (lambda x: x + "a", TypeError, "add"),
         (lambda x: x + 2**70, ValueError, "does not fit 64 bits"),
     ],
 )

@@ -42,7 +42,7 @@ def test_meshes_and_layouts_describe_themselves(mesh):
         (lambda m: hd.Layout(m, ["x", "x"]), ValueError, "x"),
         (lambda m: hd.Layout(m, [0]), TypeError, "None, an axis"),
         (lambda m: hd.distribute(A, hd.Layout(m, ["x"])), ValueError, "has rank 1"),
-        (lambda m: hd.distribute(A * 1j, hd.Layout(m, "-,-")), TypeError, "complex"),
+        (lambda m: hd.distribute(A.astype("m8"), hd.Layout(m, "-,-")), TypeError, "timedelta"),
         (lambda m: hd.relayout(hd.asarray(A), hd.Layout(m, [])), ValueError, "has rank 0"),
     ],
 )

@@ -135,7 +135,7 @@ DAMAGED = {
     "extra": (file_of({"a": entry()}, bytes(9)), "1 bytes follow"),
     "metadata": (file_of({"__metadata__": {"a": 1}, "a": entry()}), "a number out of place"),
     "version": (file_of({"__metadata__": {"heddle.version": "2"}, "a": entry()}), "of version 1"),
-    "complex": (file_of({"a": entry("C64", [1])}), "complex64"),
+    "narrow": (file_of({"a": entry("F8_E5M2", [8])}), "float8"),
     "huge and empty": (file_of({"a": entry(shape=[0, 2**40], offsets=[0, 0])}, b""), "'a'"),
 }
 

@@ -6,6 +6,7 @@
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/trace.h"
 #include "api/tensor/internal/work.h"
+#include "core/flat/complex.h"
 #include "runtime/cluster/messenger.h"
 #include "runtime/plugins/plugin_set.h"
 
@@ -32,8 +33,10 @@ bool failsAsAWhole(const flat::Function& function, int32_t devices) {
 /// `layouts` are a variant's, and so empty for one device.
 Result<SpecPointer> specOfPort(const flat::Type& type, const Mesh& mesh,
                                const std::vector<heddle::Layout>& layouts, size_t position) {
-  return specOf(type, layouts.empty() ? Layout::replicated(mesh, type.shape.size())
-                                      : layoutOn(mesh, layouts[position]));
+  if (layouts.empty()) return specOf(type, Layout::replicated(mesh, type.shape.size()));
+  heddle::Layout layout = layouts[position];
+  layout.dims.resize(type.shape.size());  // Without the axis of a complex number's parts.
+  return specOf(type, layoutOn(mesh, std::move(layout)));
 }
 
 /// A private device is no mesh to the compiler.
@@ -70,14 +73,14 @@ Result<std::shared_ptr<Executable>> Executable::of(std::string name, flat::Funct
     const flat::Type type = function.types[port.value].constant();
     HEDDLE_ASSIGN(self->inputs_.emplace_back(),
                   specOf(type, layoutOn(mesh, function.layouts[port.layout])));
-    self->inputShapes_.push_back(type.shape);
+    self->inputShapes_.push_back(flat::storedShapeOf(type));
   }
   if (choice.binding) {
     for (auto& [type, elements] : choice.binding->arguments) {
       HEDDLE_ASSIGN(const SpecPointer spec, specOf(type, std::nullopt));
       HEDDLE_ASSIGN(self->boundArguments_.emplace_back(),
                     replicate(tensorOf({.spec = spec, .elements = std::move(elements)}), mesh));
-      self->inputShapes_.push_back(type.shape);
+      self->inputShapes_.push_back(flat::storedShapeOf(type));
     }
     self->binding_ = std::move(choice.binding);
     self->callsUntilStatic_ = callsToRepayCompiling(function);

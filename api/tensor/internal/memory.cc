@@ -112,7 +112,7 @@ Shape denseStrides(ShapeView shape) {
 
 Status checkArray(const Array& array) {
   const ElementType type = array.type;
-  if (type != ElementType::kBool && !flat::isFloat(type) && !flat::isInteger(type)) {
+  if (type != ElementType::kBool && !flat::isInexact(type) && !flat::isInteger(type)) {
     return unsupported("tensors cannot hold {}", nameOf(type));
   }
   HEDDLE_ASSIGN(const int64_t bytes, byteSize(type, array.shape));
@@ -209,6 +209,7 @@ bool Array::isDense() const {
 
 Result<std::vector<double>> Array::toDoubles() const {
   HEDDLE_TRY(internal::checkArray(*this));
+  if (flat::isComplex(type)) return invalidArgument("a complex number is no double");
   const size_t width = internal::elementBytes(type);
   std::vector<std::byte> dense(size() * width);
   HEDDLE_TRY(copyTo(dense.data(), type));

@@ -6,21 +6,25 @@
 
 #include "api/tensor/internal/trace.h"
 #include "api/tensor/operations.h"
+#include "core/flat/complex.h"
 
 namespace heddle::tensor {
 namespace internal {
 namespace {
 
-enum class Kind : uint8_t { kBool, kInteger, kFloat };
+enum class Kind : uint8_t { kBool, kInteger, kFloat, kComplex };
 
 Kind kindOf(ElementType type) {
   return type == ElementType::kBool ? Kind::kBool
          : flat::isFloat(type)      ? Kind::kFloat
+         : flat::isComplex(type)    ? Kind::kComplex
                                     : Kind::kInteger;
 }
 
 /// The type that a tensor has by itself.
 ElementType ownType(const Spec& spec) {
+  if (spec.isNumber && flat::isComplex(spec.type.element))
+    return flat::complexTypeOf(kDefaultFloat);
   return spec.isNumber && spec.type.element == ElementType::kFloat64 ? kDefaultFloat
                                                                      : spec.type.element;
 }
@@ -43,6 +47,7 @@ Result<ElementType> commonType(const Tensors& operands, uint32_t exempt) {
     }
   }
   if (ofTensors && (!ofNumbers || kindOf(*ofNumbers) <= kindOf(*ofTensors))) return *ofTensors;
+  if (ofTensors && flat::isComplex(*ofNumbers)) return flat::complexTypeOf(*ofTensors);
   return ofNumbers.value_or(kDefaultFloat);
 }
 
@@ -61,7 +66,7 @@ class Promotion {
     if (operation.types == Types::kAsGiven) return promotion;
     HEDDLE_ASSIGN(const ElementType type, commonType(operation.operands, operation.exempt));
     promotion.common_ =
-        operation.types == Types::kFloating && !flat::isFloat(type) ? kDefaultFloat : type;
+        operation.types == Types::kFloating && !flat::isInexact(type) ? kDefaultFloat : type;
     for (size_t i = 0; i < operation.operands.size(); ++i) {
       HEDDLE_TRY(checkFits(operation.operands[i], promotion.typeOf(i)));
     }
@@ -294,13 +299,14 @@ bool isNumber(const Tensor& x) { return specOf(x).isNumber; }
 
 std::optional<double> literalOf(const Tensor& x) {
   const TensorState& state = stateOf(x);
-  if (!state.elements || !state.spec->type.shape.empty()) return std::nullopt;
+  if (!state.elements || !state.spec->type.shape.empty() || flat::isComplex(x.type()))
+    return std::nullopt;
   return readDouble(x.type(), bytesOf(*state.elements).data());
 }
 
 Result<std::vector<int64_t>> knownIntegers(const Tensor& x) {
   HEDDLE_ASSIGN(const Array array, toHost(x));
-  if (flat::isFloat(x.type())) return invalidArgument("{} is no integer type", nameOf(x.type()));
+  if (flat::isInexact(x.type())) return invalidArgument("{} is no integer type", nameOf(x.type()));
   if (x.type() == ElementType::kInt64) return array.toVector<int64_t>();
   HEDDLE_ASSIGN(const std::vector<double> numbers, array.toDoubles());
   std::vector<int64_t> integers;
@@ -341,6 +347,8 @@ Status checkFits(const Tensor& x, ElementType type) {
 
 Result<ElementType> promoteTypes(ElementType a, ElementType b) {
   if (a == b) return a;
+  if (flat::isComplex(a) || flat::isComplex(b))
+    return std::max(flat::complexTypeOf(a), flat::complexTypeOf(b));
   const internal::Kind kind = internal::kindOf(a);
   if (kind != internal::kindOf(b)) return kind > internal::kindOf(b) ? a : b;
   if (kind == internal::Kind::kFloat && bitsOf(a) == bitsOf(b)) return ElementType::kFloat32;

@@ -50,7 +50,7 @@ struct Spec {
   /// Whether it goes to the mesh of the operands that it meets.
   bool isSmall() const {
     return type.shape.empty() ||
-           (size <= Tensor::kMaxLooseElements && !flat::isFloat(type.element));
+           (size <= Tensor::kMaxLooseElements && !flat::isInexact(type.element));
   }
 };
 

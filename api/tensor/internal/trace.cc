@@ -191,7 +191,7 @@ Result<Tensors> Trace::record(const flat::Function& function, const Tensors& ope
   HEDDLE_TRY(builder_.takeStatus());
   Tensors taped = results;
   for (size_t i = 0; i < taped.size(); ++i) {
-    if (flat::isFloat(taped[i].type())) taped[i] = linked(taped[i], values[i]);
+    if (flat::isInexact(taped[i].type())) taped[i] = linked(taped[i], values[i]);
   }
   return taped;
 }
@@ -249,7 +249,7 @@ Trace::Reach Trace::reach(const std::vector<int32_t>& roots, const std::vector<s
   const bool differentiable = (through & kOnlyDifferentiable) != 0;
   const auto mark = [&](const std::vector<int32_t>& values) {
     for (const int32_t value : values) {
-      if (!differentiable || flat::isFloat(all.types[value].element)) found.values[value] = true;
+      if (!differentiable || flat::isInexact(all.types[value].element)) found.values[value] = true;
     }
   };
   const auto isMarked = [&](int32_t value) -> bool { return found.values[value]; };

@@ -1,10 +1,13 @@
 // Operations along axes: reductions, running totals, searching and sorting.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "api/tensor/internal/operation.h"
+#include "api/tensor/linalg.h"
 #include "api/tensor/operations.h"
+#include "core/flat/complex.h"
 
 namespace heddle::tensor {
 namespace {
@@ -70,7 +73,7 @@ int64_t attributeOf(std::optional<ElementType> type) {
 
 /// `x` in the type in which it is summed or multiplied.
 Value asTerms(Value x, std::optional<ElementType> type) {
-  if (type || flat::isFloat(x.element())) return x.to(type.value_or(x.element()));
+  if (type || flat::isInexact(x.element())) return x.to(type.value_or(x.element()));
   return x.to(flat::isUnsigned(x.element()) ? ElementType::kUInt64 : ElementType::kInt64);
 }
 
@@ -93,6 +96,7 @@ Tensor extreme(std::string_view name, const Tensor& x, const Along& along, Combi
 /// they have 64 bits.
 Value inFloats(Value x, FunctionRef<Value(Value)> statistic) {
   using enum ElementType;
+  if (flat::isComplex(x.element())) return statistic(x);
   if (flat::isFloat(x.element())) return statistic(internal::widened(x)).to(x.element());
   const int bits = bitsOf(x.element());
   return statistic(x.to(bits >= 32 ? kFloat64 : kFloat32)).to(bits == 64 ? kFloat64 : kFloat32);
@@ -105,15 +109,49 @@ Tensor spread(std::string_view name, const Tensor& x, const Along& along, double
       name, Types::kAsGiven, x, along, internal::attribute(correction), [&](const Reduction& r) {
         return inFloats(r.x, [&](Value wide) {
           const Value deviation = wide - r.meanOf(wide);
-          const Value variance = r.of(deviation * deviation, Combiner::kAdd) /
-                                 std::max(static_cast<double>(r.count) - correction, 0.0);
+          const Value variance =
+              r.of(flat::realPart(deviation * flat::conjugate(deviation)), Combiner::kAdd) /
+              std::max(static_cast<double>(r.count) - correction, 0.0);
           if (!root) return variance;
           // Equal elements are a kink, as 0 is for abs(), and get no gradient.
           const Value isFlat = flat::equal(variance, 0);
-          return select(isFlat, variance.like(0),
-                        flat::apply(flat::Scalar::kSqrt, select(isFlat, wide.like(1), variance)));
+          return select(
+              isFlat, variance.like(0),
+              flat::apply(flat::Scalar::kSqrt, select(isFlat, variance.like(1), variance)));
         });
       });
+}
+
+/// The largest or smallest of `values`, as a constant by which a formula is scaled or shifted to
+/// keep it in range; `otherwise` where that is not finite.
+Value pivotOf(const Reduction& r, Value values, Combiner combiner, double otherwise) {
+  const Value pivot = r.of(values.builder().stopGradient(values), combiner);
+  return select(flat::magnitude(pivot) < HUGE_VAL, pivot, pivot.like(otherwise));
+}
+
+Composed normOf(const Reduction& r, double order) {
+  const Value x = flat::magnitude(internal::widened(r.x));
+  if (order == 0) return r.of(flat::notEqual(x, 0).to(x.element()), Combiner::kAdd);
+  if (order == 1 || (r.count == 0 && order > 0)) return r.of(x, Combiner::kAdd);
+  const Combiner dominant = order > 0 ? Combiner::kMax : Combiner::kMin;
+  if (std::isinf(order)) {
+    HEDDLE_TRY(r.checkNotEmpty());
+    return r.of(x, dominant);
+  }
+  const Value pivot = pivotOf(r, x, dominant, 1);
+  const Value scale = select(flat::equal(pivot, 0), x.like(1), pivot);
+  // The square of a real number itself has a second derivative at zero.
+  const bool squares = order == 2 && flat::isFloat(r.x.element());
+  const Value scaled = (squares ? internal::widened(r.x) : x) / scale;
+  const Value total =
+      r.of(order == 2 ? scaled * scaled : flat::apply(flat::Scalar::kPower, scaled, x.like(order)),
+           Combiner::kAdd);
+  // The zero vector is a kink, and gets no gradient.
+  const Value isZero = flat::equal(total, 0) & (x.like(order) > 0);
+  const Value base = select(isZero, x.like(1), total);
+  return select(isZero, x.like(0),
+                scale * (order == 2 ? flat::apply(flat::Scalar::kSqrt, base)
+                                    : flat::apply(flat::Scalar::kPower, base, x.like(1 / order))));
 }
 
 Tensor running(std::string_view name, const Tensor& x, int64_t axis, bool includeInitial,
@@ -170,6 +208,31 @@ Tensor sorted(std::string_view name, const Tensor& x, int64_t axis, bool descend
 /// The order of sorts, in which NaN is the largest.
 Value comesBefore(Value a, Value b) { return (a < b) | (flat::notEqual(b, b) & flat::equal(a, a)); }
 
+/// Of two vectors: a binary search that finds the positions one bit at a time.
+Value placesIn(Value sorted, Value wanted, bool afterEquals) {
+  Builder& b = sorted.builder();
+  const int64_t count = sorted.extent(0);
+  Value position = b.broadcast(b.integer(kPosition, 0), wanted.shape());
+  for (uint64_t bit = std::bit_floor<uint64_t>(count); bit != 0; bit /= 2) {
+    const Value further = position + static_cast<double>(bit);
+    const Value passed = b.gather(sorted, {further - 1}, {0});
+    const Value passes = afterEquals ? ~comesBefore(wanted, passed) : comesBefore(passed, wanted);
+    position = select(passes & (further <= static_cast<double>(count)), further, position);
+  }
+  return position;
+}
+
+/// An order of a vector that brings equal elements together. Complex ones go by their real parts.
+Value groupingOf(Value x) {
+  Builder& b = x.builder();
+  const auto ascending = [&](Value keys) {
+    return b.sort(keys, /*descending=*/false, x.extent(0));
+  };
+  if (!flat::isComplex(x.element())) return ascending(x);
+  const Value first = ascending(flat::imaginaryPart(x));
+  return b.gather(first, {ascending(b.gather(flat::realPart(x), {first}, {0}))}, {0});
+}
+
 /// The number of true elements, which decides a shape.
 Result<int64_t> knownCount(const Tensor& x) {
   HEDDLE_ASSIGN(const Integers count, internal::knownIntegers(countNonzero(x)));
@@ -201,6 +264,24 @@ Tensor variance(const Tensor& x, const Along& along, double correction) {
 
 Tensor standardDeviation(const Tensor& x, const Along& along, double correction) {
   return spread("std", x, along, correction, /*root=*/true);
+}
+
+Tensor logSumExp(const Tensor& x, const Along& along) {
+  return reduce("logsumexp", Types::kFloating, x, along, 0, [](const Reduction& r) {
+    return inFloats(r.x, [&](Value wide) {
+      const Value shift = pivotOf(r, flat::realPart(wide), Combiner::kMax, 0).to(wide.element());
+      const Value total = r.of(flat::apply(flat::Scalar::kExp, wide - shift), Combiner::kAdd);
+      return shift + flat::apply(flat::Scalar::kLog, total);
+    });
+  });
+}
+
+Tensor linalg::vectorNorm(const Tensor& x, const Along& along, double order) {
+  return reduce("vector_norm", Types::kFloating, x, along, internal::attribute(order),
+                [&](const Reduction& r) -> Composed {
+                  HEDDLE_ASSIGN(const Value norm, normOf(r, order));
+                  return norm.to(flat::realTypeOf(r.x.element()));
+                });
 }
 
 Tensor all(const Tensor& x, const Along& along) {
@@ -279,25 +360,34 @@ Result<Tensors> nonzero(const Tensor& x, std::optional<int64_t> count) {
 }
 
 Tensor searchSorted(const Tensor& sorted, const Tensor& values, bool afterEquals) {
+  return internal::apply({.name = "searchsorted",
+                          .operands = {sorted, values},
+                          .attributes = {afterEquals},
+                          .types = Types::kExact},
+                         [&](Builder& b, const Values& in) -> Composed {
+                           if (sorted.rank() != 1)
+                             return invalidArgument("the sorted operand is no vector");
+                           return b.reshape(
+                               placesIn(in[0], b.reshape(in[1], {values.size()}), afterEquals),
+                               values.shape());
+                         });
+}
+
+Tensor isIn(const Tensor& x, const Tensor& members) {
   return internal::apply(
-      {.name = "searchsorted",
-       .operands = {sorted, values},
-       .attributes = {afterEquals},
-       .types = Types::kExact},
-      [&](Builder& b, const Values& in) -> Composed {
-        if (sorted.rank() != 1) return invalidArgument("the sorted operand is no vector");
-        const Value wanted = b.reshape(in[1], {values.size()});
-        // A binary search that finds the position one bit at a time.
-        Value position = b.broadcast(b.integer(kPosition, 0), {values.size()});
-        for (uint64_t bit = std::bit_floor<uint64_t>(sorted.size()); bit != 0; bit /= 2) {
-          const Value further = position + static_cast<double>(bit);
-          const Value passed = b.gather(in[0], {further - 1}, {0});
-          const Value passes =
-              afterEquals ? ~comesBefore(wanted, passed) : comesBefore(passed, wanted);
-          position =
-              select(passes & (further <= static_cast<double>(sorted.size())), further, position);
+      {.name = "isin", .operands = {x, members}, .types = Types::kExact},
+      [&](Builder& b, const Values& in) {
+        constexpr int64_t kMostCompared = 64;
+        const int64_t count = members.size();
+        const Value all = b.reshape(in[1], {count});
+        if (count <= kMostCompared || flat::isComplex(all.element())) {
+          const Value matches = flat::equal(b.reshape(in[0], {x.size(), 1}), all);
+          return b.reshape(b.reduce(matches, Combiner::kMax, {1}), x.shape());
         }
-        return b.reshape(position, values.shape());
+        const Value wanted = b.reshape(in[0], {x.size()});
+        const Value ordered = b.gather(all, {groupingOf(all)}, {0});
+        const Value nearest = b.gather(ordered, {placesIn(ordered, wanted, false)}, {0});
+        return b.reshape(flat::equal(nearest, wanted), x.shape());
       });
 }
 
@@ -329,7 +419,7 @@ Result<Unique> unique(const Tensor& x) {
                 internal::applySeveral(
                     {.name = "unique", .operands = {x}}, [&](Builder& b, const Values& in) {
                       const Value elements = b.reshape(in[0], {size});
-                      const Value order = b.sort(elements, /*descending=*/false, size);
+                      const Value order = groupingOf(elements);
                       const Value ordered = b.gather(elements, {order}, {0});
                       const Value place = b.iota({size}, 0);
                       const Value previous = b.gather(ordered, {place - 1}, {0});

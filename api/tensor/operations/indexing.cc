@@ -180,13 +180,16 @@ class Subscript {
                            [&](Builder& b, const Values& in) { return compose(b, in); });
   }
 
-  Tensor replaceIn(const Tensor& x, const Tensor& values) const {
+  Tensor replaceIn(const Tensor& x, const Tensor& values, Combine combine) const {
     internal::Operation operation = operationOn("assign", x);
+    operation.attributes.push_back(static_cast<int64_t>(combine));
     operation.operands.push_back(values);
     operation.layout = x.layout();
     // A number keeps its digits until it takes the type of `x`.
     operation.exempt = UINT32_MAX;
-    return internal::apply(operation, [&](Builder& b, const Values& in) { return replace(b, in); });
+    return internal::apply(operation, [&](Builder& b, const Values& in) {
+      return replace(b, in, combinerOf(combine));
+    });
   }
 
  private:
@@ -274,7 +277,7 @@ class Subscript {
 
   /// Subscripts each dimension's own coordinates to learn the places. Whole dimensions at the end
   /// need none, and move as rows.
-  Composed replace(Builder& b, Values in) const {
+  Composed replace(Builder& b, Values in, std::optional<flat::Combiner> combiner) const {
     const Value x = in[0];
     int64_t rank = x.rank();
     const auto isWhole = [&](int64_t axis) {
@@ -291,7 +294,16 @@ class Subscript {
     HEDDLE_TRY(b.status());
     const int64_t count = *elementCount(selected.shape());
     if (count == 0) return x;
-    if (rank == 0) return b.reshape(updates, whole_);
+    if (rank == 0 && !combiner) return b.reshape(updates, whole_);
+    if (rank == 0) {
+      // All of `x` is one row.
+      Shape single = whole_;
+      single.insert(single.begin(), 1);
+      const Value first = b.broadcast(b.integer(ElementType::kInt32, 0), Shape(single.size(), 1));
+      return b.reshape(
+          b.scatter(b.reshape(x, single), b.reshape(updates, single), {first}, {0}, combiner),
+          whole_);
+    }
 
     const int64_t row = *elementCount(ShapeView(whole_).subspan(rank));
     Shape listed(whole_.size(), 1);
@@ -305,7 +317,7 @@ class Subscript {
           b.slice(b.reshape(coordinates, {count / row, row}), {0, 0}, {count / row, 1}), listed));
     }
     std::copy(whole_.begin() + rank, whole_.end(), listed.begin() + rank);
-    return b.scatter(x, b.reshape(updates, listed), places, axes, std::nullopt);
+    return b.scatter(x, b.reshape(updates, listed), places, axes, combiner);
   }
 
   Shape whole_;
@@ -341,6 +353,59 @@ Result<Subscript> subscriptOf(const Tensor& x, const std::vector<Index>& indices
   return subscript;
 }
 
+/// The mask among `indices`, if that is all that they are, and it fits the first dimensions of `x`.
+const Tensor* onlyMask(const Tensor& x, const std::vector<Index>& indices) {
+  const Tensor* mask = indices.size() == 1 ? std::get_if<Tensor>(indices.data()) : nullptr;
+  const bool fits = mask != nullptr && mask->type() == ElementType::kBool &&
+                    std::ranges::mismatch(mask->shape(), x.shape()).in1 == mask->shape().end();
+  return fits ? mask : nullptr;
+}
+
+/// The places that a mask selects need not be counted to give them all one value.
+Tensor filledWhere(const Tensor& x, const Tensor& mask, const Tensor& value) {
+  return internal::apply({.name = "masked assign",
+                          .operands = {x, mask, value},
+                          .exempt = 0b110,
+                          .layout = x.layout()},
+                         [&](Builder& b, const Values& in) {
+                           Shape shape = mask.shape();
+                           shape.resize(x.rank(), 1);
+                           return select(b.reshape(in[1], shape), in[2].to(x.type()), in[0]);
+                         });
+}
+
+/// For each axis along which a box is smaller than its tensor, the box's coordinates.
+struct BoxPlaces {
+  Values indices;
+  Integers axes;
+};
+
+Result<BoxPlaces> placesOfBox(Value x, const Shape& sizes, std::span<const Value> starts) {
+  if (std::ssize(sizes) != x.rank() || starts.size() != sizes.size()) {
+    return invalidArgument("{} needs a box of its rank and as many starts, unlike {} and {}",
+                           formatShape(x.shape()), formatShape(sizes), starts.size());
+  }
+  BoxPlaces places;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    Value start = starts[axis];
+    if (sizes[axis] < 0 || sizes[axis] > x.extent(axis))
+      return invalidArgument("{} does not fit in {}", formatShape(sizes), formatShape(x.shape()));
+    if (start.rank() != 0 || !flat::isInteger(start.element()))
+      return invalidArgument("a start is an integer scalar, unlike {}", toString(start.type()));
+    if (sizes[axis] == x.extent(axis)) continue;
+    if (start.element() == ElementType::kUInt64) start = flat::minimum(start, INT32_MAX);
+    start = start.to(ElementType::kInt64);
+    const auto extent = static_cast<double>(x.extent(axis));
+    start = flat::maximum(select(start < 0, start + extent, start), 0);
+    start = flat::minimum(start, extent - static_cast<double>(sizes[axis]));
+    Shape line(sizes.size(), 1);
+    line[axis] = sizes[axis];
+    places.indices.push_back(x.builder().iota(line, axis) + start.to(ElementType::kInt32));
+    places.axes.push_back(axis);
+  }
+  return places;
+}
+
 }  // namespace
 
 Tensor index(const Tensor& x, const std::vector<Index>& indices) {
@@ -348,10 +413,58 @@ Tensor index(const Tensor& x, const std::vector<Index>& indices) {
   return subscript.applyTo(x);
 }
 
-Tensor replaceAt(const Tensor& x, const std::vector<Index>& indices, const Tensor& values) {
-  HEDDLE_ASSIGN(const Subscript subscript, subscriptOf(x, indices));
+Tensor replaceAt(const Tensor& x, const std::vector<Index>& indices, const Tensor& values,
+                 Combine combine) {
   HEDDLE_TRY(checkUpdates("assign", x, values, {x, values}));
-  return subscript.replaceIn(x, values);
+  const Tensor* mask = onlyMask(x, indices);
+  if (mask != nullptr && values.rank() == 0 && combine == Combine::kReplace)
+    return filledWhere(x, *mask, values);
+  HEDDLE_ASSIGN(const Subscript subscript, subscriptOf(x, indices));
+  return subscript.replaceIn(x, values, combine);
+}
+
+Tensor dynamicSlice(const Tensor& x, const Tensors& starts, const Shape& sizes) {
+  Tensors operands = starts;
+  operands.push_back(x);
+  return internal::apply(
+      {.name = "dynamic_slice", .operands = operands, .attributes = sizes},
+      [&](Builder& b, const Values& in) -> Composed {
+        HEDDLE_ASSIGN(const BoxPlaces box,
+                      placesOfBox(in.back(), sizes, std::span(in).first(starts.size())));
+        return box.axes.empty() ? in.back() : b.gather(in.back(), box.indices, box.axes);
+      });
+}
+
+Tensor dynamicUpdateSlice(const Tensor& x, const Tensor& update, const Tensors& starts) {
+  Tensors operands = {x, update};
+  operands.insert(operands.end(), starts.begin(), starts.end());
+  HEDDLE_TRY(checkUpdates("dynamic_update_slice", x, update, operands));
+  return internal::apply(
+      {.name = "dynamic_update_slice", .operands = operands, .exempt = 0b10, .layout = x.layout()},
+      [&](Builder& b, const Values& in) -> Composed {
+        HEDDLE_ASSIGN(const BoxPlaces box,
+                      placesOfBox(in[0], update.shape(), std::span(in).subspan(2)));
+        const Value updates = in[1].to(in[0].element());
+        return box.axes.empty() ? updates : b.scatter(in[0], updates, box.indices, box.axes);
+      });
+}
+
+Tensor oneHot(const Tensor& labels, int64_t classes, int64_t axis, ElementType type) {
+  return internal::apply(
+      {.name = "one_hot",
+       .operands = {labels},
+       .attributes = {classes, axis, static_cast<int64_t>(type)}},
+      [&](Builder& b, const Values& in) -> Composed {
+        if (!flat::isInteger(labels.type()))
+          return invalidArgument("labels must be integers, not {}", nameOf(labels.type()));
+        HEDDLE_ASSIGN(const int64_t along, checkedAxis(axis, labels.rank() + 1));
+        Shape shape = labels.shape();
+        shape.insert(shape.begin() + along, 1);
+        Shape line(shape.size(), 1);
+        line[along] = classes;
+        const Value each = b.iota(line, along).to(ElementType::kInt64);
+        return flat::equal(b.reshape(in[0], shape).to(ElementType::kInt64), each).to(type);
+      });
 }
 
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {

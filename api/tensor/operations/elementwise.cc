@@ -7,6 +7,8 @@
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/state.h"
 #include "api/tensor/operations.h"
+#include "core/flat/complex.h"
+#include "core/flat/linalg.h"
 
 namespace heddle::tensor {
 namespace {
@@ -45,8 +47,12 @@ Tensor binary(std::string_view name, Types types, const Tensor& a, const Tensor&
 
 /// Integers are whole already.
 Tensor rounding(std::string_view name, const Tensor& x, Scalar function) {
-  return unary(name, Types::kAsGiven, x,
-               [=](Value v) { return flat::isFloat(v.element()) ? flat::apply(function, v) : v; });
+  return unary(name, Types::kAsGiven, x, [=](Value v) {
+    if (!flat::isComplex(v.element()) || function != Scalar::kRound)
+      return flat::isInexact(v.element()) ? flat::apply(function, v) : v;
+    const Value real = flat::apply(function, flat::realPart(v));
+    return flat::complexOf(real, flat::apply(function, flat::imaginaryPart(v)));
+  });
 }
 
 Value truthOf(Value x) { return x.element() == ElementType::kBool ? x : flat::notEqual(x, 0); }
@@ -56,10 +62,24 @@ Tensor logical(std::string_view name, const Tensor& a, const Tensor& b, Scalar f
                 [=](Value u, Value v) { return flat::apply(function, truthOf(u), truthOf(v)); });
 }
 
-Value magnitudeOf(Value x) { return flat::apply(Scalar::kAbs, x); }
 Value nanIn(Value x) { return flat::notEqual(x, x); }
 Value infinityIn(Value x) {
-  return flat::isFloat(x.element()) ? flat::equal(magnitudeOf(x), kInfinity) : nanIn(x);
+  if (flat::isComplex(x.element()))
+    return infinityIn(flat::realPart(x)) | infinityIn(flat::imaginaryPart(x));
+  return flat::isFloat(x.element()) ? flat::equal(flat::magnitude(x), kInfinity) : nanIn(x);
+}
+
+Value signOf(Value x) {
+  if (!flat::isComplex(x.element())) return flat::apply(Scalar::kSign, x);
+  // Scaled first, since the magnitude may overflow.
+  const Value re = flat::realPart(x);
+  const Value im = flat::imaginaryPart(x);
+  const Value isZero = flat::equal(x, 0);
+  const Value scale =
+      select(isZero, re.like(1),
+             x.builder().stopGradient(flat::maximum(flat::magnitude(re), flat::magnitude(im))));
+  const Value length = flat::hypot(re / scale, im / scale);
+  return select(isZero, x.like(0), flat::complexOf(re / scale / length, im / scale / length));
 }
 
 /// A float's bits, as a signed integer.
@@ -70,21 +90,11 @@ Value bitsIn(Value x) {
                                              : ElementType::kInt64);
 }
 
-// These two order their operands by a selection. The formula holds for either order, so at a tie it
-// has the function's derivatives, which maximum() and minimum() would average away.
-
 Value hypotOf(Value a, Value b) {
-  const Value x = internal::widened(a);
-  const Value y = internal::widened(b);
-  const Value isFirst = magnitudeOf(x) >= magnitudeOf(y);
-  // Scaled, so that the squares neither overflow nor vanish.
-  const Value larger = magnitudeOf(select(isFirst, x, y));
-  const Value ratio =
-      select(isFirst, y, x) / select(flat::equal(larger, 0), larger.like(1), larger);
-  const Value length = larger * flat::apply(Scalar::kSqrt, 1 + ratio * ratio);
-  return select(infinityIn(x) | infinityIn(y), length.like(kInfinity), length).to(a.element());
+  return flat::hypot(internal::widened(a), internal::widened(b)).to(a.element());
 }
 
+/// Orders its operands by a selection, for the reason that flat::hypot() does.
 Value logAddExpOf(Value a, Value b) {
   const Value x = internal::widened(a);
   const Value y = internal::widened(b);
@@ -143,11 +153,6 @@ Tensor filled(const Shape& shape, const Tensors& operands, ElementType type,
                             if (in[0].rank() != 0) return invalidArgument("the value is no scalar");
                             return b.broadcast(in[0].to(type), shape);
                           });
-}
-
-/// Each element's column less its row, in the last two dimensions.
-Value diagonalsOf(Builder& b, int64_t rows, int64_t columns) {
-  return b.iota({1, columns}, 1) - b.iota({rows, 1}, 0);
 }
 
 double clampedDiagonal(int64_t diagonal) {
@@ -210,7 +215,7 @@ Tensor astype(const Tensor& x, ElementType type) {
 
 Tensor copyOf(const Tensor& x) {
   Tensor copy = internal::apply({.name = "copy", .operands = {x}, .layout = x.layout()},
-                                [](Builder&, const Values& in) { return in[0]; });
+                                [](Builder& b, const Values& in) { return b.identity(in[0]); });
   if (borrows(x) && !copy.isSymbolic()) HEDDLE_TRY(copy.wait());
   return copy;
 }
@@ -226,7 +231,7 @@ Tensor owned(const Tensor& x) { return borrows(x) ? copyOf(x) : x; }
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
-HEDDLE_UNARY(abs, "abs", kAsGiven, Scalar::kAbs)
+HEDDLE_UNARY(abs, "abs", kAsGiven, &flat::magnitude)
 HEDDLE_UNARY(acos, "acos", kFloating, Scalar::kAcos)
 HEDDLE_UNARY(acosh, "acosh", kFloating, Scalar::kAcosh)
 HEDDLE_UNARY(asin, "asin", kFloating, Scalar::kAsin)
@@ -234,11 +239,13 @@ HEDDLE_UNARY(asinh, "asinh", kFloating, Scalar::kAsinh)
 HEDDLE_UNARY(atan, "atan", kFloating, Scalar::kAtan)
 HEDDLE_UNARY(atanh, "atanh", kFloating, Scalar::kAtanh)
 HEDDLE_UNARY(bitwiseInvert, "bitwise_invert", kAsGiven, Scalar::kNot)
+HEDDLE_UNARY(conj, "conj", kAsGiven, &flat::conjugate)
 HEDDLE_UNARY(cos, "cos", kFloating, Scalar::kCos)
 HEDDLE_UNARY(cosh, "cosh", kFloating, Scalar::kCosh)
 HEDDLE_UNARY(erf, "erf", kFloating, Scalar::kErf)
 HEDDLE_UNARY(exp, "exp", kFloating, Scalar::kExp)
 HEDDLE_UNARY(expm1, "expm1", kFloating, Scalar::kExpm1)
+HEDDLE_UNARY(imag, "imag", kAsGiven, &flat::imaginaryPart)
 HEDDLE_UNARY(isFinite, "isfinite", kAsGiven, [](Value v) { return ~(nanIn(v) | infinityIn(v)); })
 HEDDLE_UNARY(isInf, "isinf", kAsGiven, [](Value v) { return infinityIn(v); })
 HEDDLE_UNARY(isNan, "isnan", kAsGiven, [](Value v) { return nanIn(v); })
@@ -249,9 +256,10 @@ HEDDLE_UNARY(log2, "log2", kFloating, Scalar::kLog2)
 HEDDLE_UNARY(logicalNot, "logical_not", kAsGiven, [](Value v) { return ~truthOf(v); })
 HEDDLE_UNARY(negative, "negative", kAsGiven, Scalar::kNegate)
 HEDDLE_UNARY(positive, "positive", kAsGiven, [](Value v) { return v; })
+HEDDLE_UNARY(real, "real", kAsGiven, &flat::realPart)
 HEDDLE_UNARY(reciprocal, "reciprocal", kFloating, [](Value v) { return 1 / v; })
 HEDDLE_UNARY(rsqrt, "rsqrt", kFloating, Scalar::kRsqrt)
-HEDDLE_UNARY(sign, "sign", kAsGiven, Scalar::kSign)
+HEDDLE_UNARY(sign, "sign", kAsGiven, &signOf)
 HEDDLE_UNARY(signBit, "signbit", kFloating, [](Value v) { return bitsIn(v) < 0; })
 HEDDLE_UNARY(sin, "sin", kFloating, Scalar::kSin)
 HEDDLE_UNARY(sinh, "sinh", kFloating, Scalar::kSinh)
@@ -324,7 +332,7 @@ Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::option
       [&](Builder&, const Values& in) -> Composed {
         Value result = in[0];
         for (size_t i = 1; i < in.size(); ++i) {
-          if (flat::isFloat(in[i].element()) && !flat::isFloat(result.element())) {
+          if (flat::isFloat(in[i].element()) && !flat::isInexact(result.element())) {
             return invalidArgument("a float cannot bound {}", nameOf(result.element()));
           }
           result = flat::apply(i == 1 && low ? Scalar::kMaximum : Scalar::kMinimum, result,
@@ -387,7 +395,10 @@ Tensor arange(const Tensor& start, const Tensor& stop, const Tensor& step,
 
 Tensor linspace(const Tensor& start, const Tensor& stop, int64_t count, bool endpoint,
                 const CreateOptions& options) {
-  const ElementType type = options.type.value_or(internal::kDefaultFloat);
+  const bool isComplex = flat::isComplex(start.type()) || flat::isComplex(stop.type());
+  const ElementType wide = isComplex ? ElementType::kComplex128 : ElementType::kFloat64;
+  const ElementType type =
+      options.type.value_or(isComplex ? ElementType::kComplex64 : internal::kDefaultFloat);
   return internal::create({.name = "linspace",
                            .operands = {start, stop},
                            .attributes = {endpoint, static_cast<int64_t>(type)},
@@ -397,9 +408,9 @@ Tensor linspace(const Tensor& start, const Tensor& stop, int64_t count, bool end
                             if (in[0].rank() != 0 || in[1].rank() != 0) {
                               return invalidArgument("the start and stop must be scalars");
                             }
-                            const Value first = in[0].to(ElementType::kFloat64);
-                            const Value last = in[1].to(ElementType::kFloat64);
-                            const Value place = b.iota({count}, 0).to(ElementType::kFloat64);
+                            const Value first = in[0].to(wide);
+                            const Value last = in[1].to(wide);
+                            const Value place = b.iota({count}, 0).to(wide);
                             const double steps = std::max<int64_t>(count - (endpoint ? 1 : 0), 1);
                             const Value between = first + place * ((last - first) / steps);
                             return select(flat::equal(place, steps), last, between).to(type);

@@ -5,6 +5,7 @@
 
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/operations.h"
+#include "core/flat/complex.h"
 
 namespace heddle::tensor {
 namespace {
@@ -384,7 +385,7 @@ Tensor vecdot(const Tensor& a, const Tensor& b, int64_t axis) {
             in[0].extent(fromEnd) != in[1].extent(fromEnd)) {
           return mismatch(in[0], in[1]);
         }
-        const Value products = internal::widened(in[0]) * internal::widened(in[1]);
+        const Value products = flat::conjugate(internal::widened(in[0])) * internal::widened(in[1]);
         return withoutAxes(builder.reduce(products, flat::Combiner::kAdd, {along}), {along})
             .to(in[0].element());
       });
