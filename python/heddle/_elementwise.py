@@ -149,9 +149,16 @@ def reciprocal(x: Operand, /) -> Tensor:
     return _native.reciprocal(x)
 
 
-def round(x: Operand, /) -> Tensor:
-    """The nearest whole number, and the even one on a tie."""
-    return _native.round(x)
+def round(x: Operand, /, decimals: int = 0) -> Tensor:
+    """The nearest number with that many `decimals`, and the even one on a tie."""
+    dtype = _native.result_type([x]) if decimals != 0 else None
+    if dtype is None or (dtype.kind in "biu" and decimals > 0):
+        return _native.round(x)
+    wide = _native.astype(x, _native.promote_types(dtype, "float64"))
+    scaled = wide * 10.0**decimals if decimals > 0 else wide / 10.0**-decimals
+    whole = _native.round(scaled)
+    rounded = whole / 10.0**decimals if decimals > 0 else whole * 10.0**-decimals
+    return _native.astype(_native.where(_native.isfinite(scaled), rounded, wide), dtype)
 
 
 def rsqrt(x: Operand, /) -> Tensor:

@@ -14,11 +14,11 @@ from heddle._arrays import COMBINES
 if TYPE_CHECKING:
     from heddle._tensor import Operand, Tensor
 
+_NEED_NO_VALUES = ("can_cast", "iscomplexobj", "isrealobj", "ndim", "result_type", "shape", "size")
+
 
 def _method(name: str) -> Callable[..., Tensor]:
     def method(self: Any, *args: Any, **options: Any) -> Any:
-        if "out" in options:  # The caller is NumPy's function, which gives NumPy's result.
-            return getattr(np.asarray(self), name)(*args, **options)
         if name in ("std", "var") and "ddof" in options:
             options["correction"] = options.pop("ddof")
         return getattr(heddle, name)(self, *args, **options)
@@ -82,6 +82,14 @@ class Places:
 
 class Methods(_native.TensorBase):
     __slots__ = ()
+
+    def __array_function__(self, function: Any, kinds: Any, args: Any, options: Any) -> Any:
+        """NumPy's functions would call these methods, and so give tensors. They get an array."""
+        if not all(issubclass(kind, np.ndarray | Methods) for kind in kinds):
+            return NotImplemented
+        if args and args[0] is self and function.__name__ not in _NEED_NO_VALUES:
+            args = (np.asarray(self), *args[1:])
+        return getattr(function, "__wrapped__", function)(*args, **options)
 
     all = _method("all")
     any = _method("any")

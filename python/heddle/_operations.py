@@ -322,8 +322,8 @@ def pad(x: Operand, pad_width: Any, /, *, constant_values: Operand = 0) -> Tenso
 
 
 def take(x: Operand, indices: Operand, /, axis: int | None = None) -> Tensor:
-    """The slices along `axis` that `indices` name."""
-    return _native.take(x, indices, _only_axis(x, axis))
+    """The slices along `axis` that `indices` name, or with no axis the elements."""
+    return _native.take(_flat(x) if axis is None and len(_shape(x)) != 1 else x, indices, axis or 0)
 
 
 def take_along_axis(x: Operand, indices: Operand, /, axis: int = -1) -> Tensor:

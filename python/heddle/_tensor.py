@@ -287,7 +287,7 @@ class Tensor(Methods):
         if isinstance(value, int | float | complex):
             return value
         if isinstance(value, Tensor):
-            is_float = value.dtype.kind in "fc" and value.dtype.kind == self.dtype.kind
+            is_float = value.dtype.kind not in "biu" and self.dtype.kind not in "biu"
             return _native.astype(value, self.dtype) if is_float else value
         if not isinstance(value, np.ndarray | np.generic | list | tuple) or holds_tensors(value):
             return value
@@ -364,6 +364,8 @@ Operand: TypeAlias = (
 
 def layout_for(rank: int, layout: Layout | None, device: Device | None) -> Layout | None:
     """The layout that the two keywords of a creation function ask for."""
+    if not isinstance(device, Mesh | Layout | None):
+        raise TypeError(f"a device is a Mesh or a Layout, not {device!r}")
     if layout is not None and device is not None:
         raise ValueError("give a layout or a device, and not both")
     return Layout.replicated(device, rank) if isinstance(device, Mesh) else layout or device

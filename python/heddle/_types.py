@@ -40,14 +40,8 @@ def result_type(*arrays_and_dtypes: Operand | DTypeLike) -> np.dtype[Any]:
 
 
 def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:
-    """Whether promotion among bools, integers or inexact numbers leads from one to the other."""
-    source, target = _dtype_of(from_), dtype_named(to)
-    if any(isdtype(source, kind) != isdtype(target, kind) for kind in ("bool", "integral")):
-        return False
-    try:
-        return _native.promote_types(source, target) == target
-    except ValueError:
-        return False
+    """Whether NumPy calls the conversion safe. Within one kind of number, that is promotion."""
+    return bool(np.can_cast(_dtype_of(from_), dtype_named(to)))
 
 
 def isdtype(dtype: DTypeLike, kind: Any) -> bool:

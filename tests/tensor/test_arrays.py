@@ -93,7 +93,15 @@ def test_numpys_functions_and_methods(x):
         odd = xp.where(x > 10, np.inf, xp.where(x < 1, np.nan, x))
         return [
             *(x.sum(0), x.std(1, ddof=1), x.cumsum(), x.argmax(), x.transpose(1, 0), x.flatten()),
-            *(x.swapaxes(0, -1), x.swapaxes(1, -1), x[:1].squeeze(), x.dot(x[0]), x.clip(2, 5)),
+            *(
+                x.swapaxes(0, -1),
+                x.swapaxes(1, -1),
+                x[:1].squeeze(),
+                x.dot(x[0]),
+                x.clip(2, 5),
+                (x / 7).round(2),
+                x.take([7]),
+            ),
             *(xp.vstack([x, x[0]]), xp.hstack([x, x]), xp.outer(x, x[0]), xp.trace(x, 1)),
             *(
                 xp.diag(x[1], -1),
@@ -115,7 +123,7 @@ def test_numpys_functions_and_methods(x):
         assert got.shape == np.shape(want)
         assert_allclose(got.numpy(), want, 1e-6, err_msg=str(place))
     assert hd.bincount(hd.asarray([1, 3, 1])).tolist() == [0, 2, 0, 1]
-    assert type(np.mean(x)) is np.float32
+    assert (type(np.mean(x)), type(np.transpose(x))) == (np.float32, np.ndarray)
 
 
 def test_logsumexp_does_not_overflow():

@@ -115,7 +115,7 @@ def test_a_tape_follows_complex_tensors():
     assert gradient.tolist() == [8, 16]
 
 
-@pytest.mark.parametrize("length", [1, 12, 67, 2 * 131])
+@pytest.mark.parametrize("length", [1, 12, 2 * 131, 67 * 70])
 def test_transforms(length):
     def cases(xp, z):
         fft, x = xp.fft, xp.real(z)

@@ -35,26 +35,55 @@ Value resized(Value x, int64_t length) {
   return x.builder().pad(x, Integers(x.rank()), after);
 }
 
-Value forward(Value x, int64_t bins) {
-  Builder& b = x.builder();
-  const int64_t n = x.extent(-1);
-  if (splitsWell(n))
-    return flat::fromParts(
-        b.callOperator("fft", {flat::withParts(x)}, {Integers{n}, Integers{bins}}));
+/// exp(2 pi i `steps` / `period`), as complex128.
+Value rootsOfUnity(Value steps, int64_t period) {
+  const auto whole = static_cast<double>(period);
+  const Value angle = (steps % whole).to(ElementType::kFloat64) * (2 * std::numbers::pi / whole);
+  const Value cosine = flat::apply(flat::Scalar::kCos, angle);
+  return flat::complexOf(cosine, flat::apply(flat::Scalar::kSin, angle));
+}
 
-  // Bluestein's algorithm: a convolution with a chirp, by transforms of a power of two.
+Value forward(Value x, int64_t bins);
+
+/// Bluestein's algorithm: a convolution with a chirp, by transforms of a power of two.
+Value byChirp(Value x, int64_t bins) {
+  const int64_t n = x.extent(-1);
   const auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * n - 1));
   const ElementType type = flat::complexTypeOf(x.element());
-  const Value place = b.iota({size}, 0).to(ElementType::kInt64);
+  const Value place = x.builder().iota({size}, 0).to(ElementType::kInt64);
   const Value distance = flat::minimum(place, static_cast<double>(size) - place);
-  const Value angle = (distance * distance % (2.0 * n)).to(ElementType::kFloat64) *
-                      (std::numbers::pi / static_cast<double>(n));
-  const Value chirp = flat::complexOf(flat::apply(flat::Scalar::kCos, angle),
-                                      flat::apply(flat::Scalar::kSin, angle));
-  const Value filter = (forward(chirp, size) * (1.0 / size)).to(type);
-  const Value signal = resized(x.to(type) * conjugate(resized(chirp, n).to(type)), size);
-  return conjugate(forward(conjugate(forward(signal, size) * filter), bins) *
-                   resized(chirp, bins).to(type));
+  const Value chirp = rootsOfUnity(distance * distance, 2 * n).to(type);
+  const Value filter = forward(chirp, size) * (1 / static_cast<double>(size));
+  const Value signal = resized(x.to(type) * conjugate(resized(chirp, n)), size);
+  return conjugate(forward(conjugate(forward(signal, size) * filter), bins) * resized(chirp, bins));
+}
+
+/// The four-step algorithm: transforms along both sides of a nearly square matrix.
+Value bySides(Value x, int64_t bins) {
+  Builder& b = x.builder();
+  const int64_t n = x.extent(-1);
+  auto rows = static_cast<int64_t>(std::sqrt(n));
+  while (n % rows != 0) --rows;
+  const int64_t columns = n / rows;
+  Shape shape = x.shape();
+  shape.back() = rows;
+  shape.push_back(columns);
+  const auto turned = [](Value m) { return internal::moved(m, m.rank() - 1, m.rank() - 2); };
+  const Value first = turned(forward(turned(b.reshape(x, shape)), rows));
+  const Value row = b.iota({rows, 1}, 0);
+  const Value twiddles = conjugate(rootsOfUnity(row * b.iota({1, columns}, 1), n));
+  const Value second = forward(first * twiddles.to(first.element()), columns);
+  return resized(b.reshape(turned(second), x.shape()), bins);
+}
+
+Value forward(Value x, int64_t bins) {
+  // The compiler's own matrices hold 64 numbers for each element of the signal.
+  constexpr int64_t kLongest = 4096;
+  const int64_t n = x.extent(-1);
+  if (!splitsWell(n)) return byChirp(x, bins);
+  if (n > kLongest) return bySides(x, bins);
+  return flat::fromParts(
+      x.builder().callOperator("fft", {flat::withParts(x)}, {Integers{n}, Integers{bins}}));
 }
 
 /// The transform of the Hermitian signal that starts with `half`.
