@@ -115,3 +115,14 @@ def test_many_updates_of_one_place_in_a_large_table_do_not_drift(run_file, tmp_p
     total = graph.scatter(base, updates, graph.input(np.full(60_000, 5, "int32")), 0, "add")
     (tmp_path / "p.mlir").write_text(graph.returning(total).text())
     np.testing.assert_allclose(run_file(tmp_path / "p.mlir", graph.inputs)[0], total.value, 2e-7)
+
+
+@pytest.mark.parametrize("symbolic", [None, 4500])
+def test_many_updates_of_few_rows_leave_the_table_narrow(check_graph, symbolic):
+    rng, graph = np.random.default_rng(0), Graph(symbolic=symbolic)
+    base = graph.input(rng.random((10_000, 3), "f"))
+    updates = graph.input(rng.random((4500, 3), "f"))
+    places = rng.choice(np.int32([-1, 0, 7, 7, 7, 9999, 10_000, *range(20, 30)]), (4500, 3))
+    rows = graph.broadcast(graph.input(places[:, :1].copy()), places.shape)
+    sums = [graph.scatter(base, updates, at, 0, "add") for at in (rows, graph.input(places))]
+    assert "10000x3xf64" not in check_graph(graph.returning(*sums), 2e-7)
