@@ -361,7 +361,12 @@ void pullBack(ContractOp op, Pullback& p) {
   // The right side comes first: it is most often a weight, whose gradient a mesh can then sum while
   // the rest goes on.
   p.add(op.getRhs(), [&] {
-    return b.contract(transposed(asMatrices(op.getLhs())), asMatrices(g), elementOf(op));
+    const Value left = asMatrices(op.getLhs());
+    // That of a transposed matrix is made in the order in which the matrix is stored.
+    auto turned = op.getRhs().getDefiningOp<TransposeOp>();
+    if (turned && turned.getPermutation()[batchRank] == batchRank + 1)
+      return transposed(b.contract(transposed(asMatrices(g)), left, elementOf(op)));
+    return b.contract(transposed(left), asMatrices(g), elementOf(op));
   });
   p.add(op.getLhs(), [&] { return b.contract(g, transposed(op.getRhs()), elementOf(op)); });
 }

@@ -270,6 +270,15 @@ Status FunctionEmitter::emit(graph::DispatchOp op) {
     emitCopy(CopyKind::kTie, updated.back(), base, bytes);
     plan_.advance();
   }
+  // An input that a result may overwrite is read a moment before the results are written, and so
+  // does not interfere with them. Only arguments are marked, so the arena never relies on that.
+  const llvm::ArrayRef<int64_t> overwritten = overwrittenInputs(op);
+  for (const int64_t input : overwritten) {
+    if (input < 0) continue;
+    HEDDLE_ASSIGN(const Buffer buffer, bufferOf(op.getOperand(input)));
+    plan_.read(buffer);
+    plan_.advance();
+  }
   for (const Buffer buffer : updated) plan_.write(buffer);
   Operands operands = {
       addStep(op, op.getName(), op.getFlops().getValue()), static_cast<uint32_t>(op.getKernel()),
@@ -278,11 +287,14 @@ Status FunctionEmitter::emit(graph::DispatchOp op) {
   for (const auto [i, input] : llvm::enumerate(op.getInputs())) {
     const bool isTied = i >= firstTied && i < firstTied + updated.size();
     HEDDLE_ASSIGN(const Buffer buffer, isTied ? updated[i - firstTied] : bufferOf(input));
-    plan_.read(buffer);
+    if (!llvm::is_contained(overwritten, static_cast<int64_t>(i))) plan_.read(buffer);
     operands.push_back(Operand::address(buffer));
   }
   for (const auto [i, result] : llvm::enumerate(op.getResults()))
     operands.push_back(Operand::address(i < updated.size() ? updated[i] : define(result)));
+  for (const auto [result, input] : llvm::zip(op.getResults(), overwritten)) {
+    if (input >= 0) plan_.mayOverwrite(buffers_[result], *bufferOf(op.getOperand(input)));
+  }
   for (const Expr& size : op.getSizes().getValues()) operands.push_back(main_.evaluate(size));
   main_.code.add(Opcode::kDispatch, std::move(operands));
   return {};

@@ -149,7 +149,9 @@ Status MemoryPlan::solve() {
     for (const auto [time, source] : facts.writes) addInterval(facts.live, time, time);
   }
   std::ranges::sort(copies_, {}, [](const Copy& copy) { return std::pair(copy.kind, copy.time); });
-  for (const Copy& copy : copies_) coalesce(rootOf(copy.to), rootOf(copy.from));
+  for (const Copy& copy : copies_) {
+    if (copy.kind != CopyKind::kOverwrite) coalesce(rootOf(copy.to), rootOf(copy.from));
+  }
   findAliases();
 
   std::vector<Buffer> fixed;

@@ -42,6 +42,7 @@ class MemoryPlan {
     kFromCell,  ///< From a variable or a carried value, into a new temporary.
     kToCell,
     kToOutput,
+    kOverwrite,  ///< No copy: a kernel may make the one buffer over the other.
   };
 
   explicit MemoryPlan(bytecode::SlotLayout slots) : slots_(slots) {}
@@ -55,6 +56,10 @@ class MemoryPlan {
   /// Replaces all of the contents, unless the instruction reads them too.
   void write(Buffer buffer) { buffers_[buffer].writes[now_] = kNone; }
   void copy(CopyKind kind, Buffer to, Buffer from, const Expr& bytes);
+  /// The instruction has read `from` for the last time, element by element, as it writes `to`.
+  void mayOverwrite(Buffer to, Buffer from) {
+    copies_.push_back({CopyKind::kOverwrite, to, from, now_});
+  }
   /// The instruction can end the invocation, and variables must then hold their last assignment.
   void mayFail() { failures_.push_back(now_); }
 
@@ -67,7 +72,7 @@ class MemoryPlan {
   Place placeOf(Buffer buffer) const { return buffers_[rootOf(buffer)].place; }
   uint64_t arenaBytes() const { return arenaBytes_; }
   uint32_t growableCount() const { return growableCount_; }
-  /// The outputs that start as a copy of an input, which is dead by the time that they change.
+  /// The outputs that are made from an input, which is dead by the time that they change.
   const std::vector<Alias>& aliases() const { return aliases_; }
 
  private:

@@ -1,6 +1,7 @@
 #include "compiler/emit/update_order.h"
 
 #include "compiler/dialects/graph/dialect.h"
+#include "compiler/dialects/graph/hints.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace heddle::emit {
@@ -10,9 +11,9 @@ using namespace graph;
 
 namespace {
 
-bool isTied(Operation* op) {
+bool isUpdate(Operation* op) {
   auto dispatch = dyn_cast<DispatchOp>(op);
-  return dispatch && dispatch.getTied();
+  return dispatch && (dispatch.getTied() || op->hasAttr(kOverwrites));
 }
 
 /// The operations of `block` that read the memory of `value`, or that hold one that does.
@@ -26,9 +27,8 @@ void findReaders(Value value, Block& block, SmallVectorImpl<Operation*>& readers
   }
 }
 
-void sinkBelowReaders(DispatchOp update) {
+void sinkBelowReaders(DispatchOp update, Value base) {
   Block& block = *update->getBlock();
-  Value base = update.getOperand(*update.getTied());
   while (isa_and_nonnull<ReshapeOp, RebindOp>(base.getDefiningOp()))
     base = base.getDefiningOp()->getOperand(0);
   SmallVector<Operation*> readers;
@@ -58,7 +58,7 @@ bool hoist(Operation* check, Operation* first) {
   SetVector<Operation*> needed;
   needed.insert(check);
   for (size_t i = 0; i < needed.size(); ++i) {
-    if (isTied(needed[i])) return false;
+    if (isUpdate(needed[i])) return false;
     for (const Value operand : needed[i]->getOperands()) {
       Operation* producer = operand.getDefiningOp();
       if (producer != nullptr && producer->getBlock() == first->getBlock() &&
@@ -74,15 +74,23 @@ bool hoist(Operation* check, Operation* first) {
 
 }  // namespace
 
+ArrayRef<int64_t> overwrittenInputs(Operation* op) {
+  const auto inputs = op->getAttrOfType<DenseI64ArrayAttr>(kOverwrites);
+  return inputs ? inputs.asArrayRef() : ArrayRef<int64_t>();
+}
+
 void orderUpdates(Block& block) {
-  for (const DispatchOp op : llvm::to_vector(block.getOps<DispatchOp>())) {
-    if (isTied(op)) sinkBelowReaders(op);
+  for (DispatchOp op : llvm::to_vector(block.getOps<DispatchOp>())) {
+    if (const auto tied = op.getTied()) sinkBelowReaders(op, op.getOperand(*tied));
+    for (const int64_t input : overwrittenInputs(op)) {
+      if (input >= 0) sinkBelowReaders(op, op.getOperand(input));
+    }
   }
   // Checks keep their order, and pass nothing that has an effect.
   Operation* first = nullptr;
   for (Operation& op : llvm::make_early_inc_range(block)) {
     if (first == nullptr) {
-      if (isTied(&op)) first = &op;
+      if (isUpdate(&op)) first = &op;
     } else if (isa<CheckOp>(op) ? !hoist(&op, first) : !isPure(&op) && !isa<ReadOp>(op)) {
       first = nullptr;
     }

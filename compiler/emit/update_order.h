@@ -5,7 +5,10 @@
 
 namespace heddle::emit {
 
-/// Moves each dispatch with a tied result below the other readers of its base, and checks above the
+/// See `kOverwrites`. Empty if the operation overwrites nothing.
+llvm::ArrayRef<int64_t> overwrittenInputs(mlir::Operation* op);
+
+/// Moves each dispatch that updates an input below the other readers of that, and checks above the
 /// first such dispatch, wherever what they depend on allows.
 void orderUpdates(mlir::Block& block);
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "compiler/autodiff/pullback.h"
+#include "compiler/dialects/graph/hints.h"
 #include "compiler/dialects/spmd/dialect.h"
 #include "compiler/flat/complex.h"
 #include "compiler/flat/linalg_gradients.h"
@@ -56,7 +57,6 @@ class Importer {
         b_.getFunctionType(llvm::map_to_vector(function_.arguments, typeOfPort),
                            llvm::map_to_vector(function_.results, typeOfPort)));
     main.setAllArgAttrs(attributesOf(function_.arguments));
-    main.setAllResultAttrs(attributesOf(function_.results));
     b_.setInsertionPointToEnd(main.addEntryBlock());
     for (auto [port, argument] : llvm::zip_equal(function_.arguments, main.getArguments())) {
       values_[port.value] = argument;
@@ -79,6 +79,7 @@ class Importer {
       }
       HEDDLE_TRY(session_.status);
     }
+    describeResults(main);
     func::ReturnOp::create(b_, llvm::map_to_vector(function_.results, [&](const Port& port) {
                              return values_[port.value];
                            }));
@@ -108,6 +109,23 @@ class Importer {
   RankedTensorType tensorTypeOf(int32_t value) {
     const SymbolicType& type = function_.types[value];
     return graph::tensorType(type.shape, storageOf(type.element));
+  }
+
+  void describeResults(func::FuncOp main) {
+    DenseMap<int32_t, BlockArgument> replaced;
+    for (const Node& node : function_.nodes) {
+      if (node.op == Op::kOperator && node.text == "replace")
+        replaced[node.firstValue] = dyn_cast<BlockArgument>(values_[node.operands[1]]);
+    }
+    SmallVector<DictionaryAttr> all = attributesOf(function_.results);
+    for (auto [port, attributes] : llvm::zip_equal(function_.results, all)) {
+      const BlockArgument old = replaced.lookup(port.value);
+      if (!old || old.getOwner() != &main.front()) continue;
+      NamedAttrList list(attributes);
+      list.set(graph::kReplaces, b_.getI64IntegerAttr(old.getArgNumber()));
+      attributes = list.getDictionary(b_.getContext());
+    }
+    main.setAllResultAttrs(all);
   }
 
   SmallVector<DictionaryAttr> attributesOf(ArrayRef<Port> ports) {

@@ -120,6 +120,7 @@ constexpr Row kRows[] = {
     {"average_pool", [](const Call& c) { return ops::averagePool(c.b, c.in[0], c.placement()); }},
     {"fft", [](const Call& c) { return c.b.fft(c.in[0], c.integer(1)); }},
     {"linalg", linalg},
+    {"replace", [](const Call& c) { return c.in[0]; }},
     {"straight_through", straightThrough}};
 // clang-format on
 

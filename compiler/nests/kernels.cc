@@ -45,6 +45,7 @@ struct SameBody : llvm::DenseMapInfo<Operation*> {
     };
     return a == b ||
            (isReal(a) && isReal(b) && firstPlaces(a) == firstPlaces(b) &&
+            a->getAttr(kOverwrites) == b->getAttr(kOverwrites) &&
             OperationEquivalence::isRegionEquivalentTo(&a->getRegion(0), &b->getRegion(0),
                                                        OperationEquivalence::IgnoreLocations));
   }
@@ -92,6 +93,8 @@ void replaceByDispatches(ModuleOp program, function_ref<Kernel(FusionOp, size_t)
         dim(kernel.flops), kernel.tied ? rewriter.getI64IntegerAttr(*kernel.tied) : IntegerAttr());
     if (const int64_t unread = unreadBytes(fusion); unread != 0)
       dispatch->setAttr(kUnreadBytes, rewriter.getI64IntegerAttr(unread));
+    if (const Attribute inputs = fusion->getAttr(kOverwrites))
+      dispatch->setAttr(kOverwrites, inputs);
     rewriter.replaceOp(fusion, dispatch.getResults().take_front(fusion.getNumResults()));
   }
   rewriter.setInsertionPointToEnd(program.getBody());

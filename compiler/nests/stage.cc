@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/dialects/graph/hints.h"
 #include "compiler/nests/index_builder.h"
 #include "compiler/transforms/fusion_plan.h"
 
@@ -67,7 +68,10 @@ Stage::Stage(FusionOp fusion) : fusion_(fusion) {
   for (Operation& op : body.without_terminator()) {
     if (!isInlinable(&op) && !isa<PadOp>(op)) anchor_ = &op;
   }
-  source_ = anchor_ != nullptr ? anchor_->getResult(0) : outputs().front();
+  const auto marked = llvm::find_if(body, [](Operation& op) { return op.hasAttr(kNestSource); });
+  source_ = anchor_ != nullptr     ? anchor_->getResult(0)
+            : marked != body.end() ? marked->getResult(0)
+                                   : outputs().front();
   if (auto pad = source_.getDefiningOp<PadOp>()) source_ = pad.getInput();
 
   DenseSet<Value> reached = {source_};

@@ -69,7 +69,9 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
     optimize(graph::createSimplifyPass());
     optimize(graph::createSharePaddingPass());
     always(graph::createSplitConcatsPass());
+    optimize(cpu::createJoinUpdatesPass());
     always(graph::createFusePass(options.optimize));
+    optimize(cpu::createOverwritePass());
     optimize(cpu::createChainPass(options.target));
   }
   if (reaches(Phase::kKernels)) passes.addPass(cpu::createEmitKernelsPass(options.target));

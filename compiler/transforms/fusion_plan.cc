@@ -1,5 +1,6 @@
 #include "compiler/transforms/fusion_plan.h"
 
+#include "compiler/dialects/graph/hints.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 namespace heddle::graph {
@@ -132,7 +133,7 @@ void FusionPlan::growEpilogues() {
       int64_t operandsAt = usesSymbols(&op) ? lastEffect : 0;
       for (const Value operand : op.getOperands())
         operandsAt = std::max(operandsAt, readyAt_.lookup(operand));
-      if (tryJoin(&op, operandsAt) || isInlinable(&op)) {
+      if (tryJoin(&op, operandsAt) || (isInlinable(&op) && !op.hasAttr(kNestSource))) {
         readyAt = operandsAt;
       } else {
         startGroup(&op);

@@ -164,6 +164,8 @@ constexpr Row kRows[] = {{"relu", same, 1, 1, "", false},
                          {"average_pool", windowed, 1, 1, "*****1"},
                          {"fft", fft, 1, 1, "11"},
                          {"linalg", linalgType, 1, 2, "1"},
+                         // Its first operand, which is the next value of the variable in its second.
+                         {"replace", same, 2, 2, "", false},
                          {"straight_through", straightThrough, 2, 2, ""}};
 
 }  // namespace

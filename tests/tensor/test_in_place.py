@@ -114,3 +114,58 @@ def test_gradients_of_many_rows_and_slices_add_up():
         want[i] += i
         want[i : i + 2, 1:3] += 1
     np.testing.assert_array_equal(hd.function(hd.grad(loss))(hd.ones((32, 4))).numpy(), want)
+
+
+# Each gives the next values of two matrices, and says which of them can keep their memory.
+UPDATES = {
+    "moments": (lambda xp, a, b, x: (a + x.T @ x, b - (a + x.T @ x) * 2), [True, True]),
+    "maps": (lambda xp, a, b, x: (a * 2 + x[0], xp.abs(b - a)), [True, True]),
+    "product": (lambda xp, a, b, x: (a - x.T @ (x @ a), b + 1), [True, True]),
+    "swap": (lambda xp, a, b, x: (b + 1, a + 2), None),
+    "turned": (lambda xp, a, b, x: (a + a.T, b + xp.flip(b, axis=0)), [False, False]),
+    "first row": (lambda xp, a, b, x: (a - a[0], b + xp.sum(b, axis=0)), [True, True]),
+    "squared": (lambda xp, a, b, x: (a @ a, b + a @ b), None),
+}
+
+
+@pytest.mark.parametrize("side", [67, 131])  # Tiles that overlap would cover 131 rows.
+@pytest.mark.parametrize("name", UPDATES)
+def test_a_function_overwrites_what_it_reads_in_step(name, side):
+    rule, stay = UPDATES[name]
+    rng = np.random.default_rng(side)
+    a, b, x = (rng.integers(-1, 2, (rows, side)).astype("f") for rows in (side, side, 9))
+    variables = [hd.Variable(a), hd.Variable(b)]
+
+    @hd.function
+    def step(x):
+        for variable, value in zip(variables, rule(hd, *variables, x), strict=True):
+            variable.assign(value)
+
+    before = [addresses(variable) for variable in variables]
+    step(hd.asarray(x))
+    assert stay in (None, [addresses(v) == old for v, old in zip(variables, before, strict=True)])
+    kept, once = [variable.read() for variable in variables], rule(np, a, b, x)
+    step(hd.asarray(x))
+    for got, want in zip(kept + variables, once + rule(np, *once, x), strict=True):
+        np.testing.assert_array_equal(got.numpy(), want)
+
+
+@pytest.mark.parametrize("options", [{}, {"clip_norm": 1.0, "accumulate": True}])
+def test_a_training_step_needs_no_second_copy_and_fails_as_a_whole(options):
+    model = hd.nn.Sequential(hd.nn.Embedding(0, 80, 64), hd.nn.Linear(1, 64, 80, bias=False))
+    optimizer = hd.optim.AdamW(model, **options)
+    large = hd.tree.leaves((model, optimizer.state["mean"], optimizer.state["square"]))
+
+    @hd.function
+    def step(ids, labels):
+        loss = hd.grad(lambda m: hd.nn.cross_entropy(m(ids), labels, reduction="mean"))
+        optimizer.update(loss(model))
+
+    before = list(map(addresses, large))
+    step(np.arange(16), np.arange(16))
+    assert list(map(addresses, large)) == before
+    values = [x.tolist() for x in large]
+    step(np.arange(16), np.arange(16) + 70)
+    with pytest.raises(RuntimeError, match="a label lies outside"):
+        hd.wait()
+    assert [x.tolist() for x in large] == values

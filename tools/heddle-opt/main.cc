@@ -59,7 +59,8 @@ int main(int argc, char** argv) {
   for (const auto create :
        {graph::createDecomposePass, graph::createSimplifyPass, graph::createChooseLayoutsPass,
         graph::createKeepNarrowPass, graph::createSharePaddingPass, graph::createSplitConcatsPass,
-        graph::createCutConstantChainsPass, batching::createBatchPass})
+        graph::createCutConstantChainsPass, cpu::createJoinUpdatesPass, cpu::createOverwritePass,
+        batching::createBatchPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return graph::createFindAttentionPass(); });
   mlir::registerPass([] { return graph::createFusePass(); });

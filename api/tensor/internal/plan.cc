@@ -26,6 +26,7 @@ class Planner {
     HEDDLE_ASSIGN(const flat::Values values, trace_.valuesOf(wanted));
     std::vector<int32_t> roots;
     for (const flat::Value value : values) roots.push_back(value.id());
+    findReplacements(std::span(roots).last(trace_.assignments().size()));
     std::vector<size_t> checks;
     for (size_t i = 0; i < all_.nodes.size(); ++i) {
       if (all_.nodes[i].op == flat::Op::kCheck) checks.push_back(i);
@@ -230,6 +231,26 @@ class Planner {
     return copies;
   }
 
+  /// Tells the compiler if `value` takes the place of a large variable, whose memory it may reuse.
+  flat::Value asReplacement(int32_t value, const flat::Values& copies) const {
+    const auto old = replaces_.find(value);
+    if (old == replaces_.end() || copies[old->second].id() < 0) return copies[value];
+    return copies[value].builder().callOperator("replace", {copies[value], copies[old->second]});
+  }
+
+  void findReplacements(std::span<const int32_t> nextValues) {
+    constexpr int64_t kLeastElements = 1 << 12;
+    std::unordered_map<const VariableState*, int32_t> read;
+    for (const auto& [value, source] : trace_.sources()) {
+      if (source.variable && source.tensor.size() >= kLeastElements)
+        read[source.variable.get()] = value;
+    }
+    for (size_t i = 0; i < nextValues.size(); ++i) {
+      const auto old = read.find(trace_.assignments()[i].variable.get());
+      if (old != read.end()) replaces_[nextValues[i]] = old->second;
+    }
+  }
+
   Status addStage(const Mesh& mesh, const std::vector<int32_t>& wanted,
                   const std::vector<size_t>& checks) {
     std::vector<int32_t> outputs;
@@ -255,9 +276,9 @@ class Planner {
     HEDDLE_TRY(b.status());
     for (const int32_t value : outputs) {
       const auto given = givenLayouts.find(value);
-      b.result(copies[value], given == givenLayouts.end()
-                                  ? std::nullopt
-                                  : std::optional(all_.layouts[given->second]));
+      b.result(asReplacement(value, copies), given == givenLayouts.end()
+                                                 ? std::nullopt
+                                                 : std::optional(all_.layouts[given->second]));
       // Only a value from inside a region can be refused here.
       if (!b.status().ok()) {
         return unsupported(
@@ -297,6 +318,7 @@ class Planner {
   std::vector<bool> isShareable_;  ///< For each value.
   Specs specs_;                    ///< Of each register.
   std::unordered_map<int32_t, size_t> sourceRegisters_;
+  std::unordered_map<int32_t, int32_t> replaces_;  ///< A variable's value, by its next one.
   std::map<std::pair<int64_t, int32_t>, size_t> computed_;  ///< By mesh and value.
 };
 

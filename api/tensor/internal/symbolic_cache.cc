@@ -34,7 +34,9 @@ SymbolicCache::Behaviour SymbolicCache::Behaviour::of(const flat::Function& func
   const Program& program = loaded.module().program();
   const Variant& variant = program.functions[0].variants[0];
   // Other aliases are accidents of the sizes, as when a transpose moves nothing.
-  const bool updates = std::ranges::count(function.nodes, flat::Op::kScatter, &flat::Node::op) != 0;
+  const bool updates = std::ranges::any_of(function.nodes, [](const flat::Node& node) {
+    return node.op == flat::Op::kScatter || node.text == "replace";
+  });
   return {variant.outputLayouts, updates ? variant.aliases : std::vector<Alias>(),
           program.collectives.size()};
 }

@@ -3,6 +3,7 @@
 #include "compiler/cpu/nests/nests.h"
 #include "compiler/cpu/vector/memory.h"
 #include "compiler/dialects/cpu/dialect.h"
+#include "compiler/dialects/graph/hints.h"
 
 namespace heddle::cpu {
 
@@ -42,6 +43,9 @@ std::optional<RowPattern::Window> windowOf(const Access& access, ArrayRef<Expr> 
 
 std::optional<RowPattern> RowPattern::of(FusionOp fusion) {
   const Stage stage(fusion);
+  // A chain repeats rows at the seams of its parts, and would pack the weights for each block.
+  auto gemm = dyn_cast_or_null<GemmOp>(stage.anchor());
+  if (fusion->hasAttr(kOverwrites) || (gemm && !gemm.needsStored(1))) return std::nullopt;
   const Extents shape = shapeOf(stage.source());
   const auto isStaticInside = [](Value tensor) {
     return rankOf(tensor) == 0 || toSizes(ArrayRef<Expr>(shapeOf(tensor)).drop_front());
@@ -63,8 +67,7 @@ std::optional<RowPattern> RowPattern::of(FusionOp fusion) {
     if (pattern.rows % rows == 0) pattern.blockRows = rows;
   }
   if (pattern.rows / pattern.blockRows > kMaxSteps) return std::nullopt;
-  if (isa_and_nonnull<GemmOp>(stage.anchor()) && pattern.blockRows * pixels < kMinGemmPixels)
-    return std::nullopt;
+  if (gemm && pattern.blockRows * pixels < kMinGemmPixels) return std::nullopt;
 
   const Indexing indexing =
       stage.anchor() ? cast<Primitive>(stage.anchor()).getIndexing() : Indexing(shape);

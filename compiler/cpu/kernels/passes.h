@@ -8,6 +8,13 @@
 
 namespace heddle::cpu {
 
+/// cpu-join-updates, on a function, before fusion: makes one nest of the variables' next values
+/// that maps compute from each other.
+std::unique_ptr<mlir::Pass> createJoinUpdatesPass();
+
+/// cpu-overwrite, on a function: marks the fusions that can update a variable in its own memory.
+std::unique_ptr<mlir::Pass> createOverwritePass();
+
 /// cpu-chain, on a function: nests fusions into one that passes rows along while they are cached.
 std::unique_ptr<mlir::Pass> createChainPass(const Target& target);
 

@@ -7,6 +7,7 @@
 #include "compiler/cpu/vector/tile_finisher.h"
 #include "compiler/cpu/vector/vector_run.h"
 #include "compiler/dialects/cpu/dialect.h"
+#include "compiler/dialects/graph/hints.h"
 #include "compiler/nests/summation.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -32,6 +33,8 @@ constexpr int64_t kMaxStepsWorthStaggering = 192;
 constexpr int64_t kMaxUnrolledRun = 8;
 // With this many row tiles, decoding a panel into scratch memory costs less than doing so in each.
 constexpr int64_t kMinTilesWorthDecoding = 5;
+// More requests than this in a row would stall the tile that makes them.
+constexpr int64_t kMaxLinesAhead = 64;
 
 class GemmNest {
  public:
@@ -43,7 +46,10 @@ class GemmNest {
         dot_(&DotInstruction::named(op_.getDot())),
         tiling_(code().target(), elementOf(op_), *dot_),
         columnAxis_(box.extents.size() - 1),
-        width_(op_.getWidth()) {
+        width_(op_.getWidth()),
+        packs_(op_.getPanels().getDefiningOp() != nullptr),
+        panels_(packs_ ? Buffer{{}, shapeOf(op_.getPanels()), elementOf(op_.getPanels())}
+                       : stage.buffer(op_.getPanels())) {
     for (const Factor& factor :
          ArrayRef(indexing_.factors).drop_front(box.extents.size()).drop_back())
       depth_.push_back(factor.size);
@@ -65,7 +71,8 @@ class GemmNest {
  private:
   CodeBuilder& code() const { return stage_->code(); }
   int64_t lanes() const { return tiling_.lanes(); }
-  const Buffer& panels() const { return stage_->buffer(op_->getOperand(1)); }
+  const Buffer& panels() const { return panels_; }
+  bool overwrites() const { return stage_->stage().fusion()->hasAttr(kOverwrites); }
 
   Coordinates inputPosition(Coordinates factors, ArrayRef<Expr> depth, const Expr& member) const {
     llvm::append_range(factors, depth);
@@ -93,7 +100,7 @@ class GemmNest {
   void chooseWidth() {
     const Expr rows = product(ArrayRef(box_.extents).drop_front(op_.getBatchRank()).drop_back());
     const Expr& columns = box_.extents.back();
-    if (!rows.isConstant() || !columns.isConstant()) return;
+    if (packs_ || !rows.isConstant() || !columns.isConstant()) return;
     while (2 * width_ <= std::min(GemmTiling::kMaxVectors * lanes(), columns.constant() / 2) &&
            tiling_.maxRows(2 * width_ / lanes()) >= rows.constant())
       width_ *= 2;
@@ -165,6 +172,7 @@ class GemmNest {
         op_.getBatchRank() == 0 && columns.isConstant() &&
         rows >= kMinTilesWorthDecoding * tileRows_ &&
         provablyAtMost(decodedBytes, code().target().l2Bytes / 2);
+    decodes_ |= packs_;
     const int64_t fitting = code().target().l2Bytes / 3 /
                             likelySize(decodes_ ? decodedBytes : product(depth_) * stepBytes());
     // A batch of small right sides can still be too much to stay cached, and needs fetching ahead.
@@ -199,7 +207,9 @@ class GemmNest {
     for (; axis < rows_.first; ++axis) addRowLoop({box_.extents[axis]});
     // A tile of fewer rows than this would wait for its sums.
     const int64_t fewestRows = llvm::divideCeil(2 * tileRows_, 3);
-    addRowLoop(Blocks::overhanging(rows_.extentIn(box_.extents), tileRows_, fewestRows));
+    const Expr run = rows_.extentIn(box_.extents);
+    const Blocks even = Blocks::overhanging(run, tileRows_, fewestRows);
+    addRowLoop(even.lastStart && overwrites() ? Blocks::fixed(run, tileRows_) : even);
     if (isResident) {
       loops_.add(panelBlocks);
     } else {
@@ -212,7 +222,7 @@ class GemmNest {
     }
     columnsFromGroup_ = !isResident && groupPanels_ == 1;
     const int64_t tiles = product(rowTiles_).asConstant().value_or(2);
-    prefetches_ = !isResident && tiles > 1 && tiles <= kMaxTilesWorthPrefetching &&
+    prefetches_ = !isResident && !packs_ && tiles > 1 && tiles <= kMaxTilesWorthPrefetching &&
                   product(depth_).isConstant() && width_ == op_.getWidth();
   }
 
@@ -275,6 +285,7 @@ class GemmNest {
     panel.resize(panels().shape.size());
     slot_ = blocks.back().index;
     if (decodes_) decodePanel(panel);
+    if (packs_) prefetchUnpacked(blocks, panel.front());
     const auto step = [&](ArrayRef<Expr> depth, CodeBuilder::Values& sums) {
       if (prefetches_) prefetchNextGroup(blocks, panel, linearize(depth, depth_));
       multiply(rows, depth, panel, sums);
@@ -395,6 +406,43 @@ class GemmNest {
     return inOrder(load(code(), scales, offset, lanes())).to(elementOf(op_));
   }
 
+  Expr rowTileOf(ArrayRef<Span> blocks) const {
+    const auto rowBlocks = blocks.slice(groupLoop_ + 1, rowTiles_.size());
+    return linearize(llvm::map_to_vector(rowBlocks, [](const Span& block) { return block.index; }),
+                     rowTiles_);
+  }
+
+  /// Where the matrix under the panels has an element.
+  Access unpackedAt(const Expr& panel, const Expr& step, const Expr& column) {
+    SmallVector<Access> accesses;
+    Stage::traceReads(op_.getPanels(), {panel, step, column, 0}, accesses);
+    return accesses.front();
+  }
+
+  /// Whether that matrix is stored with its steps, and not its columns, next to each other.
+  bool isTurned() {
+    return stage_->offsetOf(unpackedAt(0, laneOf(lanes()), 0)).slope(kLane) == Expr(1);
+  }
+
+  /// Each tile fetches its share of the panel that the next group has in this one's place.
+  void prefetchUnpacked(ArrayRef<Span> blocks, const Expr& panel) {
+    const int64_t depth = depth_.back().constant();
+    const int64_t perLine = kLineBytes / bytesOf(panels().element);
+    const bool turned = isTurned();
+    const int64_t linesInRun = llvm::divideCeil(turned ? depth : width_, perLine);
+    const int64_t lines = linesInRun * (turned ? width_ : depth);
+    const Expr share = min(ceilDiv(lines, product(rowTiles_)), kMaxLinesAhead);
+    const Expr next = min(panel + groupPanels_, panels().shape[0] - 1);
+    const Expr first = rowTileOf(blocks) * share;
+    code().loop(min(first, lines), min(first + share, lines), [&](const Expr& line) {
+      const Expr run = floorDiv(line, linesInRun);
+      const Expr along = mod(line, linesInRun) * perLine;
+      const Access access = turned ? unpackedAt(next, along, run) : unpackedAt(next, run, along);
+      const Buffer& matrix = stage_->buffer(access.tensor);
+      prefetch(code(), matrix, stage_->offsetOf(access) * bytesOf(matrix.element));
+    });
+  }
+
   /// Spreads fetching the next group of panels evenly over the work on this one.
   void prefetchNextGroup(ArrayRef<Span> blocks, Coordinates panel, const Expr& step) {
     const Expr panelSteps = product(depth_);
@@ -402,10 +450,7 @@ class GemmNest {
     const int64_t most = share.asConstant().value_or(stepBytes());
     if (step.constant() * most % kLineBytes >= most) return;
     panel[op_.getBatchRank()] = (blocks[groupLoop_].index + 1) * groupPanels_;
-    const auto rowBlocks = blocks.slice(groupLoop_ + 1, rowTiles_.size());
-    const Expr tile = linearize(
-        llvm::map_to_vector(rowBlocks, [](const Span& block) { return block.index; }), rowTiles_);
-    const Expr done = (tile * groupPanels_ + blocks.back().index) * panelSteps + step;
+    const Expr done = (rowTileOf(blocks) * groupPanels_ + blocks.back().index) * panelSteps + step;
     prefetch(code(), panels(), panels().offsetOf(panel) * bytesOf(panels().element) + done * share);
   }
 
@@ -420,7 +465,8 @@ class GemmNest {
       const int64_t bytes = bytesOf(buffer.element);
       const Expr offset = stage_->offsetOf(access);
       if (access.dependsOnData() || buffer.ringRows != 0 || offset.slope(kLane) != Expr(1) ||
-          likelySize(product(buffer.shape)) * bytes < 2 * code().target().l2Bytes) {
+          (!overwrites() &&
+           likelySize(product(buffer.shape)) * bytes < 2 * code().target().l2Bytes)) {
         continue;
       }
       for (int64_t line = 0; line < columns * bytes; line += kLineBytes)
@@ -461,6 +507,7 @@ class GemmNest {
     const Scalar number = code().index(panel.front());
     code().when(load(code(), decodedPanels_, slot_, 1) != number, [&] {
       store(code(), decodedPanels_, slot_, 1, number);
+      if (packs_) return packPanel(panel.front());
       const int64_t count = op_.getCodesInElement();
       code().loop(0, floorDiv(product(depth_), count), [&](const Expr& element) {
         for (int64_t i = 0; i < count * width_ / lanes(); ++i) {
@@ -469,6 +516,26 @@ class GemmNest {
                 weightsOf(panel, step, i / count));
         }
       });
+    });
+  }
+
+  /// In square tiles, which registers turn if need be.
+  void packPanel(const Expr& panel) {
+    const bool turned = isTurned();
+    const Expr lane = laneOf(lanes());
+    code().loop(0, floorDiv(depth_.back(), lanes()), [&](const Expr& block) {
+      for (int64_t vector = 0; vector < width_ / lanes(); ++vector) {
+        CodeBuilder::Values square;
+        for (int64_t i = 0; i < lanes(); ++i) {
+          const Coordinates position = {panel, block * lanes() + (turned ? lane : i),
+                                        vector * lanes() + (turned ? i : lane), 0};
+          const Scalar read = stage_->read(op_.getPanels(), position, lanes());
+          square.push_back(code().spread(read.to(operandType()), lanes()));
+        }
+        if (turned) code().transpose(square);
+        for (int64_t i = 0; i < lanes(); ++i)
+          store(code(), decoded_, decodedOffset(block * lanes() + i, vector), lanes(), square[i]);
+      }
     });
   }
 
@@ -569,7 +636,10 @@ class GemmNest {
   size_t columnAxis_;
   /// Of a tile: a whole number of panels.
   int64_t width_;
-  /// Between those panels.
+  /// Whether the panels are views of a matrix, and so have a shape but no memory.
+  bool packs_;
+  Buffer panels_;
+  /// Between the panels of a tile.
   int64_t panelStride_ = 1;
   /// In steps; 0 if all of them add straight to the tile.
   int64_t run_ = 0;

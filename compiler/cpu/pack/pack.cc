@@ -12,9 +12,11 @@
 #include "compiler/cpu/vector/map_emitter.h"
 #include "compiler/dialects/cpu/dialect.h"
 #include "compiler/dialects/graph/builder.h"
+#include "compiler/dialects/graph/hints.h"
 #include "compiler/nests/byte_products.h"
 #include "compiler/nests/encoding.h"
 #include "compiler/nests/products.h"
+#include "compiler/nests/summation.h"
 #include "compiler/nests/value_range.h"
 #include "compiler/transforms/named_pass.h"
 
@@ -37,6 +39,10 @@ constexpr int64_t kMinBlock = 16;
 constexpr int64_t kMaxIntegerBlock = 1 << 16;
 // Packing at run time, as of a KV cache, costs about as much as multiplying this many rows.
 constexpr int64_t kRowsWorthPacking = 8;
+// A kernel that packs for itself spares large weights a trip through memory, but does so again for
+// each strip of rows.
+constexpr int64_t kElementsWorthPackingLate = 1 << 16;
+constexpr int64_t kRowsWorthPackingOnce = 1024;
 // From these sizes on, copying a transposed left side costs less than its cache misses.
 constexpr int64_t kDepthWorthRowPanels = 128;
 constexpr int64_t kColumnsWorthRowPanels = 64;
@@ -248,9 +254,23 @@ class Packer {
           builder_, scales, batchRank);
       scales = builder_.reshape(scales, ArrayRef<Expr>(shapeOf(scales)).drop_back());
     }
-    return GemmOp::create(builder_, tensorType(shape, accumulator_), input, panels, scales, strides,
-                          dilations, dot.name, /*channels_first=*/false, format.bits,
-                          format.offset);
+    auto product =
+        GemmOp::create(builder_, tensorType(shape, accumulator_), input, panels, scales, strides,
+                       dilations, dot.name, /*channels_first=*/false, format.bits, format.offset);
+    if (!scales && dot.depth == 1 && rows.high <= kRowsWorthPackingOnce &&
+        isWorthPackingLate(weights, format.width))
+      product->setAttr(kPacksPanels, builder_.getUnitAttr());
+    return product;
+  }
+
+  /// For a large matrix of floats that the program is given, and that is whole panels.
+  bool isWorthPackingLate(Value weights, int64_t width) {
+    const auto shape = toSizes(shapeOf(weights));
+    return shape && shape->size() == 2 && accumulator_.isFloat() && elementOf(weights).isFloat() &&
+           !beneathViews(weights).getDefiningOp<Primitive>() && !constants_.isFolded(weights) &&
+           (*shape)[0] * (*shape)[1] >= kElementsWorthPackingLate &&
+           (*shape)[0] <= kGemmBlocks.longest && (*shape)[0] % target_.lanes() == 0 &&
+           (*shape)[1] % width == 0;
   }
 
   /// Copies a transposed left side into panels whose every step along K is the next cache line.

@@ -1,5 +1,6 @@
 #include "compiler/dialects/cpu/dialect.h"
 
+#include "compiler/dialects/graph/hints.h"
 #include "mlir/IR/Builders.h"
 
 // clang-format off
@@ -30,7 +31,9 @@ int64_t GemmOp::getCodesInElement() {
   return getBits() == 0 ? 1 : 8 / static_cast<int64_t>(getBits());
 }
 
-bool GemmOp::needsStored(size_t operand) { return operand > 0 || getChannelsFirst(); }
+bool GemmOp::needsStored(size_t operand) {
+  return operand == 0 ? getChannelsFirst() : !(*this)->hasAttr(kPacksPanels);
+}
 
 Indexing GemmOp::getIndexing() {
   const Extents shape = shapeOf(getType());

@@ -13,5 +13,14 @@ inline constexpr llvm::StringLiteral kCounter = "heddle.counter";
 inline constexpr llvm::StringLiteral kMessage = "heddle.message";
 /// On a `graph.dispatch`: how many bytes of its tables a kernel's look-ups cannot reach.
 inline constexpr llvm::StringLiteral kUnreadBytes = "heddle.unread_bytes";
+/// On a function's result, a number: it is the next value of the variable that is that argument.
+inline constexpr llvm::StringLiteral kReplaces = "heddle.replaces";
+/// On a `graph.map`: a nest starts here, unless the map joins one, and the maps after it follow.
+inline constexpr llvm::StringLiteral kNestSource = "heddle.nest_source";
+/// On a `cpu.gemm`: its panels are views of a matrix, which the kernel copies as it comes to them.
+inline constexpr llvm::StringLiteral kPacksPanels = "cpu.packs_panels";
+/// On a `graph.fusion` and its dispatch, for each result -1 or an input that may share its memory:
+/// the kernel reads each element of that once, before it writes the same element of the result.
+inline constexpr llvm::StringLiteral kOverwrites = "heddle.overwrites";
 
 }  // namespace heddle::graph
