@@ -32,9 +32,10 @@ def _pairs(padding: Padding) -> list[tuple[int, int]] | None:
 
 
 def widened(x: Operand) -> Tensor:
-    """In float32, unless it is in float64."""
+    """Integers and 16-bit floats in float32."""
     tensor = x if isinstance(x, Tensor) else asarray(x)
-    return tensor if tensor.dtype in (np.float32, np.float64) else tensor.astype(np.float32)
+    is_wide = tensor.dtype.kind in "fc" and tensor.dtype.itemsize >= 4
+    return tensor if is_wide else tensor.astype(np.float32)
 
 
 def einsum(subscripts: str, *operands: Operand) -> Tensor:

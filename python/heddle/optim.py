@@ -84,7 +84,7 @@ def warmup(steps: int, then: Rate) -> Schedule:
 
 def global_norm(gradients: Any) -> Tensor:
     """The Euclidean norm of all the elements in a tree, in float32 at least."""
-    squares = [ops.sum(_native.square(widened(x))) for x in tree.leaves(gradients)]
+    squares = [ops.sum(_native.square(widened(abs(x)))) for x in tree.leaves(gradients)]
     return _native.sqrt(sum(squares))
 
 
@@ -140,6 +140,7 @@ class Optimizer(abc.ABC):
         for name, leaf in tree.named(weights).items():
             is_trained = isinstance(leaf, Variable) and leaf.dtype.kind not in "biu"
             if is_trained and names.setdefault(id(leaf), name) == name:
+                _require(leaf.dtype.kind != "c", f"'{name}' is complex: train its two parts")
                 self._weights[name] = leaf
         _require(bool(names), "there is no float Variable among the weights")
         self._tree = tree.map(lambda leaf: leaf, weights)
