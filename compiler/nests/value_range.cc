@@ -97,6 +97,14 @@ int64_t magnitudeOf(Value tensor) {
   return std::max(-range.low, range.high);
 }
 
+bool staysWithin(Value tensor, int64_t limit) {
+  if (magnitudeOf(tensor) <= limit) return true;
+  while (auto view = tensor.getDefiningOp<View>()) tensor = view->getOperand(0);
+  if (!tensor.getDefiningOp<ConstantOp>() || !elementOf(tensor).isInteger(8)) return false;
+  return llvm::all_of(evaluate(tensor).bytes,
+                      [&](char byte) { return std::abs(static_cast<int8_t>(byte)) <= limit; });
+}
+
 int64_t magnitudeOfSums(Interval input, Value filter) {
   int64_t largest = 0;
   evaluatePerDevice(filter, [&](const HostTensor& weights, ArrayRef<size_t>) {

@@ -90,10 +90,6 @@ Tensor Node::input(size_t i) const {
   return tensor;
 }
 
-Value Node::wide(size_t i) const {
-  return item(i).unrounded ? b.reshape(item(i).unrounded, input(i).shape()) : widened(b, input(i));
-}
-
 Status Node::expectSameType(std::initializer_list<size_t> inputs) const {
   for (const size_t i : inputs) {
     if (has(i)) HEDDLE_TRY(input(i).expectType(type()));

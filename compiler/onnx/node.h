@@ -44,6 +44,10 @@ struct Item {
   /// Whether it follows from constants and shapes alone.
   bool isKnown = false;
 
+  /// To compute with: a 16-bit float becomes `f32`.
+  Value wide(Builder& b) const {
+    return unrounded ? b.reshape(unrounded, tensor.shape()) : widened(b, tensor);
+  }
   bool isPresent() const { return tensor.value || sequence; }
 };
 using Items = std::vector<Item>;
@@ -74,8 +78,7 @@ class Node final : public Context {
   /// Inputs past the last count as omitted.
   Tensor input(size_t i) const;
   ElementType type() const { return input(0).type(); }
-  /// An input to compute with, and the first one's type for that: 16-bit floats become `f32`.
-  Value wide(size_t i) const;
+  Value wide(size_t i) const { return item(i).wide(b); }
   ElementType wideType() const { return kShortFloats.contains(type()) ? kFloat32 : type(); }
   /// Fails unless these inputs have the first one's type, or are omitted.
   Status expectSameType(std::initializer_list<size_t> inputs) const;

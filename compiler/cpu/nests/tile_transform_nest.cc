@@ -1,4 +1,4 @@
-// Multiplies each tile of an image by a small constant matrix from both sides, in registers.
+// Multiplies each tile of an image by a small constant matrix from one side or both, in registers.
 
 #include "compiler/cpu/nests/nests.h"
 #include "compiler/cpu/vector/loop_nest.h"
@@ -79,22 +79,27 @@ void convolveDirectly(StageEmitter& stage, TileTransformOp op, ArrayRef<Expr> ti
   CodeBuilder& code = stage.code();
   const Value image = op.getDirect()[1];
   const Value filter = op.getDirect()[2];
-  const int64_t side = op.getType().getDimSize(3);
+  const int64_t height = op.getType().getDimSize(3), width = op.getType().getDimSize(4);
+  // The sums of a row, or of a tile that is one column, are independent, and hide each other's
+  // latency.
+  const int64_t rows = width == 1 ? height : 1;
   Extents taps = shapeOf(filter);
   taps.pop_back();
-  code.loop(0, side, [&](const Expr& y) {
-    CodeBuilder::Values sums(side, code.constant(code.getZeroAttr(elementOf(op)), lanes));
+  code.loop(0, height / rows, [&](const Expr& first) {
+    CodeBuilder::Values sums(rows * width, code.constant(code.getZeroAttr(elementOf(op)), lanes));
     reductionLoops(code, Combiner::Add, kGemmBlocks, taps, 1, sums, [&](ArrayRef<Expr> tap) {
       const Scalar weight =
           code.spread(stage.read(filter, {tap[0], tap[1], tap[2], feature}, lanes), lanes);
-      for (auto [x, sum] : llvm::enumerate(sums)) {
+      for (auto [i, sum] : llvm::enumerate(sums)) {
+        const Expr y = first + i / width, x = i % width;
         const Scalar pixel = stage.read(
-            image, {tile[0], tile[1] * side + y + tap[0], tile[2] * side + x + tap[1], tap[2]}, 1);
+            image, {tile[0], tile[1] * height + y + tap[0], tile[2] * width + x + tap[1], tap[2]},
+            1);
         sum = multiplyAdd(code.spread(pixel, lanes), weight, code.wrap(sum));
       }
     });
-    for (auto [x, sum] : llvm::enumerate(sums))
-      stage.finish({tile[0], tile[1], tile[2], y, x, feature}, lanes, sum);
+    for (auto [i, sum] : llvm::enumerate(sums))
+      stage.finish({tile[0], tile[1], tile[2], first + i / width, i % width, feature}, lanes, sum);
   });
 }
 
@@ -112,20 +117,20 @@ Nest planTileTransform(StageEmitter& stage) {
     const Expr channel = at[3].start + laneOf(lanes);
     const auto stride = static_cast<int64_t>(op.getStride());
     SmallVector<Line> columns;
-    for (int64_t x = 0; x < op.getTileSize(); ++x) {
+    for (int64_t x = 0; x < (op.isSquare() ? op.getTileSize() : 1); ++x) {
       Line column;
       for (int64_t y = 0; y < op.getTileSize(); ++y) {
-        const Scalar pixel = stage.read(
-            op.getInput(),
-            {at[0].start, at[1].start * stride + y, at[2].start * stride + x, channel}, lanes);
+        const Scalar pixel = stage.read(op.getInput(),
+                                        {at[0].start, at[1].start * stride + y,
+                                         at[2].start * (op.isSquare() ? stride : 1) + x, channel},
+                                        lanes);
         column.push_back(stage.code().spread(pixel, lanes));
       }
       columns.push_back(multiply(op.getMatrix(), column));
     }
     for (int64_t y = 0; y < std::ssize(columns.front()); ++y) {
-      const Line row =
-          multiply(op.getMatrix(),
-                   llvm::map_to_vector(columns, [&](const Line& column) { return column[y]; }));
+      Line row = llvm::map_to_vector(columns, [&](const Line& column) { return column[y]; });
+      if (op.isSquare()) row = multiply(op.getMatrix(), row);
       for (auto [x, value] : llvm::enumerate(row))
         stage.finish({at[0].start, at[1].start, at[2].start, y, x, channel}, lanes, value);
     }

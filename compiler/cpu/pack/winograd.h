@@ -1,4 +1,4 @@
-// 3x3 convolutions with fewer multiplications: Winograd's F(m x m, 3 x 3).
+// Convolutions with fewer multiplications: Winograd's F(m x m, 3 x 3), and F(m, r) along one axis.
 #pragma once
 
 #include "compiler/cpu/vector/target.h"

@@ -41,6 +41,8 @@ constexpr DotInstruction kInstructions[] = {
    {"llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx512.pmaddubs.w.512"}},
   {"vpdpwssd",   withVnni,           16, kSigned,   2,  1,  32,  16,     true,       4,   4,
    {"llvm.x86.avx512.vpdpwssd.128", "llvm.x86.avx512.vpdpwssd.256", "llvm.x86.avx512.vpdpwssd.512"}},
+  {"pmaddubsw+pmaddwd", onX86,       8,  kUnsigned, 4,  1,  32,  7,      false,      3.75, 1,
+   {"llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx512.pmaddubs.w.512"}},
   {"pmaddwd",    onX86,              16, kSigned,   2,  1,  32,  16,     false,      3,   1,
    {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx512.pmaddw.d.512"}},
   {"fma",        anywhere,           0,  kSigned,   1,  1,  0,   64,     true,       2,   4, {}},
@@ -84,6 +86,8 @@ const DotInstruction& DotInstruction::choose(const Target& target, Type accumula
     if (likelySize(channels) <= (target.isX86() ? 2 : 1) || !fitsBytes(input) ||
         !fitsBytes(weights))
       return false;
+    if (dot.widensEachStep())
+      return fitsSignedBytes(weights) && staysWithin(weights, int64_t{1} << (dot.weightBits - 1));
     if (dot.safeSteps() == 0)
       return fitsSignedBytes(weights) ||
              (toSizes(filter) && product(filter).constant() >= kWeightsWorthRowSums);
@@ -110,6 +114,11 @@ Scalar DotInstruction::accumulate(CodeBuilder& code, Scalar input, Scalar weight
   if (operandBits == 0) return multiplyAdd(input, weights, sums);
   const StringRef intrinsic = intrinsics[llvm::Log2_64(code.target().vectorBytes() / 16)];
   const Type type = sums.value().getType();
+  if (widensEachStep()) {
+    const Type pairs = VectorType::get({code.lanesOf(code.getI16Type())}, code.getI16Type());
+    const Scalar narrow = code.intrinsic(intrinsic, pairs, {input, weights});
+    return named("pmaddwd").accumulate(code, narrow, narrow.like(1), sums);
+  }
   return accumulates ? code.intrinsic(intrinsic, type, {sums, input, weights})
                      : sums + code.intrinsic(intrinsic, type, {input, weights});
 }

@@ -41,6 +41,9 @@ struct DotInstruction {
   /// Whether the target has an instruction for its precision.
   static bool servesPrecision(const Target& target);
 
+  /// Whether it sums pairs of bytes in 16 bits, and a second instruction, with a register of ones,
+  /// adds those. It suits weights that a quantizer has kept within ±64 for that very purpose.
+  bool widensEachStep() const { return operandBits == 8 && sumBits == 32 && !accumulates; }
   /// How many times a sum may be added to, before `widen`. 0 is any number.
   int64_t safeSteps() const;
   Scalar accumulate(CodeBuilder& code, Scalar input, Scalar weights, Scalar sums) const;

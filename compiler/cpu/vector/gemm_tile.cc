@@ -26,7 +26,7 @@ GemmTiling::GemmTiling(const Target& target, mlir::Type accumulator, const DotIn
   const bool isFused = dot.depth > 1           ? dot.accumulates
                        : accumulator.isFloat() ? target.hasFma()
                                                : !target.isX86();
-  registers_ = target.vectorRegisters() - (isFused ? 0 : 1);
+  registers_ = target.vectorRegisters() - (isFused ? 0 : 1) - (dot.widensEachStep() ? 1 : 0);
 }
 
 int64_t GemmTiling::maxRows(int64_t vectors) const {

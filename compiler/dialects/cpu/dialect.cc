@@ -87,11 +87,13 @@ LogicalResult GemmOp::verify() {
 
 int64_t TileTransformOp::getTileSize() { return std::ssize(getMatrix()) / getType().getDimSize(3); }
 
+bool TileTransformOp::isSquare() { return getType().getDimSize(3) == getType().getDimSize(4); }
+
 Indexing TileTransformOp::getIndexing() {
   const Coordinates at = indexVariables(shapeOf(getType()));
   Indexing indexing(shapeOf(getType()));
   Coordinates& input = indexing.operands.emplace_back(Coordinates{at[0], at[1], at[2], at[5]});
-  for (const size_t axis : {1, 2}) {
+  for (size_t axis = 1; axis <= (isSquare() ? 2 : 1); ++axis) {
     indexing.factors[axis].kind = FactorKind::kWindowed;
     indexing.factors[axis + 2].kind = FactorKind::kUnsplittable;
     input[axis] =
@@ -101,20 +103,20 @@ Indexing TileTransformOp::getIndexing() {
   Coordinates tap;
   for (const Expr& size : ArrayRef<Expr>(shapeOf(getDirect().back())).drop_back())
     tap.push_back(indexing.addFactor(size, FactorKind::kReduced));
-  const int64_t side = getType().getDimSize(3);
+  const ArrayRef<int64_t> shape = getType().getShape();
   indexing.operands.push_back({at[0], at[1], at[2], 0});
   indexing.operands.push_back(
-      {at[0], at[1] * side + at[3] + tap[0], at[2] * side + at[4] + tap[1], tap[2]});
+      {at[0], at[1] * shape[3] + at[3] + tap[0], at[2] * shape[4] + at[4] + tap[1], tap[2]});
   indexing.operands.push_back({tap[0], tap[1], tap[2], at[5]});
   return indexing;
 }
 
 LogicalResult TileTransformOp::verify() {
   const ArrayRef<int64_t> shape = getType().getShape();
-  if (rankOf(getInput()) != 4 || shape.size() != 6 || shape[3] < 1 || shape[3] != shape[4] ||
-      getMatrix().empty() || getMatrix().size() % shape[3] != 0) {
+  if (rankOf(getInput()) != 4 || shape.size() != 6 || shape[3] < 1 ||
+      (!isSquare() && shape[4] != 1) || getMatrix().empty() || getMatrix().size() % shape[3] != 0) {
     return emitOpError(
-        "needs [N, H, W, C], a result [N, down, across, p, p, C] and a matrix of p rows");
+        "needs [N, H, W, C], a result [N, down, across, p, p or 1, C] and a matrix of p rows");
   }
   if (!getDirect().empty() &&
       (getDirect().size() != 3 || !elementOf(getDirect().front()).isInteger(1) ||

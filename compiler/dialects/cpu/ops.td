@@ -41,7 +41,8 @@ def Cpu_TileTransformOp : Op<Cpu_Dialect, "tile_transform",
   let summary = "M * tile * transpose(M), for each channel of the square tiles of an image";
   let description = [{
     `input` is [N, H, W, C] and the result [N, down, across, p, p, C]. `matrix` is M, row-major with p
-    rows and a column for each pixel along a tile's side. Tiles start `stride` apart.
+    rows and a column for each pixel along a tile's side. Tiles start `stride` apart. A result of
+    [N, down, W, p, 1, C] is M * tile instead, for tiles of one column.
 
     As the last step of Winograd's convolution, it may have three `direct` operands: flags
     [N, down, across, 1], an image and a filter. A flagged tile is their plain convolution instead.
@@ -51,5 +52,5 @@ def Cpu_TileTransformOp : Op<Cpu_Dialect, "tile_transform",
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
-  let extraClassDeclaration = [{ int64_t getTileSize(); }];
+  let extraClassDeclaration = [{ int64_t getTileSize(); bool isSquare(); }];
 }

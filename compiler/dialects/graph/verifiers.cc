@@ -359,7 +359,14 @@ LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection& symbols) {
 
 LogicalResult DefineDimOp::verify() { return verifySingleElement(*this, getValue()); }
 
-LogicalResult RebindOp::verify() { return verifyShape(*this, getResult(), shapeOf(getInput())); }
+LogicalResult RebindOp::verify() {
+  // A symbol takes a new value here, which may be made from its old one.
+  Extents shape = shapeOf(getInput());
+  for (auto [extent, bound] : llvm::zip(shape, shapeOf(getResult()))) {
+    if (bound.asSymbol()) extent = bound;
+  }
+  return verifyShape(*this, getResult(), shape);
+}
 
 LogicalResult ConditionOp::verify() { return verifySingleElement(*this, getValue()); }
 

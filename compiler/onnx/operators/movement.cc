@@ -309,21 +309,24 @@ Status importSlice(Node& node) {
   return node.set(x);
 }
 
-/// Cuts off as much as the amounts are below 0, and makes those 0.
-Result<Value> cropNegative(Node& node, Value x, Extents& low, Extents& high) {
-  Extents starts, shape = shapeOf(x);
-  const auto cut = [&](Expr& amount) -> Expr {
-    if (node.holds(0, amount)) return 0;
-    const Expr removed = max(-amount, 0);
-    amount = max(amount, 0);
-    return removed;
-  };
-  for (auto [extent, before, after] : llvm::zip_equal(shape, low, high)) {
-    starts.push_back(cut(before));
-    extent -= starts.back() + cut(after);
+/// Makes the amounts that are below 0 into 0, and gives how much they would cut off.
+Extents takeCuts(Node& node, Extents& amounts) {
+  Extents cuts;
+  for (Expr& amount : amounts) {
+    const bool adds = node.holds(0, amount);
+    cuts.push_back(adds ? 0 : max(-amount, 0));
+    if (!adds) amount = max(amount, 0);
+  }
+  return cuts;
+}
+
+Result<Value> cropped(Node& node, Value x, const Extents& front, const Extents& back) {
+  Extents shape = shapeOf(x);
+  for (auto [extent, before, after] : llvm::zip_equal(shape, front, back)) {
+    extent -= before + after;
     HEDDLE_TRY(node.require(extent, "it cuts off more than there is"));
   }
-  return node.b.slice(x, starts, shape);
+  return node.b.slice(x, front, shape);
 }
 
 Result<Value> padByIndex(Node& node, Value x, const Extents& low, const Extents& high, bool wraps) {
@@ -355,14 +358,17 @@ Status importPad(Node& node) {
   HEDDLE_ASSIGN(Extents high, forAllAxes(node, ArrayRef(pads).take_back(axes.size()), axes, 0));
   Extents shape = node.input(0).shape();
   for (auto [extent, before, after] : llvm::zip_equal(shape, low, high)) extent += before + after;
-  HEDDLE_ASSIGN(Value x, cropNegative(node, node.input(0), low, high));
+  const Extents front = takeCuts(node, low), back = takeCuts(node, high);
+  // A cut may reach into constant padding. The other modes repeat what the cuts leave.
+  HEDDLE_ASSIGN(
+      Value x, mode == kConstant ? node.input(0).value : cropped(node, node.input(0), front, back));
   const float given = node.real("value", 0);
   if (mode == kConstant) {
     Value fill = b.convert(b.splat({}, b.getF32FloatAttr(given)), elementOf(x));
     if (node.has(2) && sizeOf(node.input(2)) != 0) {
       HEDDLE_ASSIGN(fill, scalarOf(node, node.input(2), node.input(0)));
     }
-    x = padWith(b, x, fill, low, high);
+    HEDDLE_ASSIGN(x, cropped(node, padWith(b, x, fill, low, high), front, back));
   } else if (mode == kReflect && rank > 0) {
     Extents pairs;
     for (auto [before, after] : llvm::zip_equal(low, high)) pairs.append({before, after});

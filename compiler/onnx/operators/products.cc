@@ -57,8 +57,8 @@ Result<Value> multiplyInputs(Node& node) {
     HEDDLE_ASSIGN(const Value sums, multiplyScaled(node, *left.source, *right.source));
     if (sums) return sums;
   }
-  const Value wide = widened(node.b, left.tensor);
-  return multiplyMatrices(node, wide, widened(node.b, right.tensor), elementOf(wide));
+  const Value wide = left.wide(node.b);
+  return multiplyMatrices(node, wide, right.wide(node.b), elementOf(wide));
 }
 
 Status importMatMul(Node& node) {
