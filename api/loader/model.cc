@@ -48,6 +48,20 @@ bool isExposed(int file, const LoadRequest& request) {
   return (facts.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) != 0 && (system.f_flag & ST_RDONLY) == 0;
 }
 
+/// Whether links lead out of the model's folder, and out of the one that the model is a link into.
+bool leavesFolder(const std::filesystem::path& model, const std::filesystem::path& relative) {
+  std::error_code absent;
+  const auto real = [&](const std::filesystem::path& path) {
+    return std::filesystem::canonical(path, absent);
+  };
+  const std::filesystem::path folder = model.parent_path() / ".";
+  const std::filesystem::path target = real(folder / relative);
+  const auto isUnder = [&](const std::filesystem::path& root) {
+    return !root.empty() && std::ranges::mismatch(root, target).in1 == root.end();
+  };
+  return !target.empty() && !isUnder(real(folder)) && !isUnder(real(model).parent_path());
+}
+
 /// Asks the compiler for a mesh that a world has placed, and for its local devices' constants.
 void setMesh(CompileOptions& options, const Mesh& placed) {
   options.mesh = placed.str();
@@ -120,7 +134,7 @@ Status Model::mapWeightFiles(const ModelFormat& format, const Options& options) 
     // Otherwise a model could have any of the user's files read out as its weights.
     const std::filesystem::path relative(name);
     if (name.empty() || name.find('\0') != std::string::npos || relative.is_absolute() ||
-        std::count(relative.begin(), relative.end(), "..") != 0) {
+        std::count(relative.begin(), relative.end(), "..") != 0 || leavesFolder(name_, relative)) {
       return invalidArgument("its weights must lie in its own folder, not at '{}'", name);
     }
     HEDDLE_ASSIGN(std::unique_ptr<SourceFile> file,

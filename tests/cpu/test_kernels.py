@@ -138,6 +138,34 @@ def test_winograd_keeps_outliers_and_holes_to_their_windows(run):
     assert_close_to_its_window(got, x, weights)
 
 
+@pytest.mark.parametrize("taps", [(1, 2), (3, 1), (1, 4), (5, 1), (1, 7), (11, 1)])
+def test_winograd_along_one_axis_keeps_outliers_and_holes_to_their_windows(run, taps):
+    x, weights = normal(7, 29, 30, 96), normal(*taps, 96, 100)
+    for image, outlier in zip(x, [1e4, 1e9, -3.4e38, np.inf, np.nan], strict=False):
+        image[15, 16, 3] = image[28, 29, 60] = image[12, 0, 0] = outlier
+    weights[:, :, [0, 3, 60]] /= 8
+    x[5, 3:24, 5:21] = 0
+    program = Program(x)
+    with np.errstate(invalid="ignore"):
+        program.conv(weights)
+    got, kernels = run(program)
+    assert "tile_transform" in kernels
+    assert_close_to_its_window(got, x, weights)
+
+
+@pytest.mark.parametrize("largest", [64, 65])
+def test_pairs_of_bytes_never_saturate(run, target, largest):
+    rng = np.random.default_rng(0)
+    pixels = rng.choice(np.array([-128, 127], np.int8), (1, 5, 7, 36))
+    weights = rng.choice(np.array([-largest, largest], np.int8), (1, 1, 36, 40))
+    program = Program(pixels)
+    program.conv(weights)
+    got, kernels = run(program)
+    if not multiplies_bytes(kernels) and "neon" not in str(target):
+        assert ("pmadd.ub" in kernels or "pmaddubs" in kernels) == (largest == 64)
+    np.testing.assert_array_equal(got, program.value)
+
+
 @pytest.mark.parametrize("weight", [0, 1e-9])
 def test_a_channel_that_a_feature_ignores_hides_no_outlier_from_it(run, weight):
     x, weights = normal(1, 19, 20, 64), normal(3, 3, 64, 70)

@@ -1,11 +1,12 @@
-// Takes a .tflite file through the whole compiler. Anything but a module that loads, or an error
-// about the model, is a finding.
+// Takes a .tflite or .onnx file through the whole compiler. Anything but a module that loads, or an
+// error about the model, is a finding.
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
 #include "compiler/driver/compilation.h"
+#include "core/onnx/file.h"
 #include "core/tflite/model.h"
 #include "runtime/module/module.h"
 
@@ -47,7 +48,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace heddle;
   const Bytes bytes = std::as_bytes(std::span(data, size));
   const Result<tflite::Model> model = tflite::Model::read(bytes);
-  if (!model.ok() || !isSmall(*model)) return 0;
+  if (!onnx::looksLikeOnnx(bytes) && (!model.ok() || !isSmall(*model))) return 0;
   if (const Status status = compileAndLoad(*MappedFile::copyOf(bytes)); !status.ok()) {
     fmt::print(stderr, "finding: {}\n", status.message());
     std::abort();

@@ -4,11 +4,13 @@ import io
 import json
 import os
 import subprocess
+import warnings
 import wave
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx.backend.test.loader import load_model_tests
 
 from tests import models
 from tests.cli.test_input_files import PIXELS, bmp, metadata, photo_held, png
@@ -27,6 +29,13 @@ def tflite_seeds(_):
             model = Model()
             Case(name, seed, model)
             yield model.serialize()
+
+
+def onnx_seeds(_):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    yield from (case.model.SerializeToString() for case in cases[:: 2 if SECONDS else 60])
 
 
 def module_seeds(compile_model):
@@ -94,7 +103,15 @@ def checkpoint_seeds(_):
 
 @pytest.mark.parametrize(
     "seeds",
-    [tflite_seeds, module_seeds, layout_seeds, input_seeds, container_seeds, checkpoint_seeds],
+    [
+        tflite_seeds,
+        onnx_seeds,
+        module_seeds,
+        layout_seeds,
+        input_seeds,
+        container_seeds,
+        checkpoint_seeds,
+    ],
 )
 def test_nothing_is_found(seeds, heddle_cli, build_dir, tmp_path):
     def compile_model(model, *flags):
@@ -109,7 +126,9 @@ def test_nothing_is_found(seeds, heddle_cli, build_dir, tmp_path):
     for index, seed in enumerate(seeds(compile_model)):
         (corpus / f"seed{index}").write_bytes(seed)
 
-    program, runs = ("fuzz_compiler", 300) if reader == "tflite" else ("fuzz_readers", 20_000)
+    program, runs = (
+        ("fuzz_compiler", 300) if reader in ("tflite", "onnx") else ("fuzz_readers", 20_000)
+    )
     length = [f"-max_total_time={SECONDS}"] if SECONDS else [f"-runs={runs}", "-seed=1"]
     limits = ["-timeout=120", "-rss_limit_mb=6144", "-max_len=200000", "-detect_leaks=0"]
     done = subprocess.run(
