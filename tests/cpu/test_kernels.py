@@ -143,7 +143,6 @@ def test_winograd_along_one_axis_keeps_outliers_and_holes_to_their_windows(run, 
     x, weights = normal(7, 29, 30, 96), normal(*taps, 96, 100)
     for image, outlier in zip(x, [1e4, 1e9, -3.4e38, np.inf, np.nan], strict=False):
         image[15, 16, 3] = image[28, 29, 60] = image[12, 0, 0] = outlier
-    weights[:, :, [0, 3, 60]] /= 8
     x[5, 3:24, 5:21] = 0
     program = Program(x)
     with np.errstate(invalid="ignore"):
@@ -162,7 +161,7 @@ def test_pairs_of_bytes_never_saturate(run, target, largest):
     program.conv(weights)
     got, kernels = run(program)
     if not multiplies_bytes(kernels) and "neon" not in str(target):
-        assert ("pmadd.ub" in kernels or "pmaddubs" in kernels) == (largest == 64)
+        assert ("pmadd.ub" in kernels) == (largest == 64)
     np.testing.assert_array_equal(got, program.value)
 
 

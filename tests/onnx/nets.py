@@ -23,7 +23,7 @@ def assert_same(got, want, tolerance=2e-5):
     for ours, theirs in zip(got, want, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if theirs.dtype.kind == "f":
-            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+            scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)  # Inputs are about 1.
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale)
         else:
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=int(tolerance))

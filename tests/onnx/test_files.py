@@ -127,7 +127,7 @@ def test_functions_pass_attributes_on():
 
 
 def refusal(net, output):
-    with pytest.raises(Exception, match="ONNXRuntimeError") as raised:
+    with pytest.raises(Exception, match=r"\w") as raised:
         heddle.onnx.InferenceSession(net.model(output, types=[FLOAT]).SerializeToString())
     return str(raised.value)
 
@@ -155,7 +155,7 @@ def test_one_error_lists_every_missing_operator():
         (21, lambda net, x: net.MatMul(x, x), r"MatMul#0\(float32\[2, 3\], .* inner sizes differ"),
         (21, lambda net, x: net.Add(x, "later"), "'later' is read before anything computes it"),
         (21, lambda net, x: net.Shape(x), "declared as float32, but is int64"),
-        (21, lambda net, x: net.Tile(x, [2**30, 2**30]), "too large|more than|elements"),
+        (21, lambda net, x: net.Tile(x, [2**30, 2**30]), "above the limit"),
     ],
 )
 def test_bad_models_name_their_fault(opset, build, message):

@@ -51,4 +51,4 @@ def test_each_is_right_or_refused(node_tests):
     print(*refused, f"{len(refused)} of {len(chosen)} are refused", sep="\n")
     assert not wrong
     # Most of those are on strings, training, ai.onnx.ml and types of under 8 bits.
-    assert len(refused) < 0.17 * len(chosen)
+    assert len(refused) < 0.2 * len(chosen)

@@ -104,11 +104,12 @@ Value WinogradGuard::findWideTiles(graph::Builder& builder, Value padded, const 
     return builder.pool(x, combiner, {1, window[0], window[1], 1}, {1, strides[0], strides[1], 1},
                         {1, 1, 1, 1});
   };
+  // A long window is judged by its middle, so that no one outlier stands for all of a tile's.
+  const int64_t middle = width == 1 ? std::min(tiles.window[0], height - 1) : tiles.window[0];
   // The windows by which the last tiles overhang the result do not count.
-  const Extents inside = {result[0], result[1] + tiles.window[0] - 1,
-                          result[2] + tiles.window[1] - 1, 1};
-  Value windows =
-      pool(builder.slice(trusted, Extents(4), inside), Combiner::Max, tiles.window, {1, 1});
+  const Extents inside = {result[0], result[1] + middle - 1, result[2] + tiles.window[1] - 1, 1};
+  Value windows = pool(builder.slice(trusted, {0, (tiles.window[0] - middle) / 2, 0, 0}, inside),
+                       Combiner::Max, {middle, tiles.window[1]}, {1, 1});
   windows = builder.pad(builder.reshape(windows, {result[0], result[1], result[2], 1}), Extents(4),
                         {0, flags[1] * height - result[1], flags[2] * width - result[2], 0},
                         identityOf(Combiner::Min, elementOf(padded)));
