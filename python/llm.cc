@@ -4,7 +4,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
 
-#include "api/llm/generation.h"
+#include "api/llm/scheduler.h"
 #include "gil.h"
 #include "tensor_casters.h"
 
@@ -38,10 +38,10 @@ auto withoutGil(Work work) {
 struct Model {
   std::shared_ptr<llm::Model> impl;
 
-  Model(const nb::bytes& path, const loader::Options::Settings& settings) {
+  Model(const nb::bytes& path, const loader::Options::Settings& settings, int64_t batch) {
     const loader::Options options = valueOrThrow(loader::Options::resolve(settings));
     const std::string name(path.c_str(), path.size());
-    impl = withoutGil([&] { return llm::Model::open(name, options); });
+    impl = withoutGil([&] { return llm::Model::open(name, options, batch); });
   }
 
   nb::dict metadata() const {
@@ -108,12 +108,27 @@ class Session {
 Result<llm::Generation> startGeneration(const Model& model, std::optional<float> temperature,
                                         std::optional<int32_t> topK, std::optional<float> topP,
                                         uint64_t seed, std::optional<int64_t> maxTokens,
-                                        std::vector<Token> stopTokens) {
+                                        std::vector<Token> stopTokens, bool ignoresFileStops) {
   llm::SamplingSettings file = model.impl->metadata().sampling;
   if (file.temperature == 0 && (topK || topP)) file.temperature = 1;
   const llm::SamplingSettings sampling = {temperature.value_or(file.temperature),
                                           topK.value_or(file.topK), topP.value_or(file.topP)};
-  return llm::Generation::create(*model.impl, {sampling, seed, maxTokens, std::move(stopTokens)});
+  return llm::Generation::create(
+      *model.impl, {sampling, seed, maxTokens, std::move(stopTokens), ignoresFileStops});
+}
+
+/// For each request that has news: its id, token, finish, reused tokens and error.
+nb::list step(llm::Scheduler& scheduler) {
+  const std::vector<llm::Scheduler::Event> events = [&] {
+    const GilReleased released;
+    return scheduler.step();
+  }();
+  nb::list news;
+  for (const auto& [id, token, finish, reused, status] : events) {
+    news.append(nb::make_tuple(id, token, static_cast<int>(finish), reused,
+                               status.ok() ? nb::none() : text(status.message())));
+  }
+  return news;
 }
 
 }  // namespace
@@ -121,14 +136,22 @@ Result<llm::Generation> startGeneration(const Model& model, std::optional<float>
 void bindLanguageModels(nb::module_& module) {
   using nb::literals::operator""_a;
   nb::class_<Model>(module, "LanguageModel")
-      .def(nb::init<const nb::bytes&, const loader::Options::Settings&>())
+      .def(nb::init<const nb::bytes&, const loader::Options::Settings&, int64_t>())
       .def("context_length", [](const Model& self) { return self.impl->contextLength(); })
       .def("vocabulary_size", [](const Model& self) { return self.impl->vocabularySize(); })
       .def("metadata", &Model::metadata)
       .def("tokenizer", &Model::tokenizer)
       .def("session", [](const Model& self) { return Session(llm::Session(self.impl)); })
+      .def("rank", [](const Model& self) { return self.impl->environment().world->rank(); })
+      .def("rank_count",
+           [](const Model& self) { return self.impl->environment().world->rankCount(); })
+      .def("broadcast",
+           [](const Model& self, const std::string& text) {
+             return withoutGil([&] { return self.impl->environment().world->allGather(text); })[0];
+           })
       .def("generation", &startGeneration, "temperature"_a.none(), "top_k"_a.none(),
-           "top_p"_a.none(), "seed"_a, "max_tokens"_a.none(), "stop_tokens"_a);
+           "top_p"_a.none(), "seed"_a, "max_tokens"_a.none(), "stop_tokens"_a,
+           "ignores_file_stops"_a);
 
   nb::class_<Session>(module, "LanguageSession")
       .def("length", [](Session& self) { return self.idle().tokens().size(); })
@@ -152,6 +175,14 @@ void bindLanguageModels(nb::module_& module) {
             return on.run([&](llm::Session& session) { return self.next(session, isInterrupted); });
           })
       .def("finish", [](const llm::Generation& self) { return static_cast<int>(self.finish()); });
+
+  nb::class_<llm::Scheduler>(module, "Scheduler")
+      .def("__init__",
+           [](llm::Scheduler* self, const Model& model) { new (self) llm::Scheduler(model.impl); })
+      .def("add", &llm::Scheduler::add)
+      .def("cancel", &llm::Scheduler::cancel)
+      .def("size", &llm::Scheduler::size)
+      .def("step", &step);
 
   module.def("option_specs", [] {
     nb::list specs;

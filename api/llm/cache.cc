@@ -15,8 +15,21 @@ namespace {
 template <typename Use>
 void forSlots(const StateLayout& layout, int64_t begin, int64_t end, Use use) {
   const size_t stride = layout.slots * layout.rowBytes;
-  for (size_t at = 0; at < layout.bytes; at += stride) {
-    use(layout.offset + at + begin * layout.rowBytes, (end - begin) * layout.rowBytes);
+  const int64_t block = layout.block;
+  for (size_t at = layout.offset; at < layout.offset + layout.bytes; at += stride) {
+    for (int64_t slot = begin, count = 0; slot < end; slot += count) {
+      const int64_t within = slot % block;
+      const size_t first = at + (slot - within) * layout.rowBytes;
+      if (within == 0 && end - slot >= block) {
+        count = (end - slot) / block * block;
+        use(first, count * layout.rowBytes);
+        continue;
+      }
+      count = std::min(block - within, end - slot);
+      for (size_t column = 0; column < layout.rowBytes; column += sizeof(uint16_t)) {
+        use(first + column * block + within * sizeof(uint16_t), count * sizeof(uint16_t));
+      }
+    }
   }
 }
 
@@ -59,12 +72,18 @@ std::span<std::byte> Cache::state(size_t index) const {
   return {memory_.get() + layouts_[index].offset, layouts_[index].bytes};
 }
 
-Result<Cache> Cache::copy(int64_t length) const {
+bool Cache::canTruncate(int64_t length, int64_t kept) const {
+  const auto isOverwritten = [&](const StateLayout& layout) { return length > layout.slots; };
+  return kept >= length || std::ranges::none_of(layouts_, isOverwritten);
+}
+
+Result<Cache> Cache::copy(int64_t length, int64_t kept) const {
   HEDDLE_ASSIGN(Cache other, create(layouts_, device_));
   if (!device_->sharesHostMemory()) {
     HEDDLE_TRY(onDevice([&](runtime::Queue& queue) {
       return queue.copy(other.memory_.get(), memory_.get(), size());
     }));
+    if (!other.truncate(length, kept)) return Status(StatusCode::kUnavailable, "the device failed");
     return other;
   }
   const auto copyPart = [&](size_t offset, size_t bytes) {
@@ -73,8 +92,8 @@ Result<Cache> Cache::copy(int64_t length) const {
   for (const StateLayout& layout : layouts_) {
     if (length > layout.slots) {
       copyPart(layout.offset, layout.bytes);
-    } else if (length > 0) {
-      forSlots(layout, 0, length, copyPart);
+    } else if (kept > 0) {
+      forSlots(layout, 0, kept, copyPart);
     }
   }
   return other;
@@ -85,7 +104,10 @@ bool Cache::overflows(int64_t begin, int64_t end) const {
   uint16_t carries = 0;
   for (const StateLayout& layout : layouts_) {
     if (!layout.isNarrowed) continue;
-    forSlots(layout, begin, end, [&](size_t offset, size_t bytes) {
+    // Whole blocks are faster to read, and the rest of them is finite.
+    const int64_t first = begin - begin % layout.block;
+    const int64_t last = (end + layout.block - 1) / layout.block * layout.block;
+    forSlots(layout, first, last, [&](size_t offset, size_t bytes) {
       const std::span halves(reinterpret_cast<const uint16_t*>(memory_.get() + offset), bytes / 2);
       uint16_t found = 0;
       for (const uint16_t half : halves) found |= (half & 0x7c00) + 0x0400;
@@ -97,8 +119,7 @@ bool Cache::overflows(int64_t begin, int64_t end) const {
 
 bool Cache::truncate(int64_t length, int64_t kept) {
   if (kept >= length) return true;
-  const auto isOverwritten = [&](const StateLayout& layout) { return length > layout.slots; };
-  if (std::ranges::any_of(layouts_, isOverwritten)) return false;
+  if (!canTruncate(length, kept)) return false;
   // A mask gives a row the weight 0, but 0 times a stale infinity is not 0.
   const auto clearWith = [&](auto zero) {
     for (const StateLayout& layout : layouts_) {

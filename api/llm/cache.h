@@ -21,6 +21,8 @@ struct StateLayout {
   int64_t slots = 0;
   size_t rowBytes = 0;      ///< Of the axes after the time axis.
   bool isNarrowed = false;  ///< From float32 to float16.
+  /// How many positions of a narrowed state take turns element by element, and not row by row.
+  int64_t block = 1;
 };
 
 /// Starts as zeros. On the host, a page takes memory only once it is written. A device with memory
@@ -33,8 +35,11 @@ class Cache {
 
   std::span<std::byte> state(size_t index) const;
 
-  /// A copy of a cache that holds `length` tokens.
-  Result<Cache> copy(int64_t length) const;
+  /// Whether a cache of `length` tokens still has all that it had after the first `kept`.
+  bool canTruncate(int64_t length, int64_t kept) const;
+
+  /// A copy of the first `kept` tokens of a cache that holds `length`, which can be truncated so.
+  Result<Cache> copy(int64_t length, int64_t kept) const;
 
   /// Whether a narrowed state has an infinity or a NaN at the positions [begin, end).
   bool overflows(int64_t begin, int64_t end) const;

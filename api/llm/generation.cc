@@ -14,7 +14,8 @@ Result<Generation> Generation::create(const Model& model, GenerationSettings set
   generation.maxTokens_ = settings.maxTokens;
   for (const Token token : settings.stopTokens) generation.stops_.push_back({token});
   for (const litertlm::Tokens& stop : model.metadata().stops) {
-    if (!stop.numbers.empty()) generation.stops_.push_back(stop.numbers);
+    if (!stop.numbers.empty() && !settings.ignoresFileStops)
+      generation.stops_.push_back(stop.numbers);
   }
   return generation;
 }
@@ -26,7 +27,7 @@ bool Generation::hasStopped() const {
   });
 }
 
-Result<std::optional<Token>> Generation::next(Session& session, const Interrupt& interrupt) {
+bool Generation::isOver(const Session& session) {
   if (finish_ == Finish::kNotYet && maxTokens_ == std::ssize(sampled_)) {
     finish_ = Finish::kMaxTokens;
   }
@@ -34,8 +35,11 @@ Result<std::optional<Token>> Generation::next(Session& session, const Interrupt&
       std::ssize(session.tokens()) == session.model().contextLength()) {
     finish_ = Finish::kContextFull;
   }
-  if (finish_ != Finish::kNotYet) return std::nullopt;
+  return finish_ != Finish::kNotYet;
+}
 
+Result<std::optional<Token>> Generation::next(Session& session, const Interrupt& interrupt) {
+  if (isOver(session)) return std::nullopt;
   HEDDLE_ASSIGN(const std::span<const float> logits, session.logits(interrupt));
   HEDDLE_ASSIGN(const Token token, sampler_.sample(logits));
   sampled_.push_back(token);

@@ -14,6 +14,7 @@ struct GenerationSettings {
   uint64_t seed = 0;
   std::optional<int64_t> maxTokens;
   std::vector<Token> stopTokens;  ///< Beside those whose numbers the file gives.
+  bool ignoresFileStops = false;
 };
 
 /// The C API has these values.
@@ -28,6 +29,8 @@ class Generation {
   /// token.
   Result<std::optional<Token>> next(Session& session, const Interrupt& interrupt = nullptr);
   Finish finish() const { return finish_; }
+  /// Whether it has finished, or `session` has reached a limit, which then finishes it.
+  bool isOver(const Session& session);
 
  private:
   explicit Generation(Sampler sampler) : sampler_(std::move(sampler)) {}

@@ -3,9 +3,32 @@
 #include <malloc.h>
 
 namespace heddle::llm {
+namespace {
 
-Result<std::shared_ptr<Model>> Model::open(const std::string& path, loader::Options options) {
+/// An embedder copies a row. Elsewhere than on this CPU, each token would wait for it.
+Result<Environment> onHost(const Environment& main, loader::Model& embedder) {
+  if (!main.options.wantsGpu() && !main.mesh) return main;
+  const loader::Options& all = main.options;
+  return Environment::open(embedder,
+                           {.exact = all.exact,
+                            .optimize = all.optimize,
+                            .cacheDir = all.cacheDir,
+                            .cacheBytes = all.cacheBytes,
+                            .compiler = all.compiler,
+                            .plugins = all.plugins},
+                           /*threads=*/1);
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Model>> Model::open(const std::string& path, loader::Options options,
+                                           int64_t batch) {
+  constexpr int64_t kLargestBatch = 64;
+  if (batch < 1 || batch > kLargestBatch) {
+    return invalidArgument("a batch has from 1 to {} sequences, not {}", kLargestBatch, batch);
+  }
   auto model = std::make_shared<Model>();
+  model->batch_ = batch;
   HEDDLE_ASSIGN(const bool allowModule, loader::modulesAllowed());
   HEDDLE_ASSIGN(model->source_, loader::Model::open(path, allowModule, {}, &options));
   const std::vector<Mesh>& compiled = model->source_->meshes();
@@ -45,7 +68,8 @@ Status Model::readContainer(const std::string& path) {
     HEDDLE_ASSIGN(const auto source,
                   loader::Model::open(path, /*allowModule=*/false, section, &environment_.options));
     source->shrink();
-    auto session = std::make_unique<heddle::Session>(source, environment_);
+    HEDDLE_ASSIGN(Environment host, onHost(environment_, *source));
+    auto session = std::make_unique<heddle::Session>(source, std::move(host));
     HEDDLE_TRY(session->load());
     HEDDLE_ASSIGN(embedders_[role], Embedder::create(std::move(session)));
   }
@@ -55,23 +79,24 @@ Status Model::readContainer(const std::string& path) {
 Result<std::shared_ptr<Decoder>> Model::loadDecoder(bool mayNarrow) {
   SessionConfig config;
   if (mayNarrow) config.caches = signatures_.caches;
-  auto session = std::make_unique<heddle::Session>(source_, environment_, std::move(config));
+  config.decode = signatures_.keys.front();
+  // Elsewhere than on one CPU, the decoder always runs the largest.
+  const bool isOnOneCpu = environment_.device->driver() == "cpu" && !environment_.mesh;
+  for (int64_t size = 2; isOnOneCpu && size < batch_; size *= 2) config.batches.push_back(size);
+  if (batch_ > 1) config.batches.push_back(batch_);
+  auto session = std::make_unique<heddle::Session>(source_, environment_, config);
   for (const auto& [entry, shapes] : signatures_.shapes) session->fixShapes(entry, shapes);
   HEDDLE_TRY(session->load());
-  return Decoder::create(std::move(session), {signatures_, metadata_.slidingWindow, embedders_});
-}
-
-std::shared_ptr<Decoder> Model::decoder() {
-  const std::lock_guard lock(mutex_);
-  return decoder_;
+  return Decoder::create(std::move(session),
+                         {signatures_, metadata_.slidingWindow, embedders_, config.batches});
 }
 
 Result<std::shared_ptr<Decoder>> Model::widen() {
   const std::lock_guard lock(mutex_);
-  if (decoder_->hasNarrowCaches()) {
-    HEDDLE_ASSIGN(decoder_, loadDecoder(/*mayNarrow=*/false));
+  if (!wideDecoder_) {
+    HEDDLE_ASSIGN(wideDecoder_, loadDecoder(/*mayNarrow=*/false));
   }
-  return decoder_;
+  return wideDecoder_;
 }
 
 }  // namespace heddle::llm

@@ -16,18 +16,21 @@ namespace heddle::llm {
 class Model {
  public:
   /// Compiles, unless the module is in the cache. It uses every core unless `options` say
-  /// otherwise.
-  static Result<std::shared_ptr<Model>> open(const std::string& path, loader::Options options);
+  /// otherwise. Up to `batch` sequences can share a pass over the weights.
+  static Result<std::shared_ptr<Model>> open(const std::string& path, loader::Options options,
+                                             int64_t batch = 1);
 
+  const Environment& environment() const { return environment_; }
+  int64_t batch() const { return batch_; }
   int64_t contextLength() const { return signatures_.contextLength; }
   int64_t vocabularySize() const { return vocabularySize_; }
   const litertlm::Metadata& metadata() const { return metadata_; }
   /// The section that holds it, if the file has one.
   const std::optional<litertlm::Section>& tokenizer() const { return tokenizer_; }
 
-  /// The one for new sessions.
-  std::shared_ptr<Decoder> decoder();
-  /// One whose caches are as the file declares them. From then on, new sessions get it too.
+  /// The one that every sequence starts with.
+  const std::shared_ptr<Decoder>& decoder() const { return decoder_; }
+  /// One whose caches are as the file declares them, for the sequences that overflow the other's.
   Result<std::shared_ptr<Decoder>> widen();
 
  private:
@@ -42,9 +45,11 @@ class Model {
   Signatures signatures_;
   std::map<Role, std::shared_ptr<Embedder>> embedders_;
   int64_t vocabularySize_ = 0;
+  int64_t batch_ = 1;
+  std::shared_ptr<Decoder> decoder_;
 
   std::mutex mutex_;
-  std::shared_ptr<Decoder> decoder_;
+  std::shared_ptr<Decoder> wideDecoder_;
 };
 
 }  // namespace heddle::llm

@@ -1,6 +1,7 @@
 #include "api/llm/session.h"
 
 #include <algorithm>
+#include <array>
 
 namespace heddle::llm {
 
@@ -33,9 +34,9 @@ Status Session::append(std::span<const Token> tokens) {
 
 Result<std::span<const float>> Session::logits(const Interrupt& interrupt) {
   if (tokens_.empty()) return invalidArgument("there are no logits before the first token");
-  if (!hasLogits_) {
-    HEDDLE_TRY(catchUp(interrupt));
-    hasLogits_ = true;
+  while (!hasLogits_) {
+    if (interrupt && interrupt()) return Status(StatusCode::kCancelled, "interrupted");
+    HEDDLE_TRY(advance(std::array{this}));
   }
   return std::span<const float>(logits_);
 }
@@ -49,35 +50,89 @@ Result<std::span<const float>> Session::feed(std::span<const Token> tokens,
   return result;
 }
 
-Status Session::catchUp(const Interrupt& interrupt) {
-  // The logits come from the step that takes the last token.
-  truncateCache(std::ssize(tokens_) - 1);
-  logits_.resize(model_->vocabularySize());
-  while (cached_ < std::ssize(tokens_)) {
-    if (interrupt && interrupt()) return {StatusCode::kCancelled, "interrupted"};
-    if (!cache_) {
-      HEDDLE_ASSIGN(cache_, decoder_->newCache());
-    }
-    const Result<int64_t> taken =
-        decoder_->step(*cache_, cached_, tokens().subspan(cached_), logits_);
-    if (taken.ok() && *taken != 0) {
-      cached_ += *taken;
-      continue;
-    }
-    truncateCache(0);
-    HEDDLE_TRY(taken.status());
-    HEDDLE_ASSIGN(decoder_, model_->widen());
+Decoder::Step Session::nextStep() const {
+  return decoder_->plan(std::min(cached_, std::ssize(tokens_) - 1), tokens_.size());
+}
+
+Result<Decoder::Work> Session::startStep() {
+  if (!cache_) {
+    HEDDLE_ASSIGN(cache_, decoder_->newCache());
   }
+  const Decoder::Step step = nextStep();
+  Decoder::Work work = {&*cache_, step, tokens().subspan(step.start, step.end - step.start)};
+  if (step.end == std::ssize(tokens_)) {
+    logits_.resize(model_->vocabularySize());
+    work.logits = logits_;
+  }
+  return work;
+}
+
+Status Session::endStep(const Decoder::Work& work) {
+  if (work.hasOverflowed) {
+    truncateCache(0);
+    HEDDLE_ASSIGN(decoder_, model_->widen());
+    overflowEnd_ = work.step.end;
+    return {};
+  }
+  steps_.push_back(work.step);
+  cached_ = work.step.end;
+  hasLogits_ = !work.logits.empty();
   return {};
 }
 
+Status Session::advance(std::span<Session* const> sessions) {
+  // The logits come from the step that takes the last token.
+  for (Session* session : sessions) {
+    if (session->cached_ == std::ssize(session->tokens_)) {
+      session->truncateCache(session->cached_ - 1);
+    }
+  }
+  const auto advanceAlike = [](std::span<Session* const> alike) -> Status {
+    if (alike.empty()) return {};
+    std::vector<Decoder::Work> batch;
+    for (Session* session : alike) {
+      HEDDLE_ASSIGN(batch.emplace_back(), session->startStep());
+    }
+    HEDDLE_TRY(alike.front()->decoder_->run(batch));
+    for (size_t i = 0; i < alike.size(); ++i) HEDDLE_TRY(alike[i]->endStep(batch[i]));
+    return {};
+  };
+  std::vector<Session*> narrow;
+  std::vector<Session*> wide;
+  for (Session* session : sessions) (session->overflowEnd_ == 0 ? narrow : wide).push_back(session);
+  Status status = advanceAlike(narrow);
+  if (status.ok()) status = advanceAlike(wide);
+  if (!status.ok()) {
+    for (Session* session : sessions) session->truncateCache(0);
+  }
+  return status;
+}
+
 void Session::truncateCache(int64_t length) {
+  // Only its own tokens decide whether a sequence's cache is wide.
+  if (length < overflowEnd_) {
+    decoder_ = model_->decoder();
+    overflowEnd_ = length = 0;
+  }
   if (length != 0 && cache_ && cache_->truncate(cached_, length)) {
     cached_ = std::min(cached_, length);
-    return;
+  } else {
+    cache_.reset();
+    cached_ = 0;
   }
-  cache_.reset();
-  cached_ = 0;
+  while (!steps_.empty() && steps_.back().end > cached_) steps_.pop_back();
+}
+
+int64_t Session::reusableFor(std::span<const Token> prompt) const {
+  const int64_t common = std::ranges::mismatch(prompt, tokens_).in1 - prompt.begin();
+  const int64_t most = std::min({common, cached_, std::ssize(prompt) - 1});
+  int64_t length = decoder_->isGroupingInvariant() ? most : 0;
+  for (const Decoder::Step& step : steps_) {
+    if (step.end > most || length == most || step != decoder_->plan(length, prompt.size())) break;
+    length = step.end;
+  }
+  const bool isKept = length > 0 && length >= overflowEnd_ && cache_->canTruncate(cached_, length);
+  return isKept ? length : 0;
 }
 
 Status Session::rewind(int64_t length) {
@@ -98,16 +153,20 @@ Status Session::assign(std::span<const Token> tokens) {
   return append(tokens.subspan(common));
 }
 
-Result<Session> Session::fork() const {
+Result<Session> Session::fork(int64_t length) const {
+  length = std::min(length, std::ssize(tokens_));
   Session other(model_);
   other.decoder_ = decoder_;
+  other.overflowEnd_ = overflowEnd_;
   other.tokens_ = tokens_;
-  if (cache_) {
-    HEDDLE_ASSIGN(other.cache_, cache_->copy(cached_));
+  other.steps_ = steps_;
+  if (cache_ && cache_->canTruncate(cached_, length)) {
+    other.cached_ = std::min(cached_, length);
+    HEDDLE_ASSIGN(other.cache_, cache_->copy(cached_, other.cached_));
   }
-  other.cached_ = cached_;
   other.logits_ = logits_;
   other.hasLogits_ = hasLogits_;
+  HEDDLE_TRY(other.rewind(length));
   return other;
 }
 

@@ -171,7 +171,7 @@ Result<Signatures> Signatures::find(const loader::Model& model,
     if (roleOf(name)) continue;
     const std::optional<size_t> axis =
         findTimeAxis(name, input, model.subgraphs()[decode->entry->subgraph], metadata, maskWidth);
-    found.states.push_back({name, input.type, axis});
+    found.states.push_back({name, input.type, axis, input.shape.size()});
     if (axis) longestCache = std::max(longestCache, input.shape[*axis]);
     for (const int64_t extent : input.shape) longestAxis = std::max(longestAxis, extent);
   }
@@ -181,7 +181,7 @@ Result<Signatures> Signatures::find(const loader::Model& model,
   for (const int64_t length : {maskWidth, longestCache, int64_t{metadata.maxTokens}, longestAxis}) {
     if (found.contextLength <= 0) found.contextLength = length;
   }
-  for (const auto& [name, type, axis] : found.states) {
+  for (const auto& [name, type, axis, dimensions] : found.states) {
     if (axis && type == ElementType::kFloat32 &&
         decode->inputs[name].shape[*axis] >= found.contextLength) {
       found.caches.push_back(name);

@@ -32,6 +32,7 @@ struct DeclaredState {
   ElementType type{};
   /// The axis on which position p has row p, modulo the axis's extent.
   std::optional<size_t> timeAxis;
+  size_t rank = 0;
 };
 
 struct Signatures {

@@ -11,6 +11,11 @@ using namespace graph;
 
 namespace {
 
+// The positions whose keys fill a cache line. With those side by side, the lanes of a product lie
+// along the keys for one query as for many, and nothing is transposed.
+constexpr int64_t kKeyBlockBits = 5;
+constexpr int64_t kKeyBlock = 1 << kKeyBlockBits;
+
 /// One function's use of a cache.
 struct CacheUse {
   BlockArgument argument;
@@ -22,6 +27,31 @@ struct CacheUse {
 bool isOnlyAttended(OpOperand& use) {
   Operation* user = use.getOwner();
   return isa<View>(user) ? llvm::all_of(user->getUses(), isOnlyAttended) : isa<AttentionOp>(user);
+}
+
+bool isReadAsKeys(OpOperand& use) {
+  Operation* user = use.getOwner();
+  auto attention = dyn_cast<AttentionOp>(user);
+  return isa<View>(user) ? llvm::any_of(user->getUses(), isReadAsKeys)
+                         : attention && &use == &attention.getKeysMutable();
+}
+
+/// [..., positions, features] becomes [..., 1, features, positions].
+Value asOneBlock(graph::Builder& b, Value rows) {
+  auto order = llvm::to_vector(llvm::seq(rankOf(rows) + 1));
+  std::swap(order.back(), order.end()[-2]);
+  Extents shape = shapeOf(rows);
+  shape.insert(shape.end() - 2, 1);
+  return b.transpose(b.reshape(rows, shape), order);
+}
+
+/// [..., blocks, features, kKeyBlock] becomes [..., positions, features].
+Value asRows(graph::Builder& b, Value blocks, int64_t positions) {
+  auto order = llvm::to_vector(llvm::seq(rankOf(blocks)));
+  std::swap(order.back(), order.end()[-2]);
+  Extents shape(ArrayRef<Expr>(shapeOf(blocks)).drop_back());
+  shape.end()[-2] *= kKeyBlock;
+  return b.sliceAxis(b.reshape(b.transpose(blocks, order), shape), shape.size() - 2, 0, positions);
 }
 
 std::optional<CacheUse> useOf(BlockArgument argument, EntryPoint& entry) {
@@ -41,7 +71,7 @@ std::optional<CacheUse> useOf(BlockArgument argument, EntryPoint& entry) {
   return found.returned != nullptr ? std::optional(found) : std::nullopt;
 }
 
-void narrow(CacheUse use) {
+void narrow(CacheUse use, bool holdsKeys) {
   ScatterOp write = use.write;
   graph::Builder b(write.getLoc(), write.getOperation());
   const int64_t rank = rankOf(write);
@@ -51,11 +81,25 @@ void narrow(CacheUse use) {
 
   Shape shape;
   for (const int64_t axis : order) shape.push_back(write.getType().getDimSize(axis));
+  const int64_t positions = shape[rank - 2];
+  if (holdsKeys) {
+    shape[rank - 2] = llvm::divideCeil(positions, kKeyBlock);
+    shape.push_back(kKeyBlock);
+  }
   use.argument.setType(RankedTensorType::get(shape, b.getF16Type()));
   const Value updates = b.transpose(b.convert(write.getUpdates(), b.getF16Type()), order);
   const Value index = b.transpose(beforeBroadcast(write.getIndices().front()), order);
-  const Value written = b.scatter(use.argument, updates, index, {rank - 2});
+  Value written;
+  if (holdsKeys) {
+    const Value at = asOneBlock(b, index);
+    const Value block = b.map(at, [](Scalar x) { return x >> kKeyBlockBits; });
+    const Value place = b.map(at, [](Scalar x) { return x & (kKeyBlock - 1); });
+    written = b.scatter(use.argument, asOneBlock(b, updates), {block, place}, {rank - 2, rank});
+  } else {
+    written = b.scatter(use.argument, updates, index, {rank - 2});
+  }
   use.returned->set(written);
+  if (holdsKeys) written = asRows(b, written, positions);
   write.replaceAllUsesWith(
       b.transpose(b.convert(written, b.getF32Type()), invertPermutationVector(order)));
   write.erase();
@@ -93,7 +137,12 @@ std::vector<CacheUse> usesOf(ModuleOp program, const std::string& name, Reflecti
 }  // namespace
 
 void narrowCaches(ModuleOp program, ArrayRef<std::string> names, Reflection& reflection) {
-  for (const std::string& name : names) llvm::for_each(usesOf(program, name, reflection), narrow);
+  for (const std::string& name : names) {
+    const std::vector<CacheUse> uses = usesOf(program, name, reflection);
+    const bool holdsKeys = llvm::any_of(
+        uses, [](const CacheUse& use) { return llvm::any_of(use.write->getUses(), isReadAsKeys); });
+    for (const CacheUse& use : uses) narrow(use, holdsKeys);
+  }
 }
 
 }  // namespace heddle

@@ -9,7 +9,8 @@
 namespace heddle {
 
 /// Makes each named cache `f16`, with its positions along the second axis from the end, if all that
-/// the program does with it is to write positions, attend to it and give it back.
+/// the program does with it is to write positions, attend to it and give it back. One of keys
+/// becomes [..., blocks, features, positions of a block].
 void narrowCaches(mlir::ModuleOp program, llvm::ArrayRef<std::string> names,
                   Reflection& reflection);
 

@@ -7,9 +7,11 @@
 #include "compiler/driver/gpu_compilation.h"
 #include "compiler/driver/host_functions.h"
 #include "compiler/driver/importers.h"
+#include "compiler/driver/sequences.h"
 #include "compiler/driver/text_program.h"
 #include "compiler/emit/emit.h"
 #include "compiler/flat/importer.h"
+#include "compiler/nests/row_invariance.h"
 #include "compiler/pipeline/pipeline.h"
 #include "compiler/sharding/sharding.h"
 #include "core/base/clock.h"
@@ -115,6 +117,12 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
 
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
   if (!options_.exact) narrowCaches(program, options_.caches, model_.reflection);
+  if (!options_.decode.empty())
+    program->setAttr(graph::kRowInvariant, mlir::UnitAttr::get(program.getContext()));
+  if (!options_.batches.empty()) {
+    HEDDLE_TRY(addBatches(program, options_.decode, options_.batches, model_.reflection));
+    HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
+  }
   endPhase("simplify");
   if (options_.emit == EmitStage::kGraph) return writeText(program, output);
 

@@ -65,6 +65,7 @@ class Model:
         *,
         threads: int | None = None,
         tokenizer: str | os.PathLike[str] | None = None,
+        _batch: int = 1,
         **options: object,
     ) -> None:
         if tokenizer is not None:
@@ -76,7 +77,7 @@ class Model:
         if threads is not None:
             options["threads"] = threads
         settings = [(name, option_text(name, value)) for name, value in options.items()]
-        self._native = _native.LanguageModel(os.fsencode(path), settings)
+        self._native = _native.LanguageModel(os.fsencode(path), settings, _batch)
         self._tokenizer_path = None if tokenizer is None else os.path.abspath(tokenizer)
 
     @property
@@ -155,11 +156,8 @@ class Model:
             session = self.session()
         elif session.model is not self:
             raise ValueError("the session belongs to another model")
-        tokens = self.encode(prompt) if isinstance(prompt, str) else _numbers(prompt)
-        if not tokens:
-            raise ValueError("the prompt is empty, and the model has no start token")
         generation = self._generation(text.stop_tokens, **sampling)
-        session._native.assign(tokens)
+        self._start(session, prompt)
         result = Stream(session, generation, [*stops, *text.stop_strings])
         return result if stream else "".join(result)
 
@@ -172,6 +170,12 @@ class Model:
         """
         return self.generate(self.encode_chat(messages, **(variables or {})), **settings)
 
+    def _start(self, session: Session, prompt: str | Iterable[int]) -> None:
+        tokens = self.encode(prompt) if isinstance(prompt, str) else _numbers(prompt)
+        if not tokens:
+            raise ValueError("the prompt is empty, and the model has no start token")
+        session._native.assign(tokens)
+
     def _generation(
         self,
         stop_tokens: Iterable[int],
@@ -181,12 +185,13 @@ class Model:
         top_p: float | None = None,
         seed: int | None = None,
         max_tokens: int | None = None,
+        ignores_file_stops: bool = False,
     ) -> _native.Generation:
         seed = int.from_bytes(os.urandom(8)) if seed is None else index(seed) % 2**64
         top_k = top_k and min(top_k, self.vocabulary_size)
         max_tokens = max_tokens and min(max_tokens, self.context_length)
         return self._native.generation(
-            temperature, top_k, top_p, seed, max_tokens, _numbers(stop_tokens)
+            temperature, top_k, top_p, seed, max_tokens, _numbers(stop_tokens), ignores_file_stops
         )
 
 

@@ -125,6 +125,7 @@ Code copyBytes(uint64_t to, uint64_t from, size_t size, Stream* handle) {
       return true;
     });
     if (!toPageable) return;
+    ++d.counts["waits"];
     d.synchronize(stream, stream.enqueued());
     d.current();
   });

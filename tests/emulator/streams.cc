@@ -179,6 +179,7 @@ HEDDLE_DRIVER_CALL cuStreamDestroy_v2(Stream* stream) {
 HEDDLE_DRIVER_CALL cuStreamSynchronize(Stream* handle) {
   return call([&](Driver& d) {
     Stream& stream = uncaptured(d.stream(handle));
+    ++d.counts["waits"];
     d.synchronize(stream, stream.enqueued());
     rethrowFailure(*stream.context);
   });
@@ -276,6 +277,7 @@ HEDDLE_DRIVER_CALL cuEventRecord(Event* eventHandle, Stream* handle) {
 HEDDLE_DRIVER_CALL cuEventSynchronize(Event* handle) {
   return call([&](Driver& d) {
     const Event event = uncaptured(events()[handle]);
+    ++d.counts["waits"];
     if (event.stream) d.synchronize(*event.stream, event.position);
     rethrowFailure(*event.context);
   });

@@ -39,6 +39,7 @@ class Design:
     embedders: tuple = ()  # The inputs that come from sections of their own.
     has_per_layer_input: bool = False
     has_range: bool = False
+    shows_every_bit: bool = False  # The logits are noise, which their last bits change.
 
     def states(self):
         """Each one's shape and time axis."""
@@ -192,7 +193,10 @@ class Step(Writer):
             x = self.add(x, extra) if extra else x
         if key == "decode":
             head = "embeddings" if design.is_tied else "head"
-            self.outputs["logits"] = self.linear(self.norm(x, "last norm"), head, design.vocabulary)
+            logits = self.linear(self.norm(x, "last norm"), head, design.vocabulary)
+            if design.shows_every_bit:
+                logits = self.mul(self.op("SIN", [self.mul(logits, 2**26)]), 4)
+            self.outputs["logits"] = logits
         graph.output(*self.outputs.values())
         graph.signature(key, self.inputs, self.outputs)
 

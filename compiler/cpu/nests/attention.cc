@@ -3,6 +3,7 @@
 #include "compiler/cpu/vector/gemm_tile.h"
 #include "compiler/nests/grouped_heads.h"
 #include "compiler/nests/products.h"
+#include "compiler/nests/row_invariance.h"
 #include "compiler/nests/visible_blocks.h"
 
 namespace heddle::cpu {
@@ -36,7 +37,7 @@ AttentionTiling::AttentionTiling(const Target& target, AttentionOp op) {
   const bool isMaskedByQuery = llvm::any_of(
       op.getExtras(), [&](Value extra) { return variesAlong(extra, std::ssize(shape) - 2); });
   const int64_t keyBytes = (shapeOf(op.getKeys()).back() + shape.back()).constant() * sizeof(float);
-  while (!isMaskedByQuery && rows < count && keys < kMostKeys &&
+  while (!isMaskedByQuery && !isRowInvariant(op) && rows < count && keys < kMostKeys &&
          2 * keys * keyBytes <= target.l2Bytes / 4 &&
          !provablyAtMost(shapeOf(op.getKeys()).end()[-2], keys))
     keys *= 2;

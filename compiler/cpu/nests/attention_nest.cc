@@ -7,6 +7,7 @@
 #include "compiler/cpu/nests/nests.h"
 #include "compiler/cpu/vector/gemm_tile.h"
 #include "compiler/cpu/vector/loop_nest.h"
+#include "compiler/nests/row_invariance.h"
 #include "compiler/nests/scalar_math.h"
 
 namespace heddle::cpu {
@@ -38,7 +39,11 @@ class AttentionNest {
         panels_(llvm::divideCeil(features_, width_)) {
     // One tile of queries cannot repay a copy.
     const bool isOneTile = provablyAtMost(queryCount_, tiling_.rows);
-    readsKeys_ = isOneTile && depth_ % lanes_ == 0 && liesByRows(op_.getKeys());
+    // Dots add in another order than tiles do.
+    usesDots_ =
+        isOneTile && depth_ % lanes_ == 0 && liesByRows(op_.getKeys()) && !isRowInvariant(op_);
+    readsKeys_ =
+        usesDots_ || (isOneTile && mod(keyCount_, width_) == 0 && !liesByRows(op_.getKeys()));
     readsValues_ = isOneTile && features_ % width_ == 0 && liesByRows(op_.getValues());
     queries_ = allocate(code_, {tiling_.queries, depth_}, real_);
     keys_ = allocate(code_, {tiling_.keys / width_, depth_, width_}, real_);
@@ -109,12 +114,17 @@ class AttentionNest {
 
   /// With few queries, memory sets the pace, and the two products take turns at it.
   void prefetchRow(Value tensor, const Expr& key) {
+    prefetchFrom(tensor, key, 0, shapeOf(tensor).back().constant());
+  }
+
+  /// Fetches `count` elements in memory's order.
+  void prefetchFrom(Value tensor, const Expr& key, const Expr& column, int64_t count) {
     SmallVector<Access> accesses;
-    Stage::traceReads(tensor, positionOf(key, 0), accesses);
+    Stage::traceReads(tensor, positionOf(key, column), accesses);
     for (const Access& access : accesses) {
       if (access.dependsOnData()) continue;
       const int64_t bytes = bytesOf(elementOf(access.tensor));
-      for (int64_t at = 0; at < shapeOf(tensor).back().constant() * bytes; at += kLineBytes)
+      for (int64_t at = 0; at < count * bytes; at += kLineBytes)
         prefetch(code_, stage_.buffer(access.tensor), stage_.offsetOf(access) * bytes + at);
     }
   }
@@ -143,7 +153,7 @@ class AttentionNest {
     code_.loop(0, ceilDiv(rows_, tiling_.rows), [&](const Expr& tile) {
       code_.when(isVisible(tile), [&] {
         tileStart_ = tile * tiling_.rows;
-        readsKeys_ ? scoreByDots() : scoreTile();
+        usesDots_ ? scoreByDots() : scoreTile();
         // Each step is a loop of its own, so that the rows' latencies overlap.
         const Expr count = min(rows_ - tileStart_, tiling_.rows);
         code_.loop(0, count, [&](const Expr& row) { findLogits(row); });
@@ -172,6 +182,9 @@ class AttentionNest {
     const Expr squares = floorDiv(count_, lanes_);
     code_.loop(0, squares, [&](const Expr& down) {
       const Expr key = down * lanes_;
+      // One tile of queries is too few to share the fetching.
+      for (int64_t i = 0; keysInLanes && byRows && readsValues_ && i < lanes_; ++i)
+        prefetchRow(tensor, (block_ + 1) * tiling_.keys + key + i);
       code_.loop(0, columns / lanes_, [&](const Expr& across) {
         const Expr column = across * lanes_;
         CodeBuilder::Values square;
@@ -207,6 +220,8 @@ class AttentionNest {
     code_.loop(rounds * unrolled, steps, totals, step);
   }
 
+  int64_t keyBytes() { return bytesOf(elementOf(op_.getKeys())); }
+
   void scoreTile() {
     const Expr lane = laneOf(lanes_);
     code_.loop(0, ceilDiv(count_, width_), [&](const Expr& panel) {
@@ -219,7 +234,13 @@ class AttentionNest {
               return get(queries_, {tileStart_ + firstRow + row, firstStep + step}, 1);
             },
             [&](int64_t vector, const Expr& step) {
-              return inOrder(get(keys_, {panel, firstStep + step, vector * lanes_ + lane}, lanes_));
+              const Expr column = firstStep + step;
+              if (!readsKeys_)
+                return inOrder(get(keys_, {panel, column, vector * lanes_ + lane}, lanes_));
+              const Expr key = block_ * tiling_.keys + panel * width_ + vector * lanes_;
+              if (firstRow == 0 && vector * lanes_ * keyBytes() % kLineBytes == 0)
+                prefetchFrom(op_.getKeys(), key + tiling_.keys, column, 1);
+              return read(op_.getKeys(), key + lane, column, lanes_);
             });
       };
       const int64_t late = std::min(kStaggeredSteps, depth_);
@@ -421,6 +442,7 @@ class AttentionNest {
   int64_t features_, panels_;
   /// Whether the products read these where they lie, rather than from panels.
   bool readsKeys_ = false, readsValues_ = false;
+  bool usesDots_ = false;
   Buffer queries_, keys_, values_, scores_, sums_, running_;
 
   // Of the present unit, and of its present block of keys and tile of queries.

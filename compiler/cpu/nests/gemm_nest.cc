@@ -35,6 +35,9 @@ constexpr int64_t kMaxUnrolledRun = 8;
 constexpr int64_t kMinTilesWorthDecoding = 5;
 // More requests than this in a row would stall the tile that makes them.
 constexpr int64_t kMaxLinesAhead = 64;
+// How far ahead a single tile of several rows fetches its weights, if there are this many.
+constexpr int64_t kStreamAheadBytes = 2048;
+constexpr int64_t kMinStreamBytes = 1 << 15;
 
 class GemmNest {
  public:
@@ -224,6 +227,8 @@ class GemmNest {
     const int64_t tiles = product(rowTiles_).asConstant().value_or(2);
     prefetches_ = !isResident && !packs_ && tiles > 1 && tiles <= kMaxTilesWorthPrefetching &&
                   product(depth_).isConstant() && width_ == op_.getWidth();
+    streams_ = !isResident && !packs_ && tiles == 1 && rows > 1 && op_.getBatchRank() == 0 &&
+               product(panels().shape).range().low * bytesOf(panels().element) >= kMinStreamBytes;
   }
 
   /// Each strip reads all the panels again, so it needs enough rows to hide that.
@@ -288,6 +293,7 @@ class GemmNest {
     if (packs_) prefetchUnpacked(blocks, panel.front());
     const auto step = [&](ArrayRef<Expr> depth, CodeBuilder::Values& sums) {
       if (prefetches_) prefetchNextGroup(blocks, panel, linearize(depth, depth_));
+      if (streams_) prefetchAhead(panel, linearize(depth, depth_));
       multiply(rows, depth, panel, sums);
     };
     const Expr count = steps_.extentIn(depth_);
@@ -452,6 +458,18 @@ class GemmNest {
     panel[op_.getBatchRank()] = (blocks[groupLoop_].index + 1) * groupPanels_;
     const Expr done = (rowTileOf(blocks) * groupPanels_ + blocks.back().index) * panelSteps + step;
     prefetch(code(), panels(), panels().offsetOf(panel) * bytesOf(panels().element) + done * share);
+  }
+
+  /// With several rows, too few loads are in flight for the CPU to run ahead of them by itself.
+  void prefetchAhead(Coordinates panel, const Expr& step) {
+    const int64_t bytes = stepBytes() * op_.getWidth() / width_;
+    if (step.constant() * bytes % kLineBytes >= bytes) return;
+    for (int64_t part = 0; part < width_ / op_.getWidth(); ++part) {
+      const Expr now = panels().offsetOf(panel) * bytesOf(panels().element) + step * bytes;
+      for (int64_t line = 0; line < bytes; line += kLineBytes)
+        prefetch(code(), panels(), now + kStreamAheadBytes + line);
+      panel.front() += panelStride_;
+    }
   }
 
   /// Starts fetching what the epilogue reads and writes in large tensors, while the tile
@@ -659,6 +677,7 @@ class GemmNest {
   bool columnsFromGroup_ = false;
   Extents rowTiles_;
   bool prefetches_ = false;
+  bool streams_ = false;
   /// Whether tiles read `decoded_`, which has a slot for each panel of a group.
   bool decodes_ = false;
   Buffer decoded_;

@@ -5,6 +5,7 @@
 #include "compiler/cpu/vector/loop_nest.h"
 #include "compiler/cpu/vector/tile_finisher.h"
 #include "compiler/cpu/vector/vector_run.h"
+#include "compiler/nests/row_invariance.h"
 #include "compiler/nests/summation.h"
 
 namespace heddle::cpu {
@@ -59,9 +60,23 @@ class ReductionNest {
     return stage_->stage().mapWork() <= 2 ? std::max(code().lanesOf(element()), words) : words;
   }
 
+  /// Whether what is reduced alone must set the order. Of products, only a dot of many rows by one
+  /// column of weights comes here.
+  bool hasFixedOrder() const {
+    const bool rounds = element().isFloat() && (Reduction(op_).getCombiner() == Combiner::Add ||
+                                                Reduction(op_).getCombiner() == Combiner::Mul);
+    return rounds && isRowInvariant(op_) &&
+           (isa<ReduceOp>(*op_) || (isa<ContractOp>(*op_) && extents_[rank_ - 1] == 1));
+  }
+
   void chooseRun() {
     const double points = likelySize(product(ArrayRef(extents_).drop_front(rank_)));
     const int64_t native = std::min(code().lanesOf(element()), registerLanes());
+    for (size_t axis = extents_.size(); hasFixedOrder() && axis-- > rank_;) {
+      if (extents_[axis] == 1) continue;
+      run_ = {{axis, axis + 1}, std::min(native, extents_[axis].range().high)};
+      return;
+    }
     const auto choose = [&](Run within) {
       const bool reduced = within.first >= rank_;
       return chooseVectorRun(
@@ -101,7 +116,7 @@ class ReductionNest {
   void planLoops() {
     const int64_t budget = code().target().vectorRegisters() / 2;
     // Outputs along the tiled axis share loads; without one, only the latency needs hiding.
-    for (size_t axis = 0; axis < rank_; ++axis) {
+    for (size_t axis = 0; axis < rank_ && !hasFixedOrder(); ++axis) {
       if (!run_.contains(axis) && extents_[axis] != 1 && sharesLoads(axis)) tiledAxis_ = axis;
     }
     int64_t tile = runIsReduced() ? budget / 2 : budget;

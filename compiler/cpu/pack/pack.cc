@@ -16,6 +16,7 @@
 #include "compiler/nests/byte_products.h"
 #include "compiler/nests/encoding.h"
 #include "compiler/nests/products.h"
+#include "compiler/nests/row_invariance.h"
 #include "compiler/nests/summation.h"
 #include "compiler/nests/value_range.h"
 #include "compiler/transforms/named_pass.h"
@@ -79,7 +80,8 @@ class Packer {
         shared_(shared),
         builder_(op->getLoc(), op),
         shape_(shapeOf(op->getResult(0))),
-        accumulator_(elementOf(op->getResult(0))) {}
+        accumulator_(elementOf(op->getResult(0))),
+        isRowInvariant_(isRowInvariant(op)) {}
 
   /// These give the replacement, or null to leave the operation to the general lowering.
   Value rewrite(ContractOp op) { return gemm(op.getLhs(), op.getRhs(), shape_, {}, {}); }
@@ -134,7 +136,8 @@ class Packer {
     const int64_t rows = likelySize(product(shape.drop_front(batchRank).drop_back()));
     const bool isFolded = constants_.isFolded(weights);
     if (rows < kRowsWorthPacking && !isFolded) return {};
-    const Layout layout{shape, strides, dilations, batchRank, shared_.rowsOf(weights, rows)};
+    Layout layout{shape, strides, dilations, batchRank, shared_.rowsOf(weights, rows)};
+    if (isRowInvariant_ && isFolded) layout.rows.low = 1;
     if (isFolded && staysNarrow(weights, layout.rows.low, accumulator_)) {
       if (const Value result = onCodes(input, weights, layout)) return result;
     }
@@ -199,9 +202,11 @@ class Packer {
       return onPanels(input, encoding->codes, scales, plain, layout);
 
     // Both sides are integers. The input's zero point comes out as a multiple of each column's sum.
+    // The instruction sets where the sums are rounded.
+    const int64_t rows = isRowInvariant_ ? INT64_MAX : layout.rows.high;
     const DotInstruction& dot =
         DotInstruction::choose(target_, builder_.getI32Type(), left->codes, encoding->codes,
-                               block % (2 * kMinBlock) == 0 ? layout.rows.high : 1);
+                               block % (2 * kMinBlock) == 0 ? rows : 1);
     const int64_t shift = dot.kind == DotInstruction::kUnsigned ? -INT8_MIN : 0;
     const auto bytes = [&](Value codes) {
       return builder_.map(codes, [&](Scalar x) { return x.to(builder_.getI8Type()) ^ -shift; });
@@ -297,6 +302,7 @@ class Packer {
   ConstantAnalysis constants_;
   Extents shape_;
   Type accumulator_;
+  bool isRowInvariant_;
 };
 
 struct PackPass : NamedPass<PackPass, ModuleOp> {

@@ -1,5 +1,6 @@
 #include "compiler/cpu/vector/stage_emitter.h"
 
+#include "compiler/nests/row_invariance.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace heddle::cpu {
@@ -35,6 +36,8 @@ void StageEmitter::findBias() {
   auto reduction = dyn_cast_or_null<Reduction>(stage_.anchor());
   if (!reduction || reduction.getCombiner() != Combiner::Add || !stage_.source().hasOneUse())
     return;
+  // A single row's bias is no broadcast, and would come last.
+  if (elementOf(stage_.source()).isFloat() && isRowInvariant(reduction)) return;
   OpOperand& use = *stage_.source().use_begin();
   auto map = dyn_cast<MapOp>(use.getOwner());
   if (!map) return;
