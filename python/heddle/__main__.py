@@ -9,7 +9,7 @@ from heddle import _native
 
 
 def main() -> NoReturn:
-    if sys.argv[1:2] in (["generate"], ["chat"]):
+    if sys.argv[1:2] in (["generate"], ["chat"], ["serve"]):
         from heddle import _llm_command
 
         sys.exit(_llm_command.main(sys.argv[1], sys.argv[2:]))

@@ -1,16 +1,19 @@
-"""`heddle generate` and `heddle chat`."""
+"""`heddle generate`, `heddle chat` and `heddle serve`."""
 
 import argparse
 import contextlib
 import io
+import ipaddress
 import os
 import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from heddle import _native
+from heddle._llm_tokenizers import require
 from heddle.llm import Model, Stream
 
 EXAMPLES = {
@@ -20,13 +23,52 @@ EXAMPLES = {
     "chat": """\
   heddle chat model.litertlm --system "Answer briefly."
   heddle chat OWNER/NAME model.litertlm --temperature 0.7 --top-p 0.9""",
+    "serve": """\
+  heddle serve model.litertlm
+  HEDDLE_API_KEY=secret heddle serve model.litertlm --host 0.0.0.0 --port 8080""",
 }
 SUMMARIES = {
     "generate": "Continues a text with a language model.",
     "chat": "Replies to each line of standard input. Ctrl-C stops one reply, and Ctrl-D ends.",
+    "serve": "Serves a language model through OpenAI's interface.",
 }
 SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "seed", "stop")
 INTERRUPTED = 128 + signal.SIGINT
+
+
+def add_reply_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument
+    if command == "generate":
+        add("--prompt", metavar="TEXT", required=True, help="The text, or - for standard input")
+    else:
+        add("--system", metavar="TEXT", help="A system message")
+    add("--max-tokens", metavar="N", type=int, help="The most tokens in one reply")
+    add("--temperature", metavar="T", type=float, help="0 picks the most likely token")
+    add("--top-k", metavar="K", type=int, help="Draw from the K most likely tokens")
+    add("--top-p", metavar="P", type=float, help="Draw from the fewest that add up to P")
+    add("--seed", metavar="N", type=int, help="Makes the draws repeatable")
+    add("--stop", metavar="TEXT", action="append", default=[], help="End before this; may repeat")
+
+
+def add_server_flags(parser: argparse.ArgumentParser) -> None:
+    def add_number(flag: str, default: int, least: int, most: int, text: str) -> None:
+        def number(given: str) -> int:
+            if not least <= int(given) <= most:
+                raise argparse.ArgumentTypeError(f"must be from {least} to {most}")
+            return int(given)
+
+        text = f"{text} (default {default})"
+        parser.add_argument(flag, metavar="N", type=number, default=default, help=text)
+
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="The address to listen on (default 127.0.0.1)")
+    add_number("--port", 8000, 0, 65535, "0 picks a free one")
+    key = os.environ.get("HEDDLE_API_KEY")
+    add("--api-key", metavar="KEY", default=key, help="What clients must send; or HEDDLE_API_KEY")
+    add("--name", help="What the model is called (default: its file's name, with no suffix)")
+    add_number("--batch", 8, 1, 64, "How many requests decode together")
+    add_number("--max-queue", 64, 0, 2**20, "How many more may wait")
+    add_number("--max-request-bytes", 2**20, 1, 2**31, "The longest body")
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
@@ -41,17 +83,11 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", metavar="MODEL", help="A .litertlm or .tflite file, or a Hugging Face name")
     add("file", metavar="FILE", nargs="?", help="The file to fetch from that repository")
-    if command == "generate":
-        add("--prompt", metavar="TEXT", required=True, help="The text, or - for standard input")
-    else:
-        add("--system", metavar="TEXT", help="A system message")
     add("--tokenizer", metavar="PATH", help="A tokenizer.json, a SentencePiece model, or a folder")
-    add("--max-tokens", metavar="N", type=int, help="The most tokens in one reply")
-    add("--temperature", metavar="T", type=float, help="0 picks the most likely token")
-    add("--top-k", metavar="K", type=int, help="Draw from the K most likely tokens")
-    add("--top-p", metavar="P", type=float, help="Draw from the fewest that add up to P")
-    add("--seed", metavar="N", type=int, help="Makes the draws repeatable")
-    add("--stop", metavar="TEXT", action="append", default=[], help="End before this; may repeat")
+    if command == "serve":
+        add_server_flags(parser)
+    else:
+        add_reply_flags(parser, command)
     group = parser.add_argument_group("Options that are also HEDDLE_* variables")
     for name, placeholder, text, _ in _native.option_specs():
         kind: dict[str, Any] = {"action": "append_const", "const": "1"}
@@ -70,7 +106,8 @@ def open_model(arguments: argparse.Namespace) -> Model:
     if sys.stderr.isatty():
         # The compiler's process inherits the terminal, and draws on it.
         os.environ.setdefault("HEDDLE_PROGRESS", "1")
-    return Model(arguments.model, arguments.file, tokenizer=arguments.tokenizer, **options)
+    options |= {"tokenizer": arguments.tokenizer, "_batch": getattr(arguments, "batch", 1)}
+    return Model(arguments.model, arguments.file, **options)
 
 
 def printable(text: str) -> str:
@@ -128,13 +165,40 @@ def chat(model: Model, system: str | None, sampling: dict[str, Any]) -> int:
     return 0
 
 
+def serve(arguments: argparse.Namespace) -> int:
+    for package in ("starlette", "uvicorn"):
+        require(package, "serve")
+    from heddle._llm_engine import follow
+    from heddle._llm_server import Server, Settings, listen
+
+    if arguments.api_key == "":
+        raise ValueError("the API key is empty")
+    model = open_model(arguments)
+    model.encode("")  # A missing or damaged tokenizer shows now.
+    if model._native.rank() != 0:
+        follow(model)
+        return 0
+    name = arguments.name or Path(arguments.file or arguments.model).stem
+    room = arguments.batch + arguments.max_queue
+    server = Server(model, Settings(name, arguments.api_key, arguments.max_request_bytes, room))
+    with listen(arguments.host, arguments.port) as listener:
+        host, port = listener.getsockname()[:2]
+        if arguments.api_key is None and not ipaddress.ip_address(host).is_loopback:
+            note("warning: with no --api-key, whoever reaches this address can use the model")
+        note(f"serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+        server.run(listener)
+    return 0
+
+
 def main(command: str, flags: Sequence[str]) -> int:
     arguments = parser_for(command).parse_intermixed_args(flags)
-    sampling = {name: getattr(arguments, name) for name in SAMPLING}
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
+        if command == "serve":
+            return serve(arguments)
         model = open_model(arguments)
+        sampling = {name: getattr(arguments, name) for name in SAMPLING}
         if command == "chat":
             return chat(model, arguments.system, sampling)
         prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt

@@ -72,13 +72,18 @@ def map_strings(change: Callable[[str], str], value: Any) -> Any:
     return value
 
 
+def is_text(part: Any) -> bool:
+    is_marked = isinstance(part, Mapping) and part.get("type") == "text"
+    return is_marked and isinstance(part.get("text"), str)
+
+
 def with_plain_content(message: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(message, Mapping) or "role" not in message:
         raise ValueError(f'a message is {{"role": ..., "content": ...}}, not {message!r}')
     parts = message.get("content")
     if not isinstance(parts, list | tuple):
         return message
-    if not all(isinstance(part, Mapping) and part.get("type") == "text" for part in parts):
+    if not all(map(is_text, parts)):
         raise ValueError("a message's content can only be text")
     return {**message, "content": "".join(part["text"] for part in parts)}
 
@@ -250,7 +255,7 @@ class Reader:
             self.has_stopped = True
             return text[: min(found)]
         stops = () if is_last else self._stops
-        sizes = (n for stop in stops for n in range(len(stop)) if text.endswith(stop[:n]))
-        cut = len(text) - max(sizes, default=0)
+        starts = (at for at in range(len(text)) for stop in stops if stop.startswith(text[at:]))
+        cut = next(starts, len(text))
         self._held = text[cut:]
         return text[:cut]

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 
-def require(package: str) -> Any:
+def require(package: str, extra: str = "llm") -> Any:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise ImportError(f"this needs {package}: pip install 'heddle-ml[llm]'") from error
+        raise ImportError(f"this needs {package}: pip install 'heddle-ml[{extra}]'") from error
 
 
 class Tokenizer(abc.ABC):

@@ -203,6 +203,7 @@ int parseAndRun(int argc, char** argv) {
   app.add_subcommand("with", "Run an unchanged LiteRT or ONNX Runtime program on Heddle");
   app.add_subcommand("generate", "Continue a text with a language model");
   app.add_subcommand("chat", "Talk with a language model");
+  app.add_subcommand("serve", "Serve a language model through OpenAI's interface");
   app.add_subcommand("exec", "Compile and run an .mlir program");
 
   try {
@@ -230,7 +231,7 @@ int main(int argc, char** argv) {
     const std::string_view command = argc > 1 ? argv[1] : "";
     if (command == "with") return cli::runWith(argv + 2);
     if (command == "exec") return exitCodeOf(cli::handOverToExec(argv + 1));
-    if (command == "generate" || command == "chat") {
+    if (command == "generate" || command == "chat" || command == "serve") {
       return exitCodeOf(cli::handOverToPython(argv + 1));
     }
     // The compiler's process inherits the terminal, and draws on it.
