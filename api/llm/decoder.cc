@@ -74,11 +74,9 @@ Status Decoder::addGraph(const Signature& signature, const Parts& parts, int64_t
   const bool isDecode = graphs_.empty() || sequences != 0;
   bool readsTokens = false;
   for (const auto& [name, position] : signature.inputs) {
-    const std::optional<Role> role = roleOf(name);
+    const std::optional<Role> role = roleOf(singleName(name));
     readsTokens |= role == Role::kTokens || role == Role::kEmbeddings;
-    if (role == Role::kPositions) {
-      graph.rows = integersIn(session_->input(graph.entry, position)) / slots;
-    }
+    if (role == Role::kPositions) graph.rows = integersIn(session_->input(graph.entry, position));
   }
   if (!readsTokens || graph.rows == 0 || (isDecode && graph.rows != 1)) {
     return unsupported("it must take tokens or embeddings, and {}",
@@ -109,10 +107,11 @@ Status Decoder::addSlot(Graph& graph, const Signature& signature, const Parts& p
   const int64_t index = graph.slots.size();
   Slot& slot = graph.slots.emplace_back();
   for (const auto& [name, position] : signature.inputs) {
-    const std::optional<Role> role = roleOf(name);
-    if (!role) continue;
+    const std::string_view single = singleName(name);
+    const std::optional<Role> role = roleOf(single);
+    if (!role || (name != single && name != portName(single, index))) continue;
     runtime::TensorView input = session_->input(graph.entry, position);
-    if (sequences != 0) {
+    if (sequences != 0 && name == single) {
       const size_t bytes = input.bytes / sequences;
       input = {input.type, input.shape.subspan(1), input.data + index * bytes, bytes};
     }
@@ -122,7 +121,7 @@ Status Decoder::addSlot(Graph& graph, const Signature& signature, const Parts& p
 
   for (size_t state = 0; state < layouts_.size(); ++state) {
     std::string name = parts.signatures.states[state].name;
-    if (sequences != 0) name = stateName(name, index);
+    if (sequences != 0) name = portName(name, index);
     const SignaturePort* input = findPort(signature.inputs, name);
     const SignaturePort* output = findPort(signature.outputs, name);
     const size_t bytes = layouts_[state].bytes;

@@ -27,9 +27,9 @@ class SequenceBatcher {
   SequenceBatcher(graph::Builder& b, int64_t count) : b_(b), count_(count) {}
 
   void setStacked(Value old, Value value) { stacked_[old] = value; }
-  void setState(Value old, Values values) {
+  void setApart(Value old, Values values, bool isState) {
     apart_[old] = std::move(values);
-    states_.insert(old);
+    if (isState) states_.insert(old);
   }
 
   Status build(Operation* op) {
@@ -67,8 +67,10 @@ class SequenceBatcher {
   Values apart(Value old) {
     if (isShared(old)) return Values(count_, shared_.lookup(old));
     if (apart_.contains(old)) return apart_[old];
-    // Views stay above the slices, where patterns look for them.
-    if (states_.contains(old) || old.getDefiningOp<View>()) {
+    // Views, and tests of an index, stay where patterns look for them.
+    auto map = old.getDefiningOp<MapOp>();
+    const bool testsIndex = map && sizeOf(old) == 1 && elementOf(map.getOperand(0)).isInteger();
+    if (states_.contains(old) || old.getDefiningOp<View>() || testsIndex) {
       repeat(old.getDefiningOp());
       return apart_[old];
     }
@@ -115,13 +117,13 @@ class SequenceBatcher {
 };
 
 /// Appends the ports that stand for one of `decode`.
-void addPorts(const SignaturePort& port, TensorInfo tensor, bool isState, int64_t count,
+void addPorts(const SignaturePort& port, TensorInfo tensor, bool isApart, int64_t count,
               std::vector<SignaturePort>& ports, std::vector<TensorInfo>& tensors) {
   tensor.shapeSignature.clear();
-  if (!isState) tensor.shape.insert(tensor.shape.begin(), count);
-  for (int64_t i = 0; i < (isState ? count : 1); ++i) {
+  if (!isApart) tensor.shape.insert(tensor.shape.begin(), count);
+  for (int64_t i = 0; i < (isApart ? count : 1); ++i) {
     ports.push_back(
-        {isState ? stateName(port.name, i) : port.name, static_cast<uint32_t>(tensors.size())});
+        {isApart ? portName(port.name, i) : port.name, static_cast<uint32_t>(tensors.size())});
     tensors.push_back(tensor);
   }
 }
@@ -148,10 +150,12 @@ Status addBatch(func::FuncOp decode, const Signature& single, int64_t count,
   for (const SignaturePort& port : single.inputs) {
     const Value old = decode.getArgument(port.position);
     const bool isState = has(single.outputs, port);
-    addPorts(port, ports.inputs[port.position], isState, count, signature.inputs, entry.inputs);
+    const bool isApart = isState || sizeOf(old) == 1;
+    addPorts(port, ports.inputs[port.position], isApart, count, signature.inputs, entry.inputs);
     const auto add = [&](Type type) -> Value { return body->addArgument(type, old.getLoc()); };
-    if (isState) {
-      batcher.setState(old, llvm::map_to_vector(SmallVector<Type>(count, old.getType()), add));
+    if (isApart) {
+      const SmallVector<Type> types(count, old.getType());
+      batcher.setApart(old, llvm::map_to_vector(types, add), isState);
     } else {
       batcher.setStacked(old, add(batching::batchedType(old.getType(), count)));
     }
