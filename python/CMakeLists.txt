@@ -22,7 +22,7 @@ exec '${Python_EXECUTABLE}' \"$@\"\n"
 # TensorFlow, LiteRT, or another user of nanobind.
 file(GLOB bindings CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(heddle_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN heddle ${bindings})
-target_link_libraries(heddle_python PRIVATE heddle_language_model heddle_onnx_runner heddle_tensor heddle_tflite)
+target_link_libraries(heddle_python PRIVATE heddle_language_model heddle_onnx_file heddle_onnx_runner heddle_tensor heddle_tflite)
 target_compile_definitions(heddle_python PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 target_link_options(heddle_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(heddle_python PROPERTIES
@@ -37,8 +37,8 @@ foreach(plugin IN ITEMS heddle_mpi heddle_hwloc)
     install(TARGETS ${plugin} DESTINATION heddle COMPONENT python EXCLUDE_FROM_ALL)
   endif()
 endforeach()
-# `heddle with` needs these, and finds them beside the command or the bindings.
-foreach(library IN ITEMS heddle_audit tensorflowlite_c)
+# `heddle with` and heddle.onnx find these beside the command or the bindings.
+foreach(library IN ITEMS heddle_audit heddle_onnx_provider tensorflowlite_c)
   add_dependencies(heddle_python ${library})
   file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/lib${library}.so ${package}/lib${library}.so
     SYMBOLIC)

@@ -1,6 +1,5 @@
 // The runner for heddle.onnx, which adds ONNX Runtime's conventions.
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -10,6 +9,8 @@
 
 #include "api/onnx/overrides.h"
 #include "api/onnx/runner.h"
+#include "core/onnx/file.h"
+#include "core/onnx/header.h"
 #include "gil.h"
 #include "native.h"
 #include "runtime/devices/cuda/gpu.h"
@@ -50,6 +51,15 @@ nb::tuple tupleOf(ShapeView shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis)
     PyTuple_SetItem(sizes.ptr(), axis, PyLong_FromLongLong(shape[axis]));
   return sizes;
+}
+
+/// An open dimension is its name or None, and so is a shape of any rank.
+nb::object shapeOf(const onnx::Port& port) {
+  if (!port.shape) return nb::none();
+  nb::list shape;
+  for (const auto& [size, name] : *port.shape)
+    shape.append(size != kDynamicDim ? nb::cast(size) : name.empty() ? nb::none() : text(name));
+  return std::move(shape);
 }
 
 /// Holds on to the memory of the arrays of one run.
@@ -130,9 +140,27 @@ struct Source {
     return nb::make_tuple(describe(entry.inputs), describe(entry.outputs));
   }
 
-  /// What only the file says, or None for a compiled module.
+  /// The metadata, the declared shapes and the overridable initializers; None for a module.
   nb::object header() const {
-    return nb::none();  // HEADER
+    if (model->isModule()) return nb::none();
+    if (!onnx::looksLikeOnnx(model->bytes())) {
+      check(invalidArgument("{} is not an ONNX model", model->name()), "open");
+    }
+    const onnx::Header header = take(onnx::readHeader(model->bytes()), "open");
+    nb::dict properties;
+    for (const auto& [key, value] : header.properties) properties[text(key)] = text(value);
+    const nb::tuple metadata = nb::make_tuple(
+        text(header.producerName), text(header.graphName), text(header.domain),
+        text(header.description), text(header.graphDescription), header.version, properties);
+    nb::dict shapes;
+    // An input that is also an output has the input's declaration.
+    for (const auto* ports : {&header.outputs, &header.inputs, &header.overridable}) {
+      for (const onnx::Port& port : *ports) shapes[text(port.name)] = shapeOf(port);
+    }
+    nb::list overridable;
+    for (const onnx::Port& port : header.overridable)
+      overridable.append(nb::make_tuple(text(port.name), port.elementType));
+    return nb::make_tuple(metadata, shapes, overridable);
   }
 
   nb::bytes without(const std::vector<std::string>& initializers) const {
@@ -146,20 +174,22 @@ struct Source {
   std::shared_ptr<loader::Model> model;
 };
 
-/// A tensor crosses as a NumPy array or, if NumPy would store it otherwise, as (bytes, shape).
+/// On NumPy arrays, whose types the caller has checked.
 class Runner {
  public:
-  /// `dtypes` has None for the outputs that cross as bytes. `checkShapes` hears of new shapes.
-  Runner(const Source& source, int threads, bool areRanksKnown, nb::list dtypes,
-         nb::object checkShapes)
+  /// `dtypes` are the outputs'. `checkShapes` hears of new shapes.
+  Runner(const Source& source, int threads, uint64_t seed, nb::list dtypes, nb::object checkShapes)
       : contents_(source.contents),
         dtypes_(std::move(dtypes)),
         checkShapes_(std::move(checkShapes)),
         impl_(take(withoutGil([&] {
-                     return ort::Runner::create(source.model, source.options, threads,
-                                                areRanksKnown);
+                     return ort::Runner::create(source.model, source.options, threads, seed);
                    }),
                    "compile")) {}
+
+  void compile() {
+    check(withoutGil([&] { return impl_->compile(); }), "compile");
+  }
 
   /// `results` has an item for each output: False if it is not wanted, True if it is, or the array
   /// that is to hold it. Gives a list like it, with the wanted ones filled in.
@@ -169,37 +199,38 @@ class Runner {
     const size_t inputCount = impl_->ports().inputs.size();
     const size_t outputCount = impl_->ports().outputs.size();
     Arrays arrays(inputCount + outputCount);
-    for (size_t i = 0; i < inputCount; ++i) setInput(*worker, i, inputs[i], arrays);
+    for (size_t i = 0; i < inputCount; ++i) {
+      const runtime::TensorView input = arrays.hold(inputs[i], 0);
+      worker->setInput(i, input.shape, input.as<std::byte>());
+    }
     if (!worker->isSized()) resize(*worker);
 
     nb::list outputs;
     for (size_t i = 0; i < outputCount; ++i) {
       nb::object result = results[i];
-      if (result.is(Py_True) && !worker->isSizedByData(i) && !dtypes_[i].is_none())
+      const bool isSized = !worker->isSizedByData(i);
+      if (result.is(Py_True) && isSized)
         result = empty_(tupleOf(worker->output(i).shape), dtypes_[i]);
-      if (!PyBool_Check(result.ptr()))
-        worker->setOutput(i, arrays.hold(result, PyBUF_WRITABLE).as<std::byte>());
+      if (!PyBool_Check(result.ptr())) {
+        const runtime::TensorView memory = arrays.hold(result, PyBUF_WRITABLE);
+        if (isSized) checkBound(i, memory.shape, worker->output(i).shape);
+        worker->setOutput(i, memory.as<std::byte>());
+      }
       outputs.append(result);
     }
     invoke(*worker, termination);
     for (size_t i = 0; i < outputCount; ++i) {
+      if (!worker->isSizedByData(i) || outputs[i].is(Py_False)) continue;
       if (outputs[i].is(Py_True)) {
         outputs[i] = copyOf(worker->output(i), dtypes_[i], arrays);
-      } else if (!PyBool_Check(nb::handle(results[i]).ptr())) {
-        checkBound(i, nb::cast<Shape>(results[i].attr("shape")), worker->output(i).shape);
+      } else {
+        checkBound(i, nb::cast<Shape>(outputs[i].attr("shape")), worker->output(i).shape);
       }
     }
     return outputs;
   }
 
  private:
-  static void setInput(ort::Worker& worker, size_t position, nb::handle input, Arrays& arrays) {
-    const bool isPacked = PyTuple_Check(input.ptr());
-    const runtime::TensorView view = arrays.hold(isPacked ? nb::object(input[0]) : input, 0);
-    const Shape shape = isPacked ? nb::cast<Shape>(input[1]) : Shape();
-    worker.setInput(position, isPacked ? shape : view.shape, view.as<std::byte>());
-  }
-
   void resize(ort::Worker& worker) const {
     nb::list shapes;
     for (const Shape& shape : worker.inputShapes()) shapes.append(tupleOf(shape));
@@ -218,8 +249,6 @@ class Runner {
   }
 
   nb::object copyOf(const runtime::TensorView& output, nb::handle dtype, Arrays& arrays) const {
-    if (dtype.is_none())
-      return nb::make_tuple(nb::bytes(output.data, output.bytes), tupleOf(output.shape));
     const nb::object array = empty_(tupleOf(output.shape), dtype);
     const runtime::TensorView copy = arrays.hold(array, PyBUF_WRITABLE);
     if (copy.bytes != 0) std::memcpy(copy.data, output.data, copy.bytes);
@@ -264,7 +293,8 @@ void bindOnnx(nb::module_& parent) {
       .def("header", &Source::header)
       .def("without", &Source::without);
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const Source&, int, bool, nb::list, nb::object>())
+      .def(nb::init<const Source&, int, uint64_t, nb::list, nb::object>())
+      .def("compile", &Runner::compile)
       .def("run", &Runner::run, nb::arg(), nb::arg(), nb::arg().none());
 }
 

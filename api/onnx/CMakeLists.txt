@@ -1,1 +1,2 @@
 heddle_library(heddle_onnx_runner DEPS heddle_session)
+add_subdirectory(provider)

@@ -38,7 +38,8 @@ Result<std::string> withoutInitializers(Bytes model, std::span<const std::string
       graph.add_message(field::graph::kInitializer, tensor);
     }
   };
-  return edited({textOf(model).data(), model.size()}, field::model::kGraph,
+  const std::string_view whole = textOf(model);
+  return edited({whole.data(), whole.size()}, field::model::kGraph,
                 [&](data_view graph, protozero::pbf_writer& writer) {
                   writer.add_message(field::model::kGraph,
                                      edited(graph, field::graph::kInitializer, keepOthers));

@@ -43,12 +43,10 @@ void Runner::Release::operator()(Worker* worker) const {
 
 Result<std::unique_ptr<Runner>> Runner::create(std::shared_ptr<loader::Model> model,
                                                loader::Options options, int threads,
-                                               bool areRanksKnown) {
+                                               uint64_t seed) {
   HEDDLE_ASSIGN(Environment environment, Environment::open(*model, std::move(options), threads));
-  std::unique_ptr<Runner> self(new Runner(model, std::move(environment), threads));
-  const Lease worker(&self->first_);
-  if (areRanksKnown) HEDDLE_TRY(worker->session_.load());
-  return self;
+  if (seed != 0) environment.entropy = seed;
+  return std::unique_ptr<Runner>(new Runner(model, std::move(environment), threads));
 }
 
 Runner::~Runner() {
@@ -75,6 +73,7 @@ Result<Runner::Lease> Runner::take() {
   // In a world of its own, so that it can be cancelled alone.
   HEDDLE_ASSIGN(Environment environment, Environment::open(*model_, shared.options, threads_));
   auto* added = new Worker(model_, std::move(environment));
+  added->isTaken_ = true;
   Worker* next = first_.next_;
   do {
     added->next_ = next;

@@ -42,7 +42,7 @@ class Worker {
   std::vector<bool> isSizedByData_;
   bool isSized_ = false;
 
-  std::atomic<bool> isTaken_ = true;
+  std::atomic<bool> isTaken_ = false;
   std::atomic<Worker*> next_ = nullptr;
 };
 
@@ -55,15 +55,19 @@ class Runner {
   };
   using Lease = std::unique_ptr<Worker, Release>;
 
-  /// Compiles now if the ranks of the inputs are known. `threads` counts unless the options set
-  /// them.
+  /// `threads` counts unless the options set them. Unless `seed` is 0, it seeds the random
+  /// operators that have none of their own.
   static Result<std::unique_ptr<Runner>> create(std::shared_ptr<loader::Model> model,
                                                 loader::Options options, int threads,
-                                                bool areRanksKnown);
+                                                uint64_t seed = 0);
   Runner(const Runner&) = delete;
   ~Runner();
 
   const EntryPoint& ports() const { return model_->reflection().entries.front(); }
+
+  /// For the declared shapes, and before any worker is taken. Optional, since a resize compiles
+  /// too.
+  Status compile() { return first_.session_.load(); }
 
   /// Null if all workers are taken.
   Lease takeIdle();

@@ -127,7 +127,7 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name not in REPLACED and name not in PACKAGES:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = (x for x in sys.meta_path if x is not self and hasattr(x, "find_spec"))
         original = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if name == "ai_edge_litert" and original and original.origin:
             _load_original_litert(os.path.dirname(original.origin))
@@ -154,7 +154,9 @@ class _Finder:
                 f"{name}.{attribute} is not in {own.__name__}, which serves {name}"
             )
 
-        names = {key: value for key, value in vars(own).items() if not key.startswith("_")}
+        names = {
+            key: value for key, value in vars(own).items() if key[0] != "_" or key == "__all__"
+        }
         vars(module).update({} if name in PACKAGES and name in _VERSIONS else names)
         vars(module).update(__getattr__=missing, __version__=_VERSIONS[name.partition(".")[0]])
         _report("S", name.partition(".")[0])

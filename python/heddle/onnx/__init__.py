@@ -26,7 +26,7 @@ from heddle.onnx._errors import (
 
 # Not in __all__, where it would hide Python's own.
 from heddle.onnx._errors import NotImplemented as NotImplemented
-from heddle.onnx._graph import ModelMetadata, NodeArg
+from heddle.onnx._graph import ModelMetadata, NodeArg, set_seed
 from heddle.onnx._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -47,7 +47,7 @@ __all__ = [
     "RunOptions", "RuntimeException", "SessionOptions", "capi", "disable_telemetry_events",
     "enable_telemetry_events", "get_all_providers", "get_available_providers", "get_build_info",
     "get_device", "get_version_string", "preload_dlls", "provider_library",
-    "set_default_logger_severity", "set_default_logger_verbosity",
+    "set_default_logger_severity", "set_default_logger_verbosity", "set_seed",
 ]
 # fmt: on
 

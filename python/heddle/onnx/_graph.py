@@ -9,10 +9,18 @@ from numpy.typing import NDArray
 
 from heddle import _native
 from heddle.onnx import _errors
-from heddle.onnx._types import ElementType, element_type
+from heddle.onnx._types import element_type
 from heddle.onnx._values import OrtValue
 
 Dimension = int | str | None
+
+_seed = 0
+
+
+def set_seed(seed: int) -> None:
+    """Seeds the random operators of later sessions, but for those with a seed of their own."""
+    global _seed
+    _seed = seed % (1 << 63) + 1  # 0 stands for none.
 
 
 @dataclass(frozen=True)
@@ -50,22 +58,19 @@ def _check_shapes(inputs: Sequence[NodeArg], shapes: Sequence[tuple[int, ...]]) 
             )
 
 
-def _check_type(side: str, name: str, array: NDArray[Any], kind: ElementType) -> None:
-    if array.dtype != kind.dtype and not (kind.name == "string" and array.dtype.kind in "SU"):
+def _checked(side: str, name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if array.dtype != dtype:
         raise _errors.InvalidArgument(
-            f"Unexpected {side} data type for {name}. Actual: {array.dtype}, expected: {kind.text}"
+            f"Unexpected {side} data type for {name}. Actual: {array.dtype}, expected: {dtype}"
         )
+    return array
 
 
-def _converted(name: str, value: object, kind: ElementType) -> object:
-    if isinstance(value, OrtValue):
-        array = value._array
-    elif isinstance(value, list):
-        array = np.array(value, kind.dtype)
-    else:
-        array = np.asarray(value)
-    _check_type("input", name, array, kind)
-    return kind.pack(array) if kind.is_packed else array
+def _converted(name: str, value: object, dtype: np.dtype[Any]) -> NDArray[Any]:
+    if isinstance(value, list):
+        return np.array(value, dtype)
+    array = value._array if isinstance(value, OrtValue) else np.asarray(value)
+    return _checked("input", name, array, dtype)
 
 
 class Graph:
@@ -78,34 +83,32 @@ class Graph:
         shapes = {
             name: [None if n < 0 else n for n in shape] for name, _, shape in inputs + outputs
         }
-        metadata, declared, overridable = header or ({}, shapes, [])
+        metadata, declared, overridable = header or ((), shapes, [])
 
         def describe(name: str, key: int | str) -> NodeArg:
             shape = [sizes.get(n, n) if isinstance(n, str) else n for n in declared[name] or []]
             return NodeArg(name, element_type(key).text, shape)
 
-        self.metadata = ModelMetadata(**metadata)
+        self.metadata = ModelMetadata(*metadata)
         self.overridable = [describe(name, key) for name, key in overridable]
         self.inputs = ports = [describe(name, key) for name, key, _ in inputs]
         self.outputs = [describe(name, key) for name, key, _ in outputs]
         self.input_names = {port.name for port in self.inputs}
-
-        def with_dtype(name: str, key: str) -> tuple[str, np.dtype[Any] | None, ElementType]:
-            kind = element_type(key)
-            return name, None if kind.is_packed else kind.dtype, kind
-
-        self._inputs = [with_dtype(name, key) for name, key, _ in inputs]
-        self._outputs = [with_dtype(name, key) for name, key, _ in outputs]
+        self._inputs = [(name, element_type(key).dtype) for name, key, _ in inputs]
+        self._dtypes = [element_type(key).dtype for _, key, _ in outputs]
         self._positions = {port.name: i for i, port in enumerate(self.outputs)}
         self._all = [True] * len(outputs)
-        self._packed = [i for i, (_, dtype, _) in enumerate(self._outputs) if dtype is None]
         self._runner = _native.onnx.Runner(
-            source,
-            threads,
-            all(declared[port.name] is not None for port in ports),
-            [dtype for _, dtype, _ in self._outputs],
-            lambda given: _check_shapes(ports, given),
+            source, threads, _seed, self._dtypes, lambda given: _check_shapes(ports, given)
         )
+        try:
+            self._runner.compile()
+        except (_errors.InvalidGraph, _errors.NotImplemented) as error:
+            # A model that needs to know its sizes may yet compile for those of a run.
+            given = [declared[name] for name in self.input_names]
+            is_open = any(x is None or any(type(n) is not int for n in x) for x in given)
+            if not is_open or "has unsupported operators" in str(error):
+                raise
 
     def run(
         self,
@@ -118,8 +121,8 @@ class Graph:
         inputs = [
             value
             if type(value := feed[name]) is np.ndarray and value.dtype is dtype
-            else _converted(name, value, kind)
-            for name, dtype, kind in self._inputs
+            else _converted(name, value, dtype)
+            for name, dtype in self._inputs
         ]
         wanted: list[Any] = self._all
         if names:
@@ -129,13 +132,7 @@ class Graph:
                     raise _errors.InvalidArgument(f"Invalid output name: {name}")
                 wanted[self._positions[name]] = True
         for name, array in targets.items() if targets else ():
-            _, dtype, kind = self._outputs[self._positions[name]]
-            if dtype is None:
-                raise _errors.InvalidArgument(f"{name}, a {kind.text}, cannot be written in place")
-            _check_type("output", name, array, kind)
-            wanted[self._positions[name]] = array
+            position = self._positions[name]
+            wanted[position] = _checked("output", name, array, self._dtypes[position])
         results = self._runner.run(inputs, wanted, termination)
-        for i in self._packed:
-            if results[i]:
-                results[i] = self._outputs[i][2].unpack(results[i])
         return [results[self._positions[name]] for name in names] if names else results

@@ -201,8 +201,6 @@ class IOBinding:
         self, address: int, device: str, key: int | DTypeLike, shape: Sequence[int]
     ) -> OrtValue:
         kind, is_on_gpu = _type_of(key), device.lower() == "cuda"
-        if kind.is_packed:
-            raise _errors.InvalidArgument(f"a {kind.text} cannot be bound by its address")
         if is_on_gpu and self._session._gpu is None:
             raise _errors.InvalidArgument("a session on the CPU cannot be bound to GPU memory")
         size = math.prod(shape) * kind.dtype.itemsize
