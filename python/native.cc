@@ -38,6 +38,7 @@ NB_MODULE(_native, module) {
   heddle::python::bindOperations(module);
   heddle::python::bindMath(module);
   heddle::python::bindNn(module);
+  heddle::python::bindTransforms(module);
   heddle::python::bindLanguageModels(module);
   heddle::python::bindOnnx(module);
   heddle::python::bindTflite(module);

@@ -25,6 +25,15 @@ T valueOrThrow(Result<T> result) {
   return *std::move(result);
 }
 
+/// Calls back into Python. Its exceptions pass through api/tensor, which unwinds its traces.
+template <typename T, typename... Args>
+T callBack(nanobind::handle function, const Args&... arguments) {
+  const nanobind::object result = function(arguments...);
+  T converted;
+  if (nanobind::try_cast(result, converted)) return converted;
+  throw nanobind::type_error("a function gave something that is neither a tensor nor a number");
+}
+
 /// The context of this interpreter, made at first use.
 tensor::Context& context();
 
@@ -39,6 +48,7 @@ void bindTensors(nanobind::module_& module);
 void bindOperations(nanobind::module_& module);
 void bindMath(nanobind::module_& module);
 void bindNn(nanobind::module_& module);
+void bindTransforms(nanobind::module_& module);
 /// Has the functions of a module, or a class's methods, name an argument of the wrong type.
 void explainMistakes(nanobind::handle scope);
 

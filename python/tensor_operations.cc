@@ -1,4 +1,5 @@
 // heddle._native: operations, functions and sparse tensors. The Python modules add the keywords.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
 #include "api/tensor/internal/plan.h"
@@ -138,15 +139,6 @@ void bindArrayApi(nb::module_& m) {
   m.def("tensordot", &tensordot);
 }
 
-/// Calls back into Python. Its exceptions pass through api/tensor, which unwinds its traces.
-template <typename T, typename... Args>
-T callBack(nb::handle function, const Args&... arguments) {
-  const nb::object result = function(arguments...);
-  T converted;
-  if (nb::try_cast(result, converted)) return converted;
-  throw nb::type_error("a function gave something that is neither a tensor nor a number");
-}
-
 using internal::FunctionState;
 
 std::string_view viewOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -227,7 +219,9 @@ void bindFunctions(nb::module_& m) {
            })
       .def("inputs", [](const Model& self) { return portsOf(self.inputs()); })
       .def("outputs", [](const Model& self) { return portsOf(self.outputs()); })
-      .def("__call__", &Model::operator());
+      .def("weights", [](const Model& self) { return portsOf(self.weights()); })
+      .def("read_weight", &Model::readWeight, nb::arg(), nb::arg().none())
+      .def("__call__", &Model::callWith);
 }
 
 void bindSparse(nb::module_& m) {

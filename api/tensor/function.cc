@@ -4,6 +4,7 @@
 
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/plan.h"
+#include "api/tensor/internal/region.h"
 #include "api/tensor/operations.h"
 
 namespace heddle::tensor {
@@ -58,130 +59,17 @@ Donation::~Donation() {
 namespace {
 
 using internal::Access;
+using internal::allStronglyTyped;
+using internal::conformed;
+using internal::firstValue;
+using internal::RegionTracer;
+using internal::stepped;
 using internal::Trace;
-using Variables = std::vector<std::shared_ptr<internal::VariableState>>;
-
-Tensors allStronglyTyped(Tensors tensors) {
-  for (Tensor& x : tensors) x = internal::stronglyTyped(x);
-  return tensors;
-}
-
-/// `value` with the type, shape and layout of `old`.
-Tensor conformed(Tensor value, const Tensor& old) {
-  HEDDLE_TRY(value.status());
-  const bool dropsFraction = flat::isInexact(value.type()) && !flat::isInexact(old.type());
-  if (dropsFraction || (value.shape() != old.shape() && !internal::isNumber(value))) {
-    return invalidArgument("assign: a variable of {} cannot take a value of {}",
-                           flat::toString(internal::specOf(old).type),
-                           flat::toString(internal::specOf(value).type));
-  }
-  if (internal::isNumber(value)) return fullLike(old, value);
-  if (value.type() != old.type()) value = astype(value, old.type());
-  return old.layout() ? relayout(value, *old.layout()) : value;
-}
-
-/// A first value, on a mesh.
-Tensor firstValue(const Tensor& value) {
-  if (value.mesh() || value.isSymbolic() || !value.ok()) return internal::stronglyTyped(value);
-  HEDDLE_ASSIGN(const Layout layout, internal::defaultLayout(value.shape()));
-  return relayout(value, layout);
-}
-
-/// What a loop carries after a step. A number takes the type of what it replaces.
-Tensors stepped(Tensors next, const Tensors& before) {
-  for (size_t i = 0; i < std::min(next.size(), before.size()); ++i) {
-    if (internal::isNumber(next[i])) next[i] = conformed(next[i], before[i]);
-  }
-  return allStronglyTyped(std::move(next));
-}
 
 Result<bool> truthOf(const Tensor& condition) {
   HEDDLE_ASSIGN(const double value, toDouble(condition));
   return value != 0;
 }
-
-/// Traces a region. The variables that it assigns are passed out of it as further results.
-class RegionTracer {
- public:
-  explicit RegionTracer(Trace& trace) : trace_(trace), start_(trace.mark()) {}
-  RegionTracer(const RegionTracer&) = delete;
-  /// After a failure, or an exception in a body, the trace is as it was.
-  ~RegionTracer() {
-    if (!isDone_) trace_.rewind(start_);
-  }
-
-  /// Takes the values that come out of the whole region.
-  Result<Tensors> finish(std::string_view name, const Result<flat::Values>& values) {
-    if (!values.ok()) return values.status().within(name);
-    HEDDLE_TRY(trace_.builder().takeStatus());
-    isDone_ = true;
-    return enter(*values);
-  }
-
-  /// Of the variables that leave() has found assigned.
-  size_t variableCount() const { return variables_.size(); }
-
-  /// What the variables from number `first` on held before the region. Follows a leave().
-  Result<flat::Values> earlierValues(size_t first) {
-    Tensors values;
-    for (const auto& variable : std::span(variables_).subspan(first))
-      values.push_back(trace_.read(variable));
-    return trace_.valuesOf(values);
-  }
-
-  /// Forgets all that was traced, but not the variables.
-  void restart() {
-    trace_.rewind(start_);
-    touched_.clear();
-  }
-
-  /// The values of `tensors`, and then those of the variables.
-  Result<flat::Values> leave(std::string_view name, Tensors tensors) {
-    for (const auto& [variable, value] : trace_.assignments()) {
-      const auto before =
-          std::ranges::find(start_.assignments, variable, &Trace::Assignment::variable);
-      const bool isChanged = before == start_.assignments.end() ||
-                             &internal::stateOf(before->value) != &internal::stateOf(value);
-      if (isChanged && std::ranges::count(variables_, variable) == 0)
-        variables_.push_back(variable);
-    }
-    tensors = allStronglyTyped(std::move(tensors));
-    for (const auto& variable : variables_) tensors.push_back(trace_.read(variable));
-    touched_.insert(touched_.end(), tensors.begin(), tensors.end());
-    trace_.assignments() = start_.assignments;
-    trace_.builder().label(name);
-    return trace_.valuesOf(tensors);
-  }
-
-  /// The mirror of leave(). Values that were never on a mesh get that of the rest.
-  Tensors enter(const flat::Values& values) {
-    const std::optional<Mesh> mesh = internal::commonMesh(touched_);
-    const size_t count = values.size() - variables_.size();
-    Tensors tensors;
-    for (size_t i = 0; i < count; ++i) tensors.push_back(trace_.symbolic(values[i], mesh));
-    for (size_t i = 0; i < variables_.size(); ++i) {
-      const Tensor old = trace_.read(variables_[i]);
-      trace_.assign(variables_[i], conformed(trace_.symbolic(values[count + i], old.mesh()), old));
-    }
-    return tensors;
-  }
-
-  Result<flat::Value> condition(std::string_view name, const Tensor& x) {
-    HEDDLE_ASSIGN(const flat::Value value, trace_.valueOf(x));
-    if (x.size() != 1)
-      return invalidArgument("the condition is {}, not one element", formatShape(x.shape()));
-    touched_.push_back(x);
-    trace_.builder().label(name);
-    return value.to(ElementType::kBool);
-  }
-
- private:
-  Trace& trace_;
-  const Trace::Mark start_;
-  Variables variables_;
-  Tensors touched_;
-  bool isDone_ = false;
-};
 
 Result<Tensors> loop(std::string_view name, FunctionRef<Tensor(const Tensors&)> condition,
                      Body body, const Tensors& initial, int64_t mostIterations) {
@@ -201,31 +89,12 @@ Result<Tensors> loop(std::string_view name, FunctionRef<Tensor(const Tensors&)> 
     HEDDLE_ASSIGN(const flat::Values last, region.leave(name, stepped(std::move(next), tested)));
     return b.endWhile(last);
   };
-  // A loop carries the variables that it assigns, and which those are shows only afterwards.
-  while (true) {
-    const size_t known = region.variableCount();
-    const Result<flat::Values> values = attempt();
-    if (region.variableCount() == known) return region.finish(name, values);
-    region.restart();
-  }
+  return region.repeat(name, attempt);
 }
 
 /// `body` gets the parameters as values of their own.
 Result<Differentiated> differentiate(Trace& trace, Body body, const Tensors& parameters) {
-  Tensors watched;
-  for (const Tensor& given : parameters) {
-    const Tensor x =
-        Trace::staging() != nullptr ? internal::stronglyTyped(given) : firstValue(given);
-    HEDDLE_ASSIGN(const flat::Value value, trace.valueOf(x));
-    if (!flat::isInexact(x.type())) {
-      return invalidArgument("grad: parameter {} is {}, and only floats have gradients",
-                             watched.size(), nameOf(x.type()));
-    }
-    trace.builder().label("grad");
-    const flat::Value own = trace.builder().identity(value);
-    watched.push_back(Trace::staging() != nullptr ? trace.symbolic(own, x.mesh(), x.layout())
-                                                  : trace.linked(x, own));
-  }
+  HEDDLE_ASSIGN(const Tensors watched, internal::watched(trace, "grad", parameters));
   Differentiated result;
   HEDDLE_ASSIGN(result.values, body(watched));
   if (trace.hasMissedWork()) {

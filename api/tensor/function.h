@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -93,9 +94,10 @@ Result<Tensors> grad(Body body, const Tensors& parameters);
 /// The same values, through which no gradient flows.
 Tensor stopGradient(const Tensor& x);
 
-/// One signature of a model file as a function of tensors. It is compiled for the mesh and the
-/// layouts of its arguments, works inside a Function, and has no gradient. A Function makes every
-/// call of a model with state, in order, and refuses one inside a branch or a loop.
+/// One signature of a model file, or a compiled module, as a function of tensors. A model is
+/// compiled for the mesh and the layouts of its arguments. Unless it has state or external calls,
+/// it becomes a part of the Function that calls it, and has gradients. A Function makes every call
+/// of a model with state, in order, and refuses one inside a branch or a loop.
 class Model {
  public:
   struct Port {
@@ -111,7 +113,14 @@ class Model {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
-  Result<Tensors> operator()(const Tensors& arguments) const;
+  Result<Tensors> operator()(const Tensors& arguments) const { return callWith(arguments, {}); }
+
+  /// The file's float constants of more than one element, in the order of their first use.
+  const std::vector<Port>& weights() const;
+  /// A copy of the one at that position. Without a layout, Defaults choose one.
+  Tensor readWeight(size_t position, const std::optional<Layout>& layout = std::nullopt) const;
+  /// A call with other values for the weights at some positions.
+  Result<Tensors> callWith(const Tensors& arguments, const std::map<size_t, Tensor>& weights) const;
 
  private:
   explicit Model(std::shared_ptr<internal::ModelState> state) : state_(std::move(state)) {}

@@ -4,11 +4,13 @@
 #include <algorithm>
 #include <atomic>
 #include <filesystem>
+#include <set>
 
 #include "api/tensor/function.h"
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/plan.h"
 #include "api/tensor/operations.h"
+#include "core/flat/model_call.h"
 
 namespace heddle::tensor {
 namespace internal {
@@ -31,6 +33,8 @@ struct ModelState {
   size_t entry = 0;
   std::vector<Model::Port> inputs;
   std::vector<Model::Port> outputs;
+  std::vector<Model::Port> weights;
+  std::vector<const TensorInfo*> storedWeights;
 
   std::shared_ptr<SharedState> shared = std::make_shared<SharedState>();
   /// It has state, or external calls such as random draws. Known once it has been compiled.
@@ -102,7 +106,7 @@ Result<std::shared_ptr<Executable>> specialize(ModelState& model, const Mesh& me
   if (const CallablePointer found = engine.find(key))
     return std::static_pointer_cast<Executable>(found);
 
-  if (stateOf(mesh).isPrivate) shards.clear();
+  if (stateOf(mesh).isPrivate || model.source->isModule()) shards.clear();
   HEDDLE_ASSIGN(const auto session, engine.load(model.source, mesh, model.entry, shapes, shards));
   const Program& program = session->module().program();
   const bool hasState = !program.variables.empty();
@@ -143,15 +147,75 @@ Model::Port portOf(const TensorInfo& info) {
   return {info.name, info.type, info.shapeSignature.empty() ? info.shape : info.shapeSignature};
 }
 
+/// Tensors that share their bytes are one weight.
+void findWeights(internal::ModelState& model) {
+  const loader::Model& source = *model.source;
+  std::set<uint64_t> offsets;
+  std::set<std::string> names;
+  for (int32_t index = 0; index < std::ssize(source.subgraphs()); ++index) {
+    if (index != model.ports().subgraph &&
+        std::ranges::count(source.reflection().entries, index, &EntryPoint::subgraph) != 0)
+      continue;
+    const SubgraphInfo& subgraph = source.subgraphs()[index];
+    for (const OperatorInfo& op : subgraph.operators) {
+      for (const int32_t input : op.inputs) {
+        if (input < 0) continue;
+        const TensorInfo& tensor = subgraph.tensors[input];
+        const Result<int64_t> bytes = byteSize(tensor.type, tensor.shape);
+        if (!flat::isFloat(tensor.type) || tensor.isVariable || !bytes.ok() ||
+            *bytes * 8 <= bitsOf(tensor.type) ||
+            *bytes != std::ssize(source.constantData(tensor)) ||
+            !offsets.insert(tensor.sourceOffset).second)
+          continue;
+        std::string name = tensor.name;
+        while (name.empty() || !names.insert(name).second) name += fmt::format("#{}", input);
+        model.weights.push_back({name, tensor.type, tensor.shape});
+        model.storedWeights.push_back(&tensor);
+      }
+    }
+  }
+}
+
+/// The model as one operation, which the compiler replaces by its graph.
+Result<Tensors> inlined(const internal::ModelState& model, Tensors operands,
+                        const std::map<size_t, Tensor>& weights, const internal::Specs& outputs) {
+  flat::ModelCall call = {static_cast<int32_t>(model.entry), model.ports().subgraph};
+  for (const TensorInfo& input : model.ports().inputs) call.inputs.push_back(input.index);
+  for (const auto& spec : outputs) call.outputs.push_back(spec->type);
+  for (const auto& [position, value] : weights) {
+    const auto& [name, type, shape] = model.weights[position];
+    if (value.type() != type || value.shape() != shape) {
+      return invalidArgument("{}: the weight '{}' must be {}, not {}", model.source->name(), name,
+                             flat::toString(flat::Type{type, shape}),
+                             flat::toString(internal::specOf(value).type));
+    }
+    call.weights.push_back(static_cast<int64_t>(model.storedWeights[position]->sourceOffset));
+    operands.push_back(value);
+  }
+  HEDDLE_ASSIGN(const Digest hash, model.source->contentHash());
+  const auto file = [source = model.source]() -> Result<Bytes> {
+    HEDDLE_TRY(source->checkUnchanged());
+    return source->bytes();
+  };
+  flat::Node node = {
+      .op = flat::Op::kModel, .lists = call.lists(), .text = hash.hex(), .file = file};
+  call.weights.push_back(call.entry);
+  return internal::applySeveral(
+      {.name = "model", .operands = operands, .attributes = call.weights, .text = hash.hex()},
+      [&](flat::Builder& b, const flat::Values& in) -> Result<flat::Values> {
+        for (const flat::Value value : in) node.operands.push_back(value.id());
+        return b.add(std::move(node));
+      });
+}
+
 }  // namespace
 
 Result<Model> Model::load(Context& context, const std::string& path, const std::string& signature) {
   auto state = std::make_shared<internal::ModelState>();
   state->engine = internal::Access::engine(context);
-  HEDDLE_ASSIGN(state->source, loader::Model::open(path, /*allowModule=*/true));
-  if (state->source->isModule()) {
-    return unsupported("{} is compiled already, and so cannot be for the layouts of tensors", path);
-  }
+  // Whoever names a module knows that it is code. One that is named like a model is a surprise.
+  HEDDLE_ASSIGN(const bool allowed, loader::modulesAllowed());
+  HEDDLE_ASSIGN(state->source, loader::Model::open(path, allowed || path.ends_with(".heddle")));
   HEDDLE_ASSIGN(const Signature* named, state->source->signature(signature));
   if (named != nullptr) state->entry = named->entry;
   for (const TensorInfo& info : state->ports().inputs) state->inputs.push_back(portOf(info));
@@ -167,21 +231,38 @@ Result<Model> Model::load(Context& context, const std::string& path, const std::
                      .within(fmt::format("{}: '{}'", path, port.name)));
     }
   }
+  findWeights(*state);
   HEDDLE_TRY(internal::shareState(state, path));
   return Model(std::move(state));
 }
 
 const std::vector<Model::Port>& Model::inputs() const { return state_->inputs; }
 const std::vector<Model::Port>& Model::outputs() const { return state_->outputs; }
+const std::vector<Model::Port>& Model::weights() const { return state_->weights; }
 
-Result<Tensors> Model::operator()(const Tensors& arguments) const {
+Tensor Model::readWeight(size_t position, const std::optional<Layout>& layout) const {
+  if (position >= weights().size()) return invalidArgument("there is no weight {}", position);
+  HEDDLE_TRY(state_->source->checkUnchanged());
+  const TensorInfo& stored = *state_->storedWeights[position];
+  return distribute({stored.type, stored.shape, state_->source->constantData(stored).data()},
+                    layout);
+}
+
+Result<Tensors> Model::callWith(const Tensors& arguments,
+                                const std::map<size_t, Tensor>& weights) const {
   const std::string& name = state_->source->name();
   if (arguments.size() != inputs().size()) {
     return invalidArgument("{} takes {} arguments, not {}", name, inputs().size(),
                            arguments.size());
   }
-  for (const Tensor& x : arguments) HEDDLE_TRY(x.status());
-  const std::optional<Mesh> common = internal::commonMesh(arguments);
+  Tensors all = arguments;
+  for (const auto& [position, value] : weights) {
+    if (position >= state_->weights.size())
+      return invalidArgument("there is no weight {}", position);
+    all.push_back(value);
+  }
+  for (const Tensor& x : all) HEDDLE_TRY(x.status());
+  const std::optional<Mesh> common = internal::commonMesh(all);
   HEDDLE_ASSIGN(const Mesh mesh, common ? *common : internal::defaultMesh());
   internal::Trace* trace = internal::Trace::staging();
   Tensors operands;
@@ -202,8 +283,13 @@ Result<Tensors> Model::operator()(const Tensors& arguments) const {
     operands.push_back(std::move(x));
   }
   HEDDLE_ASSIGN(const auto executable, internal::specialize(*state_, mesh, specs));
-  if (trace == nullptr) return executable->call(operands);
   const bool hasEffects = state_->hasEffects;
+  if (hasEffects && !weights.empty())
+    return unsupported("{} has state or external calls, so its weights cannot be replaced", name);
+  const bool isTraced = trace != nullptr || internal::Trace::tapeOf(operands) != nullptr;
+  if (!hasEffects && !state_->source->isModule() && (isTraced || !weights.empty()))
+    return inlined(*state_, std::move(operands), weights, executable->outputs());
+  if (trace == nullptr) return executable->call(operands);
   if (hasEffects && trace->isInRegion()) {
     return unsupported(
         "{} has state or external calls, so a function cannot call it inside a branch or a loop: "

@@ -138,7 +138,7 @@ class Cluster {
   ArrayRef<Value> inputs() const { return inputs_.getArrayRef(); }
 
   /// `elements` has one for each input, then the result and its cotangent.
-  Result<Scalar> gradient(ArrayRef<Scalar> elements, size_t wanted) const {
+  Result<Scalar> gradient(ArrayRef<Scalar> elements, size_t wanted, bool isLinear) const {
     ImplicitLocOpBuilder& inner = elements.front().builder();
     IRMapping elementOf;
     for (auto [input, element] : llvm::zip(inputs(), elements))
@@ -187,7 +187,7 @@ class Cluster {
     const Masked sum = cotangents.lookup(elements[wanted]);
     if (!sum.value) return elements[wanted].like(0);
     const Scalar term = sum.resolved(inner);
-    if (!mayHavePole) return term;
+    if (!mayHavePole || isLinear) return term;
     // An element that a slice, a gather or a selection further on leaves out has a cotangent of
     // zero. Other terms stay as they are, since a second derivative passes through them.
     const Scalar isNan = term != term;  // NOLINT(misc-redundant-expression)
@@ -221,7 +221,8 @@ void pullBack(MapOp op, Pullback& pullback) {
   for (auto [wanted, input] : llvm::enumerate(cluster.inputs())) {
     pullback.add(input, [&] {
       const Value gradient = pullback.b.map(operands, [&](ArrayRef<Scalar> elements) {
-        const Result<Scalar> element = cluster.gradient(elements, wanted);
+        const Result<Scalar> element =
+            cluster.gradient(elements, wanted, pullback.session.isLinear);
         if (pullback.session.status.ok()) pullback.session.status = element.status();
         return element.ok() ? *element : elements[wanted];
       });

@@ -22,9 +22,16 @@ bool holdsFloats(Value value) {
 /// if `term` is neither.
 Value addSparse(graph::Builder& b, Value total, Value term) {
   constexpr int64_t kMostShare = 8;
+  Value isPresent;
+  if (auto masked = term.getDefiningOp<CompositeOp>();
+      masked && masked.getName() == kIfPresent && rankOf(masked.getOperand(1)) == 0) {
+    term = masked.getOperand(0);
+    isPresent = masked.getOperand(1);
+  }
   while (auto reshape = term.getDefiningOp<ReshapeOp>()) term = reshape.getInput();
   const auto update = [&](Value updates, ValueRange indices, ArrayRef<int64_t> axes) -> Value {
-    if (!provablyAtMost(sizeOf(updates) * kMostShare, sizeOf(term))) return {};
+    if (likelySize(sizeOf(updates)) * kMostShare > likelySize(sizeOf(term))) return {};
+    updates = ifPresent(b, updates, isPresent);
     return b.reshape(
         b.scatter(b.reshape(total, shapeOf(term)), updates, indices, axes, Combiner::Add),
         shapeOf(total));
@@ -122,6 +129,11 @@ void Pullback::add(Value value, Cotangent term) {
 
 void Pullback::through(Value result, ValueRange operands,
                        function_ref<Value(ValueRange)> equivalent) {
+  throughSeveral(result, operands, [&](ValueRange copies) { return Values{equivalent(copies)}; });
+}
+
+void Pullback::throughSeveral(ValueRange results, ValueRange operands,
+                              function_ref<Values(ValueRange)> equivalent) {
   Values copies(operands);
   Values originals;
   Values inputs;
@@ -130,9 +142,10 @@ void Pullback::through(Value result, ValueRange operands,
     originals.push_back(copy);
     inputs.push_back(copy = identity(b, copy));
   }
+  if (inputs.empty()) return;
+  const Cotangents given = llvm::map_to_vector(results, [&](Value y) { return lookup(y); });
   const Cotangents terms =
-      Pullback(session, inputs)
-          .run(equivalent(copies), lookup(result), inputs.back().getDefiningOp());
+      Pullback(session, inputs).run(equivalent(copies), given, inputs.back().getDefiningOp());
   for (auto [original, term] : llvm::zip_equal(originals, terms)) add(original, term);
 }
 

@@ -47,6 +47,8 @@ class Pullback {
   /// by other primitives.
   void through(mlir::Value result, mlir::ValueRange operands,
                llvm::function_ref<mlir::Value(mlir::ValueRange)> equivalent);
+  void throughSeveral(mlir::ValueRange results, mlir::ValueRange operands,
+                      llvm::function_ref<Values(mlir::ValueRange)> equivalent);
 
   Session& session;
   graph::Builder& b;
@@ -67,10 +69,6 @@ Cotangent sumOf(graph::Builder& b, Cotangent first, Cotangent second);
 /// See kIfPresent. A null `isPresent` is true.
 mlir::Value ifPresent(graph::Builder& b, mlir::Value tensor, mlir::Value isPresent);
 
-/// The operands of `op`, and what its regions take from around it.
-Values valuesReadBy(mlir::Operation* op);
-/// Copies the operations of `block` to the builder. Gives the operands of its terminator.
-Values cloneBody(graph::Builder& b, mlir::Block& block, mlir::ValueRange arguments);
 mlir::Value zerosLike(graph::Builder& b, mlir::Value tensor);
 /// The transpose of Builder::sliceAxis: zeros of size `extent`, with `tensor` in the slice's
 /// places.

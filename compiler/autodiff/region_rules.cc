@@ -1,6 +1,7 @@
 // Gradients of composites, branches and loops. Each computes its region again beside the gradient.
 
 #include "compiler/autodiff/pullback.h"
+#include "compiler/operators/base/collectives.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace heddle::autodiff {
@@ -12,13 +13,95 @@ namespace {
 
 using graph::Builder;
 
+/// A copy of a region, which is impossible if that binds a symbol.
+Values recompute(Pullback& p, Block& block, ValueRange arguments) {
+  bool bindsSymbols = false;
+  block.walk([&](DefineDimOp) { bindsSymbols = true; });
+  if (bindsSymbols && p.session.status.ok()) {
+    p.session.status = unsupported(
+        "a second derivative of a loop inside a branch, a loop or remat needs a bound on its "
+        "iterations");
+  }
+  return cloneBody(p.b, block, arguments);
+}
+
+/// Those that follow `last` in its block.
+auto operationsAfter(Operation* last) {
+  return llvm::make_range(++last->getIterator(), last->getBlock()->end());
+}
+
+void pullBackRecomputed(CompositeOp op, Pullback& p) {
+  p.throughSeveral(op.getResults(), op.getInputs(), [&](ValueRange inputs) {
+    Operation* last = &p.b.getInsertionBlock()->back();
+    Values results = recompute(p, op.getBody().front(), inputs);
+    const int64_t number = ++p.session.recomputations;
+    for (Operation& copy : operationsAfter(last))
+      copy.walk([&](Operation* inner) { inner->setLoc(recomputed(inner->getLoc(), number)); });
+    return results;
+  });
+}
+
+void pullBackCustom(CompositeOp op, Pullback& p) {
+  Builder& b = p.b;
+  const int64_t count = op->getAttrOfType<IntegerAttr>(kBatchedAlike).getInt();
+  const ValueRange arguments = op.getInputs().take_front(count);
+  // The rule knows nothing of the values that the body takes from around it.
+  p.throughSeveral(op.getResults(), op.getInputs().drop_front(count), [&](ValueRange captured) {
+    return recompute(p, op.getBody().front(),
+                     llvm::to_vector(llvm::concat<Value>(arguments, captured)));
+  });
+  if (llvm::none_of(arguments, [&](Value x) { return p.isActive(x); })) return;
+
+  Operation* last = &b.getInsertionBlock()->back();
+  recompute(p, op.getBody().front(), op.getInputs());
+  CompositeOp rule;
+  for (Operation& copy : operationsAfter(last)) {
+    if (auto inner = dyn_cast<CompositeOp>(copy); inner && inner.getName() == kPullback)
+      rule = inner;
+  }
+  Values inputs(rule.getInputs());
+  Value isPresent = b.splat({}, b.getBoolAttr(false));
+  for (auto [input, result] : llvm::zip(inputs, op.getResults())) {
+    const Cotangent given = p.lookup(result);
+    input = given.value ? given.value : zerosLike(b, result);
+    if (!given.value || !isPresent) continue;
+    isPresent = given.isPresent ? b.map(isPresent, given.isPresent, std::bit_or<>()) : Value();
+  }
+  for (auto [x, gradient] :
+       llvm::zip_equal(arguments, recompute(p, rule.getBody().front(), inputs)))
+    p.add(x, Cotangent{ifPresent(b, gradient, isPresent), isPresent});
+}
+
+/// Within a batch, a gradient is that of the sum of all the examples' outputs.
+Value transposedCollective(Builder& b, CompositeOp op, Value g) {
+  const int64_t axis = op->getAttrOfType<IntegerAttr>(kBatchAxis).getInt();
+  const int64_t rank = rankOf(g);
+  if (op.getName() == kCollect) {
+    const Value all = widened(b, ops::collect(b, axis, g, shapeOf(g).back()));
+    return ops::spread(b, axis, ops::withoutAxis(b, b.reduce(all, Combiner::Add, rank), rank));
+  }
+  const Value positions = b.iota(shapeOf(op.getOperand(0)).back(), 0);
+  return b.map({positions, ops::spread(b, axis, positions), ops::withUnitAxis(b, g, rank)},
+               [](ArrayRef<Scalar> x) { return select(x[0] == x[1], x[2], x[2].like(0)); });
+}
+
 void pullBack(CompositeOp op, Pullback& p) {
+  if (op.getName() == kRecompute) return pullBackRecomputed(op, p);
+  if (op.getName() == kCustom) return pullBackCustom(op, p);
   Builder& b = p.b;
   const Value y = op.getResult(0);
   const Value g = p.cotangentOf(y);
-  if (op.getName() == kIdentity || op.getName() == kStraightThrough)
+  if (op.getName() == kQuantized && p.session.status.ok() &&
+      llvm::any_of(op.getInputs().drop_front(), [&](Value x) { return p.isActive(x); })) {
+    p.session.status = unsupported(
+        "a model's quantized operators have no gradient: train only the weights after them");
+  }
+  if (op.getName() == kCollect || op.getName() == kSpread)
+    return p.add(op.getOperand(0), [&] { return transposedCollective(b, op, g); });
+  if (op.getName() == kIdentity || op.getName() == kStraightThrough || op.getName() == kQuantized)
     return p.add(op.getOperand(0), p.lookup(y));
-  if (op.getName() == kIfPresent) {
+  // In a batch the flag may differ by example, and then it only selects.
+  if (op.getName() == kIfPresent && rankOf(op.getOperand(1)) == 0) {
     Value isPresent = op.getOperand(1);
     if (const Value also = p.lookup(y).isPresent)
       isPresent = b.map(isPresent, also, std::bit_and<>());
@@ -33,17 +116,6 @@ void pullBack(CompositeOp op, Pullback& p) {
   }
   p.through(y, op.getInputs(),
             [&](ValueRange inputs) { return cloneBody(b, op.getBody().front(), inputs).front(); });
-}
-
-/// A copy of a region, which is impossible if that binds a symbol.
-Values recompute(Pullback& p, Block& block, ValueRange arguments) {
-  bool bindsSymbols = false;
-  block.walk([&](DefineDimOp) { bindsSymbols = true; });
-  if (bindsSymbols && p.session.status.ok()) {
-    p.session.status = unsupported(
-        "a second derivative of a loop inside a branch or loop needs a bound on its iterations");
-  }
-  return cloneBody(p.b, block, arguments);
 }
 
 /// The active values that the regions of `op` take from around it.
@@ -120,8 +192,10 @@ class LoopPullback {
   LoopPullback(scf::WhileOp op, Pullback& p)
       : op_(op), p_(p), b_(p.b), carriedCount_(op.getNumResults()) {
     if (auto bound = op->getAttrOfType<IntegerAttr>(kMostIterations)) bound_ = bound.getInt();
+    if (auto stacks = op->getAttrOfType<DenseI64ArrayAttr>(kStacks)) stacks_ = stacks.asArrayRef();
     for (const BlockArgument argument : op.getAfterArguments()) {
       const size_t index = argument.getArgNumber();
+      if (llvm::is_contained(stacks_, index)) continue;
       if (elementOf(argument).isFloat()) floats_.push_back(index);
       if (op.getYieldOp().getOperand(index) != argument) recorded_.push_back(index);
     }
@@ -159,7 +233,7 @@ class LoopPullback {
   Expr capacity() {
     if (bound_) return std::max<int64_t>(*bound_, 1);
     const Value count = b_.map(rerun(std::nullopt).front(), [](Scalar n) { return maximum(n, 1); });
-    DefineDimOp::create(b_, p_.session.nextSymbol, count);
+    DefineDimOp::create(b_, p_.session.nextSymbol, count)->setAttr(kIsCapacity, b_.getUnitAttr());
     return Expr::symbol(p_.session.nextSymbol++);
   }
 
@@ -174,7 +248,9 @@ class LoopPullback {
     const ArrayRef<size_t> recorded = capacity ? ArrayRef(recorded_) : ArrayRef<size_t>();
     Values initial(op_.getInits());
     initial.push_back(b_.splat({}, b_.getI32IntegerAttr(0)));
+    SmallVector<int64_t> stacks(stacks_);
     for (const size_t index : recorded) {
+      stacks.push_back(std::ssize(initial));
       initial.push_back(
           b_.splat(stacked(*capacity, initial[index]), b_.getZeroAttr(elementOf(initial[index]))));
     }
@@ -193,6 +269,7 @@ class LoopPullback {
       return next;
     };
     const ValueRange results = buildLoop(b_, initial, bound_, test, step).drop_front(carriedCount_);
+    results.front().getDefiningOp()->setAttr(kStacks, b_.getDenseI64ArrayAttr(stacks));
     if (bound_) {
       CheckOp::create(b_, b_.map(results.front(), [&](Scalar n) { return n <= *bound_; }),
                       fmt::format("a loop ran more than its bound of {} iterations", *bound_));
@@ -215,11 +292,15 @@ class LoopPullback {
     // From here on, so that a captured value which is also an initial one counts once in each role.
     Operation* last = &b_.getInsertionBlock()->back();
     const Values results = recompute(p_, *op_.getAfterBody(), carried);
-    const Values outputs =
-        llvm::map_to_vector(floats_, [&](size_t index) { return results[index]; });
+    Values outputs = llvm::map_to_vector(floats_, [&](size_t index) { return results[index]; });
     const Cotangents before = fromPairs(state.drop_front());
-    Cotangents found = Pullback(p_.session, inputs)
-                           .run(outputs, ArrayRef(before).take_front(floats_.size()), last);
+    Cotangents given(ArrayRef(before).take_front(floats_.size()));
+    // What a step has put on a stack is still there when the loop ends.
+    for (const int64_t index : stacks_) {
+      outputs.push_back(results[index]);
+      given.push_back(p_.lookup(op_.getResult(index)));
+    }
+    Cotangents found = Pullback(p_.session, inputs).run(outputs, given, last);
     for (size_t i = floats_.size(); i < found.size(); ++i) {
       if (found[i].value) found[i].value = widened(b_, found[i].value);
       found[i] = sumOf(b_, before[i], found[i]);
@@ -234,7 +315,8 @@ class LoopPullback {
   Builder& b_;
   size_t carriedCount_;
   std::optional<int64_t> bound_;
-  SmallVector<size_t> floats_;    ///< Positions among the carried values.
+  ArrayRef<int64_t> stacks_;      ///< Positions among the carried values: see kStacks.
+  SmallVector<size_t> floats_;    ///< Of the others.
   SmallVector<size_t> recorded_;  ///< Of those that change.
 };
 

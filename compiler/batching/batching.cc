@@ -62,6 +62,11 @@ class Batcher {
     }
     if (variance_.isCollective(op, kCollect) || variance_.isCollective(op, kSpread))
       return collective(op);
+    if (variance_.isCollective(op, kUniform)) {
+      const auto named = dyn_cast<NameLoc>(op->getLoc());
+      return invalidArgument("{} may differ along it",
+                             named ? named.getName().str() : "a value that is to have no batch");
+    }
     if (auto branch = dyn_cast<scf::IfOp>(op); branch && variance_.isBatched(branch.getCondition()))
       return divergentBranch(branch);
     if (auto loop = dyn_cast<scf::WhileOp>(op);
@@ -73,6 +78,11 @@ class Batcher {
       Layout layout = reshard.getLayout().getValue();
       layout.dims.emplace(layout.dims.begin());
       return Values{spmd::reshard(b_, batched(reshard.getInput()), layout)};
+    }
+    if (isFactorization(op)) {
+      const Values inputs =
+          llvm::map_to_vector(op->getOperands(), [&](Value old) { return batched(old); });
+      return Values(shellOf(op, inputs, typesOf(op->getResults()))->getResults());
     }
     if (isa<CheckOp>(op) || op->hasAttr(kIsCapacity)) {
       const Combiner combiner = isa<CheckOp>(op) ? Combiner::Min : Combiner::Max;
@@ -253,23 +263,14 @@ class Batcher {
 
 Result<Values> batchBlock(Builder& b, Block& block, ValueRange arguments, const Batch& batch) {
   const ValueRange yielded = block.getTerminator()->getOperands();
-  const bool givesOnlyBatches = !llvm::is_contained(batch.results, false);
-  if (batch.extent == 0 && givesOnlyBatches) {
+  if (batch.extent == 0) {
     return llvm::map_to_vector(yielded, [&](Value old) {
       return ops::zeros(b, shapeOf(batchedType(old.getType(), 0)), elementOf(old));
     });
   }
   Batcher batcher(b, block, batch);
   HEDDLE_TRY(batcher.build(block, arguments));
-  Values results;
-  for (auto [old, hasBatch] : llvm::zip_equal(yielded, batch.results)) {
-    if (!hasBatch && batcher.operand(old).isBatched) {
-      return invalidArgument("result {} may differ along an axis that it is not to have",
-                             results.size());
-    }
-    results.push_back(hasBatch ? batcher.batched(old) : batcher.operand(old).value);
-  }
-  return results;
+  return llvm::map_to_vector(yielded, [&](Value old) { return batcher.batched(old); });
 }
 
 Status batchFunction(func::FuncOp function, ArrayRef<bool> isBatched, const Expr& extent) {
@@ -279,9 +280,8 @@ Status batchFunction(func::FuncOp function, ArrayRef<bool> isBatched, const Expr
     block.addArgument(hasBatch ? batchedType(old.getType(), extent) : old.getType(), old.getLoc());
   Builder b(function.getLoc(), function.getContext());
   b.setInsertionPointToEnd(&block);
-  const SmallVector<bool> all(function.getNumResults(), true);
   HEDDLE_ASSIGN(const Values results,
-                batchBlock(b, function.front(), block.getArguments(), {extent, isBatched, all}));
+                batchBlock(b, function.front(), block.getArguments(), {extent, isBatched}));
   func::ReturnOp::create(b, results);
   function.setType(b.getFunctionType(block.getArgumentTypes(), ValueRange(results).getTypes()));
   function.getBody().takeBody(body);

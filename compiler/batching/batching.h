@@ -15,14 +15,12 @@ struct Batch {
   Expr extent;
   /// Which arguments have the batch.
   llvm::ArrayRef<bool> arguments;
-  /// Which results are to have it. It is an error if another one depends on the example.
-  llvm::ArrayRef<bool> results;
   /// The number by which collectives name it (graph/marks.h), if they can.
   std::optional<int64_t> axis;
 };
 
-/// Builds what `block` does for each example, and gives the operands of its terminator. All the
-/// examples share the values that it takes from around it.
+/// Builds what `block` does for each example, and gives the operands of its terminator, each with
+/// the batch. All the examples share the values that it takes from around it.
 Result<llvm::SmallVector<mlir::Value>> batchBlock(graph::Builder& b, mlir::Block& block,
                                                   mlir::ValueRange arguments, const Batch& batch);
 

@@ -1,6 +1,7 @@
 #include "compiler/batching/variance.h"
 
 #include "compiler/dialects/graph/marks.h"
+#include "core/module/linalg_calls.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace heddle::batching {
@@ -8,13 +9,20 @@ namespace heddle::batching {
 using namespace mlir;
 using namespace graph;
 
+bool isFactorization(Operation* op) {
+  auto call = dyn_cast<CallOp>(op);
+  return call && llvm::is_contained({calls::kLinalgUnary, calls::kLinalgBinary},
+                                    std::string_view(call.getCallee()));
+}
+
 Variance::Variance(Block& block, const Batch& batch) : block_(block), axis_(batch.axis) {
   for (auto [argument, isBatched] : llvm::zip_equal(block.getArguments(), batch.arguments)) {
     if (isBatched) mark(argument);
   }
   block.walk([&](Operation* op) {
     if (isCollective(op, kSpread)) mark(op->getResults());
-    if (isCollective(op, kSpread) || isCollective(op, kCollect) || isa<CallOp, WriteOp>(op))
+    if (isCollective(op, kSpread) || isCollective(op, kCollect) ||
+        (isa<CallOp, WriteOp>(op) && !isFactorization(op)))
       affect(op);
   });
   while (!unfollowed_.empty()) {
@@ -35,7 +43,15 @@ void Variance::mark(ValueRange values) {
 }
 
 void Variance::affect(Operation* op) {
-  while (affected_.insert(op).second && op->getBlock() != &block_) op = op->getParentOp();
+  if (!affected_.insert(op).second) return;
+  if (op->getBlock() != &block_) affect(op->getParentOp());
+  const auto alike = op->getAttrOfType<IntegerAttr>(kBatchedAlike);
+  if (!alike) return;
+  mark(op->getRegion(0).getArguments().take_front(alike.getInt()));
+  mark(op->getResults());
+  for (Operation& inner : op->getRegion(0).front()) {
+    if (inner.hasAttr(kBatchedAlike)) affect(&inner);
+  }
 }
 
 void Variance::follow(OpOperand& use) {
@@ -43,12 +59,7 @@ void Variance::follow(OpOperand& use) {
   const unsigned position = use.getOperandNumber();
   affect(op);
   if (isCollective(op, kCollect) || isCollective(op, kSpread)) return;
-  if (isa<CompositeOp>(op)) {
-    const auto arguments = op->getRegion(0).getArguments();
-    const auto alike = op->getAttrOfType<IntegerAttr>(kBatchedAlike);
-    return mark(alike && position < alike.getInt() ? arguments.take_front(alike.getInt())
-                                                   : arguments.slice(position, 1));
-  }
+  if (isa<CompositeOp>(op)) return mark(op->getRegion(0).getArgument(position));
   if (auto loop = dyn_cast<scf::WhileOp>(op)) return mark(loop.getBeforeArguments()[position]);
   if (!op->hasTrait<OpTrait::IsTerminator>()) return mark(op->getResults());
   if (op->getBlock() == &block_) return;

@@ -5,6 +5,9 @@
 
 namespace heddle::batching {
 
+/// Whether it is a call that has no effects, and takes any number of leading dimensions.
+bool isFactorization(mlir::Operation* op);
+
 class Variance {
  public:
   Variance(mlir::Block& block, const Batch& batch);

@@ -85,8 +85,15 @@ Status Compilation::compile(mlir::MLIRContext& context, SourceKind kind, std::st
     return compile(*model_.module, output);
   }
   if (kind == SourceKind::kPrimitives) {
-    HEDDLE_ASSIGN(model_.module, flat::importFunction(context, source));
-    return compile(*model_.module, output);
+    const auto importModel = [&](Bytes file, std::vector<ShapeOverride> shapes) {
+      return importerFor(file).import(context, file,
+                                      {.exact = options_.exact, .shapes = std::move(shapes)});
+    };
+    HEDDLE_ASSIGN(const flat::Function function, flat::decode(source));
+    HEDDLE_ASSIGN(model_.module, flat::importFunction(context, function, importModel));
+    HEDDLE_ASSIGN(model_.reflection, emit::describeFunctions(*model_.module));
+    flat::namePorts(function, model_.reflection);
+    return lower(*model_.module, output);
   }
   HEDDLE_ASSIGN(model_, importerFor(source).import(context, source, options_));
   return lower(*model_.module, output);

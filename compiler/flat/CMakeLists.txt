@@ -1,1 +1,2 @@
-heddle_mlir_library(heddle_flat_import DEPS heddle_autodiff heddle_flat heddle_operators heddle_spmd_dialect)
+heddle_mlir_library(heddle_flat_import DEPS heddle_autodiff heddle_batching heddle_flat heddle_operators
+                    heddle_spmd_dialect)

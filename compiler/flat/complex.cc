@@ -187,7 +187,8 @@ class Splitter {
     Values sums;
     for (size_t part = 0; part < parts_[node.operands[0]].size(); ++part) {
       const Values terms =
-          b_.gradients(parts_[node.operands[0]][part], parts_[node.operands[1]][part], inputs);
+          b_.gradients(parts_[node.operands[0]][part], parts_[node.operands[1]][part], inputs,
+                       !node.lists.empty());
       for (size_t i = 0; i < terms.size() && part == 1; ++i) sums[i] = sums[i] + terms[i];
       if (part == 0) sums = terms;
     }

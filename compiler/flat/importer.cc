@@ -8,8 +8,10 @@
 #include "compiler/dialects/spmd/dialect.h"
 #include "compiler/flat/complex.h"
 #include "compiler/flat/linalg_gradients.h"
+#include "compiler/flat/models.h"
 #include "compiler/flat/operators.h"
 #include "compiler/flat/scalars.h"
+#include "compiler/flat/transforms.h"
 #include "compiler/operators/base/derivatives.h"
 #include "compiler/operators/elementwise/scalars.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -28,8 +30,9 @@ void pullBack(graph::CallOp op, autodiff::Pullback& p);
 
 class Importer {
  public:
-  Importer(MLIRContext& context, const Function& function)
+  Importer(MLIRContext& context, const Function& function, ModelImporter importModel = nullptr)
       : function_(function),
+        importModel_(importModel),
         b_(UnknownLoc::get(&context), &context),
         session_{b_},
         values_(function.types.size()),
@@ -83,6 +86,9 @@ class Importer {
     func::ReturnOp::create(b_, llvm::map_to_vector(function_.results, [&](const Port& port) {
                              return values_[port.value];
                            }));
+    main.walk([](graph::CompositeOp op) {
+      if (op.getName() == autodiff::kPullback) op.erase();
+    });
     return module;
   }
 
@@ -128,6 +134,19 @@ class Importer {
     main.setAllResultAttrs(all);
   }
 
+  SmallVector<mlir::Type> resultTypesOf(const Node& node) {
+    return llvm::map_to_vector(llvm::seq(node.firstValue, node.firstValue + node.valueCount),
+                               [&](int32_t value) -> mlir::Type { return tensorTypeOf(value); });
+  }
+
+  /// Leaves a failure in the session.
+  Values orNothing(const Node& node, Result<Values> values) {
+    if (values.ok()) return *std::move(values);
+    session_.status = values.status();
+    if (node.label >= 0) session_.status = session_.status.within(function_.labels[node.label]);
+    return {};
+  }
+
   SmallVector<DictionaryAttr> attributesOf(ArrayRef<Port> ports) {
     return llvm::map_to_vector(ports, [&](const Port& port) {
       if (port.layout < 0) return b_.getDictionaryAttr({});
@@ -138,6 +157,14 @@ class Importer {
   }
 
   Values build(const Node& node, const Values& in) {
+    if (node.op == Op::kTransform) {
+      transforms_.push_back(&node);
+      return beginTransform(b_, in, resultTypesOf(node));
+    }
+    if (node.op == Op::kEnd && isa<graph::CompositeOp>(b_.getInsertionBlock()->getParentOp()))
+      return orNothing(node, endTransform(b_, *transforms_.pop_back_val(), in));
+    if (node.op == Op::kModel)
+      return orNothing(node, inlineModel(session_, importModel_, node, in, resultTypesOf(node)));
     if (node.op >= Op::kIf) return buildRegionBound(node, in);
     if (node.op == Op::kGradients) return buildGradients(node, in);
     if (node.op == Op::kKernel) return buildKernel(node, in);
@@ -245,6 +272,7 @@ class Importer {
   }
 
   Values buildGradients(const Node& node, const Values& in) {
+    session_.isLinear = !node.lists.empty();
     Values gradients = autodiff::differentiate(
         session_, in[0], b_.broadcast(in[1], graph::shapeOf(in[0])), ArrayRef(in).drop_front(2));
     for (auto [i, gradient] : llvm::enumerate(gradients)) {
@@ -307,6 +335,8 @@ class Importer {
   }
 
   const Function& function_;
+  ModelImporter importModel_;
+  SmallVector<const Node*> transforms_;  ///< Those that are open.
   graph::Builder b_;
   autodiff::Session session_;
   std::vector<Value> values_;
@@ -344,10 +374,28 @@ void pullBack(graph::CallOp op, autodiff::Pullback& p) {
 
 }  // namespace
 
-Result<OwningOpRef<ModuleOp>> importFunction(MLIRContext& context, Bytes encoded) {
-  HEDDLE_ASSIGN(Function decoded, decode(encoded));
-  HEDDLE_ASSIGN(const Function function, withoutComplex(std::move(decoded)));
-  return Importer(context, function).run();
+Result<OwningOpRef<ModuleOp>> importFunction(MLIRContext& context, const Function& function,
+                                             ModelImporter importModel) {
+  HEDDLE_ASSIGN(const Function real, withoutComplex(function));
+  return Importer(context, real, importModel).run();
+}
+
+void namePorts(const Function& function, Reflection& reflection) {
+  DenseMap<int32_t, StringRef> names;
+  for (const Node& node : function.nodes) {
+    if (node.op == Op::kArgument || node.op == Op::kIdentity) names[node.firstValue] = node.text;
+  }
+  const auto name = [&](ArrayRef<Port> ports, std::vector<TensorInfo>& tensors,
+                        std::vector<SignaturePort>& keys) {
+    for (auto [port, tensor, key] : llvm::zip_equal(ports, tensors, keys)) {
+      if (names.lookup(port.value).empty()) continue;
+      tensor.name = key.name = names[port.value];
+      if (const ElementType type = function.types[port.value].element; isUnsigned(type))
+        tensor.type = type;
+    }
+  };
+  name(function.arguments, reflection.entries[0].inputs, reflection.signatures[0].inputs);
+  name(function.results, reflection.entries[0].outputs, reflection.signatures[0].outputs);
 }
 
 }  // namespace heddle::flat

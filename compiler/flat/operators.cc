@@ -5,6 +5,7 @@
 #include "compiler/autodiff/differentiate.h"
 #include "compiler/flat/scalars.h"
 #include "compiler/operators/base/calls.h"
+#include "compiler/operators/base/collectives.h"
 #include "compiler/operators/elementwise/scalars.h"
 #include "compiler/operators/nn/normalization.h"
 #include "compiler/operators/nn/windows.h"
@@ -75,9 +76,11 @@ Value maxPool(const Call& c) {
 }
 
 Value straightThrough(const Call& c) {
-  return c.b.composite(autodiff::kStraightThrough,
-                       ops::Values{c.b.broadcast(c.in[0], c.typeOf(1).shape), c.in[1]},
-                       [](ValueRange in) { return in[1]; });
+  const Value result = c.b.composite(
+      autodiff::kStraightThrough, ops::Values{c.b.broadcast(c.in[0], c.typeOf(1).shape), c.in[1]},
+      [](ValueRange in) { return in[1]; });
+  result.getDefiningOp()->setAttr(graph::kBatchedAlike, c.b.getI64IntegerAttr(2));
+  return result;
 }
 
 Value linalg(const Call& c) {
@@ -100,6 +103,9 @@ struct Row {
 // clang-format off
 constexpr Row kRows[] = {
     {"relu", relu},
+    {"collect", [](const Call& c) { return ops::collect(c.b, c.integer(0), c.in[0], c.integer(1)); }},
+    {"spread", [](const Call& c) { return ops::spread(c.b, c.integer(0), c.in[0]); }},
+    {"uniform", [](const Call& c) { return ops::uniform(c.b, c.integer(0), c.in[0]); }},
     {"sigmoid", [](const Call& c) { return c.activation(ops::stableLogistic); }},
     {"silu", [](const Call& c) {
        return c.activation([](Element x) { return x * ops::stableLogistic(x); }); }},

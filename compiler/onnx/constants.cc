@@ -1,4 +1,5 @@
 // The tensors that a file stores.
+#include "compiler/dialects/graph/marks.h"
 #include "compiler/onnx/model.pb.h"
 #include "compiler/onnx/scope.h"
 #include "compiler/operators/quantized/affine.h"
@@ -66,6 +67,7 @@ Result<Tensor> ModelState::load(const proto::Tensor& tensor) {
     HEDDLE_ASSIGN(stored, loadStored(b, file, tensor, type, shape));
     constants[&tensor] = stored.getDefiningOp<graph::ConstantOp>().getValue();
   }
+  if (tensor.has_length()) stored.setLoc(graph::storedAt(b.getLoc(), tensor.offset()));
   return tensorOf(kPacked.contains(type) ? unpack(b, stored, type, toExtents(shape)) : stored,
                   type);
 }

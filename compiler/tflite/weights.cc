@@ -1,5 +1,6 @@
 #include "compiler/tflite/weights.h"
 
+#include "compiler/dialects/graph/marks.h"
 #include "compiler/operators/base/calls.h"
 #include "compiler/operators/quantized/affine.h"
 #include "core/tflite/sparse.h"
@@ -57,6 +58,7 @@ Result<Value> Weights::load(Builder& b, const tflite::Tensor& tensor) {
     HEDDLE_ASSIGN(stored, loadStored(b, tensor));
     loaded_[&tensor] = stored.getDefiningOp<graph::ConstantOp>().getValue();
   }
+  stored.setLoc(graph::storedAt(b.getLoc(), tensor.sourceOffset));
   return kPacked.contains(tensor.type) ? unpack(b, stored, tensor.type, toExtents(tensor.shape))
                                        : stored;
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/constants/constants.h"
 #include "compiler/dialects/graph/builder.h"
+#include "compiler/dialects/graph/marks.h"
 #include "compiler/transforms/named_pass.h"
 #include "compiler/transforms/outline.h"
 #include "compiler/transforms/passes.h"
@@ -311,8 +312,15 @@ struct SimplifyPass : NamedPass<SimplifyPass> {
     const StringAttr tag = rewriter.getStringAttr("graph.hash");
     getOperation().walk(
         [&](MapOp op) { op->setAttr(tag, rewriter.getI64IntegerAttr(structureHash(op))); });
+    const StringAttr copy = rewriter.getStringAttr("graph.copy");
+    getOperation().walk([&](Operation* op) {
+      if (const Attribute which = recomputationOf(op->getLoc())) op->setAttr(copy, which);
+    });
     eliminateCommonSubExpressions(rewriter, getAnalysis<DominanceInfo>(), getOperation());
-    getOperation().walk([&](MapOp op) { op->removeAttr(tag); });
+    getOperation().walk([&](Operation* op) {
+      op->removeAttr(tag);
+      op->removeAttr(copy);
+    });
   }
 };
 

@@ -87,12 +87,54 @@ Result<int32_t> Builder::intern(const Layout* layout, const SymbolicType& type) 
   return positionOrAppend(function_.layouts, *layout);
 }
 
+Result<std::vector<SymbolicType>> Builder::enterTransform(const Node& node,
+                                                          std::vector<SymbolicType> operands) {
+  if (node.sizes.size() != 1 || node.sizes[0].size() != 1 || node.lists.size() != 1 ||
+      node.lists[0].size() != 2 ||
+      static_cast<uint64_t>(node.lists[0][0]) > static_cast<uint64_t>(Transform::kPullback)) {
+    return invalidArgument("a transformation has the wrong attributes");
+  }
+  const Expr& extent = node.sizes[0][0];
+  if (provablyAtMost(extent, -1) || provablyAtMost(kMaxDimension + 1, extent))
+    return invalidArgument("a length must lie in [0, 2^31), unlike {}", extent);
+  std::vector<SymbolicType> arguments = operands;
+  for (SymbolicType& type : arguments) {
+    if (!node.is(Transform::kBatch)) break;
+    if (type.shape.empty() || type.shape.front() != extent)
+      return invalidArgument("{} is no batch of {}", toString(type), extent);
+    type.shape.erase(type.shape.begin());
+  }
+  if (node.is(Transform::kScan)) arguments.push_back({ElementType::kInt32, {}});
+  open_.push_back({node.op, std::move(operands), ++regionCount_, function_.nodes.size()});
+  return arguments;
+}
+
+Result<std::vector<SymbolicType>> Builder::leaveTransform(std::vector<SymbolicType> results) {
+  const Node& opener = function_.nodes[open_.back().node];
+  const std::vector<SymbolicType>& operands = open_.back().results;
+  size_t plain = opener.is(Transform::kBatch) ? 0 : results.size();
+  if (opener.is(Transform::kScan)) {
+    plain = std::min(operands.size(), results.size());
+    const std::vector<SymbolicType> carried(results.begin(), results.begin() + plain);
+    if (carried != operands) {
+      return invalidArgument("the body gives {}, but the loop carries {}", listOf(carried),
+                             listOf(operands));
+    }
+  }
+  for (SymbolicType& type : std::span(results).subspan(plain))
+    type.shape.insert(type.shape.begin(), opener.sizes[0][0]);
+  open_.pop_back();
+  return results;
+}
+
 Result<std::vector<SymbolicType>> Builder::structure(const Node& node,
                                                      std::vector<SymbolicType> operands) {
   const auto isIn = [&](Op opener) { return !open_.empty() && open_.back().opener == opener; };
   const auto enter = [&](std::vector<SymbolicType> results) {
     open_.push_back({node.op, std::move(results), ++regionCount_, function_.nodes.size()});
   };
+  if (node.op == Op::kTransform) return enterTransform(node, std::move(operands));
+  if (node.op == Op::kEnd && isIn(Op::kTransform)) return leaveTransform(std::move(operands));
   if (node.op == Op::kIf || node.op == Op::kDo) {
     if (operands.size() != 1 || operands[0].element != ElementType::kBool ||
         product(operands[0].shape) != 1) {
@@ -361,8 +403,9 @@ Values Builder::kernel(std::string source, const Values& operands, size_t update
                  updates);
 }
 
-Values Builder::gradients(Value output, Value cotangent, const Values& inputs) {
-  return several(joined({output, cotangent}, inputs), {.op = Op::kGradients}, inputs.size());
+Values Builder::gradients(Value output, Value cotangent, const Values& inputs, bool isLinear) {
+  return several(joined({output, cotangent}, inputs),
+                 {.op = Op::kGradients, .lists = std::vector<Integers>(isLinear)}, inputs.size());
 }
 
 void Builder::beginIf(Value condition) { several({condition}, {.op = Op::kIf}, 0); }
@@ -400,6 +443,19 @@ Values Builder::beginBody(Value condition) {
 
 Values Builder::endWhile(const Values& next) {
   return several(next, {.op = Op::kEnd}, next.size());
+}
+
+Values Builder::beginTransform(Transform transform, const Values& operands, const Expr& extent,
+                               int64_t detail) {
+  Node node = {.op = Op::kTransform,
+               .sizes = {Sizes(1, extent)},
+               .lists = {{static_cast<int64_t>(transform), detail}}};
+  for (const Value operand : operands) node.operands.push_back(idOf(operand));
+  return add(std::move(node));
+}
+
+Values Builder::endTransform(const Values& results) {
+  return several(results, {.op = Op::kEnd}, results.size());
 }
 
 Values Builder::call(const Function& function, const Values& arguments) {

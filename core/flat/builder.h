@@ -152,7 +152,8 @@ class Builder {
   /// present region. `cotangent` is broadcast to the output's shape.
   /// The gradient of an argument or a reshard, or of an identity() of one, has its layout.
   /// Gradients are ordinary values, and have gradients themselves.
-  Values gradients(Value output, Value cotangent, const Values& inputs);
+  /// With `isLinear`, those for the cotangent are the output's derivatives in forward mode.
+  Values gradients(Value output, Value cotangent, const Values& inputs, bool isLinear = false);
 
   /// `condition` is one bool. Regions see the values around them; their own stay inside.
   void beginIf(Value condition);
@@ -168,6 +169,11 @@ class Builder {
   Values beginBody(Value condition);
   Values endWhile(const Values& next);
 
+  /// Gives the region's arguments, or nothing after a failure.
+  Values beginTransform(Transform transform, const Values& operands, const Expr& extent = 0,
+                        int64_t detail = 0);
+  Values endTransform(const Values& results);
+
   /// Copies a whole function in. Layouts on its results become reshards.
   Values call(const Function& function, const Values& arguments);
 
@@ -181,6 +187,9 @@ class Builder {
   Values several(const Values& operands, Node node, size_t count, const Layout* layout = nullptr);
   int32_t idOf(Value value) const;
   Result<std::vector<SymbolicType>> structure(const Node& node, std::vector<SymbolicType> operands);
+  Result<std::vector<SymbolicType>> enterTransform(const Node& node,
+                                                   std::vector<SymbolicType> operands);
+  Result<std::vector<SymbolicType>> leaveTransform(std::vector<SymbolicType> results);
   Status checkVisible(int32_t value) const;
   Result<int32_t> intern(const Layout* layout, const SymbolicType& type);
 

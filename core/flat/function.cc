@@ -2,11 +2,18 @@
 
 #include <fmt/ranges.h>
 
+#include <map>
+#include <set>
+
+#include "core/base/align.h"
 #include "core/flat/builder.h"
 #include "core/symbolic/device.h"
 
 namespace heddle::flat {
 namespace {
+
+/// Importers read the fields of a file where they lie.
+constexpr size_t kFileAlignment = 64;
 
 /// Numbers are zigzag varints, and a text or a list starts with its length.
 class Writer {
@@ -46,6 +53,11 @@ class Writer {
     put(node.layout);
     put(node.label);
   }
+  void putFile(Bytes file) {
+    put(std::ssize(file));
+    bytes.resize(alignUp(bytes.size(), kFileAlignment));
+    bytes += textOf(file);
+  }
   template <typename T>
   void put(const std::vector<T>& list) {
     put(std::ssize(list));
@@ -58,7 +70,7 @@ class Writer {
 /// Gives zeros after the first fault.
 class Reader {
  public:
-  explicit Reader(Bytes bytes) : rest_(bytes) {}
+  explicit Reader(Bytes bytes) : size_(bytes.size()), rest_(bytes) {}
 
   bool readAll() const { return !damaged_ && rest_.empty(); }
 
@@ -100,6 +112,13 @@ class Reader {
   void get(std::vector<T>& list) {
     for (size_t count = length(); count > 0 && !damaged_; --count) get(list.emplace_back());
   }
+  Bytes getFile() {
+    const size_t count = length();
+    const size_t offset = size_ - rest_.size();
+    const size_t padding = alignUp(offset, kFileAlignment) - offset;
+    damaged_ |= padding + count > rest_.size();
+    return damaged_ ? Bytes() : take(padding + count).last(count);
+  }
 
  private:
   Expr atom() {
@@ -127,6 +146,7 @@ class Reader {
   }
   Bytes take(size_t count) { return std::exchange(rest_, rest_.subspan(count)).first(count); }
 
+  size_t size_;
   Bytes rest_;
   int depth_ = 0;
   bool damaged_ = false;
@@ -176,6 +196,17 @@ std::string encode(const Function& function) {
   return std::move(writer.bytes);
 }
 
+Result<std::string> encodeWithFiles(const Function& function) {
+  Writer writer = {encode(function)};
+  std::set<std::string_view> written;
+  for (const Node& node : function.nodes) {
+    if (node.op != Op::kModel || !written.insert(node.text).second) continue;
+    HEDDLE_ASSIGN(const Bytes file, node.file());
+    writer.putFile(file);
+  }
+  return std::move(writer.bytes);
+}
+
 Result<Function> decode(Bytes bytes) {
   Reader reader(bytes);
   std::vector<std::string> layoutTexts;
@@ -184,6 +215,12 @@ Result<Function> decode(Bytes bytes) {
   reader.get(raw.labels);
   reader.get(raw.nodes);
   reader.get(raw.results);
+  std::map<std::string, Bytes> files;
+  for (Node& node : raw.nodes) {
+    if (node.op != Op::kModel) continue;
+    if (!files.contains(node.text)) files[node.text] = reader.getFile();
+    node.file = [file = files[node.text]] { return file; };
+  }
   const Status damaged(StatusCode::kDataLoss, "the list of primitives is damaged");
   if (!reader.readAll()) return damaged;
   for (const std::string& text : layoutTexts) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -97,9 +98,25 @@ enum class Scalar : uint8_t {
 /// NaN wins a max and a min.
 enum class Combiner : uint8_t { kAdd, kMultiply, kMax, kMin };
 
+/// What is done with a region. Each has an extent and a detail, which are 0 unless named here.
+enum class Transform : uint8_t {
+  /// Runs it for each index of the operands' first dimension, which has the extent, and stacks the
+  /// results. The detail is the number by which collectives name that dimension.
+  kBatch,
+  /// Runs it `extent` times, on the carried operands and an int32 index, which falls if the detail
+  /// is 1. The results after the carried ones are stacked.
+  kScan,
+  /// Runs it. A gradient runs it again, and so keeps none of its values.
+  kRecompute,
+  /// Runs it. The operands get their gradients from the kPullback that ends it.
+  kCustom,
+  /// Is given a kCustom's results, and takes their cotangents. It runs only for gradients.
+  kPullback,
+};
+
 /// The comments give each node's operands, its sizes and its lists.
 enum class Op : uint8_t {
-  kArgument,   ///< ; shape; {element}
+  kArgument,   ///< ; shape; {element}. A text names the port.
   kConstant,   ///< ; shape; {element}. The text holds the elements.
   kNumber,     ///< ; ; {element}. The text holds a double.
   kIota,       ///< ; shape; {axis}
@@ -121,15 +138,17 @@ enum class Op : uint8_t {
   kOperator,   ///< As operators.h says. The text is the name.
   kReshard,    ///< input
   kCheck,      ///< condition. The text is the message.
-  kIdentity,   ///< input; ; {passes gradients}
-  kGradients,  ///< output, cotangent, inputs
+  kIdentity,   ///< input; ; {passes gradients}. A text names the port that it is.
+  kGradients,  ///< output, cotangent, inputs; ; {} if they are to be transposed
   kKernel,     ///< inputs, updates; ; {how many updates}. The text is a tile kernel.
+  kModel,      ///< As model_call.h says. The text is a hash of the file.
   // A region runs from one of these nodes to the next, and gets that node's values.
-  kIf,     ///< condition
-  kElse,   ///< the first branch's results
-  kWhile,  ///< initial values; ; {most iterations}
-  kDo,     ///< condition
-  kEnd,    ///< the region's results
+  kIf,         ///< condition
+  kElse,       ///< the first branch's results
+  kWhile,      ///< initial values; ; {most iterations}
+  kDo,         ///< condition
+  kTransform,  ///< operands; {extent}; {transform, detail}
+  kEnd,        ///< the region's results
 };
 
 struct Node {
@@ -143,6 +162,15 @@ struct Node {
   /// The values that it defines. They follow from the rest, and are not serialized.
   int32_t firstValue = 0;
   int32_t valueCount = 0;
+  std::function<Result<Bytes>()> file;  ///< Of a model.
+
+  /// Whether the first of a region's bounds.
+  bool begins() const { return op == Op::kIf || op == Op::kWhile || op == Op::kTransform; }
+  bool is(Transform transform) const {
+    return op == Op::kTransform && lists[0][0] == static_cast<int64_t>(transform);
+  }
+  /// Whether it may run for long, whatever its sizes are.
+  bool mayLoop() const { return op == Op::kWhile || op == Op::kModel || is(Transform::kScan); }
 };
 
 /// An argument or a result.
@@ -163,6 +191,8 @@ struct Function {
 /// The source of a compile request. Equal functions give equal bytes. Only a compiler of the same
 /// build reads them, so they are never stored.
 std::string encode(const Function& function);
+/// The same, followed by the files of its models, as decode() needs them.
+Result<std::string> encodeWithFiles(const Function& function);
 /// Applies every shape rule again, so any bytes give a well-formed function or an error.
 Result<Function> decode(Bytes bytes);
 

@@ -24,6 +24,17 @@ Inferred straightThrough(const Node&, Types in) {
   return in[1];
 }
 
+Inferred collect(const Node& node, Types in) {
+  SymbolicType result = in[0];
+  result.shape.emplace_back(node.lists[1][0]);
+  return result;
+}
+
+Inferred spread(const Node&, Types in) {
+  if (in[0].shape.empty()) return invalidArgument("a scalar has no parts to give out");
+  return SymbolicType{in[0].element, {in[0].shape.begin(), in[0].shape.end() - 1}};
+}
+
 Inferred crossEntropy(const Node&, Types in) {
   const Sizes& logits = in[0].shape;
   if (!logits.empty() && Sizes(logits.begin(), logits.end() - 1) == in[1].shape &&
@@ -149,6 +160,9 @@ struct Row {
 };
 
 constexpr Row kRows[] = {{"relu", same, 1, 1, "", false},
+                         {"collect", collect, 1, 1, "11", false},
+                         {"spread", spread, 1, 1, "1", false},
+                         {"uniform", same, 1, 1, "1", false},
                          {"sigmoid", same, 1, 1, ""},
                          {"silu", same, 1, 1, ""},
                          {"gelu", same, 1, 1, "1"},

@@ -11,6 +11,9 @@
 //   max_pool, average_pool   x; a window
 //   fft                      [..., n, parts]; {n}, {bins}: the first bins, as [..., bins, 2]
 //   linalg                   matrices, [second operands]; {routine}: see linalg.h
+//   collect                  x; {batch}, {extent}: all the examples' values, along a new last axis
+//   spread                   x; {batch}: this example's part of the last axis
+//   uniform                  x; {batch}: x, which is refused if it may differ among the examples
 //   straight_through         model, value: the value, whose gradient goes unchanged to the model
 //
 // Reals are the bits of a double.

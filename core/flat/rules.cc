@@ -5,6 +5,7 @@
 
 #include "core/flat/builder.h"
 #include "core/flat/complex.h"
+#include "core/flat/model_call.h"
 #include "core/flat/operators.h"
 
 namespace heddle::flat {
@@ -77,6 +78,7 @@ class Rules {
     if (node_.op == Op::kCheck) return check();
     if (node_.op == Op::kGradients) return gradients();
     if (node_.op == Op::kKernel) return kernel();
+    if (node_.op == Op::kModel) return model();
     struct Row {
       Op op;
       Result<Type> (Rules::*rule)() const;
@@ -404,6 +406,14 @@ class Rules {
       return invalidArgument("a kernel must update some of its operands");
     for (const Type& operand : in_) HEDDLE_TRY(checkReal(operand));
     return std::vector(in_.end() - updates, in_.end());
+  }
+
+  Result<std::vector<Type>> model() const {
+    HEDDLE_ASSIGN(const ModelCall call, ModelCall::of(node_));
+    std::vector<Type> types;
+    for (const auto& [element, shape] : call.outputs)
+      HEDDLE_TRY(checkShape(types.emplace_back(element, sizesOf(shape)).shape));
+    return types;
   }
 
   const Node& node_;

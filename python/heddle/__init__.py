@@ -28,11 +28,10 @@ from heddle._elementwise import (
     not_equal, positive, pow, real, reciprocal, remainder, round, rsqrt, sign, signbit, sin, sinh,
     sqrt, square, subtract, tan, tanh, trunc, where,
 )
-from heddle._function import (
-    Function, Model, cond, for_loop, function, grad, load, value_and_grad, while_loop,
-)
+from heddle._function import Function, cond, for_loop, function, grad, value_and_grad, while_loop
 from heddle._install import install
 from heddle._kernel import kernel
+from heddle._model import Model, export, load
 from heddle._numpy import (
     allclose, angle, array, array_equal, bincount, concatenate, cumprod, cumsum, diag, diagonal,
     dot, hstack, isclose, median, nan_to_num, outer, power, ravel, swapaxes, trace, transpose,
@@ -52,13 +51,14 @@ from heddle._sparse import (
     SparsePiece, SparseTensor, embedding, is_sparse, matmul, sparse_pack, unpack,
 )
 from heddle._tensor import API_VERSIONS as _API_VERSIONS, Tensor, asarray, from_dlpack, pack
+from heddle._transforms import custom_vjp, jvp, remat, scan, shard_map, vmap
 from heddle._tree_operations import copy_to_mesh, distribute, relayout, stop_gradient
 from heddle._types import (
     __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type,
 )
 from heddle._variable import Variable
 from heddle import _pickling  # noqa: F401
-from heddle import checkpoint, fft, linalg, nn, optim, random, tree
+from heddle import checkpoint, collectives, fft, linalg, nn, optim, random, tree
 from heddle.nn import einsum
 
 __all__ = [
@@ -92,6 +92,7 @@ __all__ = [
     "cumprod", "cumsum", "diag", "diagonal", "dot", "dynamic_slice", "dynamic_update_slice", "fft",
     "hstack", "isclose", "isin", "linalg", "logsumexp", "median", "nan_to_num", "one_hot", "outer",
     "power", "ravel", "swapaxes", "trace", "transpose", "vstack",
+    "collectives", "custom_vjp", "export", "jvp", "remat", "scan", "shard_map", "vmap",
 ]
 # fmt: on
 

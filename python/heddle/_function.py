@@ -1,14 +1,13 @@
-"""Compiled functions, structured control flow, gradients, and models as functions."""
+"""Compiled functions, structured control flow, and gradients."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import os
 import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -287,7 +286,7 @@ def for_loop(start: Operand, stop: Operand, body: Callable[[Tensor, T], T], init
     return result
 
 
-_holds_floats = holding(lambda x: isinstance(x, Tensor) and x.dtype.kind not in "biu")
+holds_floats = holding(lambda x: isinstance(x, Tensor) and x.dtype.kind not in "biu")
 
 
 def value_and_grad(
@@ -305,7 +304,7 @@ def value_and_grad(
         inside = all(-len(args) <= position < len(args) for position in positions)
         if not inside or len({position % len(args) for position in positions}) != len(positions):
             raise ValueError(f"grad: {argnums} are not distinct ones of {len(args)} arguments")
-        nest = Nest(tuple(args[position] for position in positions), _holds_floats)
+        nest = Nest(tuple(args[position] for position in positions), holds_floats)
         aux: list[Any] = []
 
         def scalar(watched: list[Tensor]) -> Any:
@@ -342,36 +341,3 @@ def grad(
         return (gradients, value[1]) if has_aux else gradients
 
     return gradient
-
-
-class Port(NamedTuple):
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]  # -1 where it may vary.
-
-
-class Model:
-    """What `load` gives. Takes tensors by position or name, and gives one or a tuple of them."""
-
-    def __init__(self, path: str | os.PathLike[str], signature: str | None = None) -> None:
-        self._model = _native.Model(os.fsencode(path), signature or "")
-        self.inputs, self.outputs = (
-            tuple(Port(name.decode(errors="replace"), dtype, shape) for name, dtype, shape in ports)
-            for ports in (self._model.inputs(), self._model.outputs())
-        )
-
-    def __call__(self, *args: Operand, **kwargs: Operand) -> Any:
-        names = [port.name for port in self.inputs]
-        if kwargs and sorted(kwargs) != sorted(names[len(args) :]):
-            raise TypeError(f"the model's inputs are {', '.join(map(repr, names))}")
-        named = [kwargs[name] for name in names[len(args) :]] if kwargs else []
-        results = self._model([*args, *named])
-        return results[0] if len(results) == 1 else tuple(results)
-
-
-def load(path: str | os.PathLike[str], signature: str | None = None) -> Model:
-    """A `.tflite` model as a function, compiled for the mesh and layouts of its arguments.
-
-    The signatures of one file share its state. Loading one a second time begins a new state.
-    """
-    return Model(path, signature)

@@ -43,7 +43,7 @@ _ANY = object()
 # Their code reads nothing of the user's but what it is given.
 _LIBRARIES = sys.stdlib_module_names | {"heddle", "numpy", "ml_dtypes", "triton"}
 # But these keep the user's settings and weights in attributes.
-_STATEFUL = ("heddle._layers", "heddle.optim")
+_STATEFUL = ("heddle._layers", "heddle._model", "heddle.optim")
 _ATOMS = (
     *(type(None), bool, int, float, complex, str, bytes, range, type(...)),
     *(np.generic, np.dtype, _native.Mesh, _native.Layout),

@@ -3,10 +3,15 @@
 
 #include <gmock/gmock.h>
 
+#include <fstream>
+
+#include "api/tensor/collectives.h"
+#include "api/tensor/export.h"
 #include "api/tensor/fft.h"
 #include "api/tensor/function.h"
 #include "api/tensor/linalg.h"
 #include "api/tensor/operations.h"
+#include "api/tensor/transforms.h"
 #include "tests/status_matchers.h"
 
 namespace heddle::tensor {
@@ -48,6 +53,27 @@ TEST(TensorTest, HoldsComplexNumbers) {
   const Tensor turned = linalg::det(fft::fft(z)) * std::complex(0.0, 1.0);
   EXPECT_THAT(*toHost(turned)->toVector<Complex>(), ElementsAre(Complex(0, -4)));
   EXPECT_THAT(toDouble(turned), FailsWith("complex"));
+}
+
+TEST(TensorTest, AnExportedFunctionRunsWithNoCompiler) {
+  const std::string path = ::testing::TempDir() + "shares.heddle";
+  const Array numbers = *Array::of<float>({0, 1, 1, 1, 3, 6}, {3, 2});
+  {
+    ASSERT_ASSIGN(Context context, Context::create());
+    const Defaults scope = Defaults::useMesh(*context.configuredMesh());
+    const auto share = [](const Tensors& in) {
+      return Tensors{in[0] / collectives::psum(in[0], "rows")};
+    };
+    const auto shares = [&](const Tensors& in) { return vmap(share, in, {.axisName = "rows"}); };
+    ASSERT_ASSIGN(const std::string module, exportModule(shares, {distribute(numbers)}));
+    std::ofstream(path, std::ios::binary) << module;
+  }
+  ASSERT_ASSIGN(Context context, Context::create({.settings = {{"compiler", "/dev/null"}}}));
+  const Defaults scope = Defaults::useMesh(*context.configuredMesh());
+  ASSERT_ASSIGN(const Model model, Model::load(context, path));
+  ASSERT_ASSIGN(const Tensors results, model({distribute(numbers)}));
+  EXPECT_THAT(valuesOf(results[0]), ElementsAre(0, 0.125, 0.25, 0.125, 0.75, 0.75));
+  std::remove(path.c_str());
 }
 
 TEST(TensorTest, AFunctionTrainsAVariable) {

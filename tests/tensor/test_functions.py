@@ -416,10 +416,6 @@ def test_a_loaded_model_is_a_function(mesh):
         model(x.astype(hd.float64))
     with pytest.raises(FileNotFoundError, match="no signature 'other'"):
         hd.load(path, "other")
-    gradient = hd.grad(lambda x: hd.sum(model(x)))
-    for differentiate in (gradient, hd.function(gradient)):
-        with pytest.raises(NotImplementedError, match="has no gradient"):
-            differentiate(x)
     frozen = hd.function(hd.grad(lambda x: hd.sum(x) * hd.sum(model(hd.stop_gradient(x)))))
     assert_allclose(frozen(x).numpy(), np.full(image.shape, want.sum()), 1e-5)
 

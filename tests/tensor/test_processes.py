@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import heddle as hd
+import pytest
 
 from tests.conftest import ROOT
 from tests.gpu.harness import emulated
@@ -136,9 +137,10 @@ def test_a_forked_child_goes_on_and_an_unseen_failure_is_told_at_the_exit():
     assert "an index is out of range" in done.stderr
 
 
-def test_the_examples_in_the_manual():
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/guide/tensors.md").read_text(), re.DOTALL
-    )
-    assert len(blocks) > 4
+@pytest.mark.parametrize("page", ["tensors.md", "functions.md"])
+def test_the_examples_in_the_manual(page, tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide" / page).read_text(), re.DOTALL)
+    assert len(blocks) > 2
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
     run(sys.executable, "-c", "".join(blocks))

@@ -22,8 +22,7 @@ bool failsAsAWhole(const flat::Function& function, int32_t devices) {
   for (const flat::Node& node : function.nodes) {
     const bool onScalars =
         std::ranges::all_of(node.operands, [&](int32_t v) { return isScalar[v]; });
-    if (node.op == flat::Op::kWhile || (node.op == flat::Op::kCheck && devices > 1 && !onScalars))
-      return false;
+    if (node.mayLoop() || (node.op == flat::Op::kCheck && devices > 1 && !onScalars)) return false;
     for (int32_t value = node.firstValue; value < node.firstValue + node.valueCount; ++value)
       isScalar[value] = onScalars && function.types[value].shape.empty();
   }
@@ -376,8 +375,9 @@ void Engine::forget(std::string_view prefix) {
 
 Result<std::shared_ptr<Session>> Engine::compile(std::string_view name,
                                                  const flat::Function& function, const Mesh& mesh) {
-  std::string source =
-      stateOf(mesh).isPrivate ? flat::encode(withoutLayouts(function)) : flat::encode(function);
+  HEDDLE_ASSIGN(std::string source, stateOf(mesh).isPrivate
+                                        ? flat::encodeWithFiles(withoutLayouts(function))
+                                        : flat::encodeWithFiles(function));
   return load(loader::Model::ofProgram(SourceKind::kPrimitives, std::move(source),
                                        std::string(name), compiler_),
               mesh);

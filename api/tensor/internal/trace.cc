@@ -46,9 +46,8 @@ struct Tapes {
 size_t statementStart(const flat::Function& function, size_t last) {
   int depth = 0;
   for (size_t index = last;; --index) {
-    const Op op = function.nodes[index].op;
-    if (op == Op::kEnd) ++depth;
-    if (op == Op::kIf || op == Op::kWhile) --depth;
+    if (function.nodes[index].op == Op::kEnd) ++depth;
+    if (function.nodes[index].begins()) --depth;
     if (depth <= 0) return index;
   }
 }
@@ -280,7 +279,7 @@ Trace::Reach Trace::reach(const std::vector<int32_t>& roots, const std::vector<s
 
 // The compiler differentiates within one mesh. Here the chain rule joins the parts: what reaches a
 // graph break's output is copied back, and starts another sweep from its input.
-Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs) {
+Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs, bool isLinear) {
   builder_.label("grad");
   HEDDLE_ASSIGN(const flat::Value loss, valueOf(output));
   HEDDLE_ASSIGN(const flat::Values watched, valuesOf(inputs));
@@ -309,7 +308,7 @@ Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs) {
       if (found.values[target]) reached.emplace_back(builder_, target);
     }
     if (reached.empty()) return;
-    const flat::Values terms = builder_.gradients(from, cotangent, reached);
+    const flat::Values terms = builder_.gradients(from, cotangent, reached, isLinear);
     for (size_t i = 0; i < terms.size(); ++i) {
       const auto [sum, isFirst] = sums.try_emplace(reached[i].id(), terms[i]);
       if (!isFirst) sum->second = sum->second + terms[i];
@@ -346,7 +345,10 @@ Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs) {
 }
 
 Status noGradientThrough(std::string_view model) {
-  return unsupported("{} has no gradient: stop the gradient of its arguments", model);
+  return unsupported(
+      "{} has state, external calls or no source, and so no gradient: stop the gradient of its "
+      "arguments",
+      model);
 }
 
 }  // namespace heddle::tensor::internal

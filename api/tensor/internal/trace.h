@@ -115,7 +115,8 @@ class Trace {
               int through = 0, const std::vector<bool>& given = {}) const;
 
   /// The gradients of the scalar `output`, as symbolic tensors. `inputs` are identities.
-  Result<Tensors> gradients(const Tensor& output, const Tensors& inputs);
+  /// See flat::Builder::gradients for `isLinear`.
+  Result<Tensors> gradients(const Tensor& output, const Tensors& inputs, bool isLinear = false);
 
  private:
   /// A tensor from outside, or a stand-in for an argument or a variable.

@@ -47,6 +47,8 @@ double workOf(const flat::Function& function) {
   std::vector<double> runs = {1};  // Of each open region.
   for (const flat::Node& node : function.nodes) {
     if (node.op == Op::kIf) runs.push_back(runs.back());
+    if (node.op == Op::kTransform)
+      runs.push_back(runs.back() * std::max<double>(node.sizes[0][0].constant(), 1));
     if (node.op == Op::kEnd) runs.pop_back();
     if (node.op == Op::kWhile) {
       const auto bound = static_cast<double>(node.lists[0][0]);
@@ -60,7 +62,7 @@ double workOf(const flat::Function& function) {
 }  // namespace
 
 bool isBrief(const flat::Function& function) {
-  return std::ranges::count(function.nodes, Op::kWhile, &flat::Node::op) == 0 &&
+  return std::ranges::none_of(function.nodes, &flat::Node::mayLoop) &&
          workOf(function) <= kBriefWork;
 }
 
