@@ -137,7 +137,10 @@ Result<flat::Function> traced(Body body, const Tensors& given,
   Tensors standIns;
   for (const Tensor& x : examples) {
     HEDDLE_TRY(x.status());
-    standIns.push_back(trace.addArgument(x));
+    // One that was given no mesh goes to that of the weights which it meets.
+    HEDDLE_ASSIGN(auto spec, internal::specOf(internal::specOf(x).type, std::nullopt));
+    const bool isPlaced = x.mesh() && !internal::stateOf(*x.mesh()).isPrivate;
+    standIns.push_back(trace.addArgument(isPlaced ? x : internal::tensorOf({.spec = spec})));
   }
   HEDDLE_ASSIGN(Tensors results, body(standIns));
   if (results.empty()) return invalidArgument("the function gives no result");

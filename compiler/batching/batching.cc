@@ -36,6 +36,10 @@ class Batcher {
     for (Operation& op : block.without_terminator()) {
       if (!variance_.isAffected(&op)) {
         b_.clone(op, mapping_);
+        // A second copy, as of a loop's condition, would otherwise get no arguments of its own.
+        op.walk([&](Block* inner) {
+          for (const Value argument : inner->getArguments()) mapping_.erase(argument);
+        });
         continue;
       }
       const Location outer = b_.getLoc();
