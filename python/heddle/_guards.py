@@ -215,7 +215,8 @@ class Recorder:
         self._started: set[tuple[types.CodeType, int]] = set()
         self._imports: set[str] = set()
         self._is_reflective = False
-        for name in ("__call__", "__wrapped__"):
+        # Library code calls these.
+        for name in ("__call__", "__wrapped__", "_vjp_rules"):
             self._load(Space.ATTRIBUTE, name, Use())
 
     def watch_root(self, index: int, *, by_identity: bool) -> None:

@@ -160,7 +160,7 @@ class CustomVjp(Generic[P, R]):
     def __init__(self, body: Callable[P, R]) -> None:
         functools.update_wrapper(self, body, updated=())
         self._body = body
-        self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+        self._vjp_rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
         self._thread = threading.local()
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
@@ -169,16 +169,14 @@ class CustomVjp(Generic[P, R]):
         `forward(*args)` gives the result and any residuals. `backward(residuals, cotangent)` gives
         a tuple with a gradient for each positional argument, where None stands for zeros.
         """
-        if self._rules is not None:
-            raise ValueError("custom_vjp: the function has its rules already")
-        self._rules = forward, backward
+        self._vjp_rules = forward, backward
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if self._rules is None:
+        if self._vjp_rules is None:
             raise ValueError("custom_vjp: call defvjp() before the function")
         if getattr(self._thread, "is_inside", False):
             return self._body(*args, **kwargs)
-        forward, backward = self._rules
+        forward, backward = self._vjp_rules
         chosen, result = _Chosen.tensors(args), _Result()
         residuals: list[Any] = []
 

@@ -221,6 +221,16 @@ def test_a_custom_gradient_replaces_only_that_of_its_arguments():
     assert_allclose(dw.numpy(), (np.round(x) * x).sum(0))
 
 
+def test_a_function_sees_what_a_custom_gradient_reads():
+    scale = [2]
+    same = hd.custom_vjp(hd.positive)
+    same.defvjp(lambda x: (x, None), lambda _, g: (g * scale[0],))
+    gradient, x = hd.function(hd.grad(lambda x: same(x))), hd.asarray(1.0)
+    assert gradient(x) == 2
+    scale[0] = 3
+    assert gradient(x) == 3
+
+
 def test_a_second_derivative_passes_through_every_transformation():
     def f(x):
         return hd.sum(hd.scan(lambda h, _: (hd.remat(product)(h, x), None), x, length=2)[0])
