@@ -252,6 +252,19 @@ def test_blocks_of_narrow_weights(bits, has_zeros):
     net.check(outputs, *SIZES)
 
 
+@pytest.mark.parametrize(("bits", "block"), [(4, 32), (4, 16), (8, 64)])
+def test_an_input_that_is_rounded_block_by_block(bits, block):
+    net, count = Net(), 128 // block
+    stored, scales = codes(net, 40, count, block * bits // 8), net.normal(40, count)
+    # Whole steps round to themselves, and one scale for the row would lose the small blocks.
+    steps = net.integers(-127, 128, 3, 40, count, block)
+    steps[..., 0] = 127
+    values = (steps * 2.0 ** net.integers(-9, 0, 3, 40, count, 1)).reshape(3, 40, 128)
+    x = net.input("n", "t", 128, make=lambda n, t, _: values[:n, :t])
+    form = {"K": 128, "N": 40, "bits": bits, "block_size": block, "accuracy_level": 4}
+    net.check(net.ms_MatMulNBits(x, stored, scales, **form), *SIZES, {"n": 1, "t": 1})
+
+
 def test_fused_layers():
     net = Net()
     x, row = net.input("n", "t", 8), lambda: net.normal(8)

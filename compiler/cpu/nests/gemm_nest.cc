@@ -299,7 +299,7 @@ class GemmNest {
     const Expr count = steps_.extentIn(depth_);
     const int64_t late = !isRagged && isWorthStaggering(rowBlock.size) ? kStaggeredSteps : 0;
     if (run_ != 0) {
-      forEachRun(totals, panel, chunks.size(), step);
+      forEachRun(totals, panel, rows, step);
     } else {
       dot_->swapHalves(code(), totals, chunks.size());
       forEachStep(0, count - late, totals, step);
@@ -373,8 +373,9 @@ class GemmNest {
     });
   }
 
-  void forEachRun(CodeBuilder::Values& totals, const Coordinates& panel, size_t vectors,
+  void forEachRun(CodeBuilder::Values& totals, const Coordinates& panel, ArrayRef<Coordinates> rows,
                   Step body) {
+    const size_t vectors = totals.size() / rows.size();
     const int64_t unrolled = std::gcd(run_, kMaxUnrolledRun);
     const Type sum = dot_->sumBits != 0 ? code().getIntegerType(dot_->sumBits) : operandType();
     Extents loops = depth_;
@@ -393,12 +394,20 @@ class GemmNest {
       for (size_t vector = 0; vector < vectors; ++vector) {
         const Value scale = op_.getScales() ? scalesOf(panel, at.back() * run_, vector) : Value();
         for (size_t i = vector; i < totals.size(); i += vectors) {
-          const Scalar whole = dot_->widen(code(), code().wrap(sums[i])).to(elementOf(op_));
+          Scalar whole = dot_->widen(code(), code().wrap(sums[i])).to(elementOf(op_));
+          if (op_.getInputScales())
+            whole = whole * inputScaleOf(rows[i / vectors], at.back() * run_);
           totals[i] = scale ? multiplyAdd(whole, code().wrap(scale), code().wrap(totals[i]))
                             : code().wrap(totals[i]) + whole;
         }
       }
     });
+  }
+
+  Scalar inputScaleOf(Coordinates row, const Expr& step) {
+    const Value scales = op_.getInputScales();
+    row.back() = floorDiv(step, floorDiv(depth_.back(), shapeOf(scales).back()));
+    return code().spread(stage_->read(scales, row, 1), lanes());
   }
 
   Value scalesOf(Coordinates panel, const Expr& step, int64_t vector) {

@@ -138,7 +138,8 @@ class Packer {
     if (rows < kRowsWorthPacking && !isFolded) return {};
     Layout layout{shape, strides, dilations, batchRank, shared_.rowsOf(weights, rows)};
     if (isRowInvariant_ && isFolded) layout.rows.low = 1;
-    if (isFolded && staysNarrow(weights, layout.rows.low, accumulator_)) {
+    if (isFolded &&
+        (staysNarrow(weights, layout.rows.low, accumulator_) || Encoding::of(builder_, input))) {
       if (const Value result = onCodes(input, weights, layout)) return result;
     }
     const DotInstruction& dot =
@@ -196,8 +197,10 @@ class Packer {
 
     const int64_t last = rankOf(input) - 1;
     const std::optional<Encoding> left = Encoding::of(builder_, input);
+    const bool hasBlocks = left && variesAlong(left->scales, last);
     if (!left || !fitsSignedBytes(left->codes) || !fitsSignedBytes(encoding->codes) ||
-        block > kMaxIntegerBlock || variesAlong(left->scales, last) ||
+        block > kMaxIntegerBlock ||
+        (hasBlocks && (left->zeros || repeatAlong(left->scales, last) != block)) ||
         (left->zeros && variesAlong(left->zeros, last)))
       return onPanels(input, encoding->codes, scales, plain, layout);
 
@@ -211,9 +214,25 @@ class Packer {
     const auto bytes = [&](Value codes) {
       return builder_.map(codes, [&](Scalar x) { return x.to(builder_.getI8Type()) ^ -shift; });
     };
+    const Expr blocks = shapeOf(scales)[channelAxis];
+    const Value inputScales =
+        hasBlocks ? builder_.sliceAxis(left->scales, last, 0, blocks, block) : Value();
     const Value sums =
         onPanels(replayViews(builder_, left->codes, bytes(beneathViews(left->codes))),
-                 encoding->codes, scales, dot, layout);
+                 encoding->codes, scales, dot, layout, inputScales);
+    if (hasBlocks) {
+      if (shift == 0) return sums;
+      // The shift comes out block by block, as a product that is that much shallower.
+      Extents split = shapeOf(weights);
+      split[channelAxis] = blocks;
+      split.insert(split.end() - 1, block);
+      const Value totals = builder_.reshape(
+          builder_.reduce(builder_.reshape(weights, split), Combiner::Add, channelAxis + 1),
+          shapeOf(scales));
+      const Value shifts = onPanels(inputScales, totals, {}, plain, layout);
+      return builder_.map(sums, shifts,
+                          [&](Scalar sum, Scalar part) { return sum - part * shift; });
+    }
     const auto perRow = [&](Value tensor) { return builder_.sliceAxis(tensor, last, 0, 1); };
     const Value zeros =
         left->zeros ? perRow(left->zeros) : builder_.splat({}, builder_.getF32FloatAttr(0));
@@ -223,7 +242,7 @@ class Packer {
   }
 
   Value onPanels(Value input, Value weights, Value scales, const DotInstruction& dot,
-                 const Layout& layout) {
+                 const Layout& layout, Value inputScales = {}) {
     const auto& [shape, strides, dilations, batchRank, rows] = layout;
     const Expr channels = shapeOf(weights).end()[-2];
     const int64_t columns = likelySize(shape.back());
@@ -253,14 +272,16 @@ class Packer {
     if (strides.empty() && dot.depth == 1 && format.bits == 0 && !scales &&
         needsRowPanels(input, batchRank, columns))
       return gemmOnRowPanels(input, panels, shape);
+    SmallVector<Value> allScales;
     if (scales) {
       const bool converts = target_.convertsHalves() || !elementOf(scales).isF16();
       scales = PanelFormat{format.width, 1, converts ? elementOf(scales) : accumulator_}.pack(
           builder_, scales, batchRank);
-      scales = builder_.reshape(scales, ArrayRef<Expr>(shapeOf(scales)).drop_back());
+      allScales = {builder_.reshape(scales, ArrayRef<Expr>(shapeOf(scales)).drop_back())};
+      if (inputScales) allScales.push_back(inputScales);
     }
     auto product =
-        GemmOp::create(builder_, tensorType(shape, accumulator_), input, panels, scales, strides,
+        GemmOp::create(builder_, tensorType(shape, accumulator_), input, panels, allScales, strides,
                        dilations, dot.name, /*channels_first=*/false, format.bits, format.offset);
     if (!scales && dot.depth == 1 && rows.high <= kRowsWorthPackingOnce &&
         isWorthPackingLate(weights, format.width))
@@ -292,7 +313,7 @@ class Packer {
     const ArrayRef<int64_t> noWindow;
     return builder_.reshape(
         GemmOp::create(builder_, tensorType(split(Extents(shape)), accumulator_), rows, panels,
-                       Value(), noWindow, noWindow, "fma", /*channels_first=*/true),
+                       ValueRange(), noWindow, noWindow, "fma", /*channels_first=*/true),
         shape);
   }
 

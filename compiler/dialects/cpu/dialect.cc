@@ -61,9 +61,10 @@ Indexing GemmOp::getIndexing() {
   indexing.operands = {input, packed};
   if (getScales()) {
     packed.truncate(getBatchRank() + 1);
-    packed.append(
-        {floorDiv(step, floorDiv(steps, shapeOf(getScales()).end()[-2])), mod(column, getWidth())});
+    input.back() = floorDiv(step, floorDiv(steps, shapeOf(getScales()).end()[-2]));
+    packed.append({input.back(), mod(column, getWidth())});
     indexing.operands.push_back(packed);
+    if (getInputScales()) indexing.operands.push_back(input);
   }
   return indexing;
 }
@@ -72,7 +73,8 @@ LogicalResult GemmOp::verify() {
   const int64_t rank = rankOf(getResult());
   if (getStrides().size() != getDilations().size() || getBatchRank() < 0 ||
       rankOf(getInput()) != rank || getBatchRank() + std::ssize(getStrides()) >= rank ||
-      (getChannelsFirst() && rank < 2) || getWidth() < 1 || getGroup() < 1) {
+      (getChannelsFirst() && rank < 2) || getAllScales().size() > 2 || getWidth() < 1 ||
+      getGroup() < 1) {
     return emitOpError(
         "needs [batch..., rows..., C] and [batch..., panels, taps..., C / group, width, group]");
   }

@@ -20,8 +20,9 @@ def Cpu_GemmOp : Op<Cpu_Dialect, "gemm",
     With `bits`, a byte of the panels holds unsigned codes for `8 / bits` successive steps along C, the
     first in its low bits, and a weight is its code plus `offset`. With `scales`, which are [batch...,
     panels, blocks, width], C is cut into equal blocks, and each block's sum is scaled into a float.
+    A second tensor of scales, [batch..., rows..., blocks], is the input's.
   }];
-  let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$panels, Optional<Graph_Tensor>:$scales,
+  let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$panels, Variadic<Graph_Tensor>:$all_scales,
                        DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations, StrAttr:$dot,
                        UnitAttr:$channels_first, DefaultValuedAttr<I64Attr, "0">:$bits,
                        DefaultValuedAttr<SI32Attr, "0">:$offset);
@@ -29,6 +30,8 @@ def Cpu_GemmOp : Op<Cpu_Dialect, "gemm",
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
+    mlir::Value getScales() { return getAllScales().empty() ? nullptr : getAllScales()[0]; }
+    mlir::Value getInputScales() { return getAllScales().size() < 2 ? nullptr : getAllScales()[1]; }
     int64_t getBatchRank();
     int64_t getWidth();
     int64_t getGroup();

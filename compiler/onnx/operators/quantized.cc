@@ -295,9 +295,15 @@ Status importMatMulNBits(Node& node) {
   HEDDLE_ASSIGN(const Blocks weights, Blocks::of(node, node.input(1), node.input(2), node.input(3),
                                                  features, node.integer("K")));
   Value x = node.wide(0);
-  if (node.integer("accuracy_level") == kInt8Accuracy && !node.exact()) {
-    const DynamicallyQuantized rows = quantizeDynamically(b, x, rankOf(x) - 1, /*symmetric=*/false);
-    x = decode(b, rows.stored, kInt16, b.convert(rows.zeroPoint, b.getF32Type()), rows.scale);
+  if (node.integer("accuracy_level") == kInt8Accuracy && !node.exact() &&
+      shapeOf(x).back() == weights.depth && weights.depth % weights.size == 0) {
+    const Extents shape = shapeOf(x);
+    x = b.reshape(
+        x, joined({ArrayRef(shape).drop_back(), {weights.depth / weights.size, weights.size}}));
+    const DynamicallyQuantized blocks =
+        quantizeDynamically(b, x, rankOf(x) - 1, /*symmetric=*/true);
+    const auto scaled = [&](Scalar code, Scalar scale) { return code.to(b.getF32Type()) * scale; };
+    x = b.reshape(b.map(blocks.steps, blocks.scale, scaled), shape);
   }
   return setBiased(
       node, multiplyMatrices(node, x, b.transpose(weights.decoded(b), {1, 0}), b.getF32Type()), 5,
@@ -407,7 +413,7 @@ constexpr OperatorRow kRows[] = {
      "Rows of a matrix"},
     {"com.microsoft.MatMulIntegerToFloat", importMatMulToFloat, {4, 7}, kBytes},
     {"com.microsoft.MatMulNBits", importMatMulNBits, {3, 6}, kShortFloats,
-     "No `g_idx`. At `accuracy_level` 4, each row of the input is rounded to bytes."},
+     "No `g_idx`. At `accuracy_level` 4, each block of the input is rounded to bytes."},
     {"com.microsoft.QGemm", importQGemm, {6, 9}, kBytes},
     {"com.microsoft.QLinearAdd", importQLinearBinary<std::plus<>>, {2, 8}, kBytes},
     {"com.microsoft.QLinearAveragePool", importQLinearPool<false>, {2, 5}, kBytes},
