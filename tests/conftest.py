@@ -56,3 +56,15 @@ def heddle_cli(build_dir):
 @pytest.fixture(scope="session")
 def tflite_library(build_dir):
     return build_dir / "lib" / "libtensorflowlite_c.so"
+
+
+@pytest.fixture
+def starts(build_dir, tmp_path, monkeypatch, empty_cache):
+    """Puts a script in front of the compiler, and gives a function that counts its starts."""
+    compiler = os.environ.get("HEDDLE_COMPILER", build_dir / "bin" / "heddle-compile")
+    script, log = tmp_path / "compiler", tmp_path / "starts"
+    script.write_text(f'#!/bin/sh\necho >>"{log}"\nexec "{compiler}" "$@"\n')
+    script.chmod(0o700)
+    log.touch()
+    monkeypatch.setenv("HEDDLE_COMPILER", str(script))
+    return lambda: len(log.read_text())

@@ -35,14 +35,15 @@ Status deploy(const Digest& content, const LoadRequest& request, Bytes module) {
 }
 
 Result<Descriptor> findDeployed(const Digest& content, const LoadRequest& request) {
-  HEDDLE_ASSIGN(const ModuleCache cache, ModuleCache::open(request.options));
-  Result<Descriptor> found = cache.findDeployed(deploymentKey(content, request));
+  const std::string& folder = request.options.cacheDir;
+  Result<Descriptor> found = ModuleCache::findDeployed(folder, deploymentKey(content, request));
   if (found.ok() || request.options.optimize) return found;
   // The first release stored both under one name.
   Options optimized = request.options;
   optimized.optimize = true;
-  return cache.findDeployed(deploymentKey(
-      content, {optimized, request.shapes, request.userOperators, request.preserveAllTensors}));
+  return ModuleCache::findDeployed(
+      folder, deploymentKey(content, {optimized, request.shapes, request.userOperators,
+                                      request.preserveAllTensors}));
 }
 
 }  // namespace heddle::loader

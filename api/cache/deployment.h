@@ -1,4 +1,4 @@
-// Modules that `heddle compile --to-cache` leaves for a machine that has no compiler.
+// Modules that `heddle compile --to-cache` leaves in place of a compilation.
 #pragma once
 
 #include "api/cache/load_request.h"

@@ -1,6 +1,11 @@
 #include "api/cache/stored_module.h"
 
+#include <linux/magic.h>
+#include <sys/statvfs.h>
+#include <sys/vfs.h>
+
 #include <algorithm>
+#include <array>
 #include <cstdio>
 
 #include "core/base/text.h"
@@ -23,38 +28,36 @@ bool isTarget(std::string_view compiled, std::string_view asked) {
   return asked.find('@') == std::string_view::npos || cachesOf(*have) == cachesOf(*want);
 }
 
-/// The file's own pages are let go as they are copied, so that both are never resident.
-Result<MappedFile> copyOut(const MappedFile& file, Bytes part) {
+}  // namespace
+
+Result<Bytes> selectModule(Bytes file, const LoadRequest& request) {
+  if (!looksLikeBundle(file)) return file;
+  return chooseFromBundle(
+      file, [&](std::string_view compiled) { return isTarget(compiled, request.options.target); });
+}
+
+Result<MappedFile> copyOut(const MappedFile& file, Bytes part, int output) {
   constexpr size_t kWindow = size_t{4} << 20;
-  HEDDLE_ASSIGN(const Descriptor copy, Descriptor::inMemory("heddle-module"));
   while (!part.empty()) {
     const Bytes window = part.first(std::min(part.size(), kWindow));
-    HEDDLE_TRY(writeAll(copy.get(), window).within("copying the module"));
+    HEDDLE_TRY(writeAll(output, window).within("copying the module"));
     file.evict(window);
     part = part.subspan(window.size());
   }
   file.evict(file.bytes());
-  return MappedFile::map(copy.get());
+  return MappedFile::map(output);
 }
 
-}  // namespace
-
-Result<MappedFile> selectModule(const MappedFile& file, const LoadRequest& request,
-                                bool isExposed) {
-  const std::string& target = request.options.target;
-  Bytes module = file.bytes();
-  const bool isBundle = looksLikeBundle(module);
-  if (!isExposed && (!isBundle || target == "host")) return file;
-  if (isBundle) {
-    HEDDLE_ASSIGN(module, chooseFromBundle(module, [&](std::string_view compiled) {
-                    return isTarget(compiled, target);
-                  }));
-  }
-  return copyOut(file, module);
+bool isImmutable(int file) {
+  constexpr std::array<int64_t, 3> kImages = {OVERLAYFS_SUPER_MAGIC, SQUASHFS_MAGIC,
+                                              EROFS_SUPER_MAGIC_V1};
+  struct statfs system{};
+  return fstatfs(file, &system) == 0 && (system.f_flags & ST_RDONLY) != 0 &&
+         std::ranges::count(kImages, system.f_type) != 0;
 }
 
 Status checkOptions(const ModuleFile& module, const LoadRequest& request,
-                    const runtime::Device* device) {
+                    const runtime::Device* device, bool canCompile) {
   const Options& options = request.options;
   const auto fits = [&](const ExecutableImage& x) { return isTarget(x.target, options.target); };
   // To name the GPU at hand is to say "host".
@@ -93,6 +96,7 @@ Status checkOptions(const ModuleFile& module, const LoadRequest& request,
     return unsupported("the module was not compiled with {}, but with {}", list,
                        joined(record, ", ", std::identity()));
   }
+  if (canCompile) return unsupported("the module does not say whether it has {}", list);
   std::fprintf(stderr,
                "heddle: warning: the module is too old to say whether it was compiled with %s. It "
                "runs as it was compiled\n",

@@ -1,19 +1,19 @@
 #include "api/loader/model.h"
 
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <filesystem>
 #include <mutex>
 
 #include "api/base/programs.h"
 #include "api/cache/deployment.h"
-#include "api/cache/module_cache.h"
+#include "api/cache/shared_module.h"
 #include "api/cache/stored_module.h"
 #include "api/loader/formats.h"
+#include "core/module/module_bundle.h"
 #include "core/module/module_file.h"
 #include "core/targets/cpu_target.h"
 #include "core/targets/gpu_target.h"
@@ -34,18 +34,6 @@ Result<std::string> findCompiler(const Options& options) {
                  "the model needs the compiler, but {}: install it there, set "
                  "HEDDLE_COMPILER to its path, or use a module from `heddle compile`",
                  found.status().message());
-}
-
-/// Whether a module's file should be copied, so that writing to it cannot reach a running program.
-/// Ranks share theirs, since each reads only a part.
-bool isExposed(int file, const LoadRequest& request) {
-  const std::optional<Mesh>& mesh = request.placedMesh;
-  if (mesh && std::ssize(mesh->localPositions()) < mesh->size()) return false;
-  struct stat facts{};
-  struct statvfs system{};
-  fstat(file, &facts);
-  fstatvfs(file, &system);
-  return (facts.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) != 0 && (system.f_flag & ST_RDONLY) == 0;
 }
 
 /// Whether links lead out of the model's folder, and out of the one that the model is a link into.
@@ -96,9 +84,23 @@ Result<CompileOptions> compileOptionsFor(const Options& options, const runtime::
   return compile;
 }
 
-void cannotCache(const Status& cause) {
-  const std::string reason(cause.message());
-  std::fprintf(stderr, "heddle: warning: the compiled model is not cached: %s\n", reason.c_str());
+/// Once for the process, since a service may load at every request.
+void warnOnce(std::atomic_flag& hasWarned, const std::string& text) {
+  if (!hasWarned.test_and_set()) std::fprintf(stderr, "heddle: warning: %s\n", text.c_str());
+}
+
+/// See loadShared.
+Result<ModulePointer> loadMade(const Options& options, const Digest& key,
+                               FunctionRef<Result<MappedFile>(int)> make,
+                               const std::shared_ptr<runtime::Device>& device, Status& trouble) {
+  ModulePointer module;
+  const auto load = [&](const MappedFile& file, bool wasSound) -> Status {
+    HEDDLE_ASSIGN(ModuleFile contents, ModuleFile::read(file, /*checksConstants=*/!wasSound));
+    HEDDLE_ASSIGN(module, runtime::Module::load(device, std::move(contents)));
+    return {};
+  };
+  HEDDLE_TRY(loadShared(options, key, {make, load, CompilerProcess::isInterrupted}, trouble));
+  return module;
 }
 
 }  // namespace
@@ -216,7 +218,8 @@ Status Model::describeModule() {
 }
 
 Result<ModuleFile> Model::readModule(const LoadRequest& request) const {
-  HEDDLE_ASSIGN(MappedFile file, selectModule(file_, request, /*isExposed=*/false));
+  HEDDLE_ASSIGN(const Bytes part, selectModule(bytes_, request));
+  HEDDLE_ASSIGN(MappedFile file, part.size() == bytes_.size() ? file_ : MappedFile::copyOf(part));
   HEDDLE_ASSIGN(ModuleFile module, ModuleFile::read(std::move(file)));
   HEDDLE_TRY(checkOptions(module, request).within(name_));
   return module;
@@ -270,54 +273,93 @@ Result<ModulePointer> Model::load(const LoadRequest& request,
   const std::lock_guard lock(mutex_);
   std::erase_if(modules_, [](const auto& entry) { return entry.second.expired(); });
 
-  std::optional<Job> job;
-  Digest key;
-  Descriptor deployed;
-  const Status compiler = isModule_ ? Status() : findCompiler(request.options).status();
-  if (!compiler.ok() && request.options.compiler.empty()) {
-    HEDDLE_ASSIGN(const Digest content, hashOnce(request.trace));
-    key = deploymentKey(content, request);
-    Result<Descriptor> found = findDeployed(content, request);
-    if (!found.ok()) {
-      return failure(compiler.code(),
-                     "{}. Nor is there a module from --to-cache for these options: {}",
-                     compiler.message(), found.status().message());
-    }
-    deployed = *std::move(found);
-  } else if (!isModule_) {
-    if (!request.options.wantsGpu()) {
-      HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
-      HEDDLE_TRY(checkHostRuns(target));
-    }
-    HEDDLE_ASSIGN(Job planned, plan(request, EmitStage::kModule, device.get()));
-    HEDDLE_ASSIGN(key, keyOf(job.emplace(std::move(planned))));
-  }
-  if (!job) key = Hasher().addField(key.hex()).addField(request.options.target).digest();
-  std::weak_ptr<const runtime::Module>& loaded = modules_[{key, device.get()}];
-  ModulePointer module = loaded.lock();
-  if (!module) {
-    HEDDLE_ASSIGN(
-        module, job ? loadThroughCache(*job, key, device) : loadStored(request, deployed, device));
-    loaded = module;
-  }
-  if (!job) HEDDLE_TRY(checkOptions(module->file(), request, device.get()).within(name_));
+  HEDDLE_ASSIGN(ModulePointer module,
+                isModule_ ? loadStored(request, {}, {}, device) : loadCompiled(request, device));
   if (source_ && !isModule_) source_->remember(request.options);
   for (const auto& file : weightFiles_) file->remember(request.options);
   return module;
 }
 
-Result<ModulePointer> Model::loadStored(const LoadRequest& request, const Descriptor& deployed,
-                                        const std::shared_ptr<runtime::Device>& device) const {
-  const bool isOwnFile = isModule_ && source_;
-  if (isOwnFile) HEDDLE_TRY(checkUnchanged());
+bool Model::isDeployed(const LoadRequest& request) {
+  const Result<Digest> content = contentHash(request.trace);
+  return content.ok() && findDeployed(*content, request).ok();
+}
+
+Result<ModulePointer> Model::loadCompiled(const LoadRequest& request,
+                                          const std::shared_ptr<runtime::Device>& device) {
+  const Status compiler = findCompiler(request.options).status();
+  // `heddle compile` adds no signatures for batches.
+  if ((kind_ == SourceKind::kModel && request.batches.empty()) || !compiler.ok()) {
+    HEDDLE_ASSIGN(const Digest content, hashOnce(request.trace));
+    if (const Result<Descriptor> found = findDeployed(content, request); found.ok()) {
+      Result<ModulePointer> module =
+          loadStored(request, deploymentKey(content, request), *found, device);
+      if (module.ok() || !compiler.ok()) return module;
+      static std::atomic_flag hasWarned;
+      warnOnce(hasWarned, fmt::format("the module from --to-cache is not used: {}",
+                                      module.status().message()));
+    } else if (!compiler.ok()) {
+      return failure(compiler.code(),
+                     "{}. Nor is there a module from --to-cache for these options: {}",
+                     compiler.message(), found.status().message());
+    }
+  }
+  if (!request.options.wantsGpu()) {
+    HEDDLE_ASSIGN(const CpuTarget target, parseCpuTarget(request.options.target));
+    HEDDLE_TRY(checkHostRuns(target));
+  }
+  HEDDLE_ASSIGN(const Job job, plan(request, EmitStage::kModule, device.get()));
+  HEDDLE_ASSIGN(const Digest key, keyOf(job));
+  std::weak_ptr<const runtime::Module>& loaded = modules_[{key, device.get()}];
+  if (ModulePointer module = loaded.lock()) return module;
+  Status trouble;
+  const auto make = [&](int output) { return compile(job, output); };
+  HEDDLE_ASSIGN(const ModulePointer module, loadMade(request.options, key, make, device, trouble));
+  if (static std::atomic_flag hasWarned; !trouble.ok()) {
+    warnOnce(hasWarned,
+             fmt::format("the compiled model is not cached for good: {}", trouble.message()));
+  }
+  loaded = module;
+  return module;
+}
+
+Result<ModulePointer> Model::loadStored(const LoadRequest& request, const Digest& name,
+                                        const Descriptor& deployed,
+                                        const std::shared_ptr<runtime::Device>& device) {
+  const Digest key = Hasher().addField(name.hex()).addField(request.options.target).digest();
+  std::weak_ptr<const runtime::Module>& loaded = modules_[{key, device.get()}];
+  ModulePointer module = loaded.lock();
+  if (!module) {
+    const Result<ModulePointer> copy = loadCopy(request, deployed, device);
+    if (isModule_) HEDDLE_TRY(checkUnchanged());
+    HEDDLE_TRY(copy.status().within(name_));
+    loaded = module = *copy;
+  }
+  const bool canCompile = !isModule_ && findCompiler(request.options).ok();
+  HEDDLE_TRY(checkOptions(module->file(), request, device.get(), canCompile).within(name_));
+  return module;
+}
+
+Result<ModulePointer> Model::loadCopy(const LoadRequest& request, const Descriptor& deployed,
+                                      const std::shared_ptr<runtime::Device>& device) const {
+  if (isModule_) HEDDLE_TRY(checkUnchanged());
   HEDDLE_ASSIGN(const MappedFile file, isModule_ ? file_ : MappedFile::map(deployed.get()));
-  const int descriptor = isOwnFile ? source_->descriptor() : deployed.get();
-  Result<MappedFile> selected =
-      selectModule(file, request, descriptor >= 0 && isExposed(descriptor, request));
-  if (isOwnFile) HEDDLE_TRY(checkUnchanged());
-  HEDDLE_TRY(selected.status());
-  Result<ModulePointer> module = runtime::Module::load(device, *std::move(selected));
-  return module.ok() ? module : module.status().within(name_);
+  const int descriptor = isModule_ && source_ ? source_->descriptor() : deployed.get();
+  const bool isChosen = looksLikeBundle(file.bytes()) && request.options.target != "host";
+  if (!isChosen && (descriptor < 0 || isImmutable(descriptor))) {
+    return runtime::Module::load(device, file);
+  }
+  HEDDLE_ASSIGN(const Bytes part, selectModule(file.bytes(), request));
+  // A small copy is made sooner than found. A module ends in a checksum of all its checksums.
+  const bool isLarge = std::ssize(part) >= ModuleCache::kSlowToHash;
+  const Digest key = isLarge ? hashOf(part.last(kModuleAlignment)) : Digest();
+  const auto make = [&](int output) -> Result<MappedFile> {
+    HEDDLE_ASSIGN(MappedFile copy, copyOut(file, part, output));
+    if (!isLarge || hashOf(copy.bytes().last(kModuleAlignment)) == key) return copy;
+    return Status(StatusCode::kDataLoss, "the module was rewritten while it was read");
+  };
+  Status ignored;
+  return loadMade(isLarge ? request.options : Options{.cacheBytes = 0}, key, make, device, ignored);
 }
 
 Result<MappedFile> Model::emit(const LoadRequest& request, EmitStage stage) {
@@ -372,37 +414,6 @@ Result<Digest> Model::keyOf(const Job& job) {
       .addField(encodeOptions(job.request.options))
       .addField(build)
       .digest();
-}
-
-Result<ModulePointer> Model::loadThroughCache(const Job& job, const Digest& key,
-                                              const std::shared_ptr<runtime::Device>& device) {
-  const Options& options = job.load.options;
-  const auto loadUncached = [&]() -> Result<ModulePointer> {
-    HEDDLE_ASSIGN(MappedFile file, compileInMemory(job));
-    return runtime::Module::load(device, std::move(file));
-  };
-  if (options.cacheBytes == 0) return loadUncached();
-
-  const Result<ModuleCache> cache = ModuleCache::open(options);
-  Result<ModulePointer> cached = nullptr;
-  const auto loads = [&](const MappedFile& entry, bool wasSound) {
-    Result<ModuleFile> contents = ModuleFile::read(entry, /*checksConstants=*/!wasSound);
-    cached =
-        contents.ok() ? runtime::Module::load(device, *std::move(contents)) : contents.status();
-    return cached.ok();
-  };
-  if (cache.ok() && cache->find(key, loads)) return cached;
-  Result<ModuleCache::Draft> draft = cache.ok() ? cache->draft(key) : cache.status();
-  Result<MappedFile> file = draft.ok() ? compile(job, draft->descriptor()) : draft.status();
-  if (!file.ok()) {
-    if (draft.ok() && file.status().code() != StatusCode::kUnavailable) return file.status();
-    // No folder, or no room in it.
-    Result<ModulePointer> module = loadUncached();
-    if (module.ok()) cannotCache(file.status());
-    return module;
-  }
-  if (const Status kept = cache->commit(*std::move(draft), key); !kept.ok()) cannotCache(kept);
-  return runtime::Module::load(device, *std::move(file));
 }
 
 Result<MappedFile> Model::compileInMemory(const Job& job) {

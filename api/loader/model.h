@@ -71,10 +71,13 @@ class Model {
   Result<std::shared_ptr<runtime::Device>> device(const std::string& name,
                                                   const runtime::DriverRegistry& drivers);
 
-  /// Gives a module that is loaded already, or else one from the cache, or else compiles.
-  /// If the cache cannot be written, it says so on standard error and goes on.
+  /// Gives a module that is loaded already, or else one from --to-cache or the cache, or else
+  /// compiles. If the cache cannot be written, it says so on standard error and goes on.
   Result<std::shared_ptr<const runtime::Module>> load(
       const LoadRequest& request, const std::shared_ptr<runtime::Device>& device);
+
+  /// Whether `heddle compile --to-cache` has left a module for this request.
+  bool isDeployed(const LoadRequest& request);
 
   /// Compiles without the cache, for any target, and gives a module's bytes or a stage's text.
   Result<MappedFile> emit(const LoadRequest& request, EmitStage stage);
@@ -94,10 +97,14 @@ class Model {
                    const runtime::Device* device = nullptr) const;
   Result<Digest> hashOnce(Trace* trace);
   Result<Digest> keyOf(const Job& job);
-  Result<std::shared_ptr<const runtime::Module>> loadThroughCache(
-      const Job& job, const Digest& key, const std::shared_ptr<runtime::Device>& device);
-  /// `deployed` counts unless this model is a module.
+  Result<std::shared_ptr<const runtime::Module>> loadCompiled(
+      const LoadRequest& request, const std::shared_ptr<runtime::Device>& device);
+  /// `deployed`, and its `name`, count unless this model is a module.
   Result<std::shared_ptr<const runtime::Module>> loadStored(
+      const LoadRequest& request, const Digest& name, const Descriptor& deployed,
+      const std::shared_ptr<runtime::Device>& device);
+  /// Runs a stored module from a copy, so that writing to its file cannot reach the program.
+  Result<std::shared_ptr<const runtime::Module>> loadCopy(
       const LoadRequest& request, const Descriptor& deployed,
       const std::shared_ptr<runtime::Device>& device) const;
   Result<MappedFile> compile(const Job& job, int output);

@@ -52,8 +52,11 @@ bool isSettled(int fd, const SourceFile::Version& version) {
   if (changed.second == 0 || changed >= std::pair(now.tv_sec, now.tv_nsec)) return false;
   // A lease is granted only if nobody has the file open for writing. One that is broken before it
   // is given up sends a signal, and SIGURG is ignored by default.
-  return fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, F_RDLCK) == 0 &&
-         fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
+  if (fcntl(fd, F_SETSIG, SIGURG) != 0) return false;
+  if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0) return fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
+  // Only the file's owner gets one. Seeking a hole waits for a write that is under way, and after
+  // a flush, the next write through any mapping is stamped.
+  return errno == EACCES && lseek(fd, 0, SEEK_HOLE) >= 0 && fdatasync(fd) == 0;
 }
 
 Digest keyOf(const SourceFile::Version& version) {

@@ -11,8 +11,10 @@
 namespace heddle::loader {
 namespace {
 
+constexpr const char* kMpiLibrary = "libmpi.so.40";
+
 bool programUsesMpi() {
-  void* library = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
+  void* library = dlopen(kMpiLibrary, RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) return false;
   int isInitialized = 0;
   if (void* query = dlsym(library, "MPI_Initialized"))
@@ -21,10 +23,15 @@ bool programUsesMpi() {
   return isInitialized != 0;
 }
 
-Status addInstalled(runtime::PluginSet& plugins, std::string_view file, const Options& options) {
+Status addInstalled(runtime::PluginSet& plugins, std::string_view file, const char* needed,
+                    const Options& options) {
   HEDDLE_ASSIGN(const std::string path, findLibrary(file, options.compiler));
-  HEDDLE_ASSIGN(runtime::Library library, runtime::Library::open(path));
-  return plugins.add(std::move(library));
+  Result<runtime::Library> library = runtime::Library::open(path);
+  // A wheel may name no library of the system's, so its plug-ins find theirs loaded.
+  if (!library.ok() && dlopen(needed, RTLD_NOW | RTLD_GLOBAL) != nullptr)
+    library = runtime::Library::open(path);
+  HEDDLE_TRY(library.status());
+  return plugins.add(*std::move(library));
 }
 
 constexpr std::string_view kAdvice =
@@ -32,7 +39,7 @@ constexpr std::string_view kAdvice =
     "rank a mesh of its own";
 
 Status addMpi(runtime::PluginSet& plugins, const Options& options) {
-  return addInstalled(plugins, "libheddle_mpi.so", options)
+  return addInstalled(plugins, "libheddle_mpi.so", kMpiLibrary, options)
       .within(
           "a mesh over MPI ranks needs Heddle's MPI plug-in and Open MPI, or set HEDDLE_MPI=0 to "
           "give each rank a mesh of its own");
@@ -44,7 +51,7 @@ Result<Job> Job::open(const Options& options, int threads) {
   HEDDLE_ASSIGN(const auto plugins, runtime::PluginSet::load(options.plugins));
   if (plugins->findSymbol(HEDDLE_TOPOLOGY_SYMBOL) == nullptr) {
     // Without it, locations say that they are not known.
-    (void)addInstalled(*plugins, "libheddle_hwloc.so", options);
+    (void)addInstalled(*plugins, "libheddle_hwloc.so", "libhwloc.so.15", options);
   }
   Job job;
   job.process_ = getpid();

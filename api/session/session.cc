@@ -21,6 +21,28 @@ void report(const loader::Model& model, const Status& status) {
     with::reportModel(model.name(), model.bytes().size(), status);
 }
 
+bool isOpen(const Shape& pattern) { return std::ranges::count(pattern, kDynamicDim) != 0; }
+
+bool fits(const ShapeOverride& pattern, const Shape& shape) {
+  return std::ranges::equal(pattern.shape, shape, [](int64_t wanted, int64_t size) {
+    return wanted == kDynamicDim || wanted == size;
+  });
+}
+
+/// The narrowest pattern that both fit. A shape of another rank starts anew.
+Shape generalized(Shape shape, ShapeView other) {
+  for (size_t axis = 0; shape.size() == other.size() && axis < shape.size(); ++axis) {
+    if (shape[axis] != other[axis]) shape[axis] = kDynamicDim;
+  }
+  return shape;
+}
+
+/// Whether a module that assumes more of the shapes might succeed where this failed.
+bool mayBeTooGeneral(const Status& status) {
+  return status.code() == StatusCode::kNotFound || status.code() == StatusCode::kInvalidArgument ||
+         status.code() == StatusCode::kUnsupported;
+}
+
 }  // namespace
 
 bool admits(const TensorInfo& declared, ShapeView shape) {
@@ -94,9 +116,10 @@ Status Session::load() {
   return {};
 }
 
-Result<Session::ModulePointer> Session::load(const loader::LoadRequest& request) const {
+Result<Session::ModulePointer> Session::load(const loader::LoadRequest& request,
+                                             bool isOnlyTried) const {
   Result<ModulePointer> module = model_->load(request, environment_.device);
-  if (!module.ok()) report(*model_, module.status());
+  if (!module.ok() && !isOnlyTried) report(*model_, module.status());
   const std::optional<Mesh>& mesh = environment_.mesh;
   if (!mesh || config_.ports == runtime::Ports::kBlocks) return module;
   HEDDLE_TRY(environment_.world->agree(module.status()));
@@ -123,28 +146,72 @@ Status Session::resize(size_t entry, std::span<const Shape> shapes,
                ? status.within("a module cannot be compiled for other shapes")
                : status;
   }
-  const Specialization& present = entries_[entry].specialization;
-  if (module_ && declares(module_->reflection(), entry, shapes) && variables == present.variables) {
-    return resizeWith(entry, shapes, present);
-  }
+  Entry& state = entries_[entry];
+  const std::vector<TensorInfo>& declared = model_->reflection().entries[entry].inputs;
   const Specialization exact = {overridesOf(entry, shapes), variables};
-  if (!variables.empty() ||
-      !std::ranges::equal(model_->reflection().entries[entry].inputs, shapes, admits)) {
+  if (!variables.empty() || shapes.size() != declared.size())
     return resizeWith(entry, shapes, exact);
+  if (state.specialization == exact) {
+    // With no compiler, a more general module may have been deployed.
+    const Status status = resizeWith(entry, shapes, exact);
+    if (status.code() != StatusCode::kNotFound) return status;
   }
-  Status status = resizeWith(entry, shapes, {});
-  if (declares(model_->reflection(), entry, shapes)) return status;
-  switch (status.code()) {
-    case StatusCode::kNotFound:
-    case StatusCode::kInvalidArgument:
-      return resizeWith(entry, shapes, exact);
-    case StatusCode::kUnsupported:
-      // An entry point that was left out of the module may have failed for its declared shapes
-      // alone.
-      return resizeWith(entry, shapes, exact).ok() ? Status() : status;
-    default:
-      return status;
+  std::vector<Shape> seen;
+  for (size_t i = 0; i < shapes.size(); ++i)
+    seen.push_back(generalized(shapes[i], state.seen.empty() ? declared[i].shape : state.seen[i]));
+  const auto resizeAs = [&](const Specialization& specialization) {
+    const Status status = resizeWith(entry, shapes, specialization);
+    if (status.ok()) state.seen = seen;
+    return status;
+  };
+
+  const Specialization present = state.specialization;
+  const bool isCovered = present.inputs.empty() ? std::ranges::equal(declared, shapes, admits)
+                                                : std::ranges::equal(present.inputs, shapes, fits);
+  const bool triesPresent =
+      (module_ || !present.inputs.empty()) && isCovered && present.variables.empty();
+  const bool isDeclared = declares(model_->reflection(), entry, shapes);
+  if (triesPresent) {
+    const Status status = resizeAs(present);
+    if (!mayBeTooGeneral(status) || (isDeclared && present.inputs.empty())) return status;
   }
+  if (isDeclared) return resizeAs({});
+  for (const Specialization& general : generalizationsOf(entry, shapes, seen)) {
+    if ((triesPresent && general == present) || std::ranges::count(state.refused, general) != 0) {
+      continue;
+    }
+    // It is held, so that the resize finds it loaded.
+    const Result<ModulePointer> module = load(requestWith(&state, general), /*isOnlyTried=*/true);
+    const Status status = module.ok() ? resizeAs(general) : module.status();
+    const bool crashed = !general.inputs.empty() && status.code() == StatusCode::kInternal;
+    if (!mayBeTooGeneral(status) && !crashed) return status;
+    // Sizes that the symbolic code turns down say nothing of other sizes.
+    if (!module.ok() || status.code() == StatusCode::kNotFound) state.refused.push_back(general);
+  }
+  return resizeAs(exact);
+}
+
+/// What to try before the very shapes, in order. Processes that resize the same dimensions come to
+/// the same module, whatever the sizes.
+std::vector<Session::Specialization> Session::generalizationsOf(size_t entry,
+                                                                std::span<const Shape> shapes,
+                                                                const std::vector<Shape>& seen) {
+  const Entry& state = entries_[entry];
+  const std::vector<TensorInfo>& declared = model_->reflection().entries[entry].inputs;
+  const bool isOnMesh = environment_.mesh && environment_.mesh->size() > 1;
+  if (!isOnMesh && model_->isDeployed(requestWith(&state, {overridesOf(entry, shapes)}))) return {};
+  std::vector<Specialization> found;
+  const bool isAdmitted = std::ranges::equal(declared, shapes, admits);
+  if (isAdmitted) found.emplace_back();
+  // A mesh's plan depends on the sizes, so the first get one of their own.
+  if (isOnMesh && state.specialization.inputs.empty()) return found;
+  if (std::ranges::none_of(seen, isOpen)) return found;
+  std::vector<Shape> wide = seen;
+  for (size_t i = 0; i < wide.size(); ++i)
+    wide[i] = generalized(wide[i], declared[i].shapeSignature);
+  if (!isAdmitted && wide != seen) found.push_back({overridesOf(entry, wide)});
+  found.push_back({overridesOf(entry, seen)});
+  return found;
 }
 
 Status Session::resizeWith(size_t entry, std::span<const Shape> shapes,

@@ -51,7 +51,8 @@ class Session final : private runtime::Profiler {
   loader::Model& model() const { return *model_; }
   const Environment& environment() const { return environment_; }
 
-  /// Before the first load: compiles for these very input shapes, also where they are left open.
+  /// Compiles for these very input shapes at the next load or resize, also where the model leaves
+  /// them open. If any size is kDynamicDim, only those are symbolic.
   void fixShapes(size_t entry, std::span<const Shape> shapes);
   /// What the module is compiled for, or would be by load().
   loader::LoadRequest request() const { return requestWith(nullptr, {}); }
@@ -64,8 +65,9 @@ class Session final : private runtime::Profiler {
   bool isStarted() const { return instance_ != nullptr; }
 
   /// Runs an entry point at these input shapes from now on: if possible with the module for the
-  /// declared shapes, whose open dimensions are symbolic, and otherwise with one compiled for these
-  /// very shapes. `variables` are those that are to have other shapes than they declare.
+  /// declared shapes, whose open dimensions are symbolic; or with one that also leaves open those
+  /// that have been resized; or else with one for these very shapes. `variables` are those that are
+  /// to have other shapes than they declare.
   Status resize(size_t entry, std::span<const Shape> shapes,
                 const std::vector<ShapeOverride>& variables = {});
   bool isSizedFor(size_t entry, std::span<const Shape> shapes) const;
@@ -104,9 +106,14 @@ class Session final : private runtime::Profiler {
   struct Specialization {
     std::vector<ShapeOverride> inputs;
     std::vector<ShapeOverride> variables;
+
+    bool operator==(const Specialization&) const = default;
   };
   struct Entry {
     Specialization specialization;
+    /// The declared shapes and all later ones, with kDynamicDim where they differ.
+    std::vector<Shape> seen;
+    std::vector<Specialization> refused;  ///< By the compiler.
     /// The caller's memory, by position.
     std::map<size_t, std::span<std::byte>> inputs;
     std::map<size_t, std::span<std::byte>> outputs;
@@ -115,7 +122,9 @@ class Session final : private runtime::Profiler {
   std::vector<ShapeOverride> overridesOf(size_t entry, std::span<const Shape> shapes) const;
   std::vector<ShapeOverride> resultShapes() const;
   loader::LoadRequest requestWith(const Entry* changed, const Specialization& specialization) const;
-  Result<ModulePointer> load(const loader::LoadRequest& request) const;
+  Result<ModulePointer> load(const loader::LoadRequest& request, bool isOnlyTried = false) const;
+  std::vector<Specialization> generalizationsOf(size_t entry, std::span<const Shape> shapes,
+                                                const std::vector<Shape>& seen);
   Status resizeWith(size_t entry, std::span<const Shape> shapes, Specialization specialization);
   Result<std::unique_ptr<runtime::Instance>> instantiate(ModulePointer module) const;
   Status adopt(std::unique_ptr<runtime::Instance> instance, std::optional<size_t> sizedEntry);

@@ -53,11 +53,24 @@ std::vector<int32_t> intermediatesOf(const tflite::Subgraph& subgraph, const Ent
   return found.takeVector();
 }
 
+/// Whether the request itself says which of an entry point's dimensions are symbolic.
+bool isOpened(const ModelState& state, const EntryPoint& entry) {
+  return llvm::any_of(entry.inputs, [&](const TensorInfo& input) {
+    return llvm::is_contained(state.requestedShape(entry.subgraph, input.index), kDynamicDim);
+  });
+}
+
 /// Gives an entry point the request's shapes and extra outputs.
 Status applyRequest(const ModelState& state, EntryPoint& entry) {
   const tflite::Subgraph& subgraph = state.model.subgraphs[entry.subgraph];
   for (TensorInfo& input : entry.inputs) {
+    const Shape declared = input.shape;
     input.shape = state.requestedShape(entry.subgraph, input.index);
+    if (isOpened(state, entry)) input.shapeSignature = input.shape;
+    // The declared sizes keep a variant of their own.
+    for (auto [axis, size] : llvm::enumerate(input.shape)) {
+      if (size == kDynamicDim) size = declared.size() == input.shape.size() ? declared[axis] : 1;
+    }
     HEDDLE_TRY(checkShape(input.shape).within(fmt::format("input '{}'", input.name)));
   }
   for (const TensorInfo& port : llvm::concat<TensorInfo>(entry.inputs, entry.outputs)) {
@@ -74,21 +87,38 @@ Status applyRequest(const ModelState& state, EntryPoint& entry) {
   return {};
 }
 
-Status buildBody(ModelState& state, const EntryPoint& entry, func::FuncOp function) {
+/// Reports give the shapes that the operators' results have at the requested sizes.
+void recordShapes(Scope& scope, std::vector<TensorInfo>& tensors) {
+  for (const tflite::Operator& op : scope.subgraph().operators) {
+    for (const int32_t output : op.outputs) {
+      TensorInfo& info = tensors[output];
+      if (info.isVariable || !isVisible(info)) continue;
+      const Result<Tensor> result = scope.tensor(output);
+      const auto sizes = result.ok() ? toSizes(result->shape()) : std::nullopt;
+      if (sizes) info.shape.assign(sizes->begin(), sizes->end());
+    }
+  }
+}
+
+Status buildBody(ModelState& state, const EntryPoint& entry, func::FuncOp function,
+                 ModuleDetails& details) {
   state.b.setInsertionPointToStart(function.addEntryBlock());
   HEDDLE_ASSIGN(Scope scope, Scope::enter(state, entry.subgraph));
   HEDDLE_ASSIGN(Values results, scope.run(function.getArguments()));
   for (const TensorInfo& preserved : ArrayRef(entry.outputs).take_back(entry.preservedCount)) {
     HEDDLE_ASSIGN(results.emplace_back(), scope.tensor(preserved.index));
   }
+  if (!state.isResizable && !state.options.shapes.empty())
+    recordShapes(scope, details.subgraphs[entry.subgraph].tensors);
   func::ReturnOp::create(state.b, results);
   function.setType(
       state.b.getFunctionType(function.getArgumentTypes(), ValueRange(results).getTypes()));
   return {};
 }
 
-Result<func::FuncOp> importVariant(ModelState& state, const EntryPoint& entry, size_t entryIndex,
+Result<func::FuncOp> importVariant(ModelState& state, ImportedModel& imported, size_t entryIndex,
                                    bool symbolic) {
+  const EntryPoint& entry = imported.reflection.entries[entryIndex];
   Builder& b = state.b;
   state.isResizable = symbolic;
   state.nextSymbol = 0;
@@ -105,7 +135,7 @@ Result<func::FuncOp> importVariant(ModelState& state, const EntryPoint& entry, s
   auto function = func::FuncOp::create(b.getUnknownLoc(), name, b.getFunctionType(arguments, {}));
   function->setAttr("heddle.entry", b.getI32IntegerAttr(entryIndex));
   state.symbols.insert(function);
-  if (const Status status = buildBody(state, entry, function); !status.ok()) {
+  if (const Status status = buildBody(state, entry, function, imported.details); !status.ok()) {
     state.symbols.erase(function);
     return status;
   }
@@ -113,10 +143,11 @@ Result<func::FuncOp> importVariant(ModelState& state, const EntryPoint& entry, s
 }
 
 /// Either variant is enough: some models declare placeholder sizes that they cannot run at.
-Status importEntry(ModelState& state, size_t index, Reflection& reflection) {
+Status importEntry(ModelState& state, size_t index, ImportedModel& imported) {
+  Reflection& reflection = imported.reflection;
   EntryPoint& entry = reflection.entries[index];
   HEDDLE_TRY(applyRequest(state, entry));
-  Result<func::FuncOp> fixed = importVariant(state, entry, index, /*symbolic=*/false);
+  Result<func::FuncOp> fixed = importVariant(state, imported, index, /*symbolic=*/false);
   if (fixed.ok()) {
     for (auto [output, type] : llvm::zip_equal(entry.outputs, fixed->getResultTypes())) {
       const auto sizes = toSizes(shapeOf(type));
@@ -125,8 +156,12 @@ Status importEntry(ModelState& state, size_t index, Reflection& reflection) {
     }
   }
   if (llvm::any_of(entry.inputs, [](const TensorInfo& input) { return isResizable(input); })) {
-    const Status symbolic = importVariant(state, entry, index, /*symbolic=*/true).status();
-    if (!fixed.ok() && (!symbolic.ok() || !state.options.shapes.empty())) return fixed.status();
+    const Status symbolic = importVariant(state, imported, index, /*symbolic=*/true).status();
+    if (isOpened(state, entry)) {
+      HEDDLE_TRY(symbolic);
+    } else if (!fixed.ok() && (!symbolic.ok() || !state.options.shapes.empty())) {
+      return fixed.status();
+    }
     if (!symbolic.ok()) {
       reflection.notes.push_back(fmt::format("resizing '{}' recompiles it, because of {}",
                                              entry.name, symbolic.message()));
@@ -146,7 +181,7 @@ Status importEntries(ModelState& state, ImportedModel& imported) {
   Reflection& reflection = imported.reflection;
   Status first;
   for (size_t i = 0; i < reflection.entries.size(); ++i) {
-    const Status status = importEntry(state, i, reflection);
+    const Status status = importEntry(state, i, imported);
     if (status.ok()) continue;
     const EntryPoint& entry = reflection.entries[i];
     if (first.ok()) first = status;
@@ -173,8 +208,8 @@ Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
   ImportedModel imported{ModuleOp::create(UnknownLoc::get(&context))};
   ModelState state(model, options, *imported.module);
   HEDDLE_ASSIGN(imported.reflection, tflite::reflectionOf(model));
-  HEDDLE_TRY(importEntries(state, imported));
   imported.details.subgraphs = tflite::subgraphsOf(model);
+  HEDDLE_TRY(importEntries(state, imported));
   for (const auto& [name, data] : model.metadata) {
     imported.details.metadata.push_back({std::string(name), std::string(textOf(data))});
   }

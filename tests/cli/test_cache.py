@@ -1,6 +1,5 @@
 """The module cache, and the compiler's process, as a user meets them."""
 
-import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -8,18 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import models
-
-
-@pytest.fixture
-def starts(build_dir, tmp_path, monkeypatch, empty_cache):
-    """Puts a script in front of the compiler, and gives a function that counts its starts."""
-    compiler = os.environ.get("HEDDLE_COMPILER", build_dir / "bin" / "heddle-compile")
-    script, log = tmp_path / "compiler", tmp_path / "starts"
-    script.write_text(f'#!/bin/sh\necho >>"{log}"\nexec "{compiler}" "$@"\n')
-    script.chmod(0o700)
-    log.touch()
-    monkeypatch.setenv("HEDDLE_COMPILER", str(script))
-    return lambda: len(log.read_text())
 
 
 def test_only_content_options_and_the_compiler_decide_a_hit(run_dense, dense, starts, tmp_path):
@@ -61,11 +48,31 @@ def test_it_runs_with_no_writable_folder(run_dense, dense, empty_cache):
     assert not empty_cache.exists()
 
 
-def test_processes_may_compile_one_model_at_once(heddle, dense, empty_cache):
+def test_processes_that_start_together_compile_once(heddle, dense, starts, empty_cache):
     with ThreadPoolExecutor(8) as pool:
         outputs = set(pool.map(lambda _: heddle("run", dense).stdout, range(8)))
-    assert len(outputs) == 1
+    assert len(outputs) == 1 and starts() == 1
     assert [entry.suffix for entry in empty_cache.iterdir()] == [".heddle"]
+
+
+@pytest.mark.parametrize("mode", [0o777, 0o1777, 0o2775], ids=oct)
+def test_a_containers_volume_serves(heddle, run_dense, dense, starts, tmp_path, mode):
+    (tmp_path / "volume").mkdir()
+    (tmp_path / "volume").chmod(mode)
+    for _ in range(2):
+        assert "warning" not in run_dense(dense, "--cache-dir=volume").stderr
+    heddle("compile", dense, "--to-cache", "--cache-dir=volume", "--exact")
+    run_dense(dense, "--cache-dir=volume", "--exact")
+    assert starts() == 2
+
+
+def test_a_deployed_entry_spares_the_compiler(heddle, run_dense, dense, starts, tmp_path):
+    heddle("compile", dense, "--to-cache", "--cache-dir=cache")
+    run_dense(dense, "--cache-dir=cache")
+    assert starts() == 1
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert "--to-cache is not used" in run_dense(dense, "--cache-dir=cache").stderr
 
 
 def test_a_failed_compilation_leaves_nothing(heddle, tmp_path, empty_cache):

@@ -82,8 +82,25 @@ TEST_F(Cache, LivesInAPrivateFolderUnderXdgCacheHome) {
 
   fs::permissions(entry, fs::perms::others_write, fs::perm_options::add);
   EXPECT_FALSE(find(cache, 1));
-  fs::permissions(entry.path().parent_path(), fs::perms::all);
-  EXPECT_THAT(ModuleCache::open("", 100), FailsWith("other users can write"));
+}
+
+TEST_F(Cache, TrustsOnlyAFolderOfItsOwnInsideOneThatOthersCanWriteTo) {
+  const auto open = [&] { return ModuleCache::open(folder_.path(), 100); };
+  const fs::path inner = folder_ / fmt::format("heddle-{}", geteuid());
+  store(*open(), 1, 10);
+  fs::permissions(folder_.path(), fs::perms::all);
+  EXPECT_FALSE(find(*open(), 1));
+  store(*open(), 2, 10);
+  EXPECT_TRUE(find(*open(), 2));
+  EXPECT_EQ(fs::status(inner).permissions(), fs::perms::owner_all);
+
+  fs::permissions(inner, fs::perms::all);
+  EXPECT_FALSE(find(*open(), 2));
+  EXPECT_EQ(fs::status(inner).permissions(), fs::perms::owner_all);
+
+  fs::rename(inner, folder_ / "moved");
+  fs::create_directory_symlink("moved", inner);
+  EXPECT_THAT(open(), FailsWith("other users can write"));
 }
 
 TEST_F(Cache, ADraftIsNeverFoundAndLeavesNothingBehind) {

@@ -192,13 +192,18 @@ def test_a_rewritten_file_gives_errors_and_poisons_nothing(tmp_path, contents):
     assert weight_of(Interpreter(model_content=summing(1)), batch=2) == 1
 
 
-def test_a_loaded_module_outlasts_its_file(heddle_cli, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "size", [{"rows": 100}, {"rows": 2100, "depth": 2048}], ids=["small", "large"]
+)
+def test_a_loaded_module_outlasts_its_file(heddle_cli, tmp_path, monkeypatch, empty_cache, size):
     monkeypatch.setenv("HEDDLE_ALLOW_MODULES", "1")
     source, module = tmp_path / "m.tflite", tmp_path / "m.heddle"
-    source.write_bytes(summing(3, rows=100))
+    source.write_bytes(summing(3, **size))
     subprocess.run([heddle_cli, "compile", source, "-o", module], check=True)
+    module.chmod(0o444)
     loaded, opened = Interpreter(module), Interpreter(module)
     loaded.allocate_tensors()
+    module.chmod(0o644)
     for contents in (bytes(module.stat().st_size), b""):
         module.write_bytes(contents)
         assert weight_of(loaded) == 3
