@@ -3,9 +3,8 @@
 import importlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from heddle._measure import Arrays
+from heddle._measure import Arrays, Onnx
 
 from bench.openvino_engine import OpenVino
 
@@ -29,21 +28,13 @@ class OnnxRuntime:
     def load(self, model: Path, threads: int, inputs: Arrays) -> Callable[[], object]:
         options = self.module.SessionOptions()
         options.intra_op_num_threads = threads
-        self.session = self.call(
+        self.session = Onnx.call(
             self.module.InferenceSession, twin_of(model), options, ["CPUExecutionProvider"]
         )
         self.binding = self.session.io_binding()
         for port in self.session.get_outputs():
             self.binding.bind_output(port.name)
-        return lambda: self.call(self.session.run_with_iobinding, self.binding)
-
-    @staticmethod
-    def call(function: Callable[..., Any], *arguments: Any) -> Any:
-        """Its exceptions have no base of their own, and cannot leave this process."""
-        try:
-            return function(*arguments)
-        except Exception as error:
-            raise RuntimeError(str(error)) from None
+        return lambda: Onnx.call(self.session.run_with_iobinding, self.binding)
 
     def feed(self, inputs: Arrays) -> None:
         for port, array in zip(self.session.get_inputs(), inputs, strict=True):

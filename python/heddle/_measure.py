@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,6 +20,8 @@ LITERT_MODULE = "ai_edge_litert.interpreter"
 
 # Relative errors that rounding explains: of floats, and of models that round to 8 bits inside.
 FLOAT_ERROR, QUANTIZED_ERROR = 1e-4, 2e-2
+# How many times as far from the reference as a peer's a right answer may lie.
+DRIFT_MARGIN = 3
 
 
 class Engine(Protocol):
@@ -44,12 +47,8 @@ class Tflite:
         self.interpreter = self.module.Interpreter(
             str(model), num_threads=threads, **self.arguments
         )
-        ports = self.interpreter.get_input_details()
-        self.indices = [details["index"] for details in ports]
-        for details, array in zip(ports, inputs, strict=False):
-            if array.shape != tuple(details["shape"]):
-                self.interpreter.resize_tensor_input(details["index"], array.shape, strict=True)
-        self.interpreter.allocate_tensors()
+        self.indices = [details["index"] for details in self.interpreter.get_input_details()]
+        self.resize(inputs)
         invoke: Callable[[], object] = self.interpreter.invoke
         return invoke
 
@@ -61,39 +60,102 @@ class Tflite:
         details = self.interpreter.get_output_details()
         return [self.interpreter.get_tensor(output["index"]).tobytes() for output in details]
 
+    def resize(self, inputs: Arrays) -> None:
+        for details, array in zip(self.interpreter.get_input_details(), inputs, strict=False):
+            if array.shape != tuple(details["shape"]):
+                self.interpreter.resize_tensor_input(details["index"], array.shape)
+        self.interpreter.allocate_tensors()
+
+    def run(self, inputs: Arrays) -> Arrays:
+        self.resize(inputs)
+        self.interpreter.reset_all_variables()
+        self.feed(inputs)
+        self.interpreter.invoke()
+        details = self.interpreter.get_output_details()
+        return [np.asarray(self.interpreter.get_tensor(output["index"])) for output in details]
+
+    def rounding(self) -> float:
+        types = {details["dtype"] for details in self.interpreter.get_tensor_details()}
+        return QUANTIZED_ERROR if types & {np.int8, np.uint8} else FLOAT_ERROR
+
+
+class Onnx:
+    """Heddle or ONNX Runtime, likewise."""
+
+    def __init__(self, module: str, plain: bool = False) -> None:
+        self.module = importlib.import_module(module)
+        self.options = self.module.SessionOptions()
+        if plain:
+            levels = self.module.GraphOptimizationLevel
+            self.options.graph_optimization_level = levels.ORT_DISABLE_ALL
+
+    @staticmethod
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        """ONNX Runtime's exceptions have no base of their own, and cannot leave this process."""
+        try:
+            return function(*arguments)
+        except Exception as error:
+            raise RuntimeError(str(error)) from None
+
+    def load(self, model: Path, threads: int, inputs: Arrays) -> Callable[[], object]:
+        self.options.intra_op_num_threads = threads
+        self.session = self.call(
+            self.module.InferenceSession, str(model), self.options, ["CPUExecutionProvider"]
+        )
+        self.names = [port.name for port in self.session.get_inputs()]
+        return self.invoke
+
+    def feed(self, inputs: Arrays) -> None:
+        self.inputs = dict(zip(self.names, inputs, strict=True))
+
+    def invoke(self) -> None:
+        self.results = self.call(self.session.run, None, self.inputs)
+
+    def outputs(self) -> list[bytes]:
+        return [np.asarray(result).tobytes() for result in self.results]
+
+    def run(self, inputs: Arrays) -> Arrays:
+        self.feed(inputs)
+        self.invoke()
+        # A sequence or a map is compared as text.
+        return [x if isinstance(x, np.ndarray) else np.asarray(repr(x)) for x in self.results]
+
+
+def portable_litert(model: Path, inputs: Arrays) -> tuple[Callable[[], Tflite], Tflite]:
+    """What makes an engine of LiteRT's portable kernels, and one that has loaded the model."""
+    make = partial(Tflite, LITERT_MODULE, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    try:
+        (engine := make()).load(model, 1, inputs)
+    except RuntimeError as error:
+        if "unresolved custom op" not in str(error):
+            raise
+        # XNNPACK has MediaPipe's operators, which the portable kernels lack.
+        make = partial(Tflite, LITERT_MODULE)
+        (engine := make()).load(model, 1, inputs)
+    return make, engine
+
+
+def relative_error(got: NDArray[Any], wanted: NDArray[Any]) -> float:
+    return float(np.linalg.norm(got - wanted)) / max(float(np.linalg.norm(wanted)), 1e-9)
+
 
 class Case:
-    """A model, its inputs, and the outputs of LiteRT's portable kernels."""
+    """A model, random inputs, and the outputs of LiteRT's portable kernels."""
 
-    def __init__(self, model: Path, inputs: Arrays | None = None) -> None:
-        plain = Tflite(LITERT_MODULE, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
-        try:
-            invoke = plain.load(model, 1, inputs or [])
-        except RuntimeError as error:
-            if "unresolved custom op" not in str(error):
-                raise
-            # XNNPACK has MediaPipe's operators, which the portable kernels lack.
-            plain = Tflite(LITERT_MODULE)
-            invoke = plain.load(model, 1, inputs or [])
+    def __init__(self, model: Path) -> None:
+        _, plain = portable_litert(model, [])
         random = np.random.default_rng(0)
         self.model = model
         ports = plain.interpreter.get_input_details()
-        if inputs and len(inputs) != len(ports):
-            raise ValueError(f"the model has {len(ports)} inputs, but {len(inputs)} were given")
         self.output_details = plain.interpreter.get_output_details()
         if any(np.dtype(port["dtype"]).kind == "S" for port in ports + self.output_details):
             raise ValueError("models that take or give strings cannot be compared")
-        self.inputs: Arrays = (
-            list(map(given_input, ports, inputs))
-            if inputs
-            else [random_input(details, random) for details in ports]
-        )
+        self.inputs: Arrays = [random_input(details, random) for details in ports]
         plain.feed(self.inputs)
-        invoke()
+        plain.interpreter.invoke()
         self.output_details = plain.interpreter.get_output_details()
         self.wanted = plain.outputs()
-        types = {details["dtype"] for details in plain.interpreter.get_tensor_details()}
-        self.rounding = QUANTIZED_ERROR if types & {np.int8, np.uint8} else FLOAT_ERROR
+        self.rounding = plain.rounding()
 
     def error(self, outputs: list[bytes]) -> float:
         """The largest relative L2 error among the outputs."""
@@ -105,23 +167,12 @@ class Case:
                 np.frombuffer(data, details["dtype"]).astype(complex) - details["quantization"][1]
                 for data in (got, wanted)
             )
-            errors.append(float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-9))
+            errors.append(relative_error(a, b))
         return float(np.max(errors))
 
     def allowed_error(self, litert_outputs: list[bytes]) -> float:
         """LiteRT's two sets of kernels show how far apart right answers can be."""
-        return max(self.rounding, 3 * self.error(litert_outputs))
-
-
-def given_input(details: dict[str, Any], array: NDArray[Any]) -> NDArray[Any]:
-    """Floats are rounded to the model's type. Anything else must keep its value."""
-    with np.errstate(invalid="ignore"):
-        converted = array.astype(details["dtype"], order="C")
-    if converted.dtype.kind not in "fc" and not np.array_equal(converted, array):
-        raise ValueError(
-            f"input {details['name']!r} is {converted.dtype}, which cannot hold these values"
-        )
-    return converted
+        return max(self.rounding, DRIFT_MARGIN * self.error(litert_outputs))
 
 
 def random_input(details: dict[str, Any], random: np.random.Generator) -> NDArray[Any]:
@@ -177,6 +228,14 @@ class Loaded:
         return cls.current.first
 
     @classmethod
+    def answers(cls, runs: list[Arrays]) -> list[Arrays]:
+        engine = cls.current.engine
+        assert isinstance(engine, Tflite | Onnx)
+        results = [engine.run(inputs) for inputs in runs]
+        engine.run(cls.current.inputs)  # Their shapes are the ones to time.
+        return results
+
+    @classmethod
     def latency(cls, seconds: float) -> float:
         self, samples = cls.current, list[int]()
         start_of_turn = time.monotonic()
@@ -209,6 +268,9 @@ class Worker:
         self, make: Callable[[], Engine], model: Path, threads: int, inputs: Arrays
     ) -> FirstRun:
         return self.pool.submit(Loaded.start, make, model, threads, inputs).result()
+
+    def answers(self, runs: list[Arrays]) -> list[Arrays]:
+        return self.pool.submit(Loaded.answers, runs).result()
 
     def latency(self, seconds: float) -> float:
         """The median time of the runs that fit in `seconds`."""

@@ -205,6 +205,20 @@ def test_profile_names_the_source_operators(heddle, dense):
     assert "of 3 runs" in heddle("bench", dense, "--runs", 3).stdout
 
 
+def test_profile_counts_the_work_and_names_the_tensors_of_resized_inputs(heddle, dense):
+    flags = ["--runs=3", "--profile", "--json"]
+    done = heddle("bench", dense, *flags, "--shape=50,4", "--optimize=0")
+    kernels = json.loads(done.stdout)["kernels"]
+    times = [kernel["time_us"] for kernel in kernels]
+    assert times == sorted(times, reverse=True) and "unknown" not in done.stderr
+    assert sum(kernel["flops"] for kernel in kernels) >= 50 * 2 * models.WEIGHTS.size
+    assert {(kernel["tensor"], *kernel["shape"]) for kernel in kernels} == {
+        ("h", 50, 3),
+        ("y", 50, 3),
+    }
+    assert "[-1, 4], so it runs as [1, 4]" in heddle("bench", dense, "--runs=1").stderr
+
+
 def test_profile_shows_that_a_kernel_with_one_part_leaves_threads_waiting(heddle, dense):
     flags = ["--runs", 7, "--profile", "--threads", 2]
     report = json.loads(heddle("bench", dense, *flags, "--json").stdout)

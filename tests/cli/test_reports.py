@@ -28,6 +28,12 @@ def test_the_page_holds_times_and_the_flow_of_data(heddle, dense):
     assert last["outputs"] == [{"memory": "output 0", "offset": 0, "bytes": 12}]
 
 
+def test_the_page_has_times_on_a_mesh(heddle, dense):
+    flags = ["--html", "--mesh=x=2", "--shape=64,4", "--shard=x=x,-"]
+    kernels = report_in(heddle("inspect", dense, *flags).stdout)["kernels"]
+    assert kernels and all(kernel["time_us"] > 0 and kernel["calls"] == 1 for kernel in kernels)
+
+
 def test_the_page_says_why_it_has_no_times(heddle, dense):
     report = report_in(heddle("inspect", dense, "--html", "--target=sm_80").stdout)
     assert "cuda" in report["not_timed"].lower()

@@ -7,6 +7,7 @@
 
 #include "core/base/clock.h"
 #include "tools/heddle/inputs.h"
+#include "tools/heddle/kernel_tensors.h"
 #include "tools/heddle/roofline.h"
 
 namespace heddle::cli {
@@ -40,7 +41,19 @@ Result<std::vector<int64_t>> measure(const Workload& workload, double seconds, s
   return samples;
 }
 
-/// Each kernel's median time in a run, in the order that they first ran.
+/// How many of this process's devices run a step.
+int64_t devicesRunning(const Session& session, const StepInfo& step) {
+  const Program& program = session.module().program();
+  const std::optional<Mesh>& placed = session.environment().mesh;
+  if (!placed || program.meshes.empty()) return 1;
+  const Mesh& mesh = program.meshes[program.functions[step.entry].variants[step.variant].mesh];
+  return std::max<int64_t>(1,
+                           std::ranges::count_if(placed->localPositions(), [&](int32_t position) {
+                             return std::ranges::count(mesh.ids(), placed->ids()[position]) != 0;
+                           }));
+}
+
+/// Each kernel's median time in a run, on the average device, with the longest first.
 Result<Json> profile(const Workload& workload, size_t runs, std::optional<Roofline>& roofline) {
   struct Timing {
     uint32_t id;
@@ -73,8 +86,9 @@ Result<Json> profile(const Workload& workload, size_t runs, std::optional<Roofli
   Json kernels = Json::array();
   for (Timing& timing : timings) {
     const StepInfo& step = timing.step;
-    const double total = quantile(timing.nanoseconds, 0.5);
-    const double calls = static_cast<double>(timing.calls) / runs;
+    const double devices = devicesRunning(*workload.session, step);
+    const double total = quantile(timing.nanoseconds, 0.5) / devices;
+    const double calls = timing.calls / devices / runs;
     const double perNanosecond = total > 0 ? calls / total : 0;
     kernels.push_back({{"step", timing.id},
                        {"name", step.name},
@@ -82,12 +96,18 @@ Result<Json> profile(const Workload& workload, size_t runs, std::optional<Roofli
                        {"calls", calls},
                        {"time_us", total / 1e3},
                        {"parts", timing.parts},
-                       {"waiting_us", quantile(timing.waiting, 0.5) / 1e3},
+                       {"waiting_us", quantile(timing.waiting, 0.5) / devices / 1e3},
+                       {"flops", step.flops},
+                       {"bytes", step.bytes},
                        {"gflops", step.flops * perNanosecond},
                        {"gbytes_per_s", step.bytes * perNanosecond}});
     if (!roofline) continue;
     kernels.back()["roofline"] = roofline->leastNanoseconds(step.flops, step.bytes) * perNanosecond;
   }
+  std::ranges::sort(kernels.get_ref<Json::array_t&>(), {},
+                    [](const Json& kernel) { return -kernel["time_us"].get<double>(); });
+  HEDDLE_ASSIGN(const ModuleDetails details, workload.session->module().file().details());
+  addTensors(details, kernels);
   return kernels;
 }
 
@@ -95,10 +115,12 @@ void printProfile(const Json& report) {
   const Json& kernels = report["kernels"];
   double total = 0;
   double waiting = 0;
+  double flops = 0;
   size_t nameWidth = 6;
   for (const Json& kernel : kernels) {
     total += kernel["time_us"].get<double>();
     waiting += kernel["waiting_us"].get<double>();
+    flops += kernel["flops"].get<double>() * kernel["calls"].get<double>();
     nameWidth = std::max(nameWidth, kernel["name"].get<std::string>().size());
   }
   const bool hasRoofline = report.contains("peak_gflops");
@@ -106,29 +128,33 @@ void printProfile(const Json& report) {
     fmt::print("peak     {:.1f} GFLOP/s in f32, {:.1f} GB/s from main memory\n",
                report["peak_gflops"].get<double>(), report["memory_gbytes_per_s"].get<double>());
   }
-  fmt::print("\n{:>10} {:>6} {:>5} {:>6} {:>7} {:>8} {:>7} {:>8}  {:{}}  {}\n", "time (us)",
-             "share", "calls", "parts", "waiting", "GFLOP/s", "GB/s", "roofline", "kernel",
-             nameWidth, "operators");
+  fmt::print("\n{:>10} {:>6} {:>5} {:>6} {:>7} {:>9} {:>8} {:>7} {:>8}  {:{}}  {}\n", "time (us)",
+             "share", "calls", "parts", "waiting", "MFLOP", "GFLOP/s", "GB/s", "roofline", "kernel",
+             nameWidth, "operators -> tensor");
   for (const Json& kernel : kernels) {
     const auto number = [&](const char* key) { return kernel[key].get<double>(); };
     const bool isShared = number("parts") > 0;
     fmt::print(
-        "{:10.2f} {:5.1f}% {:5.0f} {:>6} {:>7} {:8.1f} {:7.1f} {:>8}  {:{}}  {}\n",
+        "{:10.2f} {:5.1f}% {:5.0f} {:>6} {:>7} {:9.3f} {:8.1f} {:7.1f} {:>8}  {:{}}  {}{}\n",
         number("time_us"), 100 * number("time_us") / total, number("calls"),
         isShared ? kernel["parts"].dump() : "-",
         isShared ? fmt::format("{:.0f}%", 100 * number("waiting_us") / number("time_us")) : "-",
-        number("gflops"), number("gbytes_per_s"),
+        number("flops") * number("calls") / 1e6, number("gflops"), number("gbytes_per_s"),
         hasRoofline ? fmt::format("{:.0f}%", 100 * number("roofline")) : "-",
         printable(kernel["name"]), nameWidth,
         printable(
-            fmt::to_string(fmt::join(kernel["operators"].get<std::vector<std::string>>(), " "))));
+            fmt::to_string(fmt::join(kernel["operators"].get<std::vector<std::string>>(), " "))),
+        kernel.contains("tensor") ? " -> " + printable(tensorOf(kernel)) : "");
   }
-  fmt::print("{:10.2f} in {} kernels{}\n", total, kernels.size(),
+  fmt::print("{:10.2f} in {} kernels of {:.3f} MFLOP{}\n", total, kernels.size(), flops / 1e6,
              waiting > 0 ? fmt::format(", {:.1f}% of it waiting", 100 * waiting / total) : "");
 }
 
 void printReport(const Json& report) {
   const auto number = [&](const char* key) { return report[key].get<double>(); };
+  for (const Json& input : report["inputs"])
+    fmt::print("input    {}: {}\n", printable(input["name"]),
+               formatShape(input["shape"].get<Shape>()));
   fmt::print("threads  {}\n", report["threads"].get<int>());
   fmt::print("load     {:.2f} ms, then {:.3f} ms for the first run\n", number("load_ms"),
              number("first_run_ms"));
@@ -144,9 +170,20 @@ Result<Json> measureModel(const ModelArguments& model, const InputArguments& inp
   int64_t loading = -nowNanos();
   HEDDLE_ASSIGN(const Workload workload, Workload::open(model));
   loading += nowNanos();
-  HEDDLE_ASSIGN(const std::vector<files::Array> arrays, readInputs(workload, inputs));
+  std::vector<files::Array> arrays;
+  HEDDLE_TRY(forEachRun(workload, inputs, [&](Inputs& run) -> Status {
+    if (run.isOneOfMany)
+      return invalidArgument("there are more files than inputs: the model has {}",
+                             workload.inputNames());
+    arrays = std::move(run.arrays);
+    return {};
+  }));
+  Json shapes = Json::array();
+  for (size_t i = 0; i < arrays.size(); ++i)
+    shapes.push_back({{"name", workload.inputs[i].name}, {"shape", arrays[i].shape}});
   loading -= nowNanos();
-  HEDDLE_TRY(workload.feed(arrays));
+  // A kernel of symbolic size does not state its work.
+  HEDDLE_TRY(workload.feed(arrays, /*specializes=*/arguments.profile));
   loading += nowNanos();
 
   const bool counted = arguments.runs > 0;
@@ -156,7 +193,8 @@ Result<Json> measureModel(const ModelArguments& model, const InputArguments& inp
                 measure(workload, arguments.seconds, counted ? arguments.runs : kFewestRuns,
                         counted ? arguments.runs : kMostRuns));
   const int threads = workload.session->threadCount();
-  Json report = {{"threads", threads},
+  Json report = {{"inputs", shapes},
+                 {"threads", threads},
                  {"load_ms", loading / 1e6},
                  {"first_run_ms", warmUp.front() / 1e6},
                  {"runs", samples.size()},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,9 @@ struct RunArguments {
   std::string outputDir;
   std::string labels;
   int top = 0;
+  std::optional<double> threshold;
+  std::string draw;
+  bool json = false;
 };
 
 struct CompileArguments {
@@ -60,6 +64,9 @@ struct InspectArguments {
 
 Status run(const ModelArguments& model, const InputArguments& inputs,
            const RunArguments& arguments);
+/// For heddle.compare: writes the inputs of each run as FOLDER/RUN.POSITION.npy.
+Status convertInputs(const ModelArguments& model, const InputArguments& inputs,
+                     const std::string& folder);
 Status compile(const ModelArguments& model, const CompileArguments& arguments);
 Status bench(const ModelArguments& model, const InputArguments& inputs,
              const BenchArguments& arguments);

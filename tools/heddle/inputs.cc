@@ -13,6 +13,7 @@
 #include "tools/files/codecs/npz.h"
 #include "tools/files/codecs/tflite_metadata.h"
 #include "tools/files/npy.h"
+#include "tools/files/output.h"
 #include "tools/files/text.h"
 
 namespace heddle::cli {
@@ -169,6 +170,26 @@ Result<Array> fromImage(const Port& input, Bytes bytes, const InputMetadata& exp
   return array;
 }
 
+/// Whether an integer input needs the metadata's mean and scale. Its quantization often maps the
+/// pixels to those values already, and some metadata describes the stored numbers instead.
+bool needsNormalizing(const Port& input, const InputMetadata& expected) {
+  const ElementType type = input.declared.type;
+  if (!input.isQuantized() || expected.mean.empty() || expected.scale.empty()) return false;
+  const double range = std::ldexp(1, bitsOf(type));
+  const double lowest = type == ElementType::kInt8 || type == ElementType::kInt16 ? -range / 2 : 0;
+  bool differs = false;
+  for (size_t i = 0; i < std::max(expected.mean.size(), expected.scale.size()); ++i) {
+    for (const double pixel : {0, 255}) {
+      const double value = (pixel - expected.mean[i % expected.mean.size()]) /
+                           expected.scale[i % expected.scale.size()];
+      const double steps = value / input.scale() + input.zeroPoint() - lowest;
+      if (!(steps > -range / 4 && steps < range * 5 / 4)) return false;
+      differs = differs || std::abs(steps - pixel) > 1.5;
+    }
+  }
+  return differs;
+}
+
 Result<Array> fromAudio(const Port& input, Bytes bytes, const InputMetadata& expected) {
   const ElementType type = input.declared.type;
   const bool pcm = type == ElementType::kInt16 && !input.isQuantized();
@@ -272,6 +293,7 @@ class InputReader {
                              workload_.inputNames());
     }
     HEDDLE_TRY(file.status());
+    inputs_.files.insert(position ? inputs_.files.end() : inputs_.files.begin() + unnamed_++, path);
     if (!isNamedRaw(path) && files::looksLikeNpz(file->bytes())) {
       return readArchive(file->bytes(), position).within(path);
     }
@@ -279,24 +301,32 @@ class InputReader {
         .within(path);
   }
 
-  Result<std::vector<Array>> finish() {
-    if (!hasImage_ && !(arguments_.mean.empty() && arguments_.scale.empty())) {
+  bool isFull() const { return std::ranges::all_of(arrays_, &std::optional<Array>::has_value); }
+
+  void noteUnusedFlags() const {
+    if (inputs_.image.empty() && !(arguments_.mean.empty() && arguments_.scale.empty())) {
       note("--mean and --scale have no effect, since no input is an image");
     }
     if (!hasAudio_ && arguments_.sampleRate != 0) {
       note("--sample-rate has no effect, since no input is audio");
     }
+  }
+
+  Result<Inputs> finish() {
     std::mt19937_64 random(arguments_.seed);
-    std::vector<Array> arrays;
     for (size_t i = 0; i < arrays_.size(); ++i) {
       const Port& input = workload_.inputs[i];
       if (!arrays_[i]) {
         note("no file gives input '{}', so it is random (seed {})", input.name, arguments_.seed);
+        if (!input.isResized && input.pattern() != input.shape) {
+          note("input '{}' has unknown dimensions, {}, so it runs as {}: --shape sets them",
+               input.name, formatShape(input.pattern()), formatShape(input.shape));
+        }
         HEDDLE_ASSIGN(arrays_[i], randomInput(input, random));
       }
-      arrays.push_back(*std::move(arrays_[i]));
+      inputs_.arrays.push_back(*std::move(arrays_[i]));
     }
-    return arrays;
+    return std::move(inputs_);
   }
 
  private:
@@ -308,9 +338,15 @@ class InputReader {
     }
     if (input.declared.type == ElementType::kString) return fromLines(input, path, bytes);
     if (files::looksLikeImage(bytes)) {
-      hasImage_ = true;
       HEDDLE_ASSIGN(const InputMetadata expected, pixelsExpectedBy(input));
-      return fromImage(input, bytes, expected);
+      HEDDLE_ASSIGN(Array array, fromImage(input, bytes, expected));
+      if (inputs_.image.empty()) {
+        const size_t axis = imageLayoutOf(input.shape)->heightAxis;
+        inputs_.image = path;
+        inputs_.height = array.shape[axis];
+        inputs_.width = array.shape[axis + 1];
+      }
+      return array;
     }
     if (files::looksLikeAudio(bytes)) {
       hasAudio_ = true;
@@ -331,13 +367,11 @@ class InputReader {
         &input - workload_.inputs.data());
   }
 
-  /// An integer input's quantization already maps the pixels to what the metadata asks for.
   Result<InputMetadata> pixelsExpectedBy(const Port& input) const {
-    if (arguments_.mean.empty() && arguments_.scale.empty() &&
-        files::isFloat(input.declared.type)) {
-      return metadataOf(input);
-    }
-    return InputMetadata{.mean = arguments_.mean, .scale = arguments_.scale};
+    const InputMetadata given = {.mean = arguments_.mean, .scale = arguments_.scale};
+    if (!given.mean.empty() || !given.scale.empty()) return given;
+    HEDDLE_ASSIGN(const InputMetadata stated, metadataOf(input));
+    return files::isFloat(input.declared.type) || needsNormalizing(input, stated) ? stated : given;
   }
 
   /// With no position, this fills the first input that is still empty.
@@ -376,21 +410,52 @@ class InputReader {
   const Workload& workload_;
   const InputArguments& arguments_;
   std::vector<std::optional<Array>> arrays_;
-  bool hasImage_ = false;
+  Inputs inputs_;
+  size_t unnamed_ = 0;
   bool hasAudio_ = false;
 };
 
 }  // namespace
 
-Result<std::vector<Array>> readInputs(const Workload& workload, const InputArguments& arguments) {
-  InputReader reader(workload, arguments);
-  for (const bool named : {true, false}) {
+Status forEachRun(const Workload& workload, const InputArguments& arguments,
+                  FunctionRef<Status(Inputs&)> use) {
+  std::vector<std::string> unnamed;
+  std::ranges::copy_if(arguments.files, std::back_inserter(unnamed),
+                       [&](const std::string& file) { return !workload.splitName(file).first; });
+  for (size_t next = 0, run = 0; run == 0 || next < unnamed.size(); ++run) {
+    InputReader reader(workload, arguments);
     for (const std::string& argument : arguments.files) {
       const auto [position, path] = workload.splitName(argument);
-      if (position.has_value() == named) HEDDLE_TRY(reader.read(path, position));
+      if (position) HEDDLE_TRY(reader.read(path, position));
     }
+    for (const size_t first = next; next < unnamed.size() && (next == first || !reader.isFull());)
+      HEDDLE_TRY(reader.read(unnamed[next++], std::nullopt));
+    if (run == 0) reader.noteUnusedFlags();
+    if (run > 0 && !reader.isFull()) {
+      return invalidArgument("{}: too few files are left for another run of {}", unnamed.back(),
+                             workload.inputNames());
+    }
+    HEDDLE_ASSIGN(Inputs inputs, reader.finish());
+    inputs.isOneOfMany = run > 0 || next < unnamed.size();
+    HEDDLE_TRY(use(inputs));
   }
-  return reader.finish();
+  return {};
+}
+
+Status convertInputs(const ModelArguments& model, const InputArguments& inputs,
+                     const std::string& folder) {
+  HEDDLE_ASSIGN(const Workload workload, Workload::open(model, /*willRun=*/false));
+  HEDDLE_TRY(files::makeFolder(folder));
+  size_t runs = 0;
+  return forEachRun(workload, inputs, [&](Inputs& run) -> Status {
+    for (size_t i = 0; i < run.arrays.size(); ++i) {
+      if (run.arrays[i].type == ElementType::kString)
+        return unsupported("models that take strings cannot be compared");
+      HEDDLE_TRY(files::writeNpy(fmt::format("{}/{}.{}.npy", folder, runs, i), run.arrays[i]));
+    }
+    ++runs;
+    return {};
+  });
 }
 
 }  // namespace heddle::cli

@@ -11,6 +11,7 @@
 #include "tools/heddle/bench.h"
 #include "tools/heddle/gpu_estimate.h"
 #include "tools/heddle/html.h"
+#include "tools/heddle/kernel_tensors.h"
 #include "tools/heddle/workload.h"
 
 namespace heddle::cli {
@@ -151,7 +152,10 @@ Result<Json> describe(const Workload& workload, const ModuleFile& module) {
       static_cast<uint32_t>(module.reflection.entries[entry].outputs.size())};
   int64_t flops = 0;
   for (const StepInfo& step : details.steps) {
-    if (step.entry != entry || step.variant != 0) continue;
+    if (step.entry != entry || step.variant >= variants.size()) continue;
+    // Each stage of a pipeline has variants of its own.
+    const Variant& variant = variants[step.variant];
+    if (&*std::ranges::find(variants, variant.mesh, &Variant::mesh) != &variant) continue;
     flops += step.flops;
     if (std::ranges::count(module.program.calls, step.name, &CallSite::name) != 0) {
       json["host_calls"].push_back({{"name", step.name}, {"operators", step.operators}});
@@ -164,6 +168,7 @@ Result<Json> describe(const Workload& workload, const ModuleFile& module) {
                                {"inputs", describeOperands(step.inputs, slots)},
                                {"outputs", describeOperands(step.outputs, slots)}});
   }
+  addTensors(details, json["kernels"]);
   json["flops"] = flops;
   addGpuEstimate(json);
   json["weight_bytes"] = module.constants.size();
@@ -241,21 +246,22 @@ void printText(const Json& json) {
     line("on host", fmt::format("{}: {}", printable(call["name"]), listOf(call["operators"])));
   }
   for (const Json& kernel : json["kernels"]) {
-    line("kernel", fmt::format("{}: {}", printable(kernel["name"]), listOf(kernel["operators"])));
+    line("kernel",
+         fmt::format("{}: {}{}", printable(kernel["name"]), listOf(kernel["operators"]),
+                     kernel.contains("tensor") ? " -> " + printable(tensorOf(kernel)) : ""));
   }
 }
 
 /// A model that cannot run here, or not on random inputs, still gets its page, which says why.
 void addTimes(const ModelArguments& model, Json& report) {
   constexpr double kSeconds = 0.3;
-  const Result<Json> measured =
-      report.contains("meshes") ? unsupported("the devices of a mesh run their kernels at once")
-                                : measureModel(model, {}, {.seconds = kSeconds, .profile = true});
+  const Result<Json> measured = measureModel(model, {}, {.seconds = kSeconds, .profile = true});
   if (!measured.ok()) {
     report["not_timed"] = measured.status().message();
     note("the kernels are not timed: {}", measured.status().message());
     return;
   }
+  if (measured->is_null()) return;
   std::map<int64_t, const Json*> byStep;
   for (const Json& timing : measured->at("kernels")) byStep[timing["step"]] = &timing;
   for (Json& kernel : report["kernels"]) {

@@ -60,7 +60,7 @@ CLI::App* addCommand(CLI::App& app, const char* name, const char* summary, const
   command->footer(fmt::format("Examples:\n{}", examples));
   command
       ->add_option("MODEL", model.path,
-                   "A .tflite or .litertlm model, a .heddle module, or .mlir text")
+                   "A .tflite, .onnx or .litertlm model, a .heddle module, or .mlir text")
       ->required()
       ->type_name("");
   command->add_option("--section", model.section, "The graph of a .litertlm file, such as embedder")
@@ -130,19 +130,37 @@ int parseAndRun(int argc, char** argv) {
 
   RunArguments runArguments;
   CLI::App* runCommand =
-      addCommand(app, "run", "Run a model once",
+      addCommand(app, "run", "Run a model, and show what it finds",
                  "  heddle run classifier.tflite --input cat.png --top 5 --labels labels.txt\n"
+                 "  heddle run detector.tflite photos/*.jpg --draw marked --json\n"
                  "  heddle run model.tflite --input ids=ids.npy --output-dir results\n"
                  "  mpirun -n 4 heddle run model.tflite --mesh x=2,y=2",
                  model);
   addInputFlags(runCommand, inputs);
+  std::vector<std::string> moreFiles;
+  runCommand->add_option("FILES", moreFiles, "More inputs: the model runs once for each set")
+      ->type_name("");
   runCommand->add_option("--output-dir", runArguments.outputDir, "Write each output as NAME.npy")
       ->type_name("DIR");
-  runCommand->add_option("--top", runArguments.top, "Print the first output's best classes")
+  runCommand->add_option("--top", runArguments.top, "Print this many of the best classes or boxes")
       ->type_name("K")
       ->check(positive);
   runCommand->add_option("--labels", runArguments.labels, "Class names, one on each line")
       ->type_name("FILE");
+  runCommand
+      ->add_option("--threshold", runArguments.threshold,
+                   "The lowest score to show; 0.3 for boxes and key points")
+      ->type_name("SCORE");
+  runCommand
+      ->add_option("--draw", runArguments.draw,
+                   "Draw boxes, masks or key points on the image, in a .png file or a folder")
+      ->type_name("PATH");
+  runCommand->add_flag("--json", runArguments.json, "Print JSON");
+
+  std::string inputFolder;
+  CLI::App* inputsCommand = addCommand(app, "inputs", "", "", model)->group("");
+  addInputFlags(inputsCommand, inputs);
+  inputsCommand->add_option("--output-dir", inputFolder)->required();
 
   CompileArguments compileArguments;
   CLI::App* compileCommand =
@@ -169,7 +187,7 @@ int parseAndRun(int argc, char** argv) {
 
   compileCommand
       ->add_flag("--to-cache", compileArguments.toCache,
-                 "Store the module in the cache folder, for a machine with no compiler")
+                 "Store the module in the cache folder, where it spares the compiler")
       ->excludes("--output", "--emit");
 
   BenchArguments benchArguments;
@@ -215,6 +233,8 @@ int parseAndRun(int argc, char** argv) {
     }
     return app.exit(error) == 0 ? 0 : kExitUsage;
   }
+  inputs.files.insert(inputs.files.end(), moreFiles.begin(), moreFiles.end());
+  if (*inputsCommand) return exitCodeOf(convertInputs(model, inputs, inputFolder));
   if (*runCommand) return exitCodeOf(run(model, inputs, runArguments));
   if (*compileCommand) return exitCodeOf(compile(model, compileArguments));
   if (*benchCommand) return exitCodeOf(bench(model, inputs, benchArguments));

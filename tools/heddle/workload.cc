@@ -51,7 +51,8 @@ std::optional<Shape> parseShape(std::string_view text) {
   return shape;
 }
 
-Status applyShapes(Workload& workload, const std::vector<std::string>& arguments) {
+/// Sizes may be kDynamicDim unless the model will run.
+Status applyShapes(Workload& workload, const std::vector<std::string>& arguments, bool willRun) {
   size_t next = 0;
   for (const std::string& argument : arguments) {
     const auto [named, text] = workload.splitName(argument);
@@ -62,7 +63,9 @@ Status applyShapes(Workload& workload, const std::vector<std::string>& arguments
                              argument, workload.inputNames());
     }
     Port& input = workload.inputs[position];
-    HEDDLE_TRY(byteSize(input.declared.type, *shape)
+    Shape sizes = *shape;
+    if (!willRun) std::ranges::replace(sizes, kDynamicDim, 1);
+    HEDDLE_TRY(byteSize(input.declared.type, sizes)
                    .status()
                    .within(fmt::format("cannot resize '{}'", input.declared.name)));
     if (std::ranges::any_of(*shape, [](int64_t size) { return size > INT32_MAX; })) {
@@ -70,6 +73,7 @@ Status applyShapes(Workload& workload, const std::vector<std::string>& arguments
                              formatShape(*shape));
     }
     input.shape = *shape;
+    input.isResized = true;
   }
   return {};
 }
@@ -124,17 +128,22 @@ Result<Workload> Workload::open(const ModelArguments& arguments, bool willRun,
       signature
           ? portsOf(ports.outputs, &signature->outputs)
           : portsOf({ports.outputs.begin(), ports.outputs.end() - ports.preservedCount}, nullptr);
-  HEDDLE_TRY(applyShapes(self, arguments.shapes));
+  HEDDLE_TRY(applyShapes(self, arguments.shapes, willRun));
   if (willRun) return self;
   std::vector<Shape> shapes;
-  for (const Port& input : self.inputs) shapes.push_back(input.shape);
+  shapes.reserve(self.inputs.size());
+  const bool isOpened = std::ranges::any_of(self.inputs, [](const Port& input) {
+    return std::ranges::count(input.shape, kDynamicDim) != 0;
+  });
+  for (const Port& input : self.inputs) shapes.push_back(isOpened ? input.pattern() : input.shape);
   self.session->fixShapes(self.entry, shapes);
   return self;
 }
 
-Status Workload::feed(const std::vector<files::Array>& arrays) const {
+Status Workload::feed(const std::vector<files::Array>& arrays, bool specializes) const {
   std::vector<Shape> shapes;
   for (const files::Array& array : arrays) shapes.push_back(array.shape);
+  if (specializes) session->fixShapes(entry, shapes);
   HEDDLE_TRY(session->environment().traced("AllocateTensors",
                                            [&] { return session->resize(entry, shapes); }));
   for (size_t i = 0; i < arrays.size(); ++i) {

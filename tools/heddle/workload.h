@@ -16,12 +16,17 @@ struct Port {
   std::string name;  ///< The signature's name for it if there is one, and else the tensor's.
   const TensorInfo& declared;
   Shape shape;  ///< Of an input: as declared, unless the user gave another.
+  bool isResized = false;
 
   /// The same, with kDynamicDim where the model marks a dimension as resizable.
   Shape pattern() const;
   // A quantization for each channel counts as none.
   bool isQuantized() const { return declared.quantization.scales.size() == 1 && scale() != 0; }
   float scale() const { return declared.quantization.scales.front(); }
+  /// What an element of its array stands for.
+  double real(const files::Array& array, size_t index) const {
+    return isQuantized() ? (array.get(index) - zeroPoint()) * scale() : array.get(index);
+  }
   int64_t zeroPoint() const {
     return declared.quantization.zeroPoints.empty() ? 0 : declared.quantization.zeroPoints.front();
   }
@@ -39,8 +44,9 @@ struct Workload {
   static Result<Workload> open(const ModelArguments& arguments, bool willRun = true,
                                std::vector<std::string> userOperators = {});
 
-  /// Resizes the inputs to the arrays, and copies them in. Strings stay in theirs.
-  Status feed(const std::vector<files::Array>& arrays) const;
+  /// Resizes the inputs to the arrays, and copies them in. Strings stay in theirs. Unless it
+  /// `specializes` for their very shapes, it runs the code that a program would get.
+  Status feed(const std::vector<files::Array>& arrays, bool specializes = false) const;
   Status invoke() const;
   files::Array read(const Port& output) const;
 

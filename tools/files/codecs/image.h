@@ -31,4 +31,7 @@ bool looksLikeImage(Bytes bytes);
 /// With fewer than 4 channels, it is laid on white, or on black if white would hide it.
 Result<Image> decodeImage(Bytes bytes, int64_t height, int64_t width, int channels);
 
+/// A PNG file of RGB pixels, with 8 bits in a sample.
+Result<std::vector<std::byte>> encodePng(const Image& image);
+
 }  // namespace heddle::files

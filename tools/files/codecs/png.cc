@@ -77,4 +77,21 @@ class PngDecoder {
 
 Result<StoredImage> decodePng(Bytes bytes) { return PngDecoder(bytes).decode(); }
 
+Result<std::vector<std::byte>> encodePng(const Image& image) {
+  std::vector<uint8_t> samples;
+  samples.reserve(image.samples.size());
+  for (const uint16_t sample : image.samples) samples.push_back(sample / Image::kByteStep);
+  png_image png = {.version = PNG_IMAGE_VERSION,
+                   .width = static_cast<png_uint_32>(image.width),
+                   .height = static_cast<png_uint_32>(image.height),
+                   .format = PNG_FORMAT_RGB};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::vector<std::byte> file(size);
+  if (png_image_write_to_memory(&png, file.data(), &size, 0, samples.data(), 0, nullptr) == 0) {
+    return invalidArgument("the image cannot be encoded: {}", png.message);
+  }
+  file.resize(size);
+  return file;
+}
+
 }  // namespace heddle::files
