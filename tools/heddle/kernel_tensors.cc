@@ -14,7 +14,8 @@ const TensorInfo* resultOf(const ModuleDetails& details, const std::string& name
   size_t subgraph = 0;
   size_t index = std::strtoul(&name[sign + 1], &end, 10);
   if (*end == '.') subgraph = std::exchange(index, std::strtoul(end + 1, nullptr, 10));
-  if (subgraph >= details.subgraphs.size()) return nullptr;
+  // ONNX numbers a nested operator after the one that holds it, and has one subgraph.
+  if (subgraph >= details.subgraphs.size() || (subgraph == 0 && *end == '.')) return nullptr;
   const auto& [graphName, tensors, operators] = details.subgraphs[subgraph];
   if (index >= operators.size() || operators[index].outputs.empty()) return nullptr;
   const size_t tensor = operators[index].outputs.front();
