@@ -226,8 +226,15 @@ Result<ModuleCache::Draft> ModuleCache::claim(const Digest& key, bool (*isInterr
   Descriptor file(
       openat(folder_->get(), name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (!file.valid()) return systemFailure("cannot write in " + path_);
-  const auto isTaken = [&] { return flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EAGAIN; };
+  const auto isTaken = [&] {
+    if (flock(file.get(), LOCK_EX | LOCK_NB) == 0 || errno != EAGAIN) return false;
+    // A forked child holds its parent's claim too, and the parent may be waiting for it.
+    pid_t holder = 0;
+    return pread(file.get(), &holder, sizeof(holder), 0) <= 0 || holder != getppid();
+  };
   const bool waits = isTaken();
+  if (const pid_t self = getpid(); !waits && lseek(file.get(), 0, SEEK_END) == 0)
+    (void)writeAll(file.get(), std::as_bytes(std::span(&self, 1)));
   for (const time_t start = time(nullptr); isTaken() && time(nullptr) - start < kClaimSeconds;) {
     constexpr timespec kPause = {0, 5'000'000};
     if (nanosleep(&kPause, nullptr) != 0 && isInterrupted != nullptr && isInterrupted()) {

@@ -171,8 +171,14 @@ Status Session::resize(size_t entry, std::span<const Shape> shapes,
   const bool triesPresent =
       (module_ || !present.inputs.empty()) && isCovered && present.variables.empty();
   const bool isDeclared = declares(model_->reflection(), entry, shapes);
+  // With no compiler, what is wrong with a deployed module says more than that there is no other.
+  Status cause;
+  const auto remember = [&](const Status& status) {
+    if (status.code() != StatusCode::kNotFound) cause = status;
+    return status;
+  };
   if (triesPresent) {
-    const Status status = resizeAs(present);
+    const Status status = remember(resizeAs(present));
     if (!mayBeTooGeneral(status) || (isDeclared && present.inputs.empty())) return status;
   }
   if (isDeclared) return resizeAs({});
@@ -182,13 +188,14 @@ Status Session::resize(size_t entry, std::span<const Shape> shapes,
     }
     // It is held, so that the resize finds it loaded.
     const Result<ModulePointer> module = load(requestWith(&state, general), /*isOnlyTried=*/true);
-    const Status status = module.ok() ? resizeAs(general) : module.status();
+    const Status status = remember(module.ok() ? resizeAs(general) : module.status());
     const bool crashed = !general.inputs.empty() && status.code() == StatusCode::kInternal;
     if (!mayBeTooGeneral(status) && !crashed) return status;
     // Sizes that the symbolic code turns down say nothing of other sizes.
     if (!module.ok() || status.code() == StatusCode::kNotFound) state.refused.push_back(general);
   }
-  return resizeAs(exact);
+  const Status status = resizeAs(exact);
+  return status.code() == StatusCode::kNotFound && !cause.ok() ? cause : status;
 }
 
 /// What to try before the very shapes, in order. Processes that resize the same dimensions come to
