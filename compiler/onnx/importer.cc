@@ -16,6 +16,43 @@ bool isVisible(const Item& item) {
   return item.tensor.value && !kPacked.contains(item.tensor.type());
 }
 
+/// What some of the inputs' dimensions must be, in terms of the others. With each size spelled one
+/// way, indices simplify and patterns match.
+class Equations {
+ public:
+  bool empty() const { return solved_.empty(); }
+
+  /// From a function's requirements, for the symbols below `count`.
+  void learn(const Context::Requirements& required, int count) {
+    for (const Expr& nonnegative : required) {
+      bool isUsable = required.contains(-nonnegative);
+      nonnegative.forEachLeaf([&](const Atom& leaf) { isUsable &= leaf.id < count; });
+      if (isUsable) solve(applied(nonnegative), count);
+    }
+  }
+
+  Expr applied(const Expr& size) const {
+    return size.substitute([&](const Atom& leaf) {
+      return solved_.contains(leaf.id) ? std::optional(solved_.at(leaf.id)) : std::nullopt;
+    });
+  }
+
+ private:
+  void solve(const Expr& zero, int count) {
+    for (int id = count - 1; id >= 0; --id) {
+      const Expr value = Expr::symbol(id) - zero;
+      bool isSolution = provablyAtMost(0, value);
+      value.forEachLeaf([&](const Atom& leaf) { isSolution &= leaf.id != id; });
+      if (!isSolution) continue;
+      solved_[id] = value;
+      for (Expr& earlier : llvm::make_second_range(solved_)) earlier = applied(earlier);
+      return;
+    }
+  }
+
+  std::map<int, Expr> solved_;
+};
+
 class Importer {
  public:
   Importer(ModelState& state, const Header& header, import::ImportedModel& imported)
@@ -28,7 +65,13 @@ class Importer {
   /// declared shapes, and others get modules of their own.
   Status run() {
     Reflection& reflection = imported_.reflection;
-    const Status symbolic = importVariant(/*isOpen=*/true);
+    Status symbolic = importVariant(/*isOpen=*/true);
+    if (symbolic.ok() && !equations_.empty()) {
+      imported_.module->getBody()->clear();
+      reflection.entries.front().outputs.resize(header_.outputs.size());
+      reflection.entries.front().preservedCount = 0;
+      symbolic = importVariant(/*isOpen=*/true);
+    }
     if (symbolic.ok() || state_.inputSymbols == 0 || !state_.options.shapes.empty())
       return symbolic;
     if (!importVariant(/*isOpen=*/false).ok()) return symbolic;
@@ -96,12 +139,25 @@ class Importer {
     return {};
   }
 
+  Value respelled(Value argument, const TensorInfo& input) {
+    Builder& b = state_.b;
+    Extents shape = shapeOf(argument);
+    for (Expr& extent : shape) {
+      const Expr excess = extent - equations_.applied(extent);
+      if (excess == 0) continue;
+      graph::RequireOp::create(b, b.dims({excess, -excess}),
+                               fmt::format("the shape of '{}' does not fit the model", input.name));
+      extent -= excess;
+    }
+    return b.slice(argument, Extents(shape.size()), shape);
+  }
+
   Status buildBody(EntryPoint& entry, func::FuncOp function) {
     Builder& b = state_.b;
     b.setInsertionPointToStart(function.addEntryBlock());
     Scope scope(state_);
     for (auto [input, argument] : llvm::zip_equal(entry.inputs, function.getArguments()))
-      HEDDLE_TRY(scope.define(input.name, {tensorOf(argument, input.type)}));
+      HEDDLE_TRY(scope.define(input.name, {tensorOf(respelled(argument, input), input.type)}));
     HEDDLE_ASSIGN(Items items, scope.run(state_.model.graph()));
     if (items.size() != entry.outputs.size()) return invalidArgument("the file has several graphs");
     if (state_.options.preserveAllTensors) HEDDLE_TRY(preserveAll(scope, entry, items));
@@ -116,6 +172,7 @@ class Importer {
       output = *state_.tensors[output.name];
       results.push_back(item.tensor);
     }
+    equations_.learn(scope.required(), state_.inputSymbols);
     func::ReturnOp::create(b, results);
     function.setType(
         b.getFunctionType(function.getArgumentTypes(), ValueRange(results).getTypes()));
@@ -140,6 +197,7 @@ class Importer {
   ModelState& state_;
   const Header& header_;
   import::ImportedModel& imported_;
+  Equations equations_;
 };
 
 }  // namespace

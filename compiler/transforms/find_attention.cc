@@ -185,6 +185,49 @@ bool hasOneReader(Value weights) {
   return false;
 }
 
+/// The tensor that `weights` is with zeros for its NaNs, which is how PyTorch exports a softmax
+/// whose row may be all masked. Null if it is none such, or has other readers.
+Value beforeZeroingNans(Value weights) {
+  auto choice = computedBy<arith::SelectOp>(weights);
+  if (!choice || !matchPattern(choice.getTrueValue(), m_PosZeroFloat())) return {};
+  const Value plain = tensorOf(choice.getFalseValue());
+  auto test = computedBy<arith::CmpFOp>(choice.getCondition());
+  const bool isNanTest =
+      test && test.getPredicate() == arith::CmpFPredicate::UNE && test.getLhs() == test.getRhs();
+  return plain && isNanTest && tensorOf(test.getLhs()) == plain &&
+                 plain.getType() == weights.getType() && llvm::hasNItems(plain.getUses(), 2)
+             ? plain
+             : Value();
+}
+
+/// A softmax's row is all NaN or has none. So where the values are finite, a NaN in `mixed` comes
+/// from a row that is to count as zeros.
+Value zeroNanRows(Builder& builder, Value mixed, Value values) {
+  const Value products = builder.map(values, [](Scalar x) { return x * 0; });
+  return builder.map(mixed, builder.reduce(products, Combiner::Add, rankOf(values) - 2),
+                     [](Scalar x, Scalar zero) {
+                       return select(x == x, x, zero);
+                     });  // NOLINT(misc-redundant-expression)
+}
+
+/// Moves a constant factor from the keys to the queries. Keys are often a cache, or repeated for
+/// several heads, and are then read where they lie.
+void scaleQueriesOnly(Builder& builder, Value& queries, Value& keys) {
+  auto map = keys.getDefiningOp<MapOp>();
+  if (!map || map.getNumOperands() != 1 || !map.getOperand(0).getDefiningOp<View>()) return;
+  auto scaling =
+      map.getBody().front().getTerminator()->getOperand(0).getDefiningOp<arith::MulFOp>();
+  APFloat factor(0.0);
+  if (!scaling || !isa<BlockArgument>(scaling.getLhs()) ||
+      !matchPattern(scaling.getRhs(), m_ConstantFloat(&factor)))
+    return;
+  const double number = factor.convertToDouble();
+  // A larger one could make the queries overflow.
+  if (!(number > 0x1p-10 && number <= 1)) return;
+  keys = map.getOperand(0);
+  queries = builder.map(queries, [&](Scalar x) { return x * number; });
+}
+
 void rewrite(ContractOp op, const AttentionLimits& limits) {
   const auto isHeadWidth = [&](const Expr& width) {
     return width.isConstant() && width.constant() > 0 && width.constant() <= limits.maxWidth;
@@ -206,7 +249,8 @@ void rewrite(ContractOp op, const AttentionLimits& limits) {
   if (!element.isFloat() || element.isF64() || !isHeadWidth(features) ||
       likelySize(rows) < limits.minQueries || likelySize(left.back()) < limits.minKeys)
     return;
-  const std::optional<Softmax> softmax = matchSoftmax(op.getLhs());
+  const Value withNans = beforeZeroingNans(op.getLhs());
+  const std::optional<Softmax> softmax = matchSoftmax(withNans ? withNans : op.getLhs());
   if (!softmax || !hasOneReader(op.getLhs())) return;
   const LogitFunction logit(softmax->logits, batched(rows, left.back()));
   ContractOp scores = logit.scores();
@@ -220,14 +264,17 @@ void rewrite(ContractOp op, const AttentionLimits& limits) {
   const Expr depth = shapeOf(scores.getLhs()).back();
   auto order = llvm::to_vector(llvm::seq(std::ssize(batch) + 2));
   std::swap(order.end()[-2], order.back());
-  const Value queries = builder.reshape(scores.getLhs(), batched(rows, depth));
-  const Value keys =
-      builder.transpose(builder.reshape(scores.getRhs(), batched(depth, left.back())), order);
+  Value queries = scores.getLhs(), keys = scores.getRhs();
+  scaleQueriesOnly(builder, queries, keys);
+  queries = builder.reshape(queries, batched(rows, depth));
+  keys = builder.transpose(builder.reshape(keys, batched(depth, left.back())), order);
   auto attention = AttentionOp::create(builder, tensorType(batched(rows, features), element),
                                        queries, keys, op.getRhs(), logit.extras(builder), Value(),
                                        builder.getF64FloatAttr(softmax->beta), nullptr);
   logit.build(builder, attention.getBody());
-  op.replaceAllUsesWith(builder.reshape(attention, shapeOf(op.getType())));
+  const Value mixed =
+      withNans ? zeroNanRows(builder, attention, op.getRhs()) : attention.getResult();
+  op.replaceAllUsesWith(builder.reshape(mixed, shapeOf(op.getType())));
   op.erase();
 }
 

@@ -1,7 +1,10 @@
 """What ONNX's node tests leave out: open sizes, and the operators of com.microsoft."""
 
+import subprocess
+
 import numpy as np
 import pytest
+from heddle.onnx import InferenceSession, InvalidArgument
 
 from tests.onnx.nets import Net, modules_in
 
@@ -101,6 +104,20 @@ def test_an_open_size_may_turn_out_to_be_one_or_zero():
     total = net.Add(x, y)
     outputs = [total, net.Slice(total, [-1], [2**62]), net.Reshape(total, [0, 1, 3])]
     net.check(outputs, *({"a": a, "b": b} for a, b in [(4, 4), (4, 1), (1, 5), (0, 0), (2, 2)]))
+
+
+def test_dimensions_with_other_names_may_have_to_be_equal(empty_cache):
+    net = Net()
+    past, fresh, mask = net.input("a", "p"), net.input("b", "t"), net.input("c", "all")
+    total = net.Add(net.Concat(past, fresh, axis=1), mask)
+    sizes = [{"a": n, "b": n, "c": n, "p": p, "t": 3, "all": p + 3} for n, p in [(2, 4), (1, 0)]]
+    net.check(total, *sizes)
+    assert modules_in(empty_cache) == 1
+    net.check(total, sizes[0] | {"c": 1})
+    with pytest.raises(InvalidArgument, match="sizes that must broadcast differ: 7 and 8"):
+        InferenceSession(net.model(total).SerializeToString()).run(
+            None, net.feeds(**sizes[0] | {"all": 8})
+        )
 
 
 def body_of(net, *inputs):
@@ -337,6 +354,32 @@ def test_a_decoder_layer_with_a_cache(interleaved, window, empty_cache):
     steps = [(0, 9), (9, 1), (10, 4), (40, 1)]
     net.check(outputs, *({"past": past, "t": t, "total": past + t} for past, t in steps))
     assert modules_in(empty_cache) == 1
+
+
+def test_attention_as_pytorch_exports_it(heddle_cli, tmp_path):
+    def with_holes(*shape):
+        mask = np.triu(np.full(shape, -np.inf), 1)
+        mask[3] = -np.inf
+        return mask
+
+    def with_a_nan(*shape):
+        values = net.normal(*shape)
+        values[0, 1, 0, 5] = np.nan
+        return values
+
+    net = Net()
+    queries, keys = net.input("n", 2, "t", 16), net.input("n", 2, "t", 16)
+    flat = net.Reshape(keys, net.Concat([-1], net.Shape(keys, start=2), axis=0))
+    shape = net.Gather(net.Shape(keys), [0, 1, 3, 2])
+    flipped = net.Reshape(net.Transpose(flat, perm=[0, 2, 1]), shape)
+    scores = net.MatMul(net.Mul(queries, f32(0.5)), net.Mul(flipped, f32(0.5)))
+    weights = net.Softmax(net.Add(scores, net.input("t", "t", make=with_holes)))
+    cleaned = net.Where(net.IsNaN(weights), f32(0), weights)
+    mixed = net.MatMul(cleaned, net.input("n", 2, "t", 16, make=with_a_nan))
+    net.check(mixed, *SIZES, {"n": 1, "t": 150})
+    (tmp_path / "m.onnx").write_bytes(net.model(mixed).SerializeToString())
+    command = [heddle_cli, "compile", tmp_path / "m.onnx", "--emit", "graph", "-o", "-"]
+    assert "graph.attention" in subprocess.check_output(command, text=True)
 
 
 def test_detection():

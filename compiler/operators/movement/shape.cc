@@ -67,11 +67,19 @@ Result<Value> reshapeTo(Context& c, const Tensor& input, Extents shape, bool isD
   const auto nonzero = [](const Extents& extents) {
     return product(llvm::map_to_vector(extents, [](const Expr& extent) { return max(extent, 1); }));
   };
-  const Extents from = input.shape();
-  const Expr known = product(shape);
+  // Sizes on both sides cancel first, since a quotient of polynomials does not simplify.
+  Extents from = input.shape(), others;
+  for (const Expr& extent : shape) {
+    if (auto* same = llvm::find(from, extent); same != from.end() && !isData) {
+      from.erase(same);
+    } else {
+      others.push_back(extent);
+    }
+  }
+  const Expr known = product(others);
   const Expr isEmpty = isData ? isLess(known, 1) : Expr(known == 0);
   const Expr rest =
-      choose(isEmpty, floorDiv(nonzero(from), nonzero(shape)), floorDiv(product(from), known));
+      choose(isEmpty, floorDiv(nonzero(from), nonzero(others)), floorDiv(product(from), known));
   for (auto [extent, stretch] : llvm::zip_equal(shape, stretches)) {
     if (stretch != 0) extent = choose(stretch, rest, extent);
     if (isData) extent = asSymbol(c, extent);
