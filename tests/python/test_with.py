@@ -174,6 +174,11 @@ def test_a_signal_reaches_the_command_and_ends_both(heddle_cli):
     assert process.returncode == -signal.SIGTERM
 
 
+def test_the_packages_command_leaves_no_signal_ignored(run, build_dir):
+    command = [sys.executable, "-m", "heddle", "with", "sh", "-c", "kill -PIPE $$"]
+    assert run(*command, PYTHONPATH=str(build_dir / "python")).returncode == -signal.SIGPIPE
+
+
 def test_install_serves_imports_libraries_and_children(run, build_dir):
     program = f"""
 import heddle, os, subprocess

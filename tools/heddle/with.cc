@@ -78,9 +78,16 @@ int spawnAndWait(char** command, int& status) {
   signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &watched, &before);
 
+  // The wheel's command starts in Python, which ignores these.
+  sigset_t restored;
+  sigemptyset(&restored);
+  sigaddset(&restored, SIGPIPE);
+  sigaddset(&restored, SIGXFSZ);
+
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  posix_spawnattr_setsigdefault(&attributes, &restored);
   posix_spawnattr_setsigmask(&attributes, &before);
   pid_t child = 0;
   const int error = posix_spawnp(&child, command[0], nullptr, &attributes, command, environ);
