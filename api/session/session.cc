@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "api/with/with.h"
+#include "core/module/rank_outputs.h"
 #include "runtime/calls/builtin_calls.h"
 #include "runtime/plugins/plugin_set.h"
 
@@ -272,6 +273,16 @@ Status Session::adopt(std::unique_ptr<runtime::Instance> instance,
   if (!instance_) report(*model_, {});
   instance_ = std::move(instance);
   return {};
+}
+
+runtime::TensorView Session::output(size_t entry, size_t i) const {
+  runtime::TensorView view = instance_->output(entry, i);
+  const std::optional<size_t> position = findRankOutput(module_->reflection().entries[entry], i);
+  if (position && std::ranges::count(view.shape, kDynamicDim) == 0) {
+    const size_t rank = instance_->output(entry, *position).as<int32_t>().front();
+    view.shape = view.shape.last(std::min(rank, view.shape.size()));
+  }
+  return view;
 }
 
 void Session::bindInput(size_t entry, size_t position, std::span<std::byte> memory) {

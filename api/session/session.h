@@ -54,6 +54,17 @@ class Session final : private runtime::Profiler {
   /// Compiles for these very input shapes at the next load or resize, also where the model leaves
   /// them open. If any size is kDynamicDim, only those are symbolic.
   void fixShapes(size_t entry, std::span<const Shape> shapes);
+  /// These two change the configuration from the next resize on. The state carries over.
+  void preserveAllTensors() {
+    config_.preserveAllTensors = true;
+    forgetRequest();
+  }
+  void setDelegatedOperators(const std::vector<std::string>& names) {
+    config_.calls.names.resize(config_.calls.names.size() - delegatedCount_);
+    config_.calls.names.insert(config_.calls.names.end(), names.begin(), names.end());
+    delegatedCount_ = names.size();
+    forgetRequest();
+  }
   /// What the module is compiled for, or would be by load().
   loader::LoadRequest request() const { return requestWith(nullptr, {}); }
   /// Takes the module from the cache or the compiler. Of blocks, it involves no other rank and
@@ -74,7 +85,7 @@ class Session final : private runtime::Profiler {
   const Variant& variant(size_t entry) const { return *instance_->variant(entry); }
 
   runtime::TensorView input(size_t entry, size_t i) const { return instance_->input(entry, i); }
-  runtime::TensorView output(size_t entry, size_t i) const { return instance_->output(entry, i); }
+  runtime::TensorView output(size_t entry, size_t i) const;
   void bindInput(size_t entry, size_t position, std::span<std::byte> memory);
   void bindOutput(size_t entry, size_t position, std::span<std::byte> memory);
   Status invoke(size_t entry) { return instance_->invoke(entry); }
@@ -120,6 +131,8 @@ class Session final : private runtime::Profiler {
   };
 
   std::vector<ShapeOverride> overridesOf(size_t entry, std::span<const Shape> shapes) const;
+  /// No request has these shapes, so the next resize loads a module.
+  void forgetRequest() { moduleShapes_ = {{-1, -1}}; }
   std::vector<ShapeOverride> resultShapes() const;
   loader::LoadRequest requestWith(const Entry* changed, const Specialization& specialization) const;
   Result<ModulePointer> load(const loader::LoadRequest& request, bool isOnlyTried = false) const;
@@ -138,6 +151,7 @@ class Session final : private runtime::Profiler {
   std::shared_ptr<loader::Model> model_;
   Environment environment_;
   SessionConfig config_;
+  size_t delegatedCount_ = 0;  ///< The last of the calls' names.
   runtime::CallResolver resolver_;
   std::map<size_t, Entry> entries_;
   StepListener listener_;

@@ -3,8 +3,11 @@
 #include <set>
 
 #include "compiler/tflite/operator_table.h"
+#include "compiler/tflite/ports.h"
 #include "compiler/tflite/scope.h"
 #include "core/litertlm/container.h"
+#include "core/module/rank_outputs.h"
+#include "core/tflite/delegation.h"
 #include "core/tflite/description.h"
 
 namespace heddle::import {
@@ -17,7 +20,7 @@ Status checkOperators(const ModelState& state) {
   std::set<std::string> missing;
   for (const tflite::Subgraph& subgraph : state.model.subgraphs) {
     for (const tflite::Operator& op : subgraph.operators) {
-      if (state.isUserOperator(op)) continue;
+      if (op.isMerged || state.isUserOperator(op)) continue;
       if (const Status known = findOperator(op).status(); !known.ok())
         missing.emplace(known.message());
     }
@@ -36,7 +39,7 @@ bool isResizable(const TensorInfo& tensor) {
                       [&](size_t axis) { return isResizable(tensor, axis); });
 }
 
-/// Whether a tensor can pass between the program and its caller.
+/// Whether a tensor can pass between the program and its caller as it is.
 bool isVisible(const TensorInfo& tensor) {
   return !TypeSet{kPacked, kResource, kVariant}.contains(tensor.type);
 }
@@ -74,7 +77,7 @@ Status applyRequest(const ModelState& state, EntryPoint& entry) {
     HEDDLE_TRY(checkShape(input.shape).within(fmt::format("input '{}'", input.name)));
   }
   for (const TensorInfo& port : llvm::concat<TensorInfo>(entry.inputs, entry.outputs)) {
-    if (isVisible(port)) continue;
+    if (isVisible(port) || kPacked.contains(port.type)) continue;
     return unsupported("'{}' is {}, which cannot be a model's input or output", port.name,
                        nameOf(port.type));
   }
@@ -100,14 +103,21 @@ void recordShapes(Scope& scope, std::vector<TensorInfo>& tensors) {
   }
 }
 
-Status buildBody(ModelState& state, const EntryPoint& entry, func::FuncOp function,
+Status buildBody(ModelState& state, EntryPoint& entry, func::FuncOp function,
                  ModuleDetails& details) {
   state.b.setInsertionPointToStart(function.addEntryBlock());
   HEDDLE_ASSIGN(Scope scope, Scope::enter(state, entry.subgraph));
-  HEDDLE_ASSIGN(Values results, scope.run(function.getArguments()));
-  for (const TensorInfo& preserved : ArrayRef(entry.outputs).take_back(entry.preservedCount)) {
-    HEDDLE_ASSIGN(results.emplace_back(), scope.tensor(preserved.index));
+  RankedValues arguments;
+  for (auto [port, argument] : llvm::zip_equal(entry.inputs, function.getArguments())) {
+    arguments.push_back(fromPort(state.b, port, argument));
   }
+  HEDDLE_ASSIGN(RankedValues values, scope.run(arguments));
+  for (const TensorInfo& preserved : ArrayRef(entry.outputs).take_back(entry.preservedCount)) {
+    if (isRankOutput(preserved)) break;
+    HEDDLE_ASSIGN(values.emplace_back(), scope.rankedTensor(preserved.index));
+  }
+  HEDDLE_ASSIGN(const Values results,
+                toPorts(state.b, state.nextSymbol, entry, values, state.isResizable));
   if (!state.isResizable && !state.options.shapes.empty())
     recordShapes(scope, details.subgraphs[entry.subgraph].tensors);
   func::ReturnOp::create(state.b, results);
@@ -118,7 +128,7 @@ Status buildBody(ModelState& state, const EntryPoint& entry, func::FuncOp functi
 
 Result<func::FuncOp> importVariant(ModelState& state, ImportedModel& imported, size_t entryIndex,
                                    bool symbolic) {
-  const EntryPoint& entry = imported.reflection.entries[entryIndex];
+  EntryPoint& entry = imported.reflection.entries[entryIndex];
   Builder& b = state.b;
   state.isResizable = symbolic;
   state.nextSymbol = 0;
@@ -129,7 +139,7 @@ Result<func::FuncOp> importVariant(ModelState& state, ImportedModel& imported, s
     for (auto [axis, extent] : llvm::enumerate(shape)) {
       if (symbolic && isResizable(input, axis)) extent = Expr::symbol(state.nextSymbol++);
     }
-    arguments.push_back(tensorType(b.getContext(), input.type, shape));
+    HEDDLE_ASSIGN(arguments.emplace_back(), portType(b.getContext(), input, shape));
   }
   const std::string name = fmt::format("subgraph{}{}", entry.subgraph, symbolic ? ".dynamic" : "");
   auto function = func::FuncOp::create(b.getUnknownLoc(), name, b.getFunctionType(arguments, {}));
@@ -151,7 +161,7 @@ Status importEntry(ModelState& state, size_t index, ImportedModel& imported) {
   if (fixed.ok()) {
     for (auto [output, type] : llvm::zip_equal(entry.outputs, fixed->getResultTypes())) {
       const auto sizes = toSizes(shapeOf(type));
-      if (!sizes) continue;
+      if (!sizes || kPacked.contains(output.type)) continue;
       output.shape.assign(sizes->begin(), sizes->end() - kComplex.contains(output.type));
     }
   }
@@ -199,21 +209,44 @@ Status importEntries(ModelState& state, ImportedModel& imported) {
   return first;
 }
 
-}  // namespace
-
-Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
-                                   const CompileOptions& options) {
-  HEDDLE_ASSIGN(const tflite::Model model, litertlm::readGraph(file, options.section));
-  context.loadDialect<graph::GraphDialect>();
+/// Adds what it learns to `resized`, and then starts again.
+Result<ImportedModel> importModel(MLIRContext& context, const tflite::Model& model,
+                                  const CompileOptions& options, ResizedVariables& resized) {
   ImportedModel imported{ModuleOp::create(UnknownLoc::get(&context))};
   ModelState state(model, options, *imported.module);
+  state.resized = resized;
   HEDDLE_ASSIGN(imported.reflection, tflite::reflectionOf(model));
   imported.details.subgraphs = tflite::subgraphsOf(model);
-  HEDDLE_TRY(importEntries(state, imported));
+  const Status status = importEntries(state, imported);
+  if (state.hasLearned) return importModel(context, model, options, resized = state.resized);
+  HEDDLE_TRY(status);
   for (const auto& [name, data] : model.metadata) {
     imported.details.metadata.push_back({std::string(name), std::string(textOf(data))});
   }
   return imported;
+}
+
+bool assignsVariables(const tflite::Subgraph& subgraph) {
+  return llvm::any_of(subgraph.operators, [](const tflite::Operator& op) {
+    return op.builtin() == schema::BuiltinOperator::ASSIGN_VARIABLE;
+  });
+}
+
+}  // namespace
+
+Result<ImportedModel> importTflite(MLIRContext& context, Bytes file,
+                                   const CompileOptions& options) {
+  HEDDLE_ASSIGN(tflite::Model model, litertlm::readGraph(file, options.section));
+  HEDDLE_TRY(tflite::mergeDelegatedRuns(model, options.userOperators));
+  context.loadDialect<graph::GraphDialect>();
+  ResizedVariables resized;
+  if (!options.shapes.empty() && llvm::any_of(model.subgraphs, assignsVariables)) {
+    // All of a model's modules must agree on which variables the runtime holds.
+    CompileOptions declared = options;
+    declared.shapes.clear();
+    std::ignore = importModel(context, model, declared, resized);
+  }
+  return importModel(context, model, options, resized);
 }
 
 }  // namespace heddle::import

@@ -57,15 +57,22 @@ Status Node::setOutput(Result<Value> result, size_t i) {
   return scope_.define(op_.outputs[i], value);
 }
 
-Status Node::setOutputs(ValueRange values) {
+Status Node::setRankedOutputs(ArrayRef<Ranked> values) {
   if (values.size() != outputCount()) {
     return invalidArgument("it has {} outputs, but gives {}", outputCount(), values.size());
   }
-  for (auto [i, value] : llvm::enumerate(values)) HEDDLE_TRY(setOutput(value, i));
+  for (auto [i, value] : llvm::enumerate(values)) {
+    HEDDLE_TRY(value.rank ? scope_.define(op_.outputs[i], value) : setOutput(value.value, i));
+  }
   return {};
 }
 
 Result<Values> Node::inlineSubgraph(int64_t subgraph, ValueRange arguments) {
+  HEDDLE_ASSIGN(const RankedValues results, callSubgraph(subgraph, ranked(arguments)));
+  return unranked(results);
+}
+
+Result<RankedValues> Node::callSubgraph(int64_t subgraph, ArrayRef<Ranked> arguments) {
   HEDDLE_ASSIGN(Scope callee, Scope::enter(scope_.state(), subgraph));
   return callee.run(arguments);
 }

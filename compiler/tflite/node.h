@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/operators/base/shapes.h"
+#include "compiler/tflite/ranks.h"
 #include "core/tflite/model.h"
 
 namespace heddle::import {
@@ -43,7 +44,8 @@ class Node final : public Context {
 
   /// Fails unless the result is stored as the declared type is, and its size is within the limits.
   Status setOutput(Result<Value> result, size_t i = 0);
-  Status setOutputs(mlir::ValueRange values);
+  Status setOutputs(mlir::ValueRange values) { return setRankedOutputs(ranked(values)); }
+  Status setRankedOutputs(ArrayRef<Ranked> values);
 
   Status expectType(size_t i, TypeSet types) const { return input(i).expectType(types); }
   Status expectOutputType(TypeSet types, size_t i = 0) const {
@@ -57,6 +59,8 @@ class Node final : public Context {
   // Calls.
 
   /// Imports another subgraph in place, on these arguments.
+  Result<RankedValues> callSubgraph(int64_t subgraph, ArrayRef<Ranked> arguments);
+  /// The same for results whose ranks are fixed.
   Result<Values> inlineSubgraph(int64_t subgraph, mlir::ValueRange arguments);
   /// Makes the operator a `graph.call` on all inputs that are present, and sets all outputs.
   Status callRuntime(std::string_view callee, ArrayRef<Extents> outputShapes,

@@ -11,7 +11,7 @@ namespace {
 constexpr std::array kFamilies = {controlFlowOperators, detectionOperators, elementwiseOperators,
                                   imageOperators,       linearOperators,    movementOperators,
                                   randomOperators,      recurrentOperators, reductionOperators,
-                                  stablehloOperators,   tableOperators};
+                                  stablehloOperators,   tableOperators,     variableOperators};
 
 bool isBuiltinName(std::string_view name) {
   return llvm::any_of(schema::EnumValuesBuiltinOperator(), [&](schema::BuiltinOperator code) {

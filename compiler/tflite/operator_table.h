@@ -76,6 +76,7 @@ OperatorRows recurrentOperators();
 OperatorRows reductionOperators();
 OperatorRows stablehloOperators();
 OperatorRows tableOperators();
+OperatorRows variableOperators();
 
 /// Fails with the operator's name and why it cannot run.
 Result<const OperatorRow*> findOperator(const tflite::Operator& op);

@@ -3,6 +3,7 @@
 #include "compiler/dialects/spmd/given_layouts.h"
 #include "compiler/tflite/operator_table.h"
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace heddle::import {
 
@@ -46,6 +47,26 @@ Status importUserOperator(Node& node) {
     for (Expr& extent : shape) extent = node.newSymbol();
   }
   return node.callRuntime(node.op().name, shapes, textOf(node.op().customOptions));
+}
+
+/// Repeats the parameters of blocks that span several rows, since operators take them row by row.
+Result<Value> forEachRow(Builder& b, const Tensor& parameters, ArrayRef<Expr> shape,
+                         const tflite::BlockQuantization& blocks) {
+  const auto sizes = toSizes(shape);
+  Extents given;
+  Extents repeated;
+  for (size_t axis = 0; sizes && axis < sizes->size(); ++axis) {
+    const bool isOuter = axis < blocks.outerSizes.size();
+    const int64_t size = isOuter ? blocks.outerSizes[axis] : blocks.blockSize;
+    given.append({(*sizes)[axis] / size, 1});
+    repeated.append({(*sizes)[axis] / size, isOuter ? size : 1});
+  }
+  if (shape.size() != blocks.outerSizes.size() + 1 || product(given) != sizeOf(parameters) ||
+      product(repeated) * blocks.blockSize != product(shape)) {
+    return invalidArgument("'{}' does not have one value for each block of {}",
+                           parameters.info->name, toString(shape));
+  }
+  return b.reshape(b.broadcast(b.reshape(parameters, given), repeated), product(repeated));
 }
 
 /// The value in the layout that the user gives its tensor, if any.
@@ -98,7 +119,7 @@ Result<Scope> Scope::enter(ModelState& state, int64_t subgraph) {
   return Scope(state, subgraph);
 }
 
-Result<Values> Scope::run(ValueRange arguments) {
+Result<RankedValues> Scope::run(ArrayRef<Ranked> arguments) {
   const Location caller = state_.b.getLoc();
   state_.activeSubgraphs.push_back(index_);
   const llvm::scope_exit leave([&] {
@@ -115,17 +136,18 @@ Result<Values> Scope::run(ValueRange arguments) {
   }
   for (size_t i = 0; i < subgraph().operators.size(); ++i) HEDDLE_TRY(importOperator(i));
   state_.b.setLoc(caller);
-  Values results;
+  RankedValues results;
   for (const int32_t output : subgraph().outputs) {
-    HEDDLE_ASSIGN(results.emplace_back(), tensor(output));
+    HEDDLE_ASSIGN(results.emplace_back(), rankedTensor(output));
   }
   return results;
 }
 
 Status Scope::importOperator(int32_t index) {
   const tflite::Operator& op = subgraph().operators[index];
-  const Result<const OperatorRow*> row = findOperator(op);
-  if (!state_.isUserOperator(op)) HEDDLE_TRY(row.status().within("unsupported operator"));
+  if (op.isMerged) return {};
+  if (!state_.isUserOperator(op))
+    HEDDLE_TRY(findOperator(op).status().within("unsupported operator"));
   const std::string name = Node(*this, op, index, {}).name();
   state_.b.setLoc(NameLoc::get(state_.b.getStringAttr(name)));
   std::vector<Tensor> inputs(op.inputs.size());
@@ -136,12 +158,36 @@ Status Scope::importOperator(int32_t index) {
     input.position = i;
   }
 
+  RankedValues operands;
+  for (const Tensor& input : inputs) {
+    const bool varies = input.value && values_[input.info->index].rank;
+    operands.push_back(varies ? values_[input.info->index] : input.value);
+  }
+  if (unranked(operands).ok()) return importNode(index, std::move(inputs));
+
+  Node node(*this, op, index, inputs);
+  const auto atOneRank = [&](ArrayRef<Ranked> given) -> Result<RankedValues> {
+    if (++state_.importedOperators > tflite::kMaxOperators) {
+      return unsupported("its operands' ranks vary in too many ways");
+    }
+    for (auto [input, operand] : llvm::zip_equal(inputs, given)) input.value = operand.value;
+    // What one rank's path requires does not hold on the others.
+    const llvm::SaveAndRestore requirements(required_);
+    HEDDLE_TRY(importNode(index, inputs));
+    return llvm::map_to_vector(op.outputs, [&](int32_t output) { return values_[output]; });
+  };
+  HEDDLE_ASSIGN(const RankedValues results, forEachRank(node, operands, atOneRank));
+  return node.setRankedOutputs(results);
+}
+
+Status Scope::importNode(int32_t index, std::vector<Tensor> inputs) {
+  const tflite::Operator& op = subgraph().operators[index];
   Node node(*this, op, index, std::move(inputs));
-  for (const int32_t output : op.outputs) values_[output] = nullptr;
+  for (const int32_t output : op.outputs) values_[output] = {};
   Block& block = *state_.b.getInsertionBlock();
   Operation* last = block.empty() ? nullptr : &block.back();
-  Status status =
-      state_.isUserOperator(op) ? importUserOperator(node) : importFromTable(node, **row);
+  Status status = state_.isUserOperator(op) ? importUserOperator(node)
+                                            : importFromTable(node, **findOperator(op));
   if (status.ok()) status = checkSizesAfter(block, last);
   return status.ok() ? status : status.within(node.describe());
 }
@@ -152,7 +198,11 @@ Result<Tensor> Scope::operand(int32_t index) {
     found.blockSize = blocks->blockSize;
     for (const int32_t parameters : {blocks->scales, blocks->zeroPoints}) {
       if (parameters == tflite::kOmitted) continue;
-      HEDDLE_ASSIGN(found.blockParameters.emplace_back(), tensor(parameters));
+      HEDDLE_ASSIGN(Tensor values, tensor(parameters));
+      if (!blocks->outerSizes.empty()) {
+        HEDDLE_ASSIGN(values.value, forEachRow(state_.b, values, found.shape(), *blocks));
+      }
+      found.blockParameters.push_back(std::move(values));
     }
   }
   return found;
@@ -165,19 +215,25 @@ Result<Tensor> Scope::tensor(int32_t index) {
     graph::VariableOp variable = variableOf(info);
     return Tensor{&info, graph::ReadOp::create(state_.b, variable.getType(), variable.getName())};
   }
-  if (!values_[index]) {
+  if (!values_[index].value) {
     if (!info.isConstant() && !llvm::is_contained(info.shape, 0)) {
       return invalidArgument("tensor {} '{}' is read, but nothing has computed it", index,
                              info.name);
     }
     const Result<Value> loaded = state_.weights.load(state_.b, info);
     if (!loaded.ok()) return loaded.status().within(fmt::format("tensor '{}'", info.name));
-    HEDDLE_ASSIGN(values_[index], withGivenLayout(state_, info, *loaded));
+    HEDDLE_ASSIGN(values_[index].value, withGivenLayout(state_, info, *loaded));
   }
-  return Tensor{&info, values_[index]};
+  return Tensor{&info, values_[index].value};
 }
 
-Status Scope::define(int32_t index, Value value) {
+Result<Ranked> Scope::rankedTensor(int32_t index) {
+  HEDDLE_ASSIGN(const Tensor found, tensor(index));
+  return values_[index].rank ? values_[index] : Ranked(found.value);
+}
+
+Status Scope::define(int32_t index, const Ranked& given) {
+  Value value = given.value;
   const tflite::Tensor& info = subgraph().tensors[index];
   Extents shape = shapeOf(value);
   if (elementOf(value) != storageType(value.getContext(), info.type) ||
@@ -190,9 +246,10 @@ Status Scope::define(int32_t index, Value value) {
   HEDDLE_TRY(checkShape(fixed));
 
   HEDDLE_ASSIGN(value, withGivenLayout(state_, info, value));
-  values_[index] = value;
+  values_[index] = {value, given.rank, given.ranks};
   if (!info.isVariable) return {};
-  if (const Shape& kept = state_.requestedShape(index_, index); shape != toExtents(kept)) {
+  if (const Shape& kept = state_.requestedShape(index_, index);
+      given.rank || shape != toExtents(kept)) {
     return invalidArgument("variable '{}' has shape {}, not {}", info.name, formatShape(kept),
                            toString(shape));
   }

@@ -10,6 +10,15 @@ namespace heddle::import {
 /// How deep IF, WHILE and composites may nest.
 inline constexpr size_t kMaxNesting = 64;
 
+/// The shapes that a resource variable is given.
+struct VariableShapes {
+  RankSet ranks = 0;
+  Shape sizes;  ///< At the largest rank, with kDynamicDim where they differ.
+
+  bool operator==(const VariableShapes&) const = default;
+};
+using ResizedVariables = std::map<std::string, VariableShapes>;
+
 /// What all functions of the module share.
 struct ModelState {
   ModelState(const tflite::Model& model, const CompileOptions& options, mlir::ModuleOp module)
@@ -30,6 +39,9 @@ struct ModelState {
   Weights weights;
   /// The names of resource variables. A handle's value is a position here.
   std::vector<std::string> resources;
+  /// Those that change their shapes. If this has grown, the import must start again with it.
+  ResizedVariables resized;
+  bool hasLearned = false;
 
   // Of the function in progress.
   bool isResizable = false;  ///< Whether its arguments have symbolic sizes.
@@ -45,7 +57,7 @@ class Scope {
   static Result<Scope> enter(ModelState& state, int64_t subgraph);
 
   /// Imports every operator, and returns the subgraph's outputs.
-  Result<Values> run(mlir::ValueRange arguments);
+  Result<RankedValues> run(ArrayRef<Ranked> arguments);
 
   ModelState& state() const { return state_; }
   int32_t index() const { return index_; }
@@ -53,8 +65,10 @@ class Scope {
 
   /// A tensor's present value. Constants are made, and variables read, on demand.
   Result<Tensor> tensor(int32_t index);
+  /// The same, with its rank if that varies.
+  Result<Ranked> rankedTensor(int32_t index);
   /// Gives a tensor its value; for a variable tensor, one that outlasts the call.
-  Status define(int32_t index, Value value);
+  Status define(int32_t index, const Ranked& given);
   Context::Requirements& required() { return required_; }
 
  private:
@@ -62,13 +76,14 @@ class Scope {
       : state_(state), index_(index), values_(subgraph().tensors.size()) {}
 
   Status importOperator(int32_t index);
+  Status importNode(int32_t index, std::vector<Tensor> inputs);
   /// A tensor with the scales and zero points of its blocks.
   Result<Tensor> operand(int32_t index);
   graph::VariableOp variableOf(const tflite::Tensor& tensor);
 
   ModelState& state_;
   int32_t index_;
-  std::vector<Value> values_;
+  std::vector<Ranked> values_;
   Context::Requirements required_;
 };
 

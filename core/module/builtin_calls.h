@@ -28,6 +28,12 @@ inline constexpr std::string_view kTableFind = "heddle.table_find";
 /// (table) -> [1] int64.
 inline constexpr std::string_view kTableSize = "heddle.table_size";
 
+// Variables whose shapes change. The options are a variable's name.
+/// (value) -> ().
+inline constexpr std::string_view kVariableWrite = "heddle.variable_write";
+/// () -> the value, with dimensions of 1 in front up to the result's rank, and its own int32 rank.
+inline constexpr std::string_view kVariableRead = "heddle.variable_read";
+
 /// (wanted, ascending keys) -> the position of each, or -1. All int32.
 inline constexpr std::string_view kBinarySearch = "heddle.binary_search";
 
@@ -78,6 +84,9 @@ struct RandomOptions {
 /// (uint64 state) -> the next state, random bits.
 inline constexpr std::string_view kPhiloxBits = "heddle.philox_bits";
 inline constexpr std::string_view kThreefryBits = "heddle.threefry_bits";
+
+/// (float32 [..., rows, columns], int32 [2] lengths) -> the complex64 spectrum.
+inline constexpr std::string_view kRealFft2d = "heddle.real_fft_2d";
 
 /// (sample rate) -> [bins, bands] float32: how much each frequency bin adds to each mel band.
 inline constexpr std::string_view kMelWeights = "heddle.mel_weights";

@@ -62,6 +62,22 @@ Status checkIndex(int64_t index, size_t count, std::string_view what) {
   return invalidArgument("it names {} {}, but there are {}", what, index, count);
 }
 
+/// `sizes` are a block's, along the last axis or along all.
+Status setBlocks(const auto& table, Shape sizes, size_t tensorCount, Tensor& tensor) {
+  HEDDLE_TRY(checkIndex(table.scales(), tensorCount, "scale tensor"));
+  if (table.zero_points() != kOmitted) {
+    HEDDLE_TRY(checkIndex(table.zero_points(), tensorCount, "zero-point tensor"));
+  }
+  if (std::ranges::min(sizes) < 1 || (sizes.size() != 1 && sizes.size() != tensor.shape.size())) {
+    return invalidArgument("its quantization blocks have size {}", formatShape(sizes));
+  }
+  tensor.blocks = {table.scales(), table.zero_points(), static_cast<int32_t>(sizes.back())};
+  sizes.pop_back();
+  if (std::ranges::count(sizes, 1) != std::ssize(sizes))
+    tensor.blocks->outerSizes = std::move(sizes);
+  return {};
+}
+
 class Reader {
  public:
   Reader(Bytes whole, Bytes file, const WeightGroups& groups)
@@ -222,16 +238,22 @@ class Reader {
   Status readQuantization(const schema::QuantizationParameters& table, size_t tensorCount,
                           Tensor& tensor) {
     if (const auto* blocks = table.details_as_BlockwiseQuantization()) {
-      tensor.blocks = {blocks->scales(), blocks->zero_points(), blocks->block_size()};
-      HEDDLE_TRY(checkIndex(blocks->scales(), tensorCount, "scale tensor"));
-      if (blocks->zero_points() != kOmitted) {
-        HEDDLE_TRY(checkIndex(blocks->zero_points(), tensorCount, "zero-point tensor"));
-      }
-      if (blocks->block_size() > 0) return {};
-      return invalidArgument("its quantization blocks have size {}", blocks->block_size());
+      Shape sizes = copy<int64_t>(blocks->block_shape());
+      if (sizes.empty()) sizes = {blocks->block_size()};
+      return setBlocks(*blocks, std::move(sizes), tensorCount, tensor);
     }
-    if (table.details_as_MultiAxisQuantization()) {
-      return unsupported("it is quantized along several axes");
+    if (const auto* blocks = table.details_as_MultiAxisQuantization()) {
+      // One scale serves the whole of each axis that is not listed.
+      Shape sizes = tensor.shape;
+      const Shape axes = copy<int64_t>(blocks->quantized_dimensions());
+      if (axes.empty() || std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end()) {
+        return unsupported("its quantized dimensions {} do not ascend", formatShape(axes));
+      }
+      for (const int64_t axis : axes) {
+        HEDDLE_TRY(checkIndex(axis, sizes.size(), "quantized dimension"));
+        sizes[axis] = axis == axes.back() && blocks->block_size() != 0 ? blocks->block_size() : 1;
+      }
+      return setBlocks(*blocks, std::move(sizes), tensorCount, tensor);
     }
     if (countOf(table.scale()) == 0) return {};
 

@@ -22,11 +22,13 @@ inline constexpr int64_t kMaxOperators = 1 << 20;
 /// The index of an operator's input that is left out.
 inline constexpr int32_t kOmitted = -1;
 
-/// Each run of `blockSize` elements of the last axis has its own scale, held in another tensor.
+/// Each block of a tensor has its own scale, held in another tensor.
 struct BlockQuantization {
   int32_t scales = 0;
   int32_t zeroPoints = kOmitted;
-  int32_t blockSize = 0;
+  int32_t blockSize = 0;  ///< Along the last axis.
+  /// Along the axes before the last; empty if they are all 1.
+  Shape outerSizes;
 };
 
 struct Tensor : TensorInfo {
@@ -42,6 +44,7 @@ struct Operator : OperatorInfo {
   std::vector<int32_t> intermediates;
   Bytes customOptions;
   const schema::Operator* table = nullptr;
+  bool isMerged = false;  ///< Into an earlier one, so that it only holds its place.
 
   schema::BuiltinOperator builtin() const { return static_cast<schema::BuiltinOperator>(code); }
   bool isCustom() const { return builtin() == schema::BuiltinOperator::CUSTOM; }

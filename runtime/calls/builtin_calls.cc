@@ -12,8 +12,8 @@ CallResolver builtinCalls(CallResolver first, uint64_t entropy) {
       HEDDLE_ASSIGN(std::unique_ptr<ExternalCall> call, first(site));
       if (call != nullptr) return call;
     }
-    for (const auto family :
-         {audioCalls, boxCalls, linalgCalls, lookupCalls, randomCalls, stringCalls}) {
+    for (const auto family : {audioCalls, boxCalls, linalgCalls, lookupCalls, randomCalls,
+                              stringCalls, variableCalls}) {
       for (const CallRow& row : family()) {
         if (row.name != site.name) continue;
         if (site.inputTypes.size() == row.inputs && site.outputTypes.size() == row.outputs) {

@@ -20,6 +20,12 @@ struct SharedCallState {
     std::unordered_map<std::string, std::string> entries;
   };
   std::map<int32_t, Table> tables;
+  struct Variable {
+    ElementType type;
+    Shape shape;
+    std::vector<std::byte> data;
+  };
+  std::map<std::string, Variable> variables;
   /// Unless 0, it replaces the system's randomness. Each call that needs some takes the next
   /// number.
   uint64_t entropy = 0;
@@ -69,5 +75,6 @@ std::span<const CallRow> linalgCalls();
 std::span<const CallRow> lookupCalls();
 std::span<const CallRow> randomCalls();
 std::span<const CallRow> stringCalls();
+std::span<const CallRow> variableCalls();
 
 }  // namespace heddle::runtime

@@ -123,12 +123,20 @@ Result<Value> embeddingLookup(Context& c, const Tensor& indices, const Tensor& t
   const Extents shape = shapeOf(rows);
   const Expr blocks = shapeOf(scales)[1];
   const Expr blockSize = floorDiv(product(ArrayRef(shape).drop_front()), blocks);
+  Value codes = b.reshape(rows, {shape[0], blocks, blockSize});
+  if (table.blockParameters.size() > 1) {
+    const Tensor& given = table.blockParameters[1];
+    HEDDLE_TRY(given.expectType({kNumbers, kPacked}));
+    HEDDLE_ASSIGN(const Value zeroPoints, c.reshape(given, shapeOf(scales)));
+    codes = b.map(codes, withUnitAxis(b, take(b, zeroPoints, ids, 0), 2), [&](Scalar x, Scalar z) {
+      return convert(x, table.type(), b.getF32Type()) - convert(z, given.type(), b.getF32Type());
+    });
+  }
   const Value real =
-      b.map(b.reshape(rows, {shape[0], blocks, blockSize}),
-            withUnitAxis(b, take(b, scales, ids, 0), 2), [&](Scalar x, Scalar scale) {
-              const mlir::Type f32 = b.getF32Type();
-              return (x.to(f32) * scale.to(f32)).to(c.storage(type));
-            });
+      b.map(codes, withUnitAxis(b, take(b, scales, ids, 0), 2), [&](Scalar x, Scalar scale) {
+        const mlir::Type f32 = b.getF32Type();
+        return (x.to(f32) * scale.to(f32)).to(c.storage(type));
+      });
   return b.reshape(real, shape);
 }
 

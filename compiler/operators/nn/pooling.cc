@@ -109,12 +109,36 @@ Result<Value> maxUnpool(Context& c, Value x, Value positions, const Window& wind
   Builder& b = c.b;
   Extents shape = shapeOf(x);
   HEDDLE_ASSIGN(positions, c.withShape(positions, shape, "the list of positions"));
-  for (const int64_t axis : {1, 2}) shape[axis] *= window.taps[axis - 1];
-  HEDDLE_TRY(c.place(window, shape).status());
-  if (window.strides != window.taps) return unsupported("its strides must equal its window");
-  return b.scatter(zeros(b, shape, elementOf(x)), x,
-                   {coordinateOf(b, window, positions, 1), coordinateOf(b, window, positions, 2)},
-                   {1, 2});
+  HEDDLE_TRY(Placement::of(window, {shape.data(), shape.size()}).status());
+  Values coordinates;
+  for (const int64_t axis : {1, 2}) {
+    const int64_t taps = window.taps[axis - 1];
+    const int64_t excess = std::max<int64_t>(window.strides[axis - 1] - taps, 0);
+    const Value before = sizeValue(b, floorDiv(max(shape[axis] - 1, 0) * excess, 2));
+    coordinates.push_back(b.map(coordinateOf(b, window, positions, axis), before, std::minus<>()));
+    shape[axis] *= taps;
+  }
+  return b.scatter(zeros(b, shape, elementOf(x)), x, coordinates, {1, 2});
+}
+
+Result<Value> maxUnpoolToOffsets(Context& c, Value x, Value offsets, const Window& window) {
+  Builder& b = c.b;
+  Extents shape = shapeOf(x);
+  HEDDLE_ASSIGN(offsets, c.withShape(offsets, shape, "the list of offsets"));
+  HEDDLE_TRY(Placement::of(window, {shape.data(), shape.size()}).status());
+  const Extents rows = {shape[0], product(ArrayRef(shape).drop_front())};
+  for (const int64_t axis : {1, 2}) {
+    const int64_t stride = window.strides[axis - 1];
+    shape[axis] *= stride;
+    if (window.padding != Padding::kSame) {
+      shape[axis] = max(shape[axis] + (window.taps[axis - 1] - stride), 0);
+    }
+  }
+  const Expr image = product(ArrayRef(shape).drop_front());
+  HEDDLE_ASSIGN(offsets, checkedIndices(c, b.reshape(offsets, rows), image));
+  return b.reshape(
+      b.scatter(zeros(b, {shape[0], image}, elementOf(x)), b.reshape(x, rows), offsets, {1}),
+      shape);
 }
 
 Value localResponseNorm(Builder& b, Value x, int64_t radius, float bias, float alpha, float beta) {

@@ -21,6 +21,8 @@ Result<Value> maxPoolOf(Context& c, const Pool& op);
 Result<Values> maxPoolWithPositions(Context& c, const Pool& op);
 /// Puts each element back at its position, among zeros.
 Result<Value> maxUnpool(Context& c, Value x, Value positions, const Window& window);
+/// The same for offsets into each image, whose size follows from the window.
+Result<Value> maxUnpoolToOffsets(Context& c, Value x, Value offsets, const Window& window);
 
 /// Divides by (bias + alpha * sum)^beta, for the sum of squares of the channels within `radius`.
 Value localResponseNorm(Builder& b, Value x, int64_t radius, float bias, float alpha, float beta);

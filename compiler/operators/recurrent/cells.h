@@ -38,7 +38,8 @@ struct Lstm : Cell {
   float cellClip = 0;
   float projectionClip = 0;
   /// For an int8 input: the quantization of each gate before its norm, where there is one, and
-  /// then that of the output before its projection.
+  /// then that of the output before its projection. Or three for each gate: the sum, the input's
+  /// share and the hidden state's.
   std::vector<const TensorInfo*> intermediates;
 };
 

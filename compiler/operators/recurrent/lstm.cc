@@ -57,6 +57,24 @@ class Gates {
     return b_.sliceAxis(stacked, rankOf(stacked) - 1, cells_ * (gate - gates_.front()), cells_);
   }
 
+  // For the integer cells.
+
+  Result<Affine> intermediate(size_t i) const {
+    if (!lstm_.intermediates[i]) return invalidArgument("intermediate {} cannot be omitted", i);
+    return Affine::of(*lstm_.intermediates[i]);
+  }
+
+  Result<float> loadVector(const Tensor& input, Value& vector) {
+    HEDDLE_ASSIGN(vector, shapedInput(c_, input, kInt16, cells_));
+    HEDDLE_ASSIGN(const Affine affine, Affine::of(input));
+    return affine.scale;
+  }
+
+  Value sums(Value x, const Affine& affine, const StackedWeights& weights) {
+    return b_.contract(b_.map(x, [&](Scalar y) { return affine.centered(y, 16); }), weights.matrix,
+                       b_.getI32Type());
+  }
+
   bool isCoupled() const { return gates_.front() != kInputGate; }
   bool hasPeephole(Lstm::Gate gate) const {
     return gate != kCellGate && lstm_.peepholes[gate].value;
@@ -186,17 +204,6 @@ class IntegerCell final : public Gates {
 
   static constexpr int kGateBits = 3;  ///< Integer bits of a gate before its activation.
 
-  Result<Affine> intermediate(size_t i) const {
-    if (!lstm_.intermediates[i]) return invalidArgument("intermediate {} cannot be omitted", i);
-    return Affine::of(*lstm_.intermediates[i]);
-  }
-
-  Result<float> loadVector(const Tensor& input, Value& vector) {
-    HEDDLE_ASSIGN(vector, shapedInput(c_, input, kInt16, cells_));
-    HEDDLE_ASSIGN(const Affine affine, Affine::of(input));
-    return affine.scale;
-  }
-
   Status loadGate(Lstm::Gate gate, float inputScale, float recurrentScale) {
     GateParameters& p = parameters_[gate];
     float scale = 0x1p-12F;
@@ -219,7 +226,7 @@ class IntegerCell final : public Gates {
 
   Status loadQuantization() {
     if (lstm_.intermediates.size() != 5) {
-      return unsupported("an integer LSTM needs 5 intermediate tensors, not {}",
+      return unsupported("an integer LSTM needs 5 or 12 intermediate tensors, not {}",
                          lstm_.intermediates.size());
     }
     HEDDLE_ASSIGN(hidden_, Affine::of(lstm_.hidden));
@@ -258,11 +265,6 @@ class IntegerCell final : public Gates {
       }
     }
     return sums(sequence, input, weights);
-  }
-
-  Value sums(Value x, const Affine& affine, const StackedWeights& weights) {
-    return b_.contract(b_.map(x, [&](Scalar y) { return affine.centered(y, 16); }), weights.matrix,
-                       b_.getI32Type());
   }
 
   Value standardize(Value x, const GateParameters& p) {
@@ -352,9 +354,126 @@ class IntegerCell final : public Gates {
   int32_t outputClip_ = 0;
 };
 
+/// The integer cell whose products are int8, and whose norms and activations are in floats. Its
+/// only definition is LiteRT's kernel, which couples the input gate and has no peepholes.
+class ByteCell final : public Gates {
+ public:
+  using Gates::Gates;
+
+ private:
+  /// One of the two products in a gate.
+  struct Product {
+    Affine result;
+    Multiplier toResult, toSum;
+
+    Scalar of(Scalar sum) const {
+      return multiply(result.centered(result.store(multiply(sum, toResult))), toSum);
+    }
+  };
+  struct GateParameters {
+    Product fromInput, fromHidden;
+    Value bias, norm;
+    float normScale = 1;
+  };
+
+  Result<Value> prepare() override {
+    if (!hasNorm() || !lstm_.projectionBias.value) {
+      return invalidArgument("with 12 intermediates, it needs norms and a projection with a bias");
+    }
+    if (!isCoupled()) gates_.erase(gates_.begin());
+    for (const Tensor& weights :
+         {lstm_.weights[kForgetGate], lstm_.recurrentWeights[kForgetGate], lstm_.projection}) {
+      HEDDLE_TRY(weights.expectType(kInt8));
+    }
+    HEDDLE_ASSIGN(const Affine input, Affine::of(lstm_.input));
+    HEDDLE_ASSIGN(hidden_, Affine::of(lstm_.hidden));
+    HEDDLE_ASSIGN(const auto found, driver(lstm_.input, lstm_.weights));
+    HEDDLE_ASSIGN(recurrent_, stack(lstm_.recurrentWeights, width_));
+    for (auto [i, gate] : llvm::enumerate(gates_)) {
+      GateParameters& p = parameters_[gate];
+      const size_t first = size_t{3} * gate;
+      HEDDLE_ASSIGN(const Affine sum, intermediate(first));
+      const auto product = [&](size_t which, float scale) -> Result<Product> {
+        HEDDLE_ASSIGN(Affine result, intermediate(first + which));
+        result.type = kInt8;
+        return Product{result, Multiplier::of(scale / result.scale),
+                       Multiplier::of(result.scale / sum.scale)};
+      };
+      HEDDLE_ASSIGN(p.fromInput, product(1, found.second.scales[i] * input.scale));
+      HEDDLE_ASSIGN(p.fromHidden, product(2, recurrent_.scales[i] * hidden_.scale));
+      HEDDLE_ASSIGN(p.bias, shapedInput(c_, lstm_.biases[gate], kInt32, cells_));
+      HEDDLE_ASSIGN(p.normScale, loadVector(lstm_.norms[gate], p.norm));
+    }
+    HEDDLE_ASSIGN(projection_, StackedWeights::of(c_, lstm_.projection, width_, cells_));
+    HEDDLE_ASSIGN(projectionBias_, shapedInput(c_, lstm_.projectionBias, kInt32, width_));
+    HEDDLE_ASSIGN(const Affine cell, Affine::of(lstm_.cell));
+    HEDDLE_ASSIGN(const Affine output, Affine::of(*lstm_.output));
+    if (lstm_.cellClip > 0 && lstm_.cellClip < 1) {
+      cellClip_ = std::min(lstm_.cellClip / cell.scale, 32767.0F);
+    }
+    if (lstm_.projectionClip > 0)
+      outputClip_ = std::min(lstm_.projectionClip / output.scale, 127.F);
+    return sums(found.first, input, found.second);
+  }
+
+  /// With 15 bits of fraction, which are cut off.
+  Scalar fixed(Scalar real) const { return saturate((real * 32768).to(b_.getI32Type()), 16); }
+
+  Value open(Lstm::Gate gate, Value driven, Value fed) {
+    const GateParameters& p = parameters_[gate];
+    const Type f32 = b_.getF32Type();
+    const Value sum = b_.map(share(driven, gate), share(fed, gate), [&](Scalar x, Scalar h) {
+      // The kernel takes the output gate's second multiplier from a shift, which makes it zero.
+      const Scalar first = p.fromInput.of(x);
+      return saturate(gate == kOutputGate ? first : first + p.fromHidden.of(h), 16).to(f32);
+    });
+    const Value normal = layerNorm(b_, sum, {1}, {.epsilon = 1e-8});
+    return b_.map({normal, p.norm, p.bias}, [&](ArrayRef<Scalar> x) {
+      const Scalar real =
+          x[0] * x[1].to(f32) * p.normScale + x[2].to(f32) * (p.normScale * 0x1p-10F);
+      const Scalar kept = Limits{-32768, 32767}.apply(roundAway(real * 4096)) * 0x1p-12F;
+      return fixed(gate == kCellGate ? kept.apply<math::TanhOp>() : logistic(kept));
+    });
+  }
+
+  Values step(Value driven, Value hidden, Value cell) override {
+    const Value fed = sums(hidden, hidden_, recurrent_);
+    cell = b_.map({open(kForgetGate, driven, fed), cell, open(kCellGate, driven, fed)},
+                  [&](ArrayRef<Scalar> x) {
+                    const Scalar sum = roundingShift(x[0] * x[1].to(b_.getI32Type()), 15) +
+                                       roundingShift((INT16_MAX - x[0]) * x[2], 15);
+                    return (cellClip_ > 0 ? clamp(sum, -cellClip_, cellClip_) : saturate(sum, 16))
+                        .to(b_.getI16Type());
+                  });
+    const Value gated = b_.map(open(kOutputGate, driven, fed), cell, [&](Scalar gate, Scalar c) {
+      const Scalar squashed = fixed((c.to(b_.getF32Type()) * 0x1p-15F).apply<math::TanhOp>());
+      return roundingShift(gate * squashed, 15).to(b_.getI16Type());
+    });
+    const auto toOutput =
+        Multiplier::of(static_cast<float>(projection_.scales[0] * 0x1p-15 / hidden_.scale));
+    const Interval bounds = outputClip_ > 0 ? Interval{-outputClip_, outputClip_} : rangeOf(kInt8);
+    hidden = b_.map(b_.contract(gated, projection_.matrix, b_.getI32Type()), projectionBias_,
+                    [&](Scalar sum, Scalar bias) {
+                      return hidden_.store(multiply(sum + bias, toOutput), bounds);
+                    });
+    return {hidden, cell};
+  }
+
+  std::array<GateParameters, 4> parameters_;
+  StackedWeights recurrent_;
+  StackedWeights projection_;
+  Value projectionBias_;
+  Affine hidden_;
+  int32_t cellClip_ = 0;
+  int32_t outputClip_ = 0;
+};
+
 }  // namespace
 
 Result<Unrolled> lstm(Context& c, const Lstm& cell) {
+  if (cell.input.type() == kInt8 && cell.intermediates.size() == 12) {
+    return ByteCell(c, cell).run(kInt8, kInt16);
+  }
   if (cell.input.type() == kInt8) return IntegerCell(c, cell).run(kInt8, kInt16);
   return FloatCell(c, cell).run(kFloat32, kFloat32);
 }

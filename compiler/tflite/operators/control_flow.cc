@@ -1,4 +1,4 @@
-// Operators that run other subgraphs, and resource variables.
+// Operators that run other subgraphs.
 #include "compiler/operators/base/control_flow.h"
 #include "compiler/constants/constants.h"
 #include "compiler/operators/quantized/affine.h"
@@ -12,34 +12,37 @@ using namespace mlir;
 
 namespace {
 
-Values inputsFrom(const Node& node, size_t first) {
-  Values values;
-  for (size_t i = first; i < node.inputCount(); ++i) values.push_back(node.input(i));
+RankedValues inputsFrom(const Node& node, size_t first) {
+  RankedValues values;
+  for (size_t i = first; i < node.inputCount(); ++i) values.push_back(node.input(i).value);
   return values;
 }
 
 Status ifThenElse(Node& node) {
   const auto& options = node.options<schema::IfOptions>();
-  const Values operands = inputsFrom(node, 1);
-  HEDDLE_ASSIGN(
-      const Values results,
-      branch(
-          node, node.input(0),
-          [&](ValueRange) { return node.inlineSubgraph(options.then_subgraph_index(), operands); },
-          [&](ValueRange) {
-            return node.inlineSubgraph(options.else_subgraph_index(), operands);
-          }));
-  return node.setOutputs(results);
+  const RankedValues operands = inputsFrom(node, 1);
+  HEDDLE_ASSIGN(const RankedValues results,
+                rankedBranch(
+                    node, node.input(0),
+                    [&](ArrayRef<Ranked>) {
+                      return node.callSubgraph(options.then_subgraph_index(), operands);
+                    },
+                    [&](ArrayRef<Ranked>) {
+                      return node.callSubgraph(options.else_subgraph_index(), operands);
+                    }));
+  return node.setRankedOutputs(results);
 }
 
 /// Halves the range of cases at each level. The last case also takes every index out of range.
-Result<Values> chooseCase(Node& node, Value index, ArrayRef<int32_t> cases, int32_t first) {
-  if (cases.size() == 1) return node.inlineSubgraph(cases.front(), inputsFrom(node, 1));
+Result<RankedValues> chooseCase(Node& node, Value index, ArrayRef<int32_t> cases, int32_t first) {
+  if (cases.size() == 1) return node.callSubgraph(cases.front(), inputsFrom(node, 1));
   const int32_t half = std::ssize(cases) / 2;
-  return branch(
+  return rankedBranch(
       node, node.b.map(index, [&](Scalar i) { return (i >= 0) & (i < first + half); }),
-      [&](ValueRange) { return chooseCase(node, index, cases.take_front(half), first); },
-      [&](ValueRange) { return chooseCase(node, index, cases.drop_front(half), first + half); });
+      [&](ArrayRef<Ranked>) { return chooseCase(node, index, cases.take_front(half), first); },
+      [&](ArrayRef<Ranked>) {
+        return chooseCase(node, index, cases.drop_front(half), first + half);
+      });
 }
 
 Status stablehloCase(Node& node) {
@@ -47,8 +50,8 @@ Status stablehloCase(Node& node) {
       node.options<schema::StablehloCaseOptions>().branch_subgraph_indices());
   if (cases.empty()) return invalidArgument("it has no branches");
   HEDDLE_ASSIGN(const Value index, node.reshape(node.input(0), {}));
-  HEDDLE_ASSIGN(const Values results, chooseCase(node, index, cases, 0));
-  return node.setOutputs(results);
+  HEDDLE_ASSIGN(const RankedValues results, chooseCase(node, index, cases, 0));
+  return node.setRankedOutputs(results);
 }
 
 /// Whether input `i` of a loop's body starts at a size and only ever grows by a small constant.
@@ -79,34 +82,35 @@ class LoopOperands {
     for (size_t i = 0; i < initial_.size(); ++i) {
       if (body.inputs[i] == body.outputs[i]) continue;
       carried_.push_back(i);
-      if (isCounter(body, i, initial_[i])) counters_.push_back(i);
+      if (isCounter(body, i, initial_[i].value)) counters_.push_back(i);
     }
   }
 
-  Values initial() const { return carriedOf(initial_); }
-  Values carriedOf(ValueRange all) const {
+  RankedValues initial() const { return carriedOf(initial_); }
+  RankedValues carriedOf(ArrayRef<Ranked> all) const {
     return llvm::map_to_vector(carried_, [&](size_t i) { return all[i]; });
   }
-  Values allWith(ValueRange carried) const {
-    Values all = initial_;
+  RankedValues allWith(ArrayRef<Ranked> carried) const {
+    RankedValues all = initial_;
     for (auto [i, value] : llvm::zip_equal(carried_, carried)) all[i] = value;
     return all;
   }
 
   /// Makes counters symbols. A body that rebuilds a list from the slices before and after element
   /// i, as converted Keras loops do, then keeps that list's shape.
-  Values inBody(Node& node, ValueRange carried) const {
-    Values all = allWith(carried);
+  RankedValues inBody(Node& node, ArrayRef<Ranked> carried) const {
+    RankedValues all = allWith(carried);
     for (const size_t i : counters_) {
-      if (sizeOf(all[i]) != 1) continue;
-      all[i] =
-          node.b.reshape(node.b.sizes(node.defineDim(all[i]), elementOf(all[i])), shapeOf(all[i]));
+      Value& counter = all[i].value;
+      if (sizeOf(counter) != 1) continue;
+      counter = node.b.reshape(node.b.sizes(node.defineDim(counter), elementOf(counter)),
+                               shapeOf(counter));
     }
     return all;
   }
 
  private:
-  Values initial_;
+  RankedValues initial_;
   SmallVector<size_t> carried_;
   SmallVector<size_t> counters_;
 };
@@ -121,23 +125,23 @@ Status whileLoop(Node& node) {
                            subgraph.outputs.size());
   }
   const LoopOperands operands(node, subgraph);
-  const auto condition = [&](ValueRange carried) {
-    return node.inlineSubgraph(options.cond_subgraph_index(), operands.allWith(carried));
+  const auto condition = [&](ArrayRef<Ranked> carried) {
+    return node.callSubgraph(options.cond_subgraph_index(), operands.allWith(carried));
   };
-  const auto body = [&](ValueRange carried) -> Result<Values> {
-    HEDDLE_ASSIGN(const Values all,
-                  node.inlineSubgraph(callee.index(), operands.inBody(node, carried)));
+  const auto body = [&](ArrayRef<Ranked> carried) -> Result<RankedValues> {
+    HEDDLE_ASSIGN(const RankedValues all,
+                  node.callSubgraph(callee.index(), operands.inBody(node, carried)));
     return operands.carriedOf(all);
   };
-  HEDDLE_ASSIGN(const Values results, loop(node, operands.initial(), condition, body));
-  return node.setOutputs(operands.allWith(results));
+  HEDDLE_ASSIGN(const RankedValues results, rankedLoop(node, operands.initial(), condition, body));
+  return node.setRankedOutputs(operands.allWith(results));
 }
 
 Status composite(Node& node) {
   const auto& options = node.options<schema::StableHLOCompositeOptions>();
-  HEDDLE_ASSIGN(const Values results,
-                node.inlineSubgraph(options.decomposition_subgraph_index(), inputsFrom(node, 0)));
-  return node.setOutputs(results);
+  HEDDLE_ASSIGN(const RankedValues results,
+                node.callSubgraph(options.decomposition_subgraph_index(), inputsFrom(node, 0)));
+  return node.setRankedOutputs(results);
 }
 
 Status callOnce(Node& node) {
@@ -156,74 +160,15 @@ Status callOnce(Node& node) {
   return branch(node, graph::ReadOp::create(b, type, name), skip, initialize).status();
 }
 
-// A resource variable's handle is a constant, so each use knows its variable at compile time.
-
-Status varHandle(Node& node) {
-  const auto& options = node.options<schema::VarHandleOptions>();
-  const std::string name =
-      fmt::format("resource.{}/{}", flatbuffers::GetString(options.container()),
-                  flatbuffers::GetString(options.shared_name()));
-  std::vector<std::string>& names = node.scope().state().resources;
-  const int64_t position = llvm::find(names, name) - names.begin();
-  if (position == std::ssize(names)) names.push_back(name);
-  return node.setOutput(node.b.splat({}, node.b.getI32IntegerAttr(position)));
-}
-
-/// The variable that input 0 names. Its first use gives it `type`.
-Result<graph::VariableOp> variableOf(Node& node, RankedTensorType type, const Shape& declared) {
-  ModelState& state = node.scope().state();
-  const std::optional<Extents> handle = graph::symbolicContents(node.input(0));
-  if (!handle || handle->size() != 1 || !handle->front().isConstant()) {
-    return unsupported("the choice of a variable cannot depend on data");
-  }
-  const int64_t id = handle->front().constant();
-  // The oldest files name variables by plain numbers.
-  const bool isNamed =
-      node.input(0).type() == kResource && id >= 0 && id < std::ssize(state.resources);
-  const std::string name = isNamed ? state.resources[id] : fmt::format("resource.{}", id);
-  graph::VariableOp variable = state.findVariable(name);
-  if (!variable) {
-    if (!type.hasStaticShape())
-      type = graph::tensorType(toExtents(declared), type.getElementType());
-    variable = state.addVariable(name, type);
-  }
-  if (cast<ShapedType>(variable.getType()).getElementType() == type.getElementType())
-    return variable;
-  return invalidArgument("the variable '{}' has another type elsewhere", name);
-}
-
-Status readVariable(Node& node) {
-  const tflite::Tensor& output = node.output();
-  const auto type = tensorType(node.b.getContext(), output.type, toExtents(output.shape));
-  HEDDLE_ASSIGN(graph::VariableOp variable, variableOf(node, type, output.shape));
-  return node.setOutput(graph::ReadOp::create(node.b, variable.getType(), variable.getName()));
-}
-
-Status assignVariable(Node& node) {
-  const Tensor& input = node.input(1);
-  HEDDLE_ASSIGN(graph::VariableOp variable,
-                variableOf(node, cast<RankedTensorType>(input.value.getType()), input.info->shape));
-  HEDDLE_ASSIGN(const Value value, node.withShape(input, shapeOf(variable.getType()),
-                                                  "a variable keeps its first shape: the value"));
-  graph::WriteOp::create(node.b, variable.getName(), value);
-  return {};
-}
-
 constexpr Arity kMany = {0, Arity::kAny};
-constexpr std::string_view kSameRanks = "Sizes may differ from path to path, but not ranks.";
 
 // clang-format off
 constexpr OperatorRow kRows[] = {
-    {"ASSIGN_VARIABLE", 1, assignVariable, 2, {kPlain, kComplex}, 0, 1,
-     "A variable keeps the shape that it first has."},
     {"CALL_ONCE", 1, callOnce, 0, {}, 0},
-    {"IF", 1, ifThenElse, {1, Arity::kAny}, kBool, kMany, 0, kSameRanks},
-    {"READ_VARIABLE", 1, readVariable, 1, {kResource, kInt32}, 1, 0,
-     "A variable that was never assigned reads as zeros."},
-    {"STABLEHLO_CASE", 1, stablehloCase, {1, Arity::kAny}, kInt32, kMany, 0, kSameRanks},
+    {"IF", 1, ifThenElse, {1, Arity::kAny}, kBool, kMany},
+    {"STABLEHLO_CASE", 1, stablehloCase, {1, Arity::kAny}, kInt32, kMany},
     {"STABLEHLO_COMPOSITE", 1, composite, kMany, kAnyType, kMany},
-    {"VAR_HANDLE", 1, varHandle, 0, kResource},
-    {"WHILE", 1, whileLoop, kMany, kAnyType, kMany, 0, kSameRanks},
+    {"WHILE", 1, whileLoop, kMany, kAnyType, kMany},
 };
 // clang-format on
 

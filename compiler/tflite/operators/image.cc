@@ -1,9 +1,11 @@
 // Pools and resizes of images, and the transforms of signals.
+#include "compiler/operators/base/calls.h"
 #include "compiler/operators/math/spectral.h"
 #include "compiler/operators/nn/pooling.h"
 #include "compiler/operators/nn/resize.h"
 #include "compiler/tflite/operator_table.h"
 #include "compiler/tflite/options.h"
+#include "compiler/tflite/scope.h"
 
 namespace heddle::import {
 
@@ -44,8 +46,12 @@ Status maxPoolingWithArgmax(Node& node) {
 
 Status maxUnpooling(Node& node) {
   HEDDLE_TRY(node.expectRank(0, 4));
-  HEDDLE_TRY(node.expectType(1, kFloat32));
+  HEDDLE_TRY(node.expectType(1, {kFloat32, kInt32}));
   HEDDLE_ASSIGN(const Pool op, mediaPipePool(node));
+  // LiteRT's own operator of this name takes offsets into the image.
+  if (node.input(1).type() == kInt32) {
+    return node.setOutput(maxUnpoolToOffsets(node, op.input, node.input(1), op.window));
+  }
   return node.setOutput(
       maxUnpool(node, op.input, node.b.convert(node.input(1), node.b.getI32Type()), op.window));
 }
@@ -68,6 +74,20 @@ Status resized(Node& node) {
   }
   HEDDLE_TRY(node.expectRank(0, 4));
   return node.setOutput(kFunction(node, node.input(0), node.input(1), sampling));
+}
+
+Status importRfft2d(Node& node) {
+  const Tensor lengths = node.input(1);
+  HEDDLE_TRY(lengths.expectType(kSigned));
+  // Lengths that follow from the inputs' shapes are constant in a module for those shapes.
+  if (lengths.constant().ok() || (lengths.contents() && node.scope().state().isResizable)) {
+    return node.setOutput(rfft2d(node, node.input(0), lengths));
+  }
+  HEDDLE_TRY(node.expectRank(0, 2, kMaxRank));
+  HEDDLE_TRY(lengths.expectType(kInt32));
+  Extents shape = node.input(0).shape();
+  for (Expr& size : llvm::MutableArrayRef<Expr>(shape).take_back(2)) size = node.newSymbol();
+  return node.callRuntime(calls::kRealFft2d, {shape});
 }
 
 Status importHadamard(Node& node) {
@@ -99,7 +119,8 @@ constexpr OperatorRow kRows[] = {
     {"L2_POOL_2D", 1, pooled<l2PoolOf>, 1, kFloat32},
     {"MAX_POOL_2D", 3, pooled<maxPoolOf>, 1, kPooledTypes},
     {"MaxPoolingWithArgmax2D", 1, maxPoolingWithArgmax, 1, kFloat32, 2},
-    {"MaxUnpooling2D", 1, maxUnpooling, 2, kFloat32, 1, 0, "The strides must equal the window."},
+    {"MaxUnpooling2D", 1, maxUnpooling, 2, kFloat32, 1, 0,
+     "MediaPipe's with float32 positions, and LiteRT's with int32 offsets."},
     {"LOCAL_RESPONSE_NORMALIZATION", 1, localResponseNormalization, 1, kFloat32, 1, 0,
      "The window includes both ends, as in LiteRT's default kernel but not its reference one."},
     {"RESIZE_BILINEAR", 4, resized<resizeLinear, schema::ResizeBilinearOptions>, 2,
@@ -108,7 +129,7 @@ constexpr OperatorRow kRows[] = {
      2, kPlain},
     {"AudioSpectrogram", 1, importSpectrogram, 1, kFloat32},
     {"Mfcc", 1, importMfcc, 2, kFloat32},
-    {"RFFT2D", 1, direct<rfft2d>, 2, kFloat32, 1, 0, "The lengths must be constant."},
+    {"RFFT2D", 1, importRfft2d, 2, kFloat32, 1, 0, "It is fastest with constant lengths."},
     {"aeq.hadamard_rotation", 1, importHadamard, 1, kFloat32},
 };
 // clang-format on

@@ -160,7 +160,7 @@ constexpr OperatorRow kRows[] = {
     {"BIDIRECTIONAL_SEQUENCE_LSTM", 3, bidirectionalLstm, {1, 48}, kFloat32, {1, 2}},
     {"BIDIRECTIONAL_SEQUENCE_RNN", 3, bidirectionalRnn, {9, 12}, kFloat32, {1, 2}},
     {"LSTM", 4, oneStepLstm, {1, 24}, {kFloat32, kInt8, kUInt8}, {1, 4}, 0,
-     "Not the int8 form with 12 intermediate tensors, whose kernel in LiteRT is undefined."},
+     "With 12 intermediate tensors, as in LiteRT, the output gate ignores the last output."},
     {"RNN", 3, forwardRnn<schema::RNNOptions>, 5, kFloat32},
     {"SVDF", 4, importSvdf, {3, 5}, {kFloat32, kInt8}},
     {"UNIDIRECTIONAL_SEQUENCE_LSTM", 4, forwardLstm<schema::UnidirectionalSequenceLSTMOptions>,
