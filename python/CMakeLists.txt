@@ -29,6 +29,12 @@ set_target_properties(heddle_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 install(TARGETS heddle_python DESTINATION heddle COMPONENT python EXCLUDE_FROM_ALL)
 
+# The C library under its other name. A wheel cannot hold a link, so it gets a copy.
+file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libtensorflowlite_c.so ${package}/libLiteRt.so
+  SYMBOLIC)
+install(PROGRAMS $<TARGET_FILE:tensorflowlite_c> RENAME libLiteRt.so DESTINATION heddle
+  COMPONENT python EXCLUDE_FROM_ALL)
+
 # The loader looks for the compiler and for its own plug-ins beside its own code.
 foreach(plugin IN ITEMS heddle_mpi heddle_hwloc)
   if(TARGET ${plugin})

@@ -5,7 +5,9 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <deque>
 #include <map>
 
 #include "api/tflite/interpreter.h"
@@ -105,6 +107,7 @@ class Interpreter {
   size_t tensorCount(int subgraph) { return table(subgraph).all().size(); }
   std::vector<int> inputs(int subgraph) { return entry(subgraph).inputs; }
   std::vector<int> outputs(int subgraph) { return entry(subgraph).outputs; }
+  std::vector<int> results(int subgraph) { return entry(subgraph).results; }
 
   nb::list signatures() {
     const auto named = [](const std::vector<SignaturePort>& ports,
@@ -156,6 +159,10 @@ class Interpreter {
   }
 
   int type(int subgraph, int index) { return tensor(subgraph, index).type; }
+  size_t byteSize(int subgraph, int index) { return tensor(subgraph, index).bytes; }
+  bool isDynamic(int subgraph, int index) {
+    return tensor(subgraph, index).allocation_type == kTfLiteDynamic;
+  }
 
   nb::tuple shape(int subgraph, int index) {
     const TfLiteIntArray& dims = *tensor(subgraph, index).dims;
@@ -210,6 +217,40 @@ class Interpreter {
   void invoke(int subgraph) {
     auto& target = entry(subgraph);
     withoutGil(subgraph, [&] { return impl_->invoke(target); });
+  }
+
+  void load() {
+    withoutGil(0, [&] { return impl_->load(); });
+  }
+
+  void follow(int subgraph, int index, const Shape& shape) {
+    tensor(subgraph, index);
+    check(impl_->follow(entry(subgraph), index, shape), PyExc_RuntimeError);
+  }
+
+  /// An output whose array is None stays in its tensor.
+  void invokeOn(int subgraph, const nb::list& inputs, const nb::list& outputs) {
+    std::deque<Buffer> held;
+    const auto memoryOf = [&](const nb::list& arrays, int flags) {
+      std::vector<std::span<std::byte>> spans;
+      for (const nb::handle array : arrays) {
+        spans.push_back(array.is_none() ? std::span<std::byte>()
+                                        : held.emplace_back(array, flags).bytes());
+      }
+      return spans;
+    };
+    const auto from = memoryOf(inputs, 0);
+    const auto to = memoryOf(outputs, PyBUF_WRITABLE);
+    auto& target = entry(subgraph);
+    withoutGil(subgraph, [&] { return impl_->invokeOn(target, from, to); });
+  }
+
+  void applyDelegate(uintptr_t address, nb::object owner) {
+    delegates_.push_back(std::move(owner));
+    auto* delegate = std::bit_cast<TfLiteDelegate*>(address);
+    // Its calls would go to its own copy of LiteRT, which does not know Heddle's context.
+    require(delegate && !delegate->opaque_delegate_builder, "Python takes no opaque delegate");
+    withoutGil(0, [&] { return impl_->applyDelegate(*delegate); });
   }
 
   void reset(bool allState) {
@@ -300,6 +341,7 @@ class Interpreter {
   }
 
   nb::bytes source_;
+  std::vector<nb::object> delegates_;
   std::unique_ptr<tflite::Interpreter> impl_;
   std::map<int, tflite::TensorTable> innerTables_;
   std::optional<tflite::Model> file_;
@@ -330,6 +372,13 @@ void bindTflite(nb::module_& module) {
       .def("resize", &Interpreter::resize)
       .def("allocate", &Interpreter::allocate)
       .def("invoke", &Interpreter::invoke)
+      .def("load", &Interpreter::load)
+      .def("follow", &Interpreter::follow)
+      .def("invoke_on", &Interpreter::invokeOn)
+      .def("apply_delegate", &Interpreter::applyDelegate)
+      .def("results", &Interpreter::results)
+      .def("byte_size", &Interpreter::byteSize)
+      .def("is_dynamic", &Interpreter::isDynamic)
       .def("reset", &Interpreter::reset);
 }
 

@@ -15,3 +15,11 @@ target_link_options(tensorflowlite_c PRIVATE
   LINKER:--version-script=${exports},-Bsymbolic,-z,nodelete)
 
 install(TARGETS tensorflowlite_c COMPONENT runtime)
+
+# What C++ programs and the Go binding name when they link. These are scripts for the linker, so
+# that none is ever loaded in place of another project's library.
+foreach(name IN ITEMS tensorflowlite tensorflow-lite tensorflowlite-delegate_xnnpack XNNPACK)
+  set(script ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/lib${name}.a)
+  file(CONFIGURE OUTPUT ${script} CONTENT "INPUT(-ltensorflowlite_c)\n")
+  install(FILES ${script} TYPE LIB COMPONENT headers)
+endforeach()

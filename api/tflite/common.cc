@@ -112,6 +112,10 @@ void TfLiteQuantizationFree(TfLiteQuantization* quantization) {
     TfLiteFloatArrayFree(affine->scale);
     TfLiteIntArrayFree(affine->zero_point);
   }
+  if (quantization->type == kTfLiteMultiAxisQuantization && quantization->params) {
+    TfLiteIntArrayFree(
+        static_cast<TfLiteMultiAxisQuantization*>(quantization->params)->quantized_dimensions);
+  }
   if (quantization->type != kTfLiteNoQuantization) std::free(quantization->params);
   *quantization = {};
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "api/session/session.h"
@@ -13,6 +14,7 @@
 
 namespace heddle::tflite {
 
+class DelegateHost;
 class UserOperators;
 
 struct InterpreterConfig {
@@ -42,6 +44,8 @@ class Interpreter {
    private:
     friend class Interpreter;
     std::vector<Shape> shapes;  ///< Of the inputs, when they were last allocated.
+    /// Those that delegates were last told, unless they know only the declared ones.
+    std::optional<std::vector<Shape>> delegatedShapes;
     bool allocated = false;
     std::unique_ptr<std::atomic<bool>> busy = std::make_unique<std::atomic<bool>>();
     /// Whether invoking needs nothing but the session.
@@ -49,6 +53,8 @@ class Interpreter {
     /// Outputs whose size is known only after an invoke, as pairs of position and tensor.
     std::vector<std::pair<size_t, int>> dynamicOutputs;
     std::map<int, TfLiteCustomAllocation> customAllocations;
+    /// For invokeOn: the tensors that are one port and no more, and so can use the caller's memory.
+    std::optional<std::set<int>> lendable;
   };
 
   /// Compiles nothing yet, because the inputs may still be resized.
@@ -64,7 +70,11 @@ class Interpreter {
   /// Of an input or a variable tensor. Any other takes its shape from those when it is allocated.
   /// If `strict`, only dimensions that the model marks -1 may change.
   Status resize(Entry& entry, int tensor, ShapeView shape, bool strict = false);
+  /// Follows a buffer's shape: by a strict resize, or else if it has as many elements, by nothing.
+  Status follow(Entry& entry, int tensor, ShapeView shape);
   Status setCustomAllocation(Entry& entry, int tensor, TfLiteCustomAllocation allocation);
+  /// Takes the module for the declared shapes from the cache or the compiler. Optional.
+  Status load();
   /// Does nothing if nothing has changed. After a failure the entry can be resized and tried again.
   Status allocate(Entry& entry);
 
@@ -75,7 +85,20 @@ class Interpreter {
     }
     return entry.direct ? session_->invoke(entry.index) : invokeSlowPath(entry);
   }
+  /// Invokes on the caller's memory, one buffer for each of the entry's inputs and results. A
+  /// port whose buffer is null has its tensor's data. The tensors may point into the buffers until
+  /// the next resize, so such an entry is for this function alone.
+  using Buffers = std::span<const std::span<std::byte>>;
+  Status invokeOn(Entry& entry, Buffers inputs, Buffers outputs);
   void cancel() { session_->cancel(); }
+
+  /// Hands the delegate the nodes that it asks for. After a failure it has none.
+  Status applyDelegate(TfLiteDelegate& delegate);
+  /// Says whether any had a node.
+  Result<bool> removeDelegates();
+  Result<DelegateHost*> nodes();
+  /// What registered operators and delegates see of a subgraph.
+  TfLiteContext* context(int subgraph);
 
   Status resetVariableTensors();
   Status resetState();
@@ -113,8 +136,12 @@ class Interpreter {
   Status locked(Entry& entry, std::string_view name, FunctionRef<Status()> work);
   Status invokeSlowPath(Entry& entry);
   Status runOnce(Entry& entry);
+  bool lend(Entry& entry, int tensor, std::span<std::byte> memory);
+  std::span<std::byte> stateOf(const Entry& entry, int tensor) const;
 
   std::vector<Shape> inputShapes(const Entry& entry) const;
+  Status followDelegates();
+  Status tellDelegates(Entry& entry, const std::vector<Shape>& shapes);
   Status fit(Entry& entry);
   Status bind(Entry& entry);
   void bindVariables();
@@ -123,6 +150,7 @@ class Interpreter {
   // Each member may use those above it.
   std::shared_ptr<loader::Model> model_;
   bool preservesAllTensors_ = false;
+  std::unique_ptr<DelegateHost> host_;  ///< Null until it is needed. It outlives the kernels.
   std::unique_ptr<UserOperators> userOperators_;
   std::vector<Entry> entries_;
   std::unique_ptr<Session> session_;

@@ -66,6 +66,11 @@ OperatorContext::OperatorContext(const loader::Model& model, int subgraph, int t
     *bytes = found ? found->size() : 0;
     return found ? kTfLiteOk : kTfLiteError;
   };
+  closeToDelegates();
+}
+
+void OperatorContext::closeToDelegates() {
+  host = nullptr;
   context_.GetExecutionPlan = forDelegates;
   context_.GetNodeAndRegistration = forDelegates;
   context_.ReplaceNodeSubsetsWithDelegateKernels = forDelegates;
@@ -86,11 +91,14 @@ Status OperatorContext::failureIn(std::string_view step) {
   return invalidArgument("its {} failed{}", step, reports_);
 }
 
-void OperatorContext::report(const char* format, va_list arguments) {
+std::string formatted(const char* format, va_list arguments) {
   char* text = nullptr;
-  if (vasprintf(&text, format, arguments) < 0) return;
-  reports_.append(": ").append(text);
-  std::free(text);
+  if (vasprintf(&text, format, arguments) < 0) return format;
+  return std::unique_ptr<char, void (*)(void*)>(text, std::free).get();
+}
+
+void OperatorContext::report(const char* format, va_list arguments) {
+  reports_.append(": ").append(formatted(format, arguments));
 }
 
 TfLiteStatus OperatorContext::report(const Status& status) {

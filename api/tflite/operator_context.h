@@ -11,6 +11,8 @@
 
 namespace heddle::tflite {
 
+class DelegateHost;
+
 /// It has tensors of its own, so that nothing an operator does disturbs those that the program
 /// holds. Only the operands of the operator that is running have data.
 class OperatorContext {
@@ -23,9 +25,11 @@ class OperatorContext {
 
   /// Call this anew for each call of an operator.
   TfLiteContext* enter();
+  TfLiteContext* get() { return &context_; }
   /// A failure of the step that was just called, with whatever the operator reported during it.
   Status failureIn(std::string_view step);
 
+  int index() const { return subgraph_; }
   TensorTable& tensors() { return tensors_; }
   const SubgraphInfo& subgraph() const { return model_.subgraphs()[subgraph_]; }
   /// Empty in a subgraph that only control flow calls.
@@ -36,6 +40,10 @@ class OperatorContext {
   void report(const char* format, va_list arguments);
   /// Reports the failure, if `status` is one.
   TfLiteStatus report(const Status& status);
+
+  /// Makes the functions that only a delegate may call fail.
+  void closeToDelegates();
+  DelegateHost* host = nullptr;  ///< Set while they work.
 
  private:
   Status resize(TfLiteTensor& tensor, TfLiteIntArray* dims);
@@ -53,5 +61,8 @@ class OperatorContext {
 
 /// Reports that only a delegate may call the function that calls this.
 TfLiteStatus refuseDelegateCall(const TfLiteContext* context);
+
+/// What vprintf would print.
+std::string formatted(const char* format, va_list arguments);
 
 }  // namespace heddle::tflite

@@ -38,7 +38,7 @@ namespace heddle::tflite {
 
 class OperatorRegistry {
  public:
-  using Resolver = std::function<std::optional<TfLiteRegistration>(const char* name, int version)>;
+  using Resolver = std::function<std::optional<TfLiteRegistration>(const OperatorInfo& op)>;
 
   static TfLiteRegistration registrationOf(const TfLiteOperator* op) {
     return {.builtin_code = op->code,
@@ -53,12 +53,17 @@ class OperatorRegistry {
     added_.insert(added_.begin(), {code, name ? name : "", minVersion, maxVersion, registration});
   }
 
-  /// From now on only `resolver` is asked, and only about custom operators.
+  /// From now on only `resolver` is asked.
   void setResolver(Resolver resolver) { resolver_ = std::move(resolver); }
 
   std::optional<TfLiteRegistration> find(const OperatorInfo& op) const {
     const bool custom = op.code == kTfLiteBuiltinCustom;
-    if (resolver_) return custom ? resolver_(op.name.c_str(), op.version) : std::nullopt;
+    if (resolver_) {
+      const std::optional<TfLiteRegistration> found = resolver_(op);
+      // A built-in with no code of its own stands for Heddle's.
+      return found && (custom || found->invoke || found->registration_external) ? found
+                                                                                : std::nullopt;
+    }
     for (const Added& added : added_) {
       if (added.code == op.code && (!custom || added.name == op.name) &&
           added.minVersion <= op.version && op.version <= added.maxVersion) {

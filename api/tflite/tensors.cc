@@ -27,12 +27,6 @@ T* checked(T* allocation) {
   return allocation;
 }
 
-TfLiteIntArray* intArray(ShapeView values) {
-  TfLiteIntArray* array = checked(TfLiteIntArrayCreate(values.size()));
-  std::ranges::copy(values, array->data);
-  return array;
-}
-
 void setQuantization(TfLiteTensor& tensor, const Quantization& quantization) {
   const std::vector<float>& scales = quantization.scales;
   if (scales.empty()) return;
@@ -68,6 +62,12 @@ Result<ElementType> elementTypeOf(TfLiteType type) {
   if (found == kTypes.end())
     return unsupported("{} is not an element type", TfLiteTypeGetName(type));
   return static_cast<ElementType>(found - kTypes.begin());
+}
+
+TfLiteIntArray* intArray(ShapeView values) {
+  TfLiteIntArray* array = checked(TfLiteIntArrayCreate(values.size()));
+  std::ranges::copy(values, array->data);
+  return array;
 }
 
 Shape shapeOf(const TfLiteIntArray* dims) {
@@ -106,6 +106,24 @@ Status setStrings(TfLiteTensor& tensor, std::span<const std::string_view> string
   std::vector<std::byte> packed(bytes);
   packStrings(strings, packed.data());
   return setDynamicData(tensor, packed);
+}
+
+Status fetchFromDelegate(TfLiteContext* context, TfLiteTensor& tensor) {
+  if (!tensor.data_is_stale) return {};
+  TfLiteStatus status = kTfLiteError;
+  if (TfLiteDelegate* delegate = tensor.delegate) {
+    const TfLiteOpaqueDelegateBuilder* builder = delegate->opaque_delegate_builder;
+    if (builder && builder->CopyFromBufferHandle) {
+      status = builder->CopyFromBufferHandle(reinterpret_cast<TfLiteOpaqueContext*>(context),
+                                             delegate, builder->data, tensor.buffer_handle,
+                                             reinterpret_cast<TfLiteOpaqueTensor*>(&tensor));
+    } else if (!builder && delegate->CopyFromBufferHandle) {
+      status = delegate->CopyFromBufferHandle(context, delegate, tensor.buffer_handle, &tensor);
+    }
+  }
+  tensor.data_is_stale = status != kTfLiteOk;
+  return status == kTfLiteOk ? Status()
+                             : invalidArgument("no delegate gives a stale tensor's data");
 }
 
 TensorTable::TensorTable(const loader::Model& model, int subgraph) {

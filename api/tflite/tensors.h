@@ -14,6 +14,16 @@ namespace heddle::tflite {
 TfLiteType tfliteTypeOf(ElementType type);
 Result<ElementType> elementTypeOf(TfLiteType type);
 
+struct FreeIntArray {
+  void operator()(TfLiteIntArray* array) const { TfLiteIntArrayFree(array); }
+};
+using OwnedIntArray = std::unique_ptr<TfLiteIntArray, FreeIntArray>;
+
+TfLiteIntArray* intArray(ShapeView values);
+/// Null counts as empty.
+inline std::span<const int> valuesOf(const TfLiteIntArray* array) {
+  return array ? std::span<const int>(array->data, array->size) : std::span<const int>();
+}
 Shape shapeOf(const TfLiteIntArray* dims);
 bool hasShape(const TfLiteTensor& tensor, ShapeView shape);
 
@@ -30,6 +40,9 @@ Status setStrings(TfLiteTensor& tensor, std::span<const std::string_view> string
 inline std::span<std::byte> dataOf(const TfLiteTensor& tensor) {
   return {static_cast<std::byte*>(tensor.data.data), tensor.data.data ? tensor.bytes : 0};
 }
+
+/// Has a tensor's delegate bring its data up to date, if the data is stale.
+Status fetchFromDelegate(TfLiteContext* context, TfLiteTensor& tensor);
 
 /// Every tensor of one subgraph. Their parts come from malloc, since programs free and replace
 /// them.

@@ -3,20 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "core/tflite/model.h"
+#include "api/tflite/builtin_options.h"
 
 namespace heddle::tflite {
 namespace {
 
-std::span<const int> indicesIn(const TfLiteIntArray* array) {
-  return array ? std::span<const int>(array->data, array->size) : std::span<const int>();
-}
-
 TfLiteIntArray* arrayOf(std::span<const int32_t> indices) {
-  TfLiteIntArray* array = TfLiteIntArrayCreate(indices.size());
-  if (!array) throw std::bad_alloc();
-  std::ranges::copy(indices, array->data);
-  return array;
+  return intArray(Shape(indices.begin(), indices.end()));
 }
 
 bool ownsData(const TfLiteTensor& tensor) {
@@ -27,24 +20,24 @@ bool ownsData(const TfLiteTensor& tensor) {
 
 class UserOperators::Node {
  public:
-  Node(UserOperators& owner, OperatorContext& context, int subgraph, const OperatorInfo& info,
+  Node(UserOperators& owner, OperatorContext& context, int subgraph, OperatorInfo info,
        const TfLiteRegistration& registration)
       : owner_(owner),
         context_(context),
         subgraph_(subgraph),
-        info_(info),
+        info_(std::move(info)),
         registration_(registration),
         external_(registration.registration_external) {
-    node_.inputs = arrayOf(info.inputs);
-    node_.outputs = arrayOf(info.outputs);
+    node_.inputs = arrayOf(info_.inputs);
+    node_.outputs = arrayOf(info_.outputs);
     node_.intermediates = arrayOf({});
     node_.temporaries = arrayOf({});
-    if (info.code != kTfLiteBuiltinCustom) node_.builtin_data = defaultOptions_.data();
+    if (info_.code != kTfLiteBuiltinCustom) node_.builtin_data = builtinData_.data();
   }
   Node(const Node&) = delete;
 
   ~Node() {
-    reset();
+    release();
     for (TfLiteIntArray* array :
          {node_.inputs, node_.outputs, node_.intermediates, node_.temporaries}) {
       TfLiteIntArrayFree(array);
@@ -53,8 +46,34 @@ class UserOperators::Node {
 
   const std::string& name() const { return info_.name; }
 
-  Status start(Bytes options) {
-    options_ = textOf(options);
+  const TfLiteDelegate* delegate() const { return node_.delegate; }
+
+  Status start(const Operator& op) {
+    options_ = textOf(op.customOptions);
+    builtinData_ = readOptions(op);
+    return initialize().within(name());
+  }
+
+  Status startKernel(const TfLiteDelegateParams& partition) {
+    TfLiteIntArrayFree(std::exchange(node_.inputs, arrayOf(valuesOf(partition.input_tensors))));
+    node_.delegate = partition.delegate;
+    node_.builtin_data = builtinData_.data();
+    if (const auto* builder = partition.delegate->opaque_delegate_builder) {
+      new (node_.builtin_data)
+          TfLiteOpaqueDelegateParams{partition.delegate, builder->data, partition.nodes_to_replace,
+                                     partition.input_tensors, partition.output_tensors};
+    } else {
+      new (node_.builtin_data) TfLiteDelegateParams(partition);
+    }
+    return restart();
+  }
+
+  int subgraph() const { return subgraph_; }
+  bool needsShapes() const { return node_.delegate && !worksOutShapes(*node_.delegate); }
+
+  Status restart() {
+    release();
+    startingShapes_ = inputShapes();
     return initialize().within(name());
   }
 
@@ -91,6 +110,9 @@ class UserOperators::Node {
     if (call(&TfLiteOperator::invoke, registration_.invoke, kTfLiteError) != kTfLiteOk) {
       return context_.failureIn("invoke");
     }
+    for (const int output : info_.outputs) {
+      HEDDLE_TRY(fetchFromDelegate(context_.get(), tensor(output)));
+    }
     for (size_t i = 0; i < info_.outputs.size(); ++i) {
       if (!ownsData(tensor(info_.outputs[i]))) continue;
       HEDDLE_ASSIGN(const runtime::TensorView view, publish(frame, i));
@@ -101,7 +123,12 @@ class UserOperators::Node {
     return {};
   }
 
+  /// A delegate's kernel can be initialized only while its context is open to delegates.
   void reset() {
+    if (!node_.delegate) release();
+  }
+
+  void release() {
     if (!std::exchange(initialized_, false)) return;
     if (external_ && external_->free) {
       external_->free(external_->userData, context_.enter(), node_.user_data);
@@ -143,6 +170,13 @@ class UserOperators::Node {
 
   TfLiteTensor& tensor(int index) { return context_.tensors()[index]; }
 
+  std::vector<Shape> inputShapes() {
+    std::vector<Shape> shapes;
+    shapes.reserve(info_.inputs.size());
+    for (const int index : info_.inputs) shapes.push_back(shapeOf(tensor(index).dims));
+    return shapes;
+  }
+
   void lend(int index, const runtime::TensorView& view, TfLiteAllocationType allocation) {
     TfLiteTensor& target = tensor(index);
     lent_.push_back({index, target.data.data, target.bytes, target.allocation_type});
@@ -179,7 +213,7 @@ class UserOperators::Node {
 
   Status initialize() {
     if (initialized_) return {};
-    const bool custom = info_.code == kTfLiteBuiltinCustom;
+    const bool custom = !node_.builtin_data;
     const char* options = options_.empty() ? nullptr : options_.data();
     if (custom) {
       node_.custom_initial_data = options;
@@ -206,13 +240,16 @@ class UserOperators::Node {
     }
     preparedShapes_.reset();
     HEDDLE_TRY(initialize());
-    for (const int index : indicesIn(node_.temporaries)) {
+    if (needsShapes() && inputShapes() != startingShapes_) {
+      return unsupported("its delegate cannot follow shapes that depend on data");
+    }
+    for (const int index : valuesOf(node_.temporaries)) {
       if (TfLiteTensor* temporary = context_.tensors().find(index)) TfLiteTensorDataFree(temporary);
     }
     if (call(&TfLiteOperator::prepare, registration_.prepare, kTfLiteOk) != kTfLiteOk) {
       return context_.failureIn("prepare");
     }
-    for (const int index : indicesIn(node_.temporaries)) {
+    for (const int index : valuesOf(node_.temporaries)) {
       const TfLiteTensor* temporary = context_.tensors().find(index);
       if (!temporary) return invalidArgument("its temporary {} does not exist", index);
       if (!ownsData(*temporary)) HEDDLE_TRY(context_.tensors().allocate(index));
@@ -245,15 +282,15 @@ class UserOperators::Node {
   UserOperators& owner_;
   OperatorContext& context_;
   int subgraph_;
-  const OperatorInfo& info_;
+  OperatorInfo info_;
   TfLiteRegistration registration_;
   const TfLiteOperator* external_;
   TfLiteNode node_{};
   std::string options_;
-  /// Larger than any of LiteRT's parameter structures, whose defaults are zeros.
-  std::array<int64_t, 128> defaultOptions_{};
+  BuiltinData builtinData_{};
   bool initialized_ = false;
   std::optional<std::vector<Shape>> preparedShapes_;
+  std::vector<Shape> startingShapes_;  ///< Of a kernel.
   std::vector<Lent> lent_;
 };
 
@@ -269,13 +306,14 @@ class UserOperators::Call final : public runtime::ExternalCall {
   Node& node_;
 };
 
-UserOperators::UserOperators() = default;
+UserOperators::UserOperators(const loader::Model& model, int threads)
+    : model_(model), threads_(threads) {}
 UserOperators::~UserOperators() = default;
 
 Result<std::unique_ptr<UserOperators>> UserOperators::create(const loader::Model& model,
                                                              const OperatorRegistry& registry,
                                                              int threads) {
-  std::unique_ptr<UserOperators> operators(new UserOperators);
+  std::unique_ptr<UserOperators> operators(new UserOperators(model, threads));
   std::optional<Model> file;
   for (int subgraph = 0; subgraph < std::ssize(model.subgraphs()); ++subgraph) {
     const std::vector<OperatorInfo>& infos = model.subgraphs()[subgraph].operators;
@@ -283,12 +321,11 @@ Result<std::unique_ptr<UserOperators>> UserOperators::create(const loader::Model
       const OperatorInfo& info = infos[index];
       const std::optional<TfLiteRegistration> registration = registry.find(info);
       if (!registration) continue;
-      if (info.code != kTfLiteBuiltinCustom && info.hasOptions) {
-        return unsupported(
-            "{} has built-in options, which a registered replacement cannot be given", info.name);
+      if (info.code != kTfLiteBuiltinCustom && info.hasOptions && model.isModule()) {
+        return unsupported("a module does not keep the options that a replacement of {} needs",
+                           info.name);
       }
-      OperatorContext& context =
-          operators->contexts_.try_emplace(subgraph, model, subgraph, threads).first->second;
+      OperatorContext& context = operators->context(subgraph);
       auto& node = operators->nodes_[{subgraph, index}];
       node = std::make_unique<Node>(*operators, context, subgraph, info, *registration);
       // LiteRT calls init now. A module gives the options only when it is loaded.
@@ -298,11 +335,52 @@ Result<std::unique_ptr<UserOperators>> UserOperators::create(const loader::Model
         HEDDLE_TRY(model.checkUnchanged());
         HEDDLE_ASSIGN(file, Model::read(model.bytes()));
       }
-      HEDDLE_TRY(node->start(file->subgraphs[subgraph].operators[index].customOptions));
+      HEDDLE_TRY(node->start(file->subgraphs[subgraph].operators[index]));
     }
   }
   return operators;
 }
+
+OperatorContext& UserOperators::context(int subgraph) {
+  return contexts_.try_emplace(subgraph, model_, subgraph, threads_).first->second;
+}
+
+Status UserOperators::addKernel(int subgraph, OperatorInfo merged,
+                                const TfLiteRegistration& registration,
+                                const TfLiteDelegateParams& partition) {
+  std::unique_ptr<Node>& kernel = kernels_[merged.name];
+  kernel =
+      std::make_unique<Node>(*this, context(subgraph), subgraph, std::move(merged), registration);
+  return kernel->startKernel(partition);
+}
+
+void UserOperators::dropKernels(const TfLiteDelegate* delegate) {
+  std::erase_if(kernels_, [&](const auto& named) {
+    return !delegate || named.second->delegate() == delegate;
+  });
+}
+
+bool UserOperators::needsShapes(int subgraph) const {
+  return std::ranges::any_of(kernels_, [&](const auto& named) {
+    return named.second->subgraph() == subgraph && named.second->needsShapes();
+  });
+}
+
+Status UserOperators::restartKernels(int subgraph) {
+  for (const auto& [name, kernel] : kernels_) {
+    if (kernel->subgraph() == subgraph && kernel->needsShapes()) HEDDLE_TRY(kernel->restart());
+  }
+  return {};
+}
+
+std::vector<std::string> UserOperators::kernelNames() const {
+  std::vector<std::string> names;
+  names.reserve(kernels_.size());
+  for (const auto& [name, kernel] : kernels_) names.push_back(name);
+  return names;
+}
+
+void UserOperators::adopt(TfLiteOperator* op) { adopted_.try_emplace(op, op); }
 
 std::vector<std::string> UserOperators::names() const {
   std::set<std::string> names;
@@ -312,11 +390,20 @@ std::vector<std::string> UserOperators::names() const {
 
 runtime::CallResolver UserOperators::resolver() {
   return [this](const CallSite& site) -> Result<std::unique_ptr<runtime::ExternalCall>> {
-    const auto found = nodes_.find({site.subgraph, site.operatorIndex});
-    if (found == nodes_.end() || found->second->name() != site.name) return nullptr;
-    HEDDLE_TRY(found->second->attach(site));
-    return std::make_unique<Call>(*found->second);
+    Node* node = find(site);
+    if (!node) return nullptr;
+    HEDDLE_TRY(node->attach(site));
+    return std::make_unique<Call>(*node);
   };
+}
+
+UserOperators::Node* UserOperators::find(const CallSite& site) const {
+  if (const auto kernel = kernels_.find(site.name); kernel != kernels_.end()) {
+    return kernel->second.get();
+  }
+  const auto found = nodes_.find({site.subgraph, site.operatorIndex});
+  return found != nodes_.end() && found->second->name() == site.name ? found->second.get()
+                                                                     : nullptr;
 }
 
 }  // namespace heddle::tflite

@@ -12,24 +12,45 @@ result = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
 import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from heddle import _native
+from heddle._compiled_model import (
+    CompiledModel,
+    CpuKernelMode,
+    CpuOptions,
+    Environment,
+    EnvironmentOptions,
+    GpuOptions,
+    HardwareAccelerator,
+    Options,
+    TensorBuffer,
+)
 from heddle._context import option_text
+from heddle._delegates import Delegate, delegate_library, load_delegate
 from heddle._tensors import Details, Tensors
 
 __all__ = [
+    "CompiledModel",
+    "CpuKernelMode",
+    "CpuOptions",
+    "Delegate",
+    "Environment",
+    "EnvironmentOptions",
+    "GpuOptions",
+    "HardwareAccelerator",
     "Interpreter",
     "InterpreterWithCustomOps",
     "OpResolverType",
+    "Options",
     "SignatureRunner",
+    "TensorBuffer",
+    "delegate_library",
     "load_delegate",
 ]
-
-_NO_DELEGATES = "Heddle compiles the whole model itself, and runs no delegates"
 
 
 @enum.unique
@@ -40,11 +61,6 @@ class OpResolverType(enum.Enum):
     BUILTIN = 1
     BUILTIN_REF = 2
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
-
-
-def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoReturn:
-    """Raises ValueError, as LiteRT does for a delegate that is not available."""
-    raise ValueError(f"Failed to load delegate from {library}: {_NO_DELEGATES}")
 
 
 class Interpreter:
@@ -58,7 +74,7 @@ class Interpreter:
         self,
         model_path: str | os.PathLike[str] | None = None,
         model_content: bytes | None = None,
-        experimental_delegates: Sequence[object] | None = None,
+        experimental_delegates: Sequence[Delegate] | None = None,
         num_threads: int | None = None,
         experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
         experimental_preserve_all_tensors: bool = False,
@@ -78,8 +94,6 @@ class Interpreter:
             raise ValueError(f"num_threads must be an int from 1, not {num_threads!r}")
         if bool(model_path) == bool(model_content):
             raise ValueError("give either `model_path` or `model_content`")
-        if experimental_delegates:
-            raise ValueError(_NO_DELEGATES)
 
         options = {"exact": True} if resolver == "BUILTIN_REF" else {}
         settings = [*options.items(), *(heddle_options or {}).items()]
@@ -90,6 +104,9 @@ class Interpreter:
             bool(experimental_preserve_all_tensors),
             [(name, option_text(name, value)) for name, value in settings],
         )
+        self._delegates = list(experimental_delegates or ())
+        for delegate in self._delegates:
+            self._native.apply_delegate(delegate._get_native_delegate_pointer(), delegate)
         self._tensors = Tensors(self._native)
         self._signatures = {
             key: (subgraph, dict(sorted(inputs.items())), dict(sorted(outputs.items())))
@@ -163,6 +180,15 @@ class Interpreter:
         return SignatureRunner(self, signature_key)
 
     # Private in LiteRT too, but its tools and many scripts call these.
+
+    def _safe_to_run(self) -> bool:
+        return not self._tensors.leases
+
+    def _get_op_details(self, op_index: int) -> Details:
+        operators = self._get_ops_details()
+        if not 0 <= op_index < len(operators):
+            raise ValueError(f"Invalid node index {op_index}: the graph has {len(operators)}")
+        return operators[op_index]
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> Details:
         return self._tensors.details(subgraph_index, tensor_index)

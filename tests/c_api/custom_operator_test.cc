@@ -162,7 +162,7 @@ TEST_F(CApi, AnOpaqueOperatorSizesItsOutputWhenInvoked) {
   TfLiteOperatorDelete(filter);
 }
 
-TEST_F(CApi, ABuiltInCanBeReplacedUnlessItHasOptions) {
+TEST_F(CApi, ABuiltInCanBeReplaced) {
   const TfLiteRegistration secondOperand = {.invoke = [](TfLiteContext* context, TfLiteNode* node) {
     return TfLiteTensorCopy(&context->tensors[node->inputs->data[1]],
                             &operand(context, node->outputs));
@@ -176,9 +176,8 @@ TEST_F(CApi, ABuiltInCanBeReplacedUnlessItHasOptions) {
   };
   load(model(""));
   EXPECT_THAT(run({5}), ElementsAre(2));
-  create(model("fused_activation_function: RELU"));
-  EXPECT_EQ(interpreter_, nullptr);
-  EXPECT_THAT(errors_, HasSubstr("ADD has built-in options"));
+  load(model("fused_activation_function: RELU"));
+  EXPECT_THAT(run({5}), ElementsAre(2));
 }
 
 }  // namespace

@@ -313,7 +313,7 @@ TEST_F(CApi, VariableTensorsCanBeReadWrittenAndReset) {
   EXPECT_THAT(run({2}), ElementsAre(3));
 }
 
-TEST_F(CApi, AppliesXnnpackAndNoOtherDelegate) {
+TEST_F(CApi, AppliesXnnpackAndRefusesAnEmptyDelegate) {
   TfLiteXNNPackDelegateOptions defaults = TfLiteXNNPackDelegateOptionsDefault();
   EXPECT_EQ(defaults.num_threads, 0);
   // The oldest callers' structure is this one field.

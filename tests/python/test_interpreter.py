@@ -212,11 +212,6 @@ def test_a_file_may_be_replaced_but_not_rewritten_while_it_is_open(tmp_path, emp
         rewritten.allocate_tensors()
 
 
-def test_delegates_are_refused():
-    with pytest.raises(ValueError, match=r"libedgetpu\.so.*no delegates"):
-        tflite.load_delegate("libedgetpu.so")
-
-
 def test_heddle_options(tmp_path):
     trace = tmp_path / "trace.json"
     for _ in range(2):

@@ -1,7 +1,8 @@
-// Delegates and their buffer handles. Heddle compiles whole models, so it hands no part to another.
+// Delegates and their buffer handles. XNNPACK's only sets the threads.
 #include <algorithm>
 
 #include "api/tflite/c/handles.h"
+#include "api/tflite/user_operators.h"
 #include "tensorflow/lite/delegates/xnnpack/xnnpack_delegate.h"
 
 namespace {
@@ -13,6 +14,19 @@ struct XnnpackDelegate {
   TfLiteDelegate delegate;
   TfLiteXNNPackDelegateOptions options;
 };
+
+void freeHandle(heddle::tflite::Interpreter& interpreter, TfLiteTensor& tensor) {
+  TfLiteDelegate* delegate = tensor.delegate;
+  if (!delegate || tensor.buffer_handle == kTfLiteNullBufferHandle) return;
+  TfLiteContext* context = interpreter.context(0);
+  const TfLiteOpaqueDelegateBuilder* builder = delegate->opaque_delegate_builder;
+  if (builder && builder->FreeBufferHandle) {
+    builder->FreeBufferHandle(reinterpret_cast<TfLiteOpaqueContext*>(context), delegate,
+                              builder->data, &tensor.buffer_handle);
+  } else if (!builder && delegate->FreeBufferHandle) {
+    delegate->FreeBufferHandle(context, delegate, &tensor.buffer_handle);
+  }
+}
 
 using WeightsCache = TfLiteXNNPackDelegateWeightsCache;
 
@@ -67,8 +81,15 @@ TfLiteStatus TfLiteInterpreterModifyGraphWithDelegate(const TfLiteInterpreter* i
                                                       TfLiteDelegate* delegate) {
   TfLiteStatus status = kTfLiteOk;
   if (!delegate || delegate->Prepare != prepareXnnpack) {
-    interpreter->reporter.error("Heddle runs no delegate but XNNPACK's, which sets the threads");
-    status = kTfLiteDelegateError;
+    status = interpreter->reporter.run([&] {
+      return delegate ? interpreter->impl->applyDelegate(*delegate)
+                      : heddle::invalidArgument("the delegate is null");
+    });
+    if (status != kTfLiteOk) {
+      status = kTfLiteDelegateError;
+    } else if (!(heddle::tflite::flagsOf(*delegate) & kTfLiteDelegateFlagsAllowDynamicTensors)) {
+      status = interpreter->allocate(*interpreter->main);  // As LiteRT does.
+    }
   } else if (const int threads = TfLiteXNNPackDelegateGetOptions(delegate)->num_threads;
              threads > 0) {
     status = interpreter->reporter.run([&] { return interpreter->impl->suggestThreads(threads); });
@@ -95,14 +116,53 @@ void* TfLiteOpaqueDelegateGetData(const TfLiteOpaqueDelegate* delegate) {
   return builder ? builder->data : delegate->data_;
 }
 
-// As in LiteRT, a handle on a tensor that no delegate runs is kept, and never read.
-TfLiteStatus TfLiteInterpreterSetBufferHandle(TfLiteInterpreter*, TfLiteTensor* tensor,
+TfLiteInterpreter::~TfLiteInterpreter() {
+  for (TfLiteTensor* tensor : tensorsWithHandles) freeHandle(*impl, *tensor);
+}
+
+TfLiteStatus TfLiteInterpreter::fallBack(Entry& entry) const {
+  bool hadDelegates = false;
+  const TfLiteStatus status = reporter.run([&]() -> heddle::Status {
+    HEDDLE_ASSIGN(hadDelegates, impl->removeDelegates());
+    return hadDelegates ? impl->invoke(entry) : heddle::Status();
+  });
+  return hadDelegates && status == kTfLiteOk ? kTfLiteDelegateError : kTfLiteError;
+}
+
+heddle::Status TfLiteInterpreter::invokeWithHandles(Entry& entry) const {
+  const auto fetch = [&](const std::vector<int>& indices) -> heddle::Status {
+    for (const int index : indices) {
+      HEDDLE_TRY(heddle::tflite::fetchFromDelegate(impl->context(entry.subgraph),
+                                                   (*entry.tensors)[index]));
+    }
+    return {};
+  };
+  HEDDLE_TRY(fetch(entry.inputs));
+  HEDDLE_TRY(impl->invoke(entry));
+  return allowsStaleOutputs ? heddle::Status() : fetch(entry.outputs);
+}
+
+TfLiteStatus TfLiteInterpreterSetBufferHandle(TfLiteInterpreter* interpreter, TfLiteTensor* tensor,
                                               TfLiteBufferHandle handle,
                                               TfLiteOpaqueDelegate* delegate) {
-  if (!tensor || (tensor->delegate && tensor->delegate != delegate)) return kTfLiteError;
-  tensor->delegate = delegate;
-  tensor->buffer_handle = handle;
-  return kTfLiteOk;
+  return interpreter->reporter.run([&] {
+    if (!tensor || (tensor->delegate && tensor->delegate != delegate)) {
+      return heddle::invalidArgument("the tensor is null, or has another delegate's buffer");
+    }
+    interpreter->tensorsWithHandles.insert(tensor);
+    freeHandle(*interpreter->impl, *tensor);
+    tensor->delegate = delegate;
+    tensor->buffer_handle = handle;
+    // The delegate's kernels have tensors of their own.
+    for (TfLiteInterpreter::Entry& entry : interpreter->impl->entries()) {
+      const std::span<TfLiteTensor> all = entry.tensors->all();
+      if (tensor < all.data() || tensor >= all.data() + all.size()) continue;
+      TfLiteTensor& seen = interpreter->impl->context(entry.subgraph)->tensors[tensor - all.data()];
+      seen.delegate = delegate;
+      seen.buffer_handle = handle;
+    }
+    return heddle::Status();
+  });
 }
 
 TfLiteStatus TfLiteInterpreterGetBufferHandle(TfLiteInterpreter* interpreter, int index,
@@ -115,11 +175,15 @@ TfLiteStatus TfLiteInterpreterGetBufferHandle(TfLiteInterpreter* interpreter, in
   return kTfLiteOk;
 }
 
-// Outputs are always in the host's memory.
-void TfLiteSetAllowBufferHandleOutput(const TfLiteInterpreter*, bool) {}
+void TfLiteSetAllowBufferHandleOutput(const TfLiteInterpreter* interpreter, bool allow) {
+  const_cast<TfLiteInterpreter*>(interpreter)->allowsStaleOutputs = allow;
+}
 
 TfLiteStatus TfLiteInterpreterEnsureTensorDataIsReadable(TfLiteInterpreter* interpreter,
                                                          int index) {
-  const TfLiteTensor* tensor = TfLiteInterpreterGetTensor(interpreter, index);
-  return tensor && !tensor->data_is_stale ? kTfLiteOk : kTfLiteError;
+  return interpreter->reporter.run([&] {
+    TfLiteTensor* tensor = TfLiteInterpreterGetTensor(interpreter, index);
+    if (!tensor) return heddle::invalidArgument("there is no tensor {}", index);
+    return heddle::tflite::fetchFromDelegate(interpreter->impl->context(0), *tensor);
+  });
 }

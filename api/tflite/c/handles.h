@@ -51,6 +51,8 @@ struct TfLiteInterpreterOptions {
   heddle::tflite::Reporter reporter;
   TfLiteTelemetryProfilerStruct* telemetry = nullptr;
   bool cancellable = false;
+  bool preserveAllTensors = false;
+  bool fallsBack = false;
 };
 
 struct TfLiteInterpreter {
@@ -62,12 +64,25 @@ struct TfLiteInterpreter {
   TfLiteTelemetryProfilerStruct* telemetry = nullptr;
   bool cancellable = false;
   std::shared_ptr<TfLiteTelemetryInterpreterSettings> telemetrySettings;
+  std::set<TfLiteTensor*> tensorsWithHandles;
+  bool allowsStaleOutputs = false;
+  bool fallsBack = false;
+
+  ~TfLiteInterpreter();
 
   TfLiteStatus resize(Entry& entry, int tensor, const int* dims, int rank, bool strict) const;
+  TfLiteStatus place(Entry& entry, int tensor, const TfLiteCustomAllocation* allocation,
+                     int64_t flags) const;
   TfLiteStatus allocate(Entry& entry) const;
   TfLiteStatus invoke(Entry& entry) const {
-    return announce("Invoke", reporter.run([&] { return impl->invoke(entry); }));
+    const TfLiteStatus status = reporter.run([&] {
+      return tensorsWithHandles.empty() ? impl->invoke(entry) : invokeWithHandles(entry);
+    });
+    return announce("Invoke", status == kTfLiteError && fallsBack ? fallBack(entry) : status);
   }
+  /// Invokes again with no delegate.
+  TfLiteStatus fallBack(Entry& entry) const;
+  heddle::Status invokeWithHandles(Entry& entry) const;
 
   /// Reports the settings, and from then on each kernel.
   heddle::Status connectTelemetry();

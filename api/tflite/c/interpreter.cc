@@ -48,12 +48,14 @@ TfLiteInterpreter* TfLiteInterpreterCreate(const TfLiteModel* model,
   const TfLiteStatus status = options.reporter.run([&]() -> Status {
     if (!model) return heddle::invalidArgument("the model is null");
     heddle::tflite::InterpreterConfig config{.threads = options.threads,
+                                             .preserveAllTensors = options.preserveAllTensors,
                                              .operators = options.operators};
     HEDDLE_ASSIGN(config.options, heddle::loader::Options::resolve(options.settings));
     HEDDLE_ASSIGN(auto impl, Interpreter::create(model->model, std::move(config)));
     Interpreter::Entry* main = &impl->main();
-    handle = std::make_unique<TfLiteInterpreter>(TfLiteInterpreter{
-        std::move(impl), main, options.reporter, options.telemetry, options.cancellable});
+    handle = std::make_unique<TfLiteInterpreter>(std::move(impl), main, options.reporter,
+                                                 options.telemetry, options.cancellable);
+    handle->fallsBack = options.fallsBack;
     return handle->connectTelemetry();
   });
   if (status != kTfLiteOk) return nullptr;
@@ -156,13 +158,19 @@ TfLiteStatus TfLiteInterpreterSetCustomAllocationForTensor(TfLiteInterpreter* in
                                                            int tensor,
                                                            const TfLiteCustomAllocation* allocation,
                                                            int64_t flags) {
-  return interpreter->reporter.run([&] {
+  return interpreter->place(*interpreter->main, tensor, allocation, flags);
+}
+
+TfLiteStatus TfLiteInterpreter::place(Entry& entry, int tensor,
+                                      const TfLiteCustomAllocation* allocation,
+                                      int64_t flags) const {
+  return reporter.run([&] {
     if (!allocation) return heddle::invalidArgument("the custom allocation is null");
     if (!(flags & kTfLiteCustomAllocationFlagsSkipAlignCheck) &&
         reinterpret_cast<uintptr_t>(allocation->data) % kCustomAllocationAlignment != 0) {
       return heddle::invalidArgument("a custom allocation must be aligned to {} bytes",
                                      kCustomAllocationAlignment);
     }
-    return interpreter->impl->setCustomAllocation(*interpreter->main, tensor, *allocation);
+    return impl->setCustomAllocation(entry, tensor, *allocation);
   });
 }

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "api/tflite/c/handles.h"
-#include "api/tflite/operator_context.h"
+#include "api/tflite/delegate_host.h"
 #include "core/types/string_tensor.h"
 #include "tensorflow/lite/c/c_api_opaque.h"
 
@@ -263,6 +263,7 @@ TfLiteStatus TfLiteOpaqueContextAddTensor(Context* context, Builder* builder, in
   const TfLiteAllocationType allocation = builder->tensor.allocation_type;
   TF_LITE_OPAQUE_ENSURE(context, allocation == kTfLiteDynamic || allocation == kTfLiteArenaRw ||
                                      allocation == kTfLiteArenaRwPersistent);
+  TF_LITE_OPAQUE_ENSURE(context, allocation == kTfLiteDynamic || !builder->tensor.data.data);
   int added = 0;
   TF_LITE_ENSURE_STATUS(plain(context)->AddTensors(plain(context), 1, &added));
   owner(context).tensors()[added] = builder->tensor;
@@ -299,29 +300,46 @@ void TfLiteOpaqueContextReportErrorVa(Context* context, const char* format, va_l
   owner(context).report(format, args);
 }
 
-TfLiteStatus TfLiteOpaqueContextGetExecutionPlan(Context* context, TfLiteIntArray**) {
-  return refuseDelegateCall(plain(context));
+TfLiteStatus TfLiteOpaqueContextGetExecutionPlan(Context* context, TfLiteIntArray** plan) {
+  return plain(context)->GetExecutionPlan(plain(context), plan);
 }
-TfLiteStatus TfLiteOpaqueContextGetNodeAndRegistration(Context* context, int, Node**,
-                                                       TfLiteOperator**) {
-  return refuseDelegateCall(plain(context));
+
+TfLiteStatus TfLiteOpaqueContextGetNodeAndRegistration(Context* context, int index, Node** node,
+                                                       TfLiteOperator** op) {
+  TfLiteNode* found = nullptr;
+  TfLiteRegistration* registration = nullptr;
+  TF_LITE_ENSURE_STATUS(
+      plain(context)->GetNodeAndRegistration(plain(context), index, &found, &registration));
+  *node = reinterpret_cast<Node*>(found);
+  *op = registration->registration_external;
+  return kTfLiteOk;
 }
-TfLiteStatus TfLiteOpaqueContextReplaceNodeSubsetsWithDelegateKernels(Context* context,
-                                                                      TfLiteOperator*,
-                                                                      const TfLiteIntArray*,
-                                                                      TfLiteOpaqueDelegate*) {
-  return refuseDelegateCall(plain(context));
+
+TfLiteStatus TfLiteOpaqueContextReplaceNodeSubsetsWithDelegateKernels(
+    Context* context, TfLiteOperator* op, const TfLiteIntArray* nodes,
+    TfLiteOpaqueDelegate* delegate) {
+  return plain(context)->ReplaceNodeSubsetsWithDelegateKernels(
+      plain(context), heddle::tflite::OperatorRegistry::registrationOf(op), nodes, delegate);
 }
-TfLiteStatus TfLiteOpaqueContextAcquireSubgraphContext(Context* context, int, Context**) {
-  return refuseDelegateCall(plain(context));
+
+TfLiteStatus TfLiteOpaqueContextAcquireSubgraphContext(Context* context, int subgraph,
+                                                       Context** acquired) {
+  TfLiteContext* found = nullptr;
+  TF_LITE_ENSURE_STATUS(plain(context)->AcquireSubgraphContext(plain(context), subgraph, &found));
+  *acquired = reinterpret_cast<Context*>(found);
+  return kTfLiteOk;
 }
-TfLiteStatus TfLiteOpaqueContextReleaseSubgraphContext(Context* context, int) {
-  return refuseDelegateCall(plain(context));
+
+TfLiteStatus TfLiteOpaqueContextReleaseSubgraphContext(Context* context, int subgraph) {
+  return plain(context)->ReleaseSubgraphContext(plain(context), subgraph);
 }
-TfLiteStatus TfLiteOpaqueContextMarkSubgraphAsDelegationSkippable(Context* context, int) {
-  return refuseDelegateCall(plain(context));
+
+TfLiteStatus TfLiteOpaqueContextMarkSubgraphAsDelegationSkippable(Context* context, int subgraph) {
+  heddle::tflite::DelegateHost* host = owner(context).host;
+  return host ? host->skip(subgraph) : refuseDelegateCall(plain(context));
 }
+
 TfLiteStatus TfLiteOpaqueContextGetNodeInitDataMmapInfo(const Context* context, const Node*, int*,
                                                         int64_t*, int64_t*) {
-  return refuseDelegateCall(plain(context));
+  return owner(context).report(heddle::unsupported("a delegate is not given the model's file"));
 }

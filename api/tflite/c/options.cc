@@ -18,18 +18,28 @@ using BuiltinFinder = const T* (*)(void*, Code, int);
 
 /// Each version of a registration is a prefix of the next.
 template <typename Registration>
-Found ask(CustomFinder<Registration> find, void* userData, const char* name, int version) {
-  const Registration* found = find ? find(userData, name, version) : nullptr;
+Found widen(const Registration* found) {
   if (!found) return std::nullopt;
   TfLiteRegistration registration{};
   std::memcpy(&registration, found, sizeof(Registration));
   return registration;
 }
 
-Found ask(CustomFinder<TfLiteOperator> find, void* userData, const char* name, int version) {
-  const TfLiteOperator* op = find ? find(userData, name, version) : nullptr;
+Found widen(const TfLiteOperator* op) {
   if (!op || !(op->init || op->free || op->prepare || op->invoke)) return std::nullopt;
   return OperatorRegistry::registrationOf(op);
+}
+
+template <typename T, typename Code>
+OperatorRegistry::Resolver resolverOf(BuiltinFinder<T, Code> builtin, CustomFinder<T> custom,
+                                      void* userData) {
+  if (!builtin && !custom) return nullptr;
+  return [=](const heddle::OperatorInfo& op) {
+    if (op.code == kTfLiteBuiltinCustom) {
+      return widen(custom ? custom(userData, op.name.c_str(), op.version) : nullptr);
+    }
+    return widen(builtin ? builtin(userData, static_cast<Code>(op.code), op.version) : nullptr);
+  };
 }
 
 template <typename Change>
@@ -40,16 +50,10 @@ void change(TfLiteInterpreterOptions* options, const Change& apply) {
   });
 }
 
-template <typename First>
-void setResolver(TfLiteInterpreterOptions* options, void* userData, CustomFinder<First> first,
-                 CustomFinder<TfLiteRegistration> second = nullptr) {
-  change(options, [&] {
-    if (!first && !second) return options->operators.setResolver(nullptr);
-    options->operators.setResolver([=](const char* name, int version) {
-      const Found found = ask(first, userData, name, version);
-      return found ? found : ask(second, userData, name, version);
-    });
-  });
+template <typename T, typename Code>
+void setResolver(TfLiteInterpreterOptions* options, BuiltinFinder<T, Code> builtin,
+                 CustomFinder<T> custom, void* userData) {
+  change(options, [&] { options->operators.setResolver(resolverOf(builtin, custom, userData)); });
 }
 
 }  // namespace
@@ -104,10 +108,13 @@ void TfLiteInterpreterOptionsSetTelemetryProfiler(TfLiteInterpreterOptions* opti
   options->telemetry = profiler;
 }
 
-// Off Android, LiteRT's NNAPI delegate takes no operator either. With no delegate that can fail at
-// run time, there is nothing to fall back from.
+// Off Android, LiteRT's NNAPI delegate takes no operator either.
 void TfLiteInterpreterOptionsSetUseNNAPI(TfLiteInterpreterOptions*, bool) {}
-void TfLiteInterpreterOptionsSetEnableDelegateFallback(TfLiteInterpreterOptions*, bool) {}
+
+void TfLiteInterpreterOptionsSetEnableDelegateFallback(TfLiteInterpreterOptions* options,
+                                                       bool enable) {
+  options->fallsBack = enable;
+}
 
 void TfLiteInterpreterOptionsAddOperator(TfLiteInterpreterOptions* options, TfLiteOperator* op) {
   if (!op) return;
@@ -136,42 +143,50 @@ void TfLiteInterpreterOptionsAddBuiltinOp(TfLiteInterpreterOptions* options,
 }
 
 void TfLiteInterpreterOptionsSetOpResolver(TfLiteInterpreterOptions* options,
-                                           BuiltinFinder<TfLiteRegistration>,
+                                           BuiltinFinder<TfLiteRegistration> builtin,
                                            CustomFinder<TfLiteRegistration> find, void* user_data) {
-  setResolver(options, user_data, find);
+  setResolver(options, builtin, find, user_data);
 }
 
 void TfLiteInterpreterOptionsSetOpResolverV1(TfLiteInterpreterOptions* options,
-                                             BuiltinFinder<TfLiteRegistration_V1>,
+                                             BuiltinFinder<TfLiteRegistration_V1> builtin,
                                              CustomFinder<TfLiteRegistration_V1> find,
                                              void* user_data) {
-  setResolver(options, user_data, find);
+  setResolver(options, builtin, find, user_data);
 }
 
 void TfLiteInterpreterOptionsSetOpResolverV2(TfLiteInterpreterOptions* options,
-                                             BuiltinFinder<TfLiteRegistration_V2>,
+                                             BuiltinFinder<TfLiteRegistration_V2> builtin,
                                              CustomFinder<TfLiteRegistration_V2> find,
                                              void* user_data) {
-  setResolver(options, user_data, find);
+  setResolver(options, builtin, find, user_data);
 }
 
 void TfLiteInterpreterOptionsSetOpResolverV3(TfLiteInterpreterOptions* options,
-                                             BuiltinFinder<TfLiteRegistration_V3>,
+                                             BuiltinFinder<TfLiteRegistration_V3> builtin,
                                              CustomFinder<TfLiteRegistration_V3> find,
                                              void* user_data) {
-  setResolver(options, user_data, find);
+  setResolver(options, builtin, find, user_data);
 }
 
 void TfLiteInterpreterOptionsSetOpResolverExternal(TfLiteInterpreterOptions* options,
-                                                   BuiltinFinder<TfLiteOperator, int>,
+                                                   BuiltinFinder<TfLiteOperator, int> builtin,
                                                    CustomFinder<TfLiteOperator> find,
                                                    void* user_data) {
-  setResolver(options, user_data, find);
+  setResolver(options, builtin, find, user_data);
 }
 
 void TfLiteInterpreterOptionsSetOpResolverExternalWithFallback(
-    TfLiteInterpreterOptions* options, BuiltinFinder<TfLiteOperator, int>,
-    CustomFinder<TfLiteOperator> find, BuiltinFinder<TfLiteRegistration>,
+    TfLiteInterpreterOptions* options, BuiltinFinder<TfLiteOperator, int> builtin,
+    CustomFinder<TfLiteOperator> find, BuiltinFinder<TfLiteRegistration> builtin_fallback,
     CustomFinder<TfLiteRegistration> fallback, void* user_data) {
-  setResolver(options, user_data, find, fallback);
+  change(options, [&] {
+    const auto first = resolverOf(builtin, find, user_data);
+    const auto second = resolverOf(builtin_fallback, fallback, user_data);
+    if (!first || !second) return options->operators.setResolver(first ? first : second);
+    options->operators.setResolver([=](const heddle::OperatorInfo& op) {
+      const Found found = first(op);
+      return found ? found : second(op);
+    });
+  });
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "api/tflite/c/handles.h"
+#include "heddle/tflite.h"
 
 using heddle::Status;
 
@@ -143,4 +144,20 @@ TfLiteStatus TfLiteSignatureRunnerInvoke(TfLiteSignatureRunner* runner) {
 
 TfLiteStatus TfLiteSignatureRunnerCancel(TfLiteSignatureRunner* runner) {
   return TfLiteInterpreterCancel(&runner->interpreter);
+}
+
+int HeddleSignatureRunnerGetTensorIndex(const TfLiteSignatureRunner* runner,
+                                        const TfLiteTensor* tensor) {
+  return tensor ? tensor - runner->entry.tensors->all().data() : -1;
+}
+
+TfLiteStatus HeddleSignatureRunnerResizeTensor(TfLiteSignatureRunner* runner, int tensor,
+                                               const int* dims, int rank) {
+  return runner->interpreter.resize(runner->entry, tensor, dims, rank, /*strict=*/false);
+}
+
+TfLiteStatus HeddleSignatureRunnerSetCustomAllocation(TfLiteSignatureRunner* runner, int tensor,
+                                                      const TfLiteCustomAllocation* allocation,
+                                                      int64_t flags) {
+  return runner->interpreter.place(runner->entry, tensor, allocation, flags);
 }

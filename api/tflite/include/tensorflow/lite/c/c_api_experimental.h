@@ -17,7 +17,7 @@ TFL_CAPI_EXPORT int32_t TfLiteInterpreterGetInputTensorIndex(const TfLiteInterpr
 TFL_CAPI_EXPORT int32_t TfLiteInterpreterGetOutputTensorIndex(const TfLiteInterpreter*,
                                                               int32_t output);
 
-/* Puts an input or output in the caller's memory, from the next AllocateTensors on. */
+/* Puts a tensor in the caller's memory, from the next AllocateTensors on. */
 TFL_CAPI_EXPORT TfLiteStatus TfLiteInterpreterSetCustomAllocationForTensor(
     TfLiteInterpreter*, int tensor, const TfLiteCustomAllocation* allocation, int64_t flags);
 
@@ -27,7 +27,7 @@ struct TfLiteTelemetryProfilerStruct;
 TFL_CAPI_EXPORT void TfLiteInterpreterOptionsSetTelemetryProfiler(
     TfLiteInterpreterOptions*, struct TfLiteTelemetryProfilerStruct* profiler);
 
-/* Operators. A built-in one can be replaced if the model leaves its options at their defaults. */
+/* Operators */
 
 TFL_CAPI_EXPORT void TfLiteInterpreterOptionsAddCustomOp(TfLiteInterpreterOptions*,
                                                          const char* name,
@@ -40,8 +40,8 @@ TFL_CAPI_EXPORT void TfLiteInterpreterOptionsAddBuiltinOp(TfLiteInterpreterOptio
 TFL_CAPI_EXPORT TfLiteInterpreter* TfLiteInterpreterCreateWithSelectedOps(
     const TfLiteModel*, const TfLiteInterpreterOptions*);
 
-/* A resolver replaces the one set before, and the operators that were added one by one. It is
- * asked only about custom operators. */
+/* A resolver replaces the one set before, and the operators that were added one by one. A built-in
+ * for which it gives null is Heddle's own. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define HEDDLE_TFLITE_FINDERS(Result, Code, suffix)                             \
   const Result* (*find_builtin##suffix)(void* user_data, Code op, int version), \
@@ -66,7 +66,7 @@ TFL_CAPI_EXPORT void TfLiteInterpreterOptionsSetOpResolverExternalWithFallback(
     TfLiteInterpreterOptions*, HEDDLE_TFLITE_FINDERS(TfLiteOperator, int, _op),
     HEDDLE_TFLITE_FINDERS(TfLiteRegistration, TfLiteBuiltinOperator, _fallback), void* user_data);
 
-/* Delegates and their buffers. These answer as LiteRT does where no accelerator exists. */
+/* Delegates and their buffers. Asking for NNAPI has no effect. */
 
 TFL_CAPI_EXPORT void TfLiteInterpreterOptionsSetUseNNAPI(TfLiteInterpreterOptions*, bool enable);
 TFL_CAPI_EXPORT void TfLiteInterpreterOptionsSetEnableDelegateFallback(TfLiteInterpreterOptions*,

@@ -119,7 +119,7 @@ TFL_CAPI_EXPORT void TfLiteOpaqueContextReportError(TfLiteOpaqueContext*, const 
 TFL_CAPI_EXPORT void TfLiteOpaqueContextReportErrorVa(TfLiteOpaqueContext*, const char* format,
                                                       va_list args);
 
-/* For delegates, which Heddle does not run: each of these reports an error. */
+/* For a delegate while it is applied. The last of these always reports an error. */
 
 TFL_CAPI_EXPORT TfLiteStatus TfLiteOpaqueContextGetExecutionPlan(TfLiteOpaqueContext*,
                                                                  TfLiteIntArray** plan);

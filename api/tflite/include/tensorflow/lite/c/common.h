@@ -81,7 +81,8 @@ TFL_CAPI_EXPORT const char* TfLiteTypeGetName(TfLiteType type);
 typedef enum TfLiteQuantizationType {
   kTfLiteNoQuantization = 0,
   kTfLiteAffineQuantization = 1,
-  kTfLiteBlockwiseQuantization = 2
+  kTfLiteBlockwiseQuantization = 2,
+  kTfLiteMultiAxisQuantization = 3
 } TfLiteQuantizationType;
 
 typedef struct TfLiteQuantization {
@@ -101,6 +102,13 @@ typedef struct TfLiteBlockwiseQuantization {
   int32_t blocksize;
   int32_t quantized_dimension;
 } TfLiteBlockwiseQuantization;
+
+typedef struct TfLiteMultiAxisQuantization {
+  int32_t scales;      /* The index of a tensor. */
+  int32_t zero_points; /* The index of a tensor, or -1. */
+  int32_t blocksize;
+  TfLiteIntArray* quantized_dimensions;
+} TfLiteMultiAxisQuantization;
 
 typedef struct TfLiteDimensionMetadata {
   TfLiteDimensionType format;
@@ -305,8 +313,16 @@ typedef struct TfLiteDelegateParams {
   TfLiteIntArray* output_tensors;
 } TfLiteDelegateParams;
 
-/* What a custom operator sees of its subgraph. The functions meant for delegates report an error.
- * Those meant for microcontrollers are null, as they are in LiteRT. */
+typedef struct TfLiteOpaqueDelegateParams {
+  TfLiteOpaqueDelegate* delegate;
+  void* delegate_data;
+  TfLiteIntArray* nodes_to_replace;
+  TfLiteIntArray* input_tensors;
+  TfLiteIntArray* output_tensors;
+} TfLiteOpaqueDelegateParams;
+
+/* What an operator or a delegate sees of its subgraph. The functions meant for microcontrollers
+ * are null, as they are in LiteRT. */
 struct TfLiteContext {
   size_t tensors_size;
   TfLiteStatus (*GetExecutionPlan)(TfLiteContext*, TfLiteIntArray** plan);
@@ -366,8 +382,7 @@ struct TfLiteContext {
   } while (0)
 #define TF_LITE_ENSURE_OK(context, call) TF_LITE_ENSURE_STATUS(call)
 
-/* Delegates. A program can build one, but Heddle applies only the one from
- * TfLiteXNNPackDelegateCreate. */
+/* Delegates */
 
 typedef enum TfLiteDelegateFlags {
   kTfLiteDelegateFlagsNone = 0,
