@@ -6,7 +6,6 @@
 #include "compiler/operators/base/shapes.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/IR/PatternMatch.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace heddle::flat {
@@ -27,9 +26,15 @@ Values argumentsOf(graph::Builder& b, mlir::Region& region, TypeRange types) {
 
 /// What the body takes from around it becomes further inputs.
 Values asComposite(graph::Builder& b, CompositeOp draft, StringRef name) {
-  IRRewriter rewriter(b.getContext());
+  // MLIR's makeRegionIsolatedFromAbove misses the uses in nested regions.
+  mlir::Region& body = draft.getBody();
+  SetVector<Value> captured;
+  getUsedValuesDefinedAbove(body, captured);
   Values inputs(draft.getInputs());
-  inputs.append(makeRegionIsolatedFromAbove(rewriter, draft.getBody()));
+  for (const Value value : captured) {
+    replaceAllUsesInRegionWith(value, body.addArgument(value.getType(), value.getLoc()), body);
+    inputs.push_back(value);
+  }
   auto op = CompositeOp::create(b, draft.getBody().front().getTerminator()->getOperandTypes(),
                                 inputs, name);
   op.getBody().takeBody(draft.getBody());

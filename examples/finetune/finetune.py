@@ -8,13 +8,14 @@ Only the last layer is trained. The module needs neither Python nor the compiler
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import heddle as hd
 import numpy as np
 from numpy.typing import NDArray
 
 CLASSIFIER = Path(__file__).parents[1] / "digits" / "digits.tflite"
-SEGMENTS = {
+SEGMENTS: dict[str, Any] = {
     "a": np.s_[0, 2:6],
     "b": np.s_[0:4, 5],
     "c": np.s_[3:7, 5],
@@ -58,7 +59,7 @@ def main(output: str, mesh_text: str = "x=1") -> None:
     def step(images: hd.Tensor, labels: hd.Tensor) -> None:
         optimizer.update(hd.grad(loss)(model, images, labels))
 
-    def split(array: NDArray[np.generic]) -> hd.Tensor:
+    def split(array: Any) -> Any:
         return hd.distribute(array, hd.Layout(mesh, [tuple(mesh.axes), *[None] * (array.ndim - 1)]))
 
     test_images, test_labels = photographs(256, seed=0)

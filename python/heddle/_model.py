@@ -28,7 +28,9 @@ class Port(NamedTuple):
 
 
 def _ports(ports: Iterable[tuple[bytes, np.dtype[Any], tuple[int, ...]]]) -> tuple[Port, ...]:
-    return tuple(Port(name.decode(errors="backslashreplace"), *rest) for name, *rest in ports)
+    return tuple(
+        Port(name.decode(errors="backslashreplace"), dtype, shape) for name, dtype, shape in ports
+    )
 
 
 class Model(Record):

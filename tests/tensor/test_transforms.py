@@ -120,6 +120,53 @@ def test_forward_mode_agrees_with_differences(seed):
     assert_allclose(derivative.numpy(), (at[2] - at[0]) / 2e-6, 1e-5, 1e-6)
 
 
+def with_its_own_gradient(f):
+    """A custom rule for `a`, and `b` from around it."""
+
+    def run(a, b):
+        own = hd.custom_vjp(lambda a: f(a, b))
+        own.defvjp(lambda a: (own(a), a), lambda a, g: (hd.grad(lambda a: hd.sum(f(a, b) * g))(a),))
+        return own(a)
+
+    return run
+
+
+def on_two_devices(f):
+    def run(a, b):
+        both = hd.shard_map(lambda a, b: f(a[0], b)[None], hd.Mesh("x=2"), ("x", None), "x")
+        return both(hd.stack([b, a]), b)[1]
+
+    return run
+
+
+# Each gives a function that means the same.
+WRAPPERS = [
+    hd.remat,
+    with_its_own_gradient,
+    lambda f: lambda a, b: hd.scan(lambda _, x: (None, f(x, b)), None, hd.stack([b, a]))[1][1],
+    lambda f: lambda a, b: hd.vmap(lambda x: f(a, x))(hd.stack([a, b]))[1],
+    on_two_devices,
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_transformations_nest_around_branches_and_loops(seed):
+    rng = random.Random(seed)
+    f = (
+        rng.choice([STEPS[8], STEPS[10], STEPS[11]])
+        if seed < 5
+        else rng.choice(STEPS[:9] + STEPS[10:])
+    )
+    outer, inner = WRAPPERS[seed % 5], WRAPPERS[(seed + 1 + seed // 5 % 4) % 5]
+    with hd.default_mesh(hd.Mesh("x=2")):
+        a, b = normal(4, 4, seed=seed), normal(4, 4, seed=seed + 1)
+        got, want = (
+            hd.function(hd.value_and_grad(lambda a, b, f=f: hd.sum(f(a, b) ** 2), (0, 1)))(a, b)
+            for f in (outer(inner(f)), f)
+        )
+    close(got, want)
+
+
 def test_an_example_meets_nothing_from_a_branch_that_it_does_not_take():
     table = normal(3)
 
