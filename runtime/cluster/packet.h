@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -38,12 +37,6 @@ struct alignas(HEDDLE_MESSAGE_UNIT) Packet {
   uint64_t round = 0;        ///< Counts the rounds that the two ranks have shared.
   uint64_t fingerprint = 0;  ///< Of what the sender does in that round.
   uint64_t bytes = 0;        ///< Of the payload.
-
-  /// Between threads, the payload may be left in the sender's buffer, which has this shape. The
-  /// receiver lowers `loans` once it has read it.
-  const std::byte* lent = nullptr;
-  const Shape* lentShape = nullptr;
-  std::atomic<int32_t>* loans = nullptr;
 
   std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
   std::span<std::byte> payload() { return {data(), bytes}; }

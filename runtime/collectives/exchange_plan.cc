@@ -1,7 +1,7 @@
 #include "runtime/collectives/exchange_plan.h"
 
 #include <algorithm>
-#include <optional>
+#include <ranges>
 
 namespace heddle::runtime {
 namespace {
@@ -18,98 +18,22 @@ bool isSound(const ExchangeDim& dim) {
          isShift(dim.toOffset);
 }
 
-/// The geometry of one exchange, for all devices.
-class Geometry {
- public:
-  Geometry(const CollectiveSite& site, std::span<const Mesh> meshes,
-           std::span<const ExchangeDim> dims)
-      : site_(site),
-        from_(meshes[site.fromMesh]),
-        to_(meshes[site.toMesh]),
-        dims_(dims),
-        fromReplicaAxes_(Layout{from_, site.fromAxes, site.reducedAxes}.replicaAxes()) {
-    for (const Layout::Axes& axes : site.fromAxes) {
-      splitAxes_.insert(splitAxes_.end(), axes.begin(), axes.end());
-    }
-  }
-
-  void addSends(int32_t sender, ExchangePlan& plan) const {
-    const int32_t replica = from_.memberOf(sender, fromReplicaAxes_);
-    for (int32_t receiver = 0; receiver < to_.size(); ++receiver) {
-      if (replicaFor(receiver) != replica) continue;
-      if (std::optional<Transfer> transfer = between(sender, receiver)) {
-        transfer->peer = receiver;
-        plan.sends.push_back(*std::move(transfer));
-      }
-    }
-  }
-
-  void addReceives(int32_t receiver, ExchangePlan& plan) const {
-    const int32_t anchor = from_.peerOf(0, fromReplicaAxes_, replicaFor(receiver));
-    for (int32_t block = 0; block < from_.groupSize(splitAxes_); ++block) {
-      const int32_t holder = from_.peerOf(anchor, splitAxes_, block);
-      std::optional<Transfer> transfer = between(holder, receiver);
-      for (int32_t term = 0; transfer && term < plan.termCount; ++term) {
-        transfer->peer = from_.peerOf(holder, site_.reducedAxes, term);
-        plan.receives.push_back(*transfer);
-      }
-    }
-  }
-
-  /// Peels the parts outside the tensor off the buffer, one dimension at a time.
-  void addFills(int32_t receiver, ExchangePlan& plan) const {
-    Region inner = {Shape(dims_.size()), plan.toShape};
-    for (size_t d = 0; d < dims_.size(); ++d) {
-      const ExchangeDim& dim = dims_[d];
-      const int64_t held = std::min(dim.size, dim.fromBlock * from_.groupSize(site_.fromAxes[d]));
-      const int64_t start = wantedFrom(receiver, d);
-      const int64_t first = std::clamp<int64_t>(-start, 0, dim.toLength);
-      const int64_t end = std::clamp(held - start, first, dim.toLength);
-      for (const auto& [low, high] : {std::pair<int64_t, int64_t>(0, first), {end, dim.toLength}}) {
-        inner.start[d] = low;
-        inner.extents[d] = high - low;
-        if (std::ranges::count(inner.extents, 0) == 0) plan.fills.push_back(inner);
-      }
-      inner.start[d] = first;
-      inner.extents[d] = end - first;
-    }
-  }
-
- private:
-  /// Which of the holders of equal blocks serves this receiver.
-  int32_t replicaFor(int32_t receiver) const {
-    if (site_.fromMesh == site_.toMesh) return from_.memberOf(receiver, fromReplicaAxes_);
-    return receiver % from_.groupSize(fromReplicaAxes_);
-  }
-
-  int64_t wantedFrom(int32_t receiver, size_t d) const {
-    return to_.memberOf(receiver, site_.toAxes[d]) * dims_[d].toStep + dims_[d].toOffset;
-  }
-
-  std::optional<Transfer> between(int32_t sender, int32_t receiver) const {
-    Transfer transfer = {.elements = 1};
-    for (size_t d = 0; d < dims_.size(); ++d) {
-      const ExchangeDim& dim = dims_[d];
-      const int64_t held = from_.memberOf(sender, site_.fromAxes[d]) * dim.fromBlock;
-      const int64_t wanted = wantedFrom(receiver, d);
-      const int64_t first = std::max(held, wanted);
-      const int64_t end = std::min({dim.size, held + dim.fromBlock, wanted + dim.toLength});
-      if (first >= end) return std::nullopt;
-      transfer.extents.push_back(end - first);
-      transfer.fromStart.push_back(first - held);
-      transfer.toStart.push_back(first - wanted);
-      transfer.elements *= end - first;
-    }
-    return transfer;
-  }
-
-  const CollectiveSite& site_;
-  const Mesh& from_;
-  const Mesh& to_;
-  std::span<const ExchangeDim> dims_;
-  Layout::Axes fromReplicaAxes_;
-  Layout::Axes splitAxes_;
-};
+/// The first of `count` members whose stretch, `length` from `member * step + offset`, meets
+/// [begin, end), and how many in a row do.
+std::pair<int32_t, int32_t> membersMeeting(int32_t count, int64_t step, int64_t offset,
+                                           int64_t length, int64_t begin, int64_t end) {
+  if (length == 0 || begin >= end) return {};
+  const auto firstWith = [&](auto holds) {
+    const auto members = std::views::iota(0, count);
+    return static_cast<int32_t>(std::ranges::partition_point(
+                                    members, [&](int32_t i) { return !holds(i * step + offset); }) -
+                                members.begin());
+  };
+  const auto hasReached = [&](int64_t at) { return step >= 0 ? at + length > begin : at < end; };
+  const auto hasPassed = [&](int64_t at) { return step >= 0 ? at >= end : at + length <= begin; };
+  const int32_t first = firstWith(hasReached);
+  return {first, firstWith(hasPassed) - first};
+}
 
 }  // namespace
 
@@ -119,25 +43,150 @@ Result<ExchangePlan> ExchangePlan::make(const CollectiveSite& site, std::span<co
   if (!std::ranges::all_of(dims, isSound)) {
     return invalidArgument("a tensor that devices exchange has a negative or too large a size");
   }
-  ExchangePlan plan = {.dims = {dims.begin(), dims.end()},
-                       .termCount = meshes[site.fromMesh].groupSize(site.reducedAxes)};
+  ExchangePlan plan;
+  plan.dims.assign(dims.begin(), dims.end());
+  plan.from_ = meshes[site.fromMesh];
+  plan.to_ = meshes[site.toMesh];
+  plan.isWithinMesh_ = site.fromMesh == site.toMesh;
+  plan.position_ = position;
+  plan.fromAxes_ = site.fromAxes;
+  plan.toAxes_ = site.toAxes;
+  plan.replicaAxes_ = Layout{plan.from_, site.fromAxes, site.reducedAxes}.replicaAxes();
+  plan.termCount = plan.from_.groupSize(site.reducedAxes);
   for (const ExchangeDim& dim : dims) {
     plan.fromShape.push_back(dim.fromBlock);
     plan.toShape.push_back(dim.toLength);
   }
   HEDDLE_ASSIGN(const int64_t fromBytes, byteSize(site.type, plan.fromShape));
   HEDDLE_ASSIGN(const int64_t toBytes, byteSize(site.type, plan.toShape));
-  const Geometry geometry(site, meshes, dims);
   if (mesh == site.fromMesh) {
     plan.fromBytes = fromBytes;
-    geometry.addSends(position, plan);
+    plan.findWishers();
   }
   if (mesh == site.toMesh) {
     plan.toBytes = toBytes;
-    geometry.addReceives(position, plan);
-    geometry.addFills(position, plan);
+    plan.findHolders(site.reducedAxes);
+    plan.findFills();
   }
   return plan;
+}
+
+void ExchangePlan::Peers::add(Run run) {
+  count *= run.count;
+  if (!run.axes.empty()) runs.push_back(std::move(run));
+}
+
+int32_t ExchangePlan::Peers::at(const Mesh& mesh, int32_t index) const {
+  int32_t position = anchor;
+  for (const Run& run : std::views::reverse(runs)) {
+    position = mesh.peerOf(position, run.axes, run.first + index % run.count);
+    index /= run.count;
+  }
+  return position;
+}
+
+void ExchangePlan::findWishers() {
+  wishers_ = {.anchor = isWithinMesh_ ? position_ : 0, .count = 1};
+  for (size_t d = 0; d < dims.size(); ++d) {
+    const ExchangeDim& dim = dims[d];
+    const int64_t held = from_.memberOf(position_, fromAxes_[d]) * dim.fromBlock;
+    const auto [first, count] =
+        membersMeeting(to_.groupSize(toAxes_[d]), dim.toStep, dim.toOffset, dim.toLength, held,
+                       std::min(dim.size, held + dim.fromBlock));
+    wishers_.add({toAxes_[d], first, count});
+  }
+  // Within a mesh, those that differ along a replica axis have a holder of their own.
+  Layout::Axes others = Layout{to_, toAxes_}.replicaAxes();
+  std::erase_if(others, [&](int axis) {
+    return isWithinMesh_ && std::ranges::count(replicaAxes_, axis) != 0;
+  });
+  wishers_.add({others, 0, to_.groupSize(others)});
+}
+
+void ExchangePlan::findHolders(const Layout::Axes& reducedAxes) {
+  holders_ = {.anchor = from_.peerOf(0, replicaAxes_, replicaFor(position_)), .count = 1};
+  for (size_t d = 0; d < dims.size(); ++d) {
+    const ExchangeDim& dim = dims[d];
+    const int64_t wanted = wantedFrom(position_, d);
+    const auto [first, count] =
+        membersMeeting(from_.groupSize(fromAxes_[d]), dim.fromBlock, 0, dim.fromBlock, wanted,
+                       std::min(dim.size, wanted + dim.toLength));
+    holders_.add({fromAxes_[d], first, count});
+  }
+  holders_.add({reducedAxes, 0, termCount});
+}
+
+/// Peels the parts outside the tensor off the buffer, one dimension at a time.
+void ExchangePlan::findFills() {
+  Region inner = {Shape(dims.size()), toShape};
+  elementsFromOthers = termCount;
+  for (size_t d = 0; d < dims.size(); ++d) {
+    const ExchangeDim& dim = dims[d];
+    const int64_t held = std::min(dim.size, dim.fromBlock * from_.groupSize(fromAxes_[d]));
+    const int64_t start = wantedFrom(position_, d);
+    const int64_t first = std::clamp<int64_t>(-start, 0, dim.toLength);
+    const int64_t end = std::clamp(held - start, first, dim.toLength);
+    for (const auto& [low, high] : {std::pair<int64_t, int64_t>(0, first), {end, dim.toLength}}) {
+      inner.start[d] = low;
+      inner.extents[d] = high - low;
+      if (std::ranges::count(inner.extents, 0) == 0) fills.push_back(inner);
+    }
+    inner.start[d] = first;
+    inner.extents[d] = end - first;
+    elementsFromOthers *= end - first;
+  }
+  if (!isWithinMesh_) return;
+  Transfer own;
+  describe(position_, position_, own);
+  elementsFromOthers -= own.elements;
+}
+
+int32_t ExchangePlan::replicaFor(int32_t receiver) const {
+  if (isWithinMesh_) return from_.memberOf(receiver, replicaAxes_);
+  return receiver % from_.groupSize(replicaAxes_);
+}
+
+int64_t ExchangePlan::wantedFrom(int32_t receiver, size_t d) const {
+  return to_.memberOf(receiver, toAxes_[d]) * dims[d].toStep + dims[d].toOffset;
+}
+
+void ExchangePlan::describe(int32_t sender, int32_t receiver, Transfer& transfer) const {
+  for (Shape* shape : {&transfer.extents, &transfer.fromStart, &transfer.toStart})
+    shape->resize(dims.size());
+  transfer.elements = 1;
+  for (size_t d = 0; d < dims.size(); ++d) {
+    const ExchangeDim& dim = dims[d];
+    const int64_t held = from_.memberOf(sender, fromAxes_[d]) * dim.fromBlock;
+    const int64_t wanted = wantedFrom(receiver, d);
+    const int64_t first = std::max(held, wanted);
+    const int64_t end = std::min({dim.size, held + dim.fromBlock, wanted + dim.toLength});
+    transfer.extents[d] = std::max<int64_t>(end - first, 0);
+    transfer.fromStart[d] = first - held;
+    transfer.toStart[d] = first - wanted;
+    transfer.elements *= transfer.extents[d];
+  }
+}
+
+bool ExchangePlan::getSend(int32_t wisher, Transfer& transfer) const {
+  const int32_t receiver = wishers_.at(to_, wisher);
+  if (replicaFor(receiver) != from_.memberOf(position_, replicaAxes_)) return false;
+  transfer.peer = receiver;
+  describe(position_, receiver, transfer);
+  return true;
+}
+
+void ExchangePlan::getReceive(int32_t index, Transfer& transfer) const {
+  transfer.peer = holders_.at(from_, index);
+  describe(transfer.peer, position_, transfer);
+}
+
+void ExchangePlan::list(std::vector<Transfer>& sends, std::vector<Transfer>& receives) const {
+  size_t count = 0;
+  sends.resize(wisherCount());
+  for (int32_t i = 0; i < wisherCount(); ++i) count += getSend(i, sends[count]) ? 1 : 0;
+  sends.resize(count);
+  receives.resize(receiveCount());
+  for (int32_t i = 0; i < receiveCount(); ++i) getReceive(i, receives[i]);
 }
 
 bool keepsExtent(const CollectiveSite& site, const ExchangeDim& dim, size_t d) {

@@ -1,10 +1,12 @@
 // A sender posts each box as a packet, and the receiver copies or combines it into place. Between
-// threads, a large box stays in the sender's buffer and is read from there; a small one is copied,
-// so that the sender need not wait for the reader.
+// threads, a large block, or one with many readers, is lent instead: they read it where it is. A
+// small one is copied, so that the sender need not wait for them.
 #include "runtime/collectives/host_transport.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <optional>
 
 #include "runtime/cluster/messenger.h"
 #include "runtime/collectives/combine.h"
@@ -16,15 +18,26 @@ namespace {
 constexpr int64_t kLendFromBytes = 32 << 10;
 /// From here on, reading every member's whole block costs more than a second meeting does.
 constexpr int64_t kSplitSumFromBytes = 32 << 10;
+/// Among more devices than this, a message from each to each is too much, however small.
+constexpr int32_t kMostDirectPeers = 8;
+/// A smaller part of a sum is not worth its messages.
+constexpr int64_t kLeastPartBytes = 4 << 10;
 
 /// One hop of an exchange.
 struct Phase {
   const ExchangePlan* plan = nullptr;
   std::byte* to = nullptr;
   const std::byte* from = nullptr;
-  /// For each box that arrives, how many of its terms have.
-  std::vector<int32_t> termsTaken;
-  size_t boxesLeft = 0;
+  int32_t taken = 0;  ///< Of the plan's receives.
+  Transfer awaited;   ///< The next of them.
+};
+
+/// A block that other threads read in place.
+struct alignas(128) Loan {
+  std::atomic<uint64_t> start = 0;  ///< Which of the site's starts it is for. It is set last.
+  const std::byte* block = nullptr;
+  const Shape* shape = nullptr;
+  std::atomic<int32_t> readers = 0;  ///< That have yet to finish.
 };
 
 /// An all-reduce among many: each member combines one part of the block, and they gather the parts.
@@ -37,6 +50,7 @@ struct SplitSum {
 
 struct Run {
   Exchange exchange;
+  uint64_t starts = 0;  ///< Since the last failure. Every device counts alike.
   uint32_t phaseIndex = 0;
   Phase phase;
   bool isSplit = false;
@@ -46,7 +60,8 @@ struct Run {
   /// Copies of memory that the host cannot reach.
   std::vector<std::byte> stagedFrom;
   std::vector<std::byte> stagedTo;
-  alignas(128) std::atomic<int32_t> loans = 0;
+  Transfer sent;              ///< Scratch.
+  std::array<Loan, 2> loans;  ///< By phase.
 };
 
 /// What the other threads deliver to.
@@ -109,6 +124,7 @@ class HostEndpoint final : public Endpoint {
     if (run.isActive) return failure(StatusCode::kInternal, "a collective started twice");
     const ExchangePlan& plan = *exchange.plan;
     run.exchange = exchange;
+    ++run.starts;
     run.hostTo = exchange.to;
     const std::byte* from = exchange.from;
     if (isStaged_) {
@@ -144,9 +160,10 @@ class HostEndpoint final : public Endpoint {
   void abandon() {
     inbox_.moveTo(arrived_);
     arrived_.clear();
-    for (Run* run : active_) {
-      run->isActive = false;
-      run->loans = 0;
+    for (Run& run : runs_) {
+      run.isActive = false;
+      run.starts = 0;
+      for (Loan& loan : run.loans) loan.start = loan.readers = 0;
     }
     active_.clear();
   }
@@ -163,14 +180,16 @@ class HostEndpoint final : public Endpoint {
   /// Every device decides alike.
   static bool isWorthSplitting(const CollectiveSite& site, const ExchangePlan& plan) {
     return plan.termCount > 2 && site.fromMesh == site.toMesh &&
-           plan.toBytes >= kSplitSumFromBytes && keepsBlocks(site, plan.dims);
+           (plan.toBytes >= kSplitSumFromBytes || plan.termCount > kMostDirectPeers) &&
+           keepsBlocks(site, plan.dims);
   }
 
   Status planSplitSum(const CollectiveSite& site, const ExchangePlan& plan, SplitSum& split) const {
     const int64_t elementBytes = bitsOf(site.type) / 8;
     const int64_t elements = plan.toBytes / elementBytes;
     if (split.elements == elements) return {};
-    const int64_t part = blockExtent(elements, plan.termCount);
+    const int64_t part = std::max(blockExtent(elements, plan.termCount),
+                                  std::min(elements, kLeastPartBytes / elementBytes));
     CollectiveSite flat = site;
     flat.fromAxes = {{}};
     flat.toAxes = {site.reducedAxes};
@@ -194,35 +213,55 @@ class HostEndpoint final : public Endpoint {
     phase.plan = &plan;
     phase.to = to;
     phase.from = from;
-    phase.boxesLeft = plan.receives.size() / plan.termCount;
-    phase.termsTaken.assign(phase.boxesLeft, 0);
-    for (const Transfer& transfer : plan.sends) {
-      if (!isSelf(siteOf(run).toMesh, transfer.peer)) HEDDLE_TRY(send(run, transfer));
+    phase.taken = 0;
+    awaitNext(phase);
+
+    const CollectiveSite& site = siteOf(run);
+    int32_t readers = 0;
+    std::optional<bool> lends;
+    for (int32_t wisher = 0; wisher < plan.wisherCount(); ++wisher) {
+      if (!plan.getSend(wisher, run.sent) || isSelf(site.toMesh, run.sent.peer)) continue;
+      // A stage of a pipeline must be free to run ahead of the next.
+      const bool mayLend = site.fromMesh == site.toMesh &&
+                           transport_.endpoints[site.toMesh][run.sent.peer] != nullptr;
+      // A loan serves all readers or none, so the first decides.
+      if (mayLend && !lends) {
+        lends = plan.wisherCount() > kMostDirectPeers ||
+                run.sent.elements * bitsOf(site.type) / 8 >= kLendFromBytes;
+      }
+      if (mayLend && *lends) {
+        ++readers;
+      } else {
+        HEDDLE_TRY(send(run, run.sent));
+      }
     }
+    if (readers == 0) return {};
+    Loan& loan = run.loans[index];
+    loan.block = from;
+    loan.shape = &plan.fromShape;
+    loan.readers.store(readers, std::memory_order_relaxed);
+    loan.start.store(run.starts, std::memory_order_release);
     return {};
+  }
+
+  /// Devices begin at different boxes: where all want the same, each at its own.
+  void awaitNext(Phase& phase) const {
+    const ExchangePlan& plan = *phase.plan;
+    if (phase.taken == plan.receiveCount()) return;
+    const int64_t index = phase.taken + int64_t{position_} * plan.termCount;
+    plan.getReceive(static_cast<int32_t>(index % plan.receiveCount()), phase.awaited);
   }
 
   Status send(Run& run, const Transfer& transfer) {
     const CollectiveSite& site = siteOf(run);
     const Phase& phase = run.phase;
     const size_t elementBytes = bitsOf(site.type) / 8;
-    const int64_t bytes = transfer.elements * static_cast<int64_t>(elementBytes);
-    HostEndpoint* receiver = transport_.endpoints[site.toMesh][transfer.peer];
-    // A stage of a pipeline must be free to run ahead of the next.
-    const bool lends =
-        receiver != nullptr && site.fromMesh == site.toMesh && bytes >= kLendFromBytes;
     const Address address = {run.exchange.site, run.phaseIndex, position_, transfer.peer};
-    HEDDLE_ASSIGN(PacketPointer packet, messenger_.pool().take(address, lends ? 0 : bytes));
-    if (lends) {
-      packet->lent = phase.from;
-      packet->lentShape = &phase.plan->fromShape;
-      packet->loans = &run.loans;
-      run.loans.fetch_add(1, std::memory_order_relaxed);
-    } else {
-      copyBox(transfer.extents, elementBytes, packet->data(), {transfer.extents}, phase.from,
-              {phase.plan->fromShape, transfer.fromStart});
-    }
-    if (receiver != nullptr) {
+    HEDDLE_ASSIGN(PacketPointer packet,
+                  messenger_.pool().take(address, transfer.elements * elementBytes));
+    copyBox(transfer.extents, elementBytes, packet->data(), {transfer.extents}, phase.from,
+            {phase.plan->fromShape, transfer.fromStart});
+    if (HostEndpoint* receiver = transport_.endpoints[site.toMesh][transfer.peer]) {
       receiver->inbox_.put(std::move(packet));
       return {};
     }
@@ -232,21 +271,20 @@ class HostEndpoint final : public Endpoint {
 
   Status advance(Run& run) {
     Phase& phase = run.phase;
-    const ExchangePlan& plan = *phase.plan;
-    for (size_t box = 0; phase.boxesLeft != 0 && box < phase.termsTaken.size(); ++box) {
-      for (int32_t& term = phase.termsTaken[box]; term < plan.termCount;) {
-        HEDDLE_ASSIGN(const bool isTaken,
-                      take(run, plan.receives[box * plan.termCount + term], term));
-        if (!isTaken) break;
-        if (++term == plan.termCount) --phase.boxesLeft;
-      }
+    while (phase.taken < phase.plan->receiveCount()) {
+      HEDDLE_ASSIGN(const bool isTaken,
+                    take(run, phase.awaited, phase.taken % phase.plan->termCount));
+      if (!isTaken) return {};
+      ++phase.taken;
+      awaitNext(phase);
     }
-    if (phase.boxesLeft != 0) return {};
     if (run.isSplit && run.phaseIndex == 0) {
       HEDDLE_TRY(beginPhase(run, 1, run.split.gather, run.hostTo, run.split.part.data()));
       return advance(run);
     }
-    if (run.loans.load(std::memory_order_acquire) != 0) return {};
+    for (const Loan& loan : run.loans) {
+      if (loan.readers.load(std::memory_order_acquire) != 0) return {};
+    }
     run.isActive = false;
     fill(run);
     return isStaged_ ? queue_.copy(run.exchange.to, run.hostTo, run.exchange.plan->toBytes)
@@ -257,35 +295,35 @@ class HostEndpoint final : public Endpoint {
   Result<bool> take(Run& run, const Transfer& transfer, int32_t term) {
     const CollectiveSite& site = siteOf(run);
     const Phase& phase = run.phase;
+    const Placed inBlock = {phase.plan->fromShape, transfer.fromStart};
     if (isSelf(site.fromMesh, transfer.peer)) {
-      HEDDLE_TRY(
-          place(run, transfer, term, phase.from, {phase.plan->fromShape, transfer.fromStart}));
+      HEDDLE_TRY(place(run, transfer, term, phase.from, inBlock));
       return true;
     }
+    const auto otherSize = [&] {
+      return invalidArgument("{} gave the {} for {} a tensor of another size",
+                             transport_.meshes[site.fromMesh].describeDevice(transfer.peer),
+                             nameOf(site.kind), site.cause);
+    };
     const Address address = {run.exchange.site, run.phaseIndex, transfer.peer, position_};
     PacketPointer packet;
-    const bool isLocal = transport_.endpoints[site.fromMesh][transfer.peer] != nullptr;
-    if (isLocal) {
+    if (HostEndpoint* sender = transport_.endpoints[site.fromMesh][transfer.peer]) {
+      Loan& loan = sender->runs_[run.exchange.site].loans[run.phaseIndex];
+      if (loan.start.load(std::memory_order_acquire) == run.starts) {
+        if (*loan.shape != phase.plan->fromShape) return otherSize();
+        HEDDLE_TRY(place(run, transfer, term, loan.block, inBlock));
+        loan.readers.fetch_sub(1, std::memory_order_release);
+        return true;
+      }
       packet = takeFirst(arrived_, [&](const Packet& other) { return other.address == address; });
     } else {
       HEDDLE_ASSIGN(packet, messenger_.receive(rankOf(site.fromMesh, transfer.peer), address));
       reachesOtherRanks_ = true;
     }
     if (!packet) return false;
-    const bool isLent = isLocal && packet->lent != nullptr;
-    if (isLent ? *packet->lentShape != phase.plan->fromShape
-               : static_cast<int64_t>(packet->bytes) * 8 != transfer.elements * bitsOf(site.type)) {
-      return invalidArgument("{} gave the {} for {} a tensor of another size",
-                             transport_.meshes[site.fromMesh].describeDevice(transfer.peer),
-                             nameOf(site.kind), site.cause);
-    }
-    if (isLent) {
-      HEDDLE_TRY(
-          place(run, transfer, term, packet->lent, {phase.plan->fromShape, transfer.fromStart}));
-      packet->loans->fetch_sub(1, std::memory_order_release);
-    } else {
-      HEDDLE_TRY(place(run, transfer, term, packet->data(), {transfer.extents}));
-    }
+    if (static_cast<int64_t>(packet->bytes) * 8 != transfer.elements * bitsOf(site.type))
+      return otherSize();
+    HEDDLE_TRY(place(run, transfer, term, packet->data(), {transfer.extents}));
     return true;
   }
 

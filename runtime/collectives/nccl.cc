@@ -86,6 +86,8 @@ struct Round {
 
   Stage stage = Stage::kIdle;
   Exchange exchange;
+  std::vector<Transfer> sends;
+  std::vector<Transfer> receives;
   cuda::Owned<abi::Event> ready;  ///< The operand is computed.
   cuda::Owned<abi::Event> done;
   Buffer fill;  ///< One element.
@@ -116,6 +118,7 @@ struct GpuMember {
 
   // The exchange that is being issued.
   const ExchangePlan* plan = nullptr;
+  const Round* round = nullptr;
   std::byte* to = nullptr;
   const std::byte* from = nullptr;
   std::byte* spare = nullptr;
@@ -362,17 +365,18 @@ class NcclTransport final : public Transport {
 
   static size_t elementBytes(const CollectiveSite& site) { return bitsOf(site.type) / 8; }
 
-  static Status begin(GpuMember& member, const CollectiveSite& site, const Round& round) {
+  static Status begin(GpuMember& member, const CollectiveSite& site, Round& round) {
     const ExchangePlan& plan = *round.exchange.plan;
+    plan.list(round.sends, round.receives);
     // The most that any of the paths below takes.
     size_t bytes =
         alignUp(std::max(plan.fromBytes, plan.toBytes * plan.termCount), kPieceAlignment);
     if (plan.termCount == 1) bytes = 0;
-    for (const Transfer& send : plan.sends) {
+    for (const Transfer& send : round.sends) {
       if (offsetIfContiguous(send.extents, plan.fromShape, send.fromStart)) continue;
       bytes += alignUp(send.elements * elementBytes(site), kPieceAlignment);
     }
-    bytes += plan.toBytes + plan.receives.size() * kPieceAlignment;
+    bytes += plan.toBytes + round.receives.size() * kPieceAlignment;
     if (member.workspaces.empty() || bytes > member.workspaceBytes) {
       bytes = std::max(bytes, 2 * member.workspaceBytes);
       HEDDLE_ASSIGN(Buffer larger, member.gpu->allocate(bytes));
@@ -380,6 +384,7 @@ class NcclTransport final : public Transport {
       member.workspaceBytes = bytes;
     }
     member.plan = &plan;
+    member.round = &round;
     member.to = round.exchange.to;
     member.from = round.exchange.from;
     member.spare = member.workspaces.back().get();
@@ -415,12 +420,13 @@ class NcclTransport final : public Transport {
         return send.elements == count &&
                offsetIfContiguous(send.extents, plan.fromShape, send.fromStart) == placeOf(send);
       };
-      if (std::ssize(plan.sends) == plan.termCount && std::ranges::all_of(plan.sends, isInPlace)) {
+      if (std::ssize(member.round->sends) == plan.termCount &&
+          std::ranges::all_of(member.round->sends, isInPlace)) {
         return {};
       }
       // What lies between the boxes is reduced too, and then replaced by the fills.
       std::byte* shares = member.take(plan.toBytes * plan.termCount);
-      for (const Transfer& send : plan.sends) {
+      for (const Transfer& send : member.round->sends) {
         HEDDLE_TRY(member.copier->copy(member.stream.get(), send.extents, width,
                                        shares + placeOf(send) * width, {plan.toShape, send.toStart},
                                        member.from, {plan.fromShape, send.fromStart}));
@@ -465,7 +471,7 @@ class NcclTransport final : public Transport {
     };
     member.sends.clear();
     member.receives.clear();
-    for (const Transfer& send : plan.sends) {
+    for (const Transfer& send : member.round->sends) {
       if (!isPartner(send)) continue;
       const Placed place = {plan.fromShape, send.fromStart};
       if (send.peer == member.position) {
@@ -478,7 +484,7 @@ class NcclTransport final : public Transport {
       HEDDLE_TRY(member.copier->copy(member.stream.get(), send.extents, width, message.data,
                                      {send.extents}, member.from, place));
     }
-    for (const Transfer& receive : plan.receives) {
+    for (const Transfer& receive : member.round->receives) {
       if (!isPartner(receive) || receive.peer == member.position) continue;
       member.receives.push_back(messageOf(receive, member.to, {plan.toShape, receive.toStart}));
     }

@@ -52,11 +52,7 @@ Status Communicator::plan(uint32_t index) {
                 ExchangePlan::make(description, program_.meshes, assignment_.mesh,
                                    assignment_.position, dims_));
   Site& site = sites_[index];
-  site.bytesReceived = 0;
-  for (const Transfer& transfer : plan.receives) {
-    if (description.fromMesh == assignment_.mesh && transfer.peer == assignment_.position) continue;
-    site.bytesReceived += transfer.elements * (bitsOf(description.type) / 8);
-  }
+  site.bytesReceived = plan.elementsFromOthers * (bitsOf(description.type) / 8);
   site.plan = std::move(plan);
   return {};
 }

@@ -124,9 +124,9 @@ class RandomExchange {
   static constexpr int32_t kFill = -7;
 
   explicit RandomExchange(uint32_t seed) : random_(seed) {
-    constexpr std::array kMeshes = {"x=2", "x=3", "x=2,y=3", "x=2,y=2,z=2"};
+    constexpr std::array kMeshes = {"x=2", "x=3", "x=2,y=3", "x=2,y=2,z=2", "x=11,y=2"};
     for (int i = number(0, 3) == 0 ? 2 : 1; i > 0; --i) {
-      meshes.push_back(*Mesh::parse(fmt::format("m{}:{}", i, kMeshes[number(0, 3)])));
+      meshes.push_back(*Mesh::parse(fmt::format("m{}:{}", i, kMeshes[number(0, 4)])));
     }
     site = {.toMesh = static_cast<uint32_t>(meshes.size() - 1),
             .type = ElementType::kInt32,
