@@ -13,6 +13,13 @@ namespace {
 /// Each step reads all the weights. This many rows of arithmetic take about as long as that.
 constexpr double kRowsPerPass = 4;
 
+Result<bool> holdsOnAnyRank(const heddle::Session& session, bool holdsHere) {
+  runtime::World& world = *session.environment().world;
+  if (world.rankCount() == 1) return holdsHere;
+  HEDDLE_ASSIGN(const std::vector<std::string> answers, world.allGather(holdsHere ? "y" : "n"));
+  return std::ranges::count(answers, "y") != 0;
+}
+
 }  // namespace
 
 Result<std::shared_ptr<Decoder>> Decoder::create(std::unique_ptr<heddle::Session> session,
@@ -53,10 +60,13 @@ Status Decoder::layOutStates(const Signature& decode, const Signatures& signatur
     end = layout.offset + layout.bytes;
     const bool isNarrowed = state.type != declared.type;
     hasNarrowCaches_ |= isNarrowed;
-    if (declared.timeAxis && state.bytes != 0 && bitsOf(state.type) >= 8) {
-      const size_t axis = isNarrowed ? declared.rank - 2 : *declared.timeAxis;
+    // On a mesh, a new first axis counts the local devices, of which there may be none.
+    const size_t added = session_->environment().mesh ? 1 : 0;
+    if (declared.timeAxis && std::ranges::count(state.shape.subspan(added), 0) == 0 &&
+        bitsOf(state.type) >= 8) {
+      const size_t axis = added + (isNarrowed ? declared.rank - 2 : *declared.timeAxis);
       HEDDLE_ASSIGN(layout.rowBytes, byteSize(state.type, state.shape.subspan(axis + 1)));
-      if (state.shape.size() > declared.rank) layout.block = state.shape.back();
+      if (state.shape.size() > added + declared.rank) layout.block = state.shape.back();
       layout.rowBytes /= layout.block;
       layout.slots = state.shape[axis] * layout.block;
       layout.isNarrowed = isNarrowed;
@@ -277,7 +287,8 @@ Status Decoder::invoke(Graph& graph, std::span<Work> batch) {
   for (size_t i = 0; i < batch.size(); ++i) {
     Work& work = batch[i];
     // The logits would not tell: quantizing an activation turns a NaN into a number.
-    work.hasOverflowed = work.cache->overflows(work.step.start, work.step.start + graph.rows);
+    const bool here = work.cache->overflows(work.step.start, work.step.start + graph.rows);
+    HEDDLE_ASSIGN(work.hasOverflowed, holdsOnAnyRank(*session_, here));
     if (work.logits.empty()) continue;
     const auto logits = session_->output(graph.entry, graph.logitsPosition).as<float>();
     std::ranges::copy(logits.subspan(i * vocabularySize_, vocabularySize_), work.logits.begin());

@@ -31,14 +31,12 @@ Result<std::shared_ptr<Model>> Model::open(const std::string& path, loader::Opti
   model->batch_ = batch;
   HEDDLE_ASSIGN(const bool allowModule, loader::modulesAllowed());
   HEDDLE_ASSIGN(model->source_, loader::Model::open(path, allowModule, {}, &options));
-  const std::vector<Mesh>& compiled = model->source_->meshes();
-  const Mesh mesh = compiled.empty() ? options.mesh.value_or(Mesh()) : compiled.front();
-  if (mesh.size() > 1 || !compiled.empty()) {
-    return unsupported("a language model runs on one device, not on the mesh {}", mesh.str());
-  }
-  options.mesh.reset();
+  if (options.mesh && options.mesh->size() == 1 && model->source_->meshes().empty())
+    options.mesh.reset();
   HEDDLE_ASSIGN(model->environment_,
                 Environment::open(*model->source_, std::move(options), /*threads=*/0));
+  if (model->environment_.mesh && !model->environment_.device->sharesHostMemory())
+    return unsupported("a language model runs on a mesh of CPUs, or on one GPU");
   HEDDLE_TRY(model->load(path).within(path));
   // The descriptions of the graphs took megabytes.
   malloc_trim(0);
@@ -77,7 +75,7 @@ Status Model::readContainer(const std::string& path) {
 }
 
 Result<std::shared_ptr<Decoder>> Model::loadDecoder(bool mayNarrow) {
-  SessionConfig config;
+  SessionConfig config = {.ports = runtime::Ports::kResidentStates};
   if (mayNarrow) config.caches = signatures_.caches;
   config.decode = signatures_.keys.front();
   // Elsewhere than on one CPU, the decoder always runs the largest.

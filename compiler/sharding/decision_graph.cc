@@ -15,8 +15,11 @@ constexpr int64_t kLikelySymbol = 64;
 
 class NodeFinder {
  public:
-  NodeFinder(func::FuncOp function, const Mesh& home, std::vector<Node>& nodes)
-      : function_(function), home_(home), nodes_(nodes), constants_(findConstants(function)) {}
+  NodeFinder(func::FuncOp function, const Mesh& home, DecisionGraph& decisions)
+      : function_(function),
+        home_(home),
+        nodes_(decisions.nodes),
+        constants_(decisions.constants) {}
 
   void run(bool wholeInputs) {
     for (const BlockArgument argument : function_.getArguments()) {
@@ -168,7 +171,7 @@ class NodeFinder {
   func::FuncOp function_;
   const Mesh& home_;
   std::vector<Node>& nodes_;
-  DenseSet<Value> constants_;
+  const DenseSet<Value>& constants_;
   SymbolTableCollection symbols_;
   DenseMap<Attribute, size_t> variables_;
 };
@@ -241,8 +244,9 @@ State Node::useState(Choice choice, size_t use) const {
   return rule.reduces && cast<Splittable>(primitive).isAddend(use) ? kPending : kReplicated;
 }
 
-DecisionGraph::DecisionGraph(func::FuncOp function, const Mesh& home, bool wholeInputs) {
-  NodeFinder(function, home, nodes).run(wholeInputs);
+DecisionGraph::DecisionGraph(func::FuncOp function, const Mesh& home, bool wholeInputs)
+    : constants(findConstants(function)) {
+  NodeFinder(function, home, *this).run(wholeInputs);
   for (auto [index, node] : llvm::enumerate(nodes)) {
     if (node.isEverywhere) continue;
     for (const Value result : node.results) {

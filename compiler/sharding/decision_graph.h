@@ -62,6 +62,7 @@ struct DecisionGraph {
   /// Null if it is no edge.
   const Edge* edgeOf(mlir::Value value) const;
 
+  llvm::DenseSet<mlir::Value> constants;
   std::vector<Node> nodes;  ///< In program order.
   std::vector<Edge> edges;
   llvm::DenseMap<mlir::Value, size_t> edgeNumbers;

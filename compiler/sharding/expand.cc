@@ -144,6 +144,9 @@ class Expander {
     const std::optional<Layout> from = layoutOf(op.getInput());
     const Layout& to = op.getLayout().getValue();
     const size_t before = blocks_.collectives().size();
+    // The cause of a sum is the operation that left it pending.
+    if (from && !from->sumAxes.empty() && op.getInput().getDefiningOp<Primitive>())
+      b_.setLoc(op.getInput().getLoc());
     Value block;
     if (from && from->mesh != to.mesh) {
       block = transfer(op->getOpOperand(0), *from, to);

@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include "compiler/constants/recipes.h"
 #include "compiler/sharding/cost_model.h"
 
 namespace heddle::sharding {
@@ -15,6 +16,13 @@ Status cutIntoStages(mlir::func::FuncOp function, const Mesh& pipeline, int stag
 /// far as the parts are independent. Gives how many there are: 1 if the function has no batch.
 int64_t splitIntoMicroBatches(mlir::func::FuncOp function, int64_t count);
 
+/// How the functions that were planned so far split each weight. Another split would store it
+/// twice.
+struct WeightSplits {
+  graph::Recipes recipes;
+  std::map<std::pair<size_t, int>, State> states;  ///< By recipe and mesh axis.
+};
+
 struct PlanOptions {
   Mesh home;  ///< For whatever no layout leads to another mesh.
   Machine machine = Machine::cpu();
@@ -24,6 +32,8 @@ struct PlanOptions {
   /// Splits no sum of floats by itself, since that changes its rounding.
   bool keepsFloatSums = false;
   uint64_t deviceMemory = 0;  ///< In bytes; 0 for the default.
+  /// If set, a device keeps only its share of the weights, however small they are.
+  WeightSplits* sharedWeights = nullptr;
 };
 
 /// Decides how each operation is split, and the layouts of ports and variables that have none.

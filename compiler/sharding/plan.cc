@@ -19,6 +19,8 @@ constexpr double kMemoryPriceGrowth = 4;
 constexpr int kMemoryPrices = 10;
 // Under a limit, a tensor above this fraction of it is priced as weights are.
 constexpr double kLargeTensor = 1.0 / 16;
+// No time that a function could save is worth a second copy of a weight or a cache.
+constexpr double kSecondCopy = 1e11;
 
 using Choices = std::vector<Choice>;  ///< By node.
 
@@ -54,6 +56,9 @@ class AxisPlanner {
       }
     }
     for (auto [node, choice] : llvm::zip_equal(decisions_.nodes, best)) {
+      forEachWeight(node, [&](size_t use, auto key) {
+        options_.sharedWeights->states.try_emplace(key, node.useState(choice, use));
+      });
       if (node.isGiven || choice == kReplicated) continue;
       (choice == kPending ? node.split.sumAxes
                           : node.split.dims[node.splitting.rules[choice].factor])
@@ -64,6 +69,32 @@ class AxisPlanner {
 
  private:
   bool isHere(const Node& node) const { return !node.isEverywhere && node.split.mesh == mesh_; }
+
+  /// The constants of a product or a look-up, if functions share their splits.
+  void forEachWeight(const Node& node,
+                     function_ref<void(size_t use, std::pair<size_t, int> key)> visit) const {
+    if (options_.sharedWeights == nullptr || !isa_and_nonnull<ContractOp, GatherOp>(node.primitive))
+      return;
+    for (auto [index, use] : llvm::enumerate(node.uses)) {
+      if (decisions_.constants.contains(use->get()))
+        visit(index, {options_.sharedWeights->recipes.numberOf(use->get()), axis_});
+    }
+  }
+
+  /// Whether it would bring together a cache that this axis splits. Attention's estimate counts all
+  /// positions, and so makes that look cheap, but a step skips those that are empty.
+  bool gathersCache(const Node& node, Choice choice) const {
+    auto attention = dyn_cast_or_null<AttentionOp>(node.primitive);
+    if (options_.sharedWeights == nullptr || !attention) return false;
+    Value keys = attention.getKeys();
+    while (isa_and_nonnull<View, MapOp, ScatterOp>(keys.getDefiningOp()) &&
+           keys.getDefiningOp()->getNumOperands() != 0)
+      keys = keys.getDefiningOp()->getOperand(0);
+    const DecisionGraph::Edge* cache = decisions_.edgeOf(keys);
+    return isa<BlockArgument>(keys) && cache != nullptr &&
+           decisions_.nodes[cache->source].choiceOn(axis_) != kReplicated &&
+           node.useState(choice, attention.getKeysMutable().getOperandNumber()) == kReplicated;
+  }
 
   std::vector<SmallVector<Choice>> everyChoice() const {
     std::vector<SmallVector<Choice>> all;
@@ -124,6 +155,12 @@ class AxisPlanner {
   double costOf(const Node& node, Choice choice, double price, double budget) const {
     double cost = costs_.work(node, choice);
     if (price != 0) cost += price * costs_.storedBytes(node, choice);
+    if (gathersCache(node, choice)) cost += kSecondCopy;
+    forEachWeight(node, [&](size_t use, auto key) {
+      const auto& states = options_.sharedWeights->states;
+      const auto known = states.find(key);
+      if (known != states.end() && known->second != node.useState(choice, use)) cost += kSecondCopy;
+    });
     for (const Value result : node.results)
       cost += memoryCostOf(*decisions_.edgeOf(result), node.resultState(choice), price, budget);
     for (auto [index, use] : llvm::enumerate(node.uses)) {
@@ -212,7 +249,8 @@ Status planMesh(DecisionGraph& decisions, const PlanOptions& options, const Mesh
   for (int axis = 0; axis < std::ssize(mesh.axes()); ++axis) {
     AxisPlanner planner(decisions, options, mesh, axis);
     if (axis == 0 && options.deviceMemory == 0 && options.automatic)
-      budget = std::max(kFreeWeightBytes, kEvenShareSlack * planner.unsplitBytes() / mesh.size());
+      budget = std::max(options.sharedWeights != nullptr ? 0 : kFreeWeightBytes,
+                        kEvenShareSlack * planner.unsplitBytes() / mesh.size());
     // The axes to come can divide it further.
     needed = planner.run(budget * mesh.stride(axis));
   }

@@ -77,6 +77,30 @@ Status checkNames(const CompileOptions& options, const ModuleDetails& details,
   return {};
 }
 
+/// A cache is split between its heads, which are the first dimension that is neither written by
+/// position nor the last of the others, the features. Any other state is replicated.
+Layout layoutOfState(Value state, const Mesh& mesh) {
+  const Extents shape = shapeOf(state);
+  Layout layout = Layout::replicated(mesh, shape.size());
+  auto write = state.hasOneUse() ? dyn_cast<ScatterOp>(*state.user_begin()) : nullptr;
+  if (!write || write.getBase() != state) return layout;
+  const auto dims = llvm::filter_to_vector(llvm::seq(rankOf(state)), [&](int64_t dim) {
+    return shape[dim] != 1 && !llvm::is_contained(write.getAxes(), dim);
+  });
+  if (dims.size() < 2 || !shape[dims[0]].isConstant()) return layout;
+  for (int axis = 0; axis < std::ssize(mesh.axes()); ++axis) {
+    if (layout.blockCount(dims[0]) < shape[dims[0]].constant())
+      layout.dims[dims[0]].push_back(axis);
+  }
+  return layout;
+}
+
+double productBytesOf(func::FuncOp function) {
+  double bytes = 0;
+  function.walk([&](ContractOp product) { bytes += estimateBytes(product); });
+  return bytes;
+}
+
 class Sharder {
  public:
   static Result<Sharder> create(ModuleOp program, const CompileOptions& options, bool isModel) {
@@ -124,6 +148,36 @@ class Sharder {
     return {};
   }
 
+  /// A language model's states, the inputs that are outputs too, stay on their devices between
+  /// calls. So each has one layout in all signatures. So have its copies for a batch's sequences.
+  Status markStates(const Reflection& reflection) {
+    if (options_.decode.empty()) return {};
+    if (stageAxis_) return unsupported("a language model cannot be cut into a pipeline's stages");
+    llvm::StringMap<LayoutAttr> layouts;
+    for (func::FuncOp function : functions()) {
+      const auto index = function->getAttrOfType<IntegerAttr>("heddle.entry");
+      for (const Signature& signature : reflection.signatures) {
+        if (!index || signature.entry != index.getInt()) continue;
+        for (const auto& [name, position] : signature.inputs) {
+          const auto output = std::ranges::find(signature.outputs, name, &SignaturePort::name);
+          if (output == signature.outputs.end()) continue;
+          if (function.getArgAttr(position, kLayoutAttr) ||
+              function.getResultAttr(output->position, kLayoutAttr)) {
+            return unsupported("the compiler chooses the layout of the state '{}'", name);
+          }
+          LayoutAttr& layout = layouts[StringRef(name).split(" #").first];
+          if (!layout) {
+            layout = LayoutAttr::get(function.getContext(),
+                                     layoutOfState(function.getArgument(position), mesh_));
+          }
+          function.setArgAttr(position, kLayoutAttr, layout);
+          function.setResultAttr(output->position, kLayoutAttr, layout);
+        }
+      }
+    }
+    return {};
+  }
+
   Status cutStages() {
     if (!stageAxis_) return {};
     const int64_t stages = mesh_.axes()[*stageAxis_].size;
@@ -154,9 +208,19 @@ class Sharder {
   }
 
   Status plan() {
-    for (func::FuncOp function : functions()) {
-      plan_.keepsFloatSums = options_.exact || roundsToIntegers(function);
-      HEDDLE_TRY(sharding::plan(function, plan_));
+    SmallVector<func::FuncOp> ordered = functions();
+    WeightSplits weights;
+    PlanOptions options = plan_;
+    if (!options_.decode.empty()) {
+      options.sharedWeights = &weights;
+      // The one with the most work decides.
+      std::ranges::sort(ordered, {}, [](func::FuncOp function) {
+        return std::pair(-productBytesOf(function), function.getName());
+      });
+    }
+    for (func::FuncOp function : ordered) {
+      options.keepsFloatSums = options_.exact || roundsToIntegers(function);
+      HEDDLE_TRY(sharding::plan(function, options));
     }
     return {};
   }
@@ -272,6 +336,7 @@ Status shardProgram(ModuleOp program, const CompileOptions& options, SourceKind 
   HEDDLE_ASSIGN(Sharder sharder,
                 Sharder::create(program, options, source != SourceKind::kPrimitives));
   HEDDLE_TRY(sharder.markPorts(reflection));
+  HEDDLE_TRY(sharder.markStates(reflection));
   const bool verifies = std::getenv("HEDDLE_VERIFY_PASSES") != nullptr;
   for (const Step& step : kSteps) {
     HEDDLE_TRY((sharder.*step.run)());

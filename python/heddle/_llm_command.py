@@ -4,11 +4,15 @@ import argparse
 import contextlib
 import io
 import ipaddress
+import json
 import os
+import queue
 import re
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -147,12 +151,42 @@ def lines() -> Iterator[str]:
             yield line
 
 
+def from_first_rank(model: Model, texts: Iterator[str]) -> Iterator[str]:
+    """Only the first rank has an input. While it waits for that, it keeps the others patient."""
+    if model._native.rank_count() == 1:
+        yield from texts
+        return
+    from heddle._llm_engine import HEARTBEAT_SECONDS
+
+    news: queue.SimpleQueue[list[str]] = queue.SimpleQueue()
+
+    def read() -> None:
+        found: list[str] = []
+        try:
+            found += islice(texts, 1)
+        finally:
+            news.put(found)
+
+    while True:
+        if model._native.rank() == 0:
+            threading.Thread(target=read, daemon=True).start()
+        first = None
+        while first is None:
+            if model._native.rank() == 0:
+                with contextlib.suppress(queue.Empty):
+                    first = news.get(timeout=HEARTBEAT_SECONDS)
+            first = json.loads(model._native.broadcast(json.dumps(first)))
+        if not first:
+            return
+        yield first[0]
+
+
 def chat(model: Model, system: str | None, sampling: dict[str, Any]) -> int:
     history = [] if system is None else [{"role": "system", "content": system}]
     session = model.session()
     # Faults in the flags or in the template show before the first line is typed.
     model.chat([*history, {"role": "user", "content": "Hello"}], stream=True, **sampling)
-    for line in lines():
+    for line in from_first_rank(model, lines()):
         asked = [*history, {"role": "user", "content": line}]
         try:
             reply, _ = show(model.chat(asked, stream=True, session=session, **sampling))
@@ -190,6 +224,10 @@ def serve(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(command: str, flags: Sequence[str]) -> int:
     arguments = parser_for(command).parse_intermixed_args(flags)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -198,10 +236,14 @@ def main(command: str, flags: Sequence[str]) -> int:
         if command == "serve":
             return serve(arguments)
         model = open_model(arguments)
+        if model._native.rank() != 0:
+            discard_output()
         sampling = {name: getattr(arguments, name) for name in SAMPLING}
         if command == "chat":
             return chat(model, arguments.system, sampling)
-        prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
+        prompt = arguments.prompt
+        if prompt == "-":
+            prompt = next(from_first_rank(model, (file.read() for file in [sys.stdin])), "")
         _, was_interrupted = show(model.generate(prompt, stream=True, **sampling))
         return INTERRUPTED if was_interrupted else 0
     except KeyboardInterrupt:
@@ -209,7 +251,7 @@ def main(command: str, flags: Sequence[str]) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         # Python would otherwise fail again, flushing at its exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         return 128 + signal.SIGPIPE
     except Exception as error:  # The libraries for downloads have many kinds.
         note(f"error: {error}")

@@ -187,7 +187,11 @@ class Model:
         max_tokens: int | None = None,
         ignores_file_stops: bool = False,
     ) -> _native.Generation:
-        seed = int.from_bytes(os.urandom(8)) if seed is None else index(seed) % 2**64
+        if seed is None:
+            seed = int.from_bytes(os.urandom(8))
+            if self._native.rank_count() > 1:
+                seed = int(self._native.broadcast(str(seed)))
+        seed = index(seed) % 2**64
         top_k = top_k and min(top_k, self.vocabulary_size)
         max_tokens = max_tokens and min(max_tokens, self.context_length)
         return self._native.generation(

@@ -26,12 +26,23 @@ Status GlobalTensor::describe(const MeshRunner& runner, const Layout& layout, El
   devices_ = runner.devicesOn(layout.mesh);
   layout_ = {*std::ranges::find(runner.meshes(), layout.mesh), layout.dims, layout.sumAxes};
   type_ = type;
+  isResident_ = false;
   isSizedByData_ = !isKnown(shape) || type == ElementType::kString;
   planRoutes();
   setShape(shape);
   if (type == ElementType::kString) return {};
   HEDDLE_ASSIGN(const int64_t bytes, isSizedByData_ ? 0 : byteSize(type, shape));
   return memory_.resize(*host_, bytes);
+}
+
+Status GlobalTensor::makeResident() {
+  if (isSizedByData_) return unsupported("the size of a state on a mesh cannot depend on data");
+  isResident_ = true;
+  routes_.clear();
+  shape_ = blockShape_;
+  shape_.insert(shape_.begin(), std::ssize(devices_));
+  HEDDLE_ASSIGN(const int64_t blockBytes, byteSize(type_, blockShape_));
+  return memory_.resize(*host_, blockBytes * devices_.size());
 }
 
 /// A rank that holds no replica of a shard gets it from one of those that do.
@@ -77,6 +88,10 @@ void GlobalTensor::bind(std::span<std::byte> memory) {
 }
 
 std::span<std::byte> GlobalTensor::inPlace(const LocalDevice& device) const {
+  if (isResident_) {
+    const size_t bytes = memory_.size() / devices_.size();
+    return {memory_.data() + device.local * bytes, bytes};
+  }
   if (!isSplit_) return {memory_.data(), memory_.size()};
   const Region& shard = shards_[device.local];
   if (shard.extents != blockShape_) return {};

@@ -22,6 +22,10 @@ class GlobalTensor {
   /// Allocates, unless the size depends on data. `runner` must outlive this.
   Status describe(const MeshRunner& runner, const Layout& layout, ElementType type,
                   ShapeView shape);
+  /// After describe(): from now on it holds only the local devices' blocks, one after another, and
+  /// they use it in place.
+  Status makeResident();
+  bool isResident() const { return isResident_; }
   /// As Instance::bindInput.
   void bind(std::span<std::byte> memory);
 
@@ -67,6 +71,7 @@ class GlobalTensor {
   std::vector<Region> shards_;  ///< For each of `devices_`.
   bool isSplit_ = false;        ///< If not, a block is all of it, and moves as bytes.
   bool isSizedByData_ = false;
+  bool isResident_ = false;
 };
 
 }  // namespace heddle::runtime

@@ -40,7 +40,8 @@ Result<std::unique_ptr<Instance>> Instance::create(std::shared_ptr<World> world,
     return unsupported("the stages of a pipeline cannot be passed blocks");
   }
   auto self = std::make_unique<Instance>();
-  self->hasGlobalTensors_ = ports == Ports::kGlobal && !program.meshes.empty();
+  self->hasGlobalTensors_ = ports != Ports::kBlocks && !program.meshes.empty();
+  self->hasResidentStates_ = ports == Ports::kResidentStates;
   self->needsEveryRank_ = needsEveryRank(program);
   self->entries_.resize(program.functions.size());
   const Status made = [&]() -> Status {
@@ -135,7 +136,25 @@ Status Instance::describePorts(size_t index, const Variant& variant,
   const EntryPoint& ports = module().reflection().entries[index];
   entry.isBound = false;
   HEDDLE_TRY(describe(entry.inputs, ports.inputs, variant.inputLayouts, entry.shapes));
-  return describe(entry.outputs, ports.outputs, variant.outputLayouts, outputShapes);
+  HEDDLE_TRY(describe(entry.outputs, ports.outputs, variant.outputLayouts, outputShapes));
+  return hasResidentStates_ ? describeStates(index, variant) : Status();
+}
+
+Status Instance::describeStates(size_t index, const Variant& variant) {
+  for (const Signature& signature : module().reflection().signatures) {
+    if (signature.entry != index) continue;
+    for (const auto& [name, position] : signature.inputs) {
+      const auto output = std::ranges::find(signature.outputs, name, &SignaturePort::name);
+      if (output == signature.outputs.end()) continue;
+      const Layout& own = variant.inputLayouts[position];
+      const Layout& layout = stateLayouts_.try_emplace(name, own).first->second;
+      if (own != layout || variant.outputLayouts[output->position] != layout)
+        return unsupported("the module has the state '{}' in several layouts", name);
+      HEDDLE_TRY(entries_[index].inputs[position].makeResident());
+      HEDDLE_TRY(entries_[index].outputs[output->position].makeResident());
+    }
+  }
+  return {};
 }
 
 TensorView Instance::input(size_t entry, size_t position) const {
@@ -216,7 +235,8 @@ uint64_t Instance::digestOfInputs(size_t index) const {
   if (world().rankCount() == 1) return 0;
   Hasher hasher;
   const auto add = [&](const GlobalTensor& tensor) {
-    if (tensor.memory().isBacked()) hasher.add(tensor.view().as<std::byte>());
+    if (tensor.memory().isBacked() && !tensor.isResident())
+      hasher.add(tensor.view().as<std::byte>());
   };
   std::ranges::for_each(entries_[index].inputs, add);
   for (const auto& [variable, tensor] : visibleVariables_) add(tensor);
@@ -245,7 +265,8 @@ Status Instance::bindDevices(size_t index) {
     const bool isSized = !output.isSizedByData();
     if (isSized && !output.memory().isBacked()) return bufferTooSmall("output", i, output.memory());
     for (const LocalDevice& device : devices()) {
-      const bool writes = isSized && !staging_.isStaged(i) && output.isSource(device);
+      const bool writes =
+          output.isResident() || (isSized && !staging_.isStaged(i) && output.isSource(device));
       device.vm->bindOutput(index, i, writes ? output.inPlace(device) : std::span<std::byte>());
     }
   }

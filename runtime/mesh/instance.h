@@ -21,6 +21,9 @@ enum class Ports : uint8_t {
   /// A block for each local device of the one mesh, in its memory. Only run() talks to other ranks:
   /// those of the mesh, if the module needsEveryRank().
   kBlocks,
+  /// As kGlobal, but a *state*, an input that its signature also gives under the same name, is not
+  /// gathered. Its port holds the local devices' blocks, along a new first dimension.
+  kResidentStates,
 };
 
 /// For one thread at a time; World::cancel ends a run. `entry` indexes Reflection::entries, and
@@ -118,6 +121,7 @@ class Instance {
   uint64_t digestOfInputs(size_t index) const;
   Result<std::vector<Shape>> shareOutputShapes(size_t index, const Variant& variant) const;
   Status describePorts(size_t index, const Variant& variant, std::span<const Shape> outputShapes);
+  Status describeStates(size_t index, const Variant& variant);
   Status bindDevices(size_t index);
   Status gatherOutputs(size_t index);
 
@@ -130,6 +134,8 @@ class Instance {
   Vm* onlyDevice_ = nullptr;       ///< If the module has no mesh.
   bool hasGlobalTensors_ = false;  ///< If not, the ports are the devices' own.
   bool needsEveryRank_ = false;
+  bool hasResidentStates_ = false;
+  std::map<std::string, Layout> stateLayouts_;
   std::vector<Entry> entries_;
   Staging staging_;
   std::map<size_t, GlobalTensor> visibleVariables_;  ///< By index.

@@ -256,8 +256,6 @@ def test_an_interrupt_undoes_the_feed(llama):
 def test_models_that_cannot_run_are_refused_with_the_reason(tmp_path):
     with pytest.raises(ValueError, match="needs the signature 'decode'"):
         Model(models.save(models.dense(), tmp_path / "m.tflite"))
-    with pytest.raises(NotImplementedError, match="one device"):
-        Model(tmp_path / "m.tflite", mesh="x=2")
     for design, reason in [
         (Design("G", prefills=(), embedders=("embeddings",)), "no embedder"),
         (Design("L", prefills=(), window=4, has_local_mask=True), "how wide"),
