@@ -102,6 +102,24 @@ ModuleState& moduleState() {
   return *instance;
 }
 
+/// The innermost place outside this package that the running thread has come through.
+std::string sourceLine() {
+  for (auto frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); frame.is_valid();) {
+    auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    PyObject* package =
+        PyDict_GetItemString(nb::steal(PyFrame_GetGlobals(raw)).ptr(), "__package__");
+    if (package == nullptr || !PyUnicode_Check(package) ||
+        PyUnicode_CompareWithASCIIString(package, "heddle") != 0) {
+      const nb::object path = frame.attr("f_code").attr("co_filename");
+      const auto text =
+          nb::steal<nb::bytes>(PyUnicode_AsEncodedString(path.ptr(), "utf-8", "replace"));
+      return fmt::format("{}:{}", text.c_str(), PyFrame_GetLineNumber(raw));
+    }
+    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+  }
+  return {};
+}
+
 Status openContext() {
   ModuleState& self = moduleState();
   if (self.context) return {};
@@ -113,9 +131,7 @@ Status openContext() {
     const GilReleased released;
     stretch();
   };
-  self.options.sourceLine = [] {
-    return nb::cast<std::string>(nb::module_::import_("heddle._context").attr("source_line")());
-  };
+  self.options.sourceLine = &sourceLine;
   HEDDLE_ASSIGN(tensor::Context opened, tensor::Context::create(self.options));
   self.context.emplace(std::move(opened));
   return {};
@@ -288,6 +304,26 @@ nb::dict axesOf(const Mesh& mesh) {
   return axes;
 }
 
+nb::dict coordinatesOf(const Mesh& mesh, int32_t device) {
+  const std::vector<int32_t> coordinates = valueOrThrow(mesh.coordinatesOf(device));
+  nb::dict named;
+  for (const tensor::Axis& axis : mesh.axes())
+    named[nb::cast(axis.name)] = coordinates[named.size()];
+  return named;
+}
+
+/// What each process gives, if `mesh` is not one that each has to itself.
+Result<std::vector<std::string>> allGather(const Mesh& mesh, const std::string& own) {
+  const tensor::internal::MeshState& state = tensor::internal::stateOf(mesh);
+  std::vector<std::string> all = {own};
+  if (!state.isShared) return all;
+  HEDDLE_TRY(state.engine->scheduler().exclusively([&]() -> Status {
+    HEDDLE_ASSIGN(all, state.engine->world()->allGather(own));
+    return {};
+  }));
+  return all;
+}
+
 /// A `with` block's hold on the defaults.
 struct Scope {
   std::unique_ptr<tensor::Defaults> defaults;
@@ -319,6 +355,17 @@ void bindPlacement(nb::module_& m) {
       .def("host_mesh", &Mesh::hostMesh, "The CPUs that feed these devices.")
       .def("slice", &Mesh::slice, "axis"_a, "index"_a,
            "The devices at `index` on `axis`, without that axis.")
+      .def("coordinates", &coordinatesOf, "device"_a,
+           "Where the device with this global id is on each axis.")
+      .def_prop_ro(
+          "local_coordinates",
+          [](const Mesh& self) {
+            nb::list all;
+            for (const int32_t device : self.localDevices())
+              all.append(coordinatesOf(self, device));
+            return nb::tuple(all);
+          },
+          "The coordinates of each of `local_devices`.")
       .def("__eq__", &Mesh::operator==, nb::is_operator())
       .def("__hash__", [](const Mesh& self) { return tensor::internal::stateOf(self).number; })
       .def("__str__", &Mesh::str)
@@ -371,6 +418,7 @@ void bindContext(nb::module_& m) {
     return openContext();
   });
   m.def("close", &closeContext);
+  m.def("gather_texts", &allGather);
   m.def("process_index", [] { return context().processIndex(); });
   m.def("process_count", [] { return context().processCount(); });
   m.def("barrier", [] { return asRunFailure(context().barrier()); });
@@ -464,9 +512,10 @@ void bindData(nb::module_& m) {
   m.def(
       "pack",
       [](const std::vector<Array>& pieces, const Layout& layout, const std::optional<Shape>& shape,
-         std::optional<ElementType> type,
-         bool checkReplicas) { return tensor::pack(pieces, layout, {shape, type, checkReplicas}); },
-      "pieces"_a, "layout"_a, "shape"_a.none(), "dtype"_a.none(), "check_replicas"_a);
+         std::optional<ElementType> type, bool checkReplicas, const std::string& name) {
+        return tensor::pack(pieces, layout, {shape, type, checkReplicas, name});
+      },
+      "pieces"_a, "layout"_a, "shape"_a.none(), "dtype"_a.none(), "check_replicas"_a, "name"_a);
   m.def("unpack", &unpackPieces);
   m.def("to_host", [](const Tensor& x) -> Result<Array> {
     HEDDLE_TRY(waitFor(x));

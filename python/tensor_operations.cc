@@ -173,6 +173,17 @@ void bindFunctions(nb::module_& m) {
              new (self) FunctionState(internal::Access::engine(context()), name);
            })
       .def("trace", &traceAndRun)
+      .def("describe",
+           [](const FunctionState& self, const nb::bytes& variant) {
+             nb::list rows;
+             const auto plan =
+                 std::dynamic_pointer_cast<internal::Plan>(self.find(viewOf(variant)));
+             if (!plan) return rows;
+             for (const auto& [what, subject, layout, bytes, source] :
+                  valueOrThrow(plan->describe()))
+               rows.append(nb::make_tuple(what, subject, layout, bytes, source));
+             return rows;
+           })
       .def("run",
            [](const FunctionState& self, const nb::bytes& variant, const Tensors& arguments) {
              const internal::CallablePointer plan = self.find(viewOf(variant));

@@ -336,8 +336,12 @@ void Session::traceStep(std::string_view category, uint32_t step, int64_t start,
                         int64_t end) const {
   if (!environment_.trace || step >= steps_.size()) return;
   const StepInfo& info = steps_[step];
-  environment_.trace->add(
-      {category, info.name, fmt::to_string(fmt::join(info.operators, ", ")), start, end});
+  for (int kind = 0; kind < kCollectiveKindCount; ++kind) {
+    if (info.name == nameOf(static_cast<CollectiveKind>(kind))) category = "collective";
+  }
+  environment_.trace->add({category, info.name,
+                           fmt::format("{}{}", fmt::join(info.operators, ", "), traceNote_), start,
+                           end});
 }
 
 }  // namespace heddle

@@ -107,6 +107,8 @@ class Session final : private runtime::Profiler {
   int threadCount() const { return environment_.world->threadCount(); }
   /// Has no effect if the options set the threads.
   Status suggestThreads(int threads);
+  /// Follows the operators in the details of the trace's steps. Between runs.
+  void setTraceNote(std::string note) { traceNote_ = std::move(note); }
   /// An empty one stops the listening.
   Status setStepListener(StepListener listener);
 
@@ -156,6 +158,7 @@ class Session final : private runtime::Profiler {
   std::map<size_t, Entry> entries_;
   StepListener listener_;
   std::vector<StepInfo> steps_;
+  std::string traceNote_;
   std::mutex listenerMutex_;  ///< Devices report from their own threads.
   ModulePointer module_;
   std::vector<ShapeOverride> moduleShapes_;  ///< Of its request.

@@ -8,8 +8,15 @@ namespace heddle::tensor {
 Result<Context> Context::create(ContextOptions options) {
   HEDDLE_ASSIGN(loader::Options resolved, loader::Options::resolve(options.settings));
   HEDDLE_ASSIGN(loader::Job job, loader::Job::open(resolved, /*threads=*/0));
-  return Context(
-      std::make_shared<internal::Engine>(std::move(options), std::move(resolved), std::move(job)));
+  std::shared_ptr<loader::Trace> timeline;
+  if (const std::string& path = resolved.trace; !path.empty()) {
+    HEDDLE_ASSIGN(timeline, loader::Trace::create(
+                                job.rank() == 0 ? path : fmt::format("{}.{}", path, job.rank())));
+  }
+  auto engine =
+      std::make_shared<internal::Engine>(std::move(options), std::move(resolved), std::move(job));
+  engine->scheduler().setTimeline(std::move(timeline));
+  return Context(std::move(engine));
 }
 
 Context::~Context() {

@@ -31,7 +31,7 @@ struct ContextOptions {
   /// Is handed each stretch in which the calling thread blocks, and must run it: the place to give
   /// up an interpreter's lock.
   std::function<void(FunctionRef<void()>)> aroundBlocking;
-  /// Gives the "FILE:LINE" of the user's code that is calling, for strict sharding's refusals.
+  /// Gives the "FILE:LINE" of the user's code that is calling, for plans, traces and refusals.
   std::function<std::string()> sourceLine;
 };
 

@@ -7,6 +7,7 @@
 #include "api/tensor/internal/operation.h"
 #include "api/tensor/internal/pieces.h"
 #include "api/tensor/internal/trace.h"
+#include "core/base/hash.h"
 
 namespace heddle::tensor {
 namespace internal {
@@ -75,7 +76,9 @@ Tensor admitted(const SpecPointer& spec, Result<std::vector<runtime::Buffer>> bl
       internal::storageOf(made.ok() ? *std::move(blocks) : std::vector<runtime::Buffer>(), history);
   const internal::MeshState& mesh = stateOf(spec->layout->mesh());
   if (mesh.isShared && internal::hasReplicas(*spec->layout) && !internal::Trace::staging()) {
-    internal::Task task{.inputs = {storage}, .seesFaults = true};
+    internal::Task task{.inputs = {storage},
+                        .seesFaults = true,
+                        .streams = mesh.streams() | internal::kSerialStream};
     storage = task.outputs.emplace_back(std::make_shared<internal::Storage>());
     // A process that has no blocks takes part too, and tells the others why.
     task.work = [spec, made, &mesh](const internal::Task& own) {
@@ -231,7 +234,8 @@ Status checkPieces(const std::vector<PieceFacts>& all, const flat::Type& type,
 Tensor packPieces(std::vector<Array> pieces, const Layout& layout, const PackOptions& options) {
   const heddle::Layout& core = coreOf(layout);
   const internal::MeshState& mesh = stateOf(layout.mesh());
-  const uint64_t history = pieceworkHistoryOn(layout);
+  const uint64_t history =
+      internal::extended(pieceworkHistoryOn(layout), hashOf(bytesOf(options.name)).low);
   const bool compares = options.checkReplicas && internal::hasReplicas(layout);
   Result<std::vector<PieceFacts>> facts = describePieces(pieces, core, compares);
   // Every process must come to the same answer here, whatever it holds.

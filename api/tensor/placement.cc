@@ -189,6 +189,15 @@ std::vector<int32_t> Mesh::localDevices() const {
   return ids;
 }
 
+Result<std::vector<int32_t>> Mesh::coordinatesOf(int32_t device) const {
+  const std::optional<int32_t> position = state_->core.positionOf(device);
+  if (!position) return invalidArgument("the mesh {} has no device {}", str(), device);
+  std::vector<int32_t> coordinates(state_->core.axes().size());
+  for (int axis = 0; axis < std::ssize(coordinates); ++axis)
+    coordinates[axis] = state_->core.coordinate(*position, axis);
+  return coordinates;
+}
+
 Result<Mesh> Mesh::hostMesh() const {
   return state_->engine->place(state_->core.hostMesh(), state_->isPrivate);
 }

@@ -39,6 +39,9 @@ class Mesh {
   /// have a shape and a layout here, but no data.
   std::vector<int32_t> localDevices() const;
 
+  /// Where the device with this global id is on each of the axes.
+  Result<std::vector<int32_t>> coordinatesOf(int32_t device) const;
+
   /// The CPUs that feed these devices, in the same arrangement.
   Result<Mesh> hostMesh() const;
   /// The devices at `index` on `axis`, without that axis.

@@ -231,6 +231,8 @@ Tensor transferred(const Tensor& x, const Layout& layout) {
   HEDDLE_ASSIGN(auto source, storageAs(x, *from));
   const auto result = std::make_shared<Storage>();
   Engine& engine = engineOf(layout.mesh());
+  const MeshState& there = stateOf(*x.mesh());
+  const bool staysInProcess = engine.processCount() == 1 || (there.isPrivate && from->isSmall());
   HEDDLE_TRY(engine.scheduler().submit(
       {.inputs = {std::move(source)},
        .outputs = {result},
@@ -238,9 +240,12 @@ Tensor transferred(const Tensor& x, const Layout& layout) {
            [from, to](const Task& task) {
              return Transfer(*from, *to, *task.inputs[0]).run(*task.outputs[0]);
            },
-       .isBrief = from->size <= Tensor::kMaxLooseElements &&
-                  (engine.processCount() == 1 || (stateOf(*x.mesh()).isPrivate && from->isSmall())),
-       .seesFaults = true}));
+       .isBrief = from->size <= Tensor::kMaxLooseElements && staysInProcess,
+       .seesFaults = true,
+       // It writes fresh memory, so the other mesh goes on with its work.
+       .streams = there.streams() | (staysInProcess ? 0 : kSerialStream),
+       .category = "reshard",
+       .name = "copy_to_mesh"}));
   return relayout(placed(to, result), layout);
 }
 

@@ -114,6 +114,9 @@ struct PackOptions {
   std::optional<ElementType> type;
   /// Refuses pieces that should be replicas of each other, and differ in a bit.
   bool checkReplicas = true;
+  /// Says which tensor the pieces belong to, as their data cannot. Work that would mix the pieces
+  /// of calls with different names fails.
+  std::string name;
 };
 
 /// Copies one piece for each of Mesh::localDevices(), in that order.

@@ -47,10 +47,13 @@ from heddle._operations import (
     top_k, tril, triu, unique_all, unique_counts, unique_inverse, unique_values, unstack, var,
     vecdot, zeros, zeros_like,
 )
+from heddle._pipeline import pipeline
+from heddle._plan import Plan
 from heddle._sparse import (
     SparsePiece, SparseTensor, embedding, is_sparse, matmul, sparse_pack, unpack,
 )
-from heddle._tensor import API_VERSIONS as _API_VERSIONS, Tensor, asarray, from_dlpack, pack
+from heddle._strings import StringPiece, StringTensor, pack
+from heddle._tensor import API_VERSIONS as _API_VERSIONS, Tensor, asarray, from_dlpack
 from heddle._transforms import custom_vjp, jvp, remat, scan, shard_map, vmap
 from heddle._tree_operations import copy_to_mesh, distribute, relayout, stop_gradient
 from heddle._types import (
@@ -62,6 +65,7 @@ from heddle import checkpoint, collectives, fft, linalg, nn, optim, random, tree
 from heddle.nn import einsum
 
 __all__ = [
+    "Plan", "StringPiece", "StringTensor", "pipeline",
     "Function", "Layout", "Mesh", "Model", "Piece", "SparsePiece", "SparseTensor", "Stats",
     "Tensor", "VERSION", "Variable", "abs", "acos", "acosh", "add", "all", "any", "arange",
     "argmax", "argmin", "argsort", "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh",

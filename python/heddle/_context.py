@@ -1,9 +1,6 @@
 """The interpreter's one context: its options, its queue, its counts, and the scoped defaults."""
 
 import contextlib
-import os
-import sys
-import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -17,14 +14,6 @@ def option_text(name: str, value: object) -> str:
     if isinstance(value, list | tuple):
         return (";" if name == "shard" else ",").join(map(str, value))
     return str(int(value) if isinstance(value, bool) else value)
-
-
-def source_line() -> str:
-    """The innermost place outside this package that the running thread has come through."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__package__") != __package__:
-            return os.fsencode(f"{frame.f_code.co_filename}:{line}").decode(errors="replace")
-    return ""
 
 
 def configure(*, cache_entries: int = 512, asynchronous: bool = True, **options: object) -> None:

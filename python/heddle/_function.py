@@ -14,6 +14,7 @@ import numpy as np
 from heddle import _native
 from heddle._guards import Guards, Recorder
 from heddle._numbers import Calculation, TracedNumber
+from heddle._plan import Plan
 from heddle._tensor import Operand, Tensor
 from heddle._tree import (
     Attributes,
@@ -187,6 +188,7 @@ class Function(Generic[P, R]):
         functools.update_wrapper(self, body, updated=())
         self._body = body
         self._is_method = False
+        self._latest: weakref.ref[_Variant] | None = None
         self._variants: dict[Hashable, list[_Variant]] = {}
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -213,10 +215,20 @@ class Function(Generic[P, R]):
         variant = _Variant(getattr(self._body, "__name__", "function"), call)
         on_expiry = functools.partial(_prune, weakref.ref(self), key)
         tensors = variant.trace(self._body, call, Recorder(call.objects, on_expiry))
+        self._latest = weakref.ref(variant)
         # A body that has changed what it read has to run again.
         self._keep(key, [variant] if variant.guards.hold(call.objects) else [])
         result = variant.result(call, tensors, variant.calculation.values)
         return result
+
+    def plan(self) -> Plan:
+        """The layouts and the communication of its latest trace, as a notebook shows them."""
+        variant = None if self._latest is None else self._latest()
+        rows = [] if variant is None else variant.code.describe(b"")
+        return Plan(getattr(self._body, "__name__", "function"), rows)
+
+    def _repr_html_(self) -> str:
+        return self.plan()._repr_html_()
 
     def _keep(self, key: Hashable, new: list[_Variant]) -> None:
         """Lists are replaced and never changed, as other threads may be going through them."""

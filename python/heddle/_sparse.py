@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from heddle import _native
 from heddle._arrays import Piece, native_array, numpy_view
 from heddle._native import Layout
+from heddle._strings import StringPiece, StringTensor
 from heddle._tensor import Operand, Tensor
 
 Pooling = Literal["sum", "mean", "sqrtn"]
@@ -115,8 +116,12 @@ def sparse_pack(
 def unpack(x: Tensor) -> list[Piece]: ...
 @overload
 def unpack(x: SparseTensor) -> list[SparsePiece]: ...
-def unpack(x: Tensor | SparseTensor) -> list[Piece] | list[SparsePiece]:
+@overload
+def unpack(x: StringTensor) -> list[StringPiece]: ...
+def unpack(x: Tensor | SparseTensor | StringTensor) -> list[Any]:
     """What each of `x.layout.mesh.local_devices` holds. Dense pieces are not copied."""
+    if isinstance(x, StringTensor):
+        return x.pieces()
     if isinstance(x, SparseTensor):
         return [
             SparsePiece(numpy_view(piece.indices), numpy_view(piece.values), tuple(piece.shape))

@@ -439,24 +439,6 @@ def from_dlpack(
     return _native.distribute(array, wanted)
 
 
-def pack(
-    pieces: Sequence[ArrayLike | Piece | Tensor],
-    layout: Layout,
-    *,
-    shape: Sequence[int] | None = None,
-    dtype: DTypeLike | None = None,
-    check_replicas: bool = True,
-) -> Tensor:
-    """Copies one piece for each of `layout.mesh.local_devices`.
-
-    `shape` spares the processes from telling each other their pieces' shapes, and `dtype` is needed
-    only by one that has no piece. Replicas that differ in any bit are refused. A caller that knows
-    them to be equal can save that work with `check_replicas=False`.
-    """
-    arrays = [native_array(piece) for piece in pieces]
-    return _native.pack(arrays, layout, shape, dtype, check_replicas)
-
-
 def copy_to_mesh(x: Operand, target: Device) -> Tensor:
     """Copies to a layout, or to a mesh, where it keeps the splits whose axes that has too."""
     x = _native.owned(x) if isinstance(x, Tensor) else x

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from heddle import _native, _tensor, tree
 from heddle._native import Layout, Mesh
+from heddle._strings import or_strings
 from heddle._tensor import Device, Operand, Tensor
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ def relayout(x: Operand, layout: Layout) -> Tensor: ...
 def relayout(x: T, layout: Any) -> T: ...
 def relayout(x: Any, layout: Any) -> Any:
     """The same values in any layout, on any mesh. A tree takes one layout, or a tree of them."""
-    return _placed(_native.relayout, x, layout)
+    return _placed(or_strings(_native.relayout), x, layout)
 
 
 @overload
@@ -53,7 +54,7 @@ def copy_to_mesh(x: Any, target: Any) -> Any:
 
     A tree takes one target, or a tree of them.
     """
-    return _placed(_tensor.copy_to_mesh, x, target)
+    return _placed(or_strings(_tensor.copy_to_mesh), x, target)
 
 
 @overload
@@ -66,8 +67,8 @@ def distribute(array: Any, layout: Any) -> Any:
     A tree takes one layout, or a tree of them. With one layout, a plain list or tuple is an array.
     """
     if isinstance(layout, Layout) and type(array) in (list, tuple):
-        return _tensor.distribute(array, layout)
-    return _placed(_tensor.distribute, array, layout)
+        return or_strings(_tensor.distribute)(array, layout)
+    return _placed(or_strings(_tensor.distribute), array, layout)
 
 
 @overload

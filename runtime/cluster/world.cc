@@ -91,8 +91,9 @@ struct World::State {
   int32_t deviceCount = 0;  ///< In all ranks; 0 until it is known.
   bool isCountGiven = false;
   std::map<std::string, std::weak_ptr<Device>> devices;
-  std::map<size_t, std::shared_ptr<DeviceThreads>> partitions;
-  std::mutex partitionsMutex;
+  /// By the number of devices. Worlds that run at once have their own.
+  std::map<std::pair<const World*, size_t>, std::shared_ptr<DeviceThreads>> partitions;
+  std::mutex mutex;  ///< For these two maps.
 
   int32_t ranks() const { return messenger->rankCount(); }
 
@@ -122,6 +123,7 @@ struct World::State {
   }
 
   Result<std::shared_ptr<Device>> open(const std::string& name) {
+    const std::lock_guard lock(mutex);
     std::shared_ptr<Device> device = devices[name].lock();
     if (!device) {
       HEDDLE_ASSIGN(device, drivers.open(name == "cpu" ? options.cpuDriver : name));
@@ -164,12 +166,12 @@ struct World::State {
   }
 };
 
-World::World(std::unique_ptr<State> state) : state_(std::move(state)) {}
+World::World(std::shared_ptr<State> state) : state_(std::move(state)) {}
 World::~World() = default;
 
 Result<std::shared_ptr<World>> World::create(const WorldOptions& options,
                                              std::shared_ptr<const PluginSet> plugins) {
-  std::shared_ptr<World> world(new World(std::make_unique<State>()));
+  std::shared_ptr<World> world(new World(std::make_shared<State>()));
   State& state = *world->state_;
   state.plugins = std::move(plugins);
   state.options = options;
@@ -198,11 +200,17 @@ Status World::join() {
   return expectSame("numbers of devices per rank", std::to_string(state.options.devicesPerRank));
 }
 
+std::shared_ptr<World> World::sideWorld() {
+  std::shared_ptr<World> side(new World(state_));
+  side->sideMessenger_ = *Messenger::open(nullptr, state_->options.timeoutSeconds);
+  return side;
+}
+
 const std::shared_ptr<const PluginSet>& World::plugins() const { return state_->plugins; }
 int32_t World::rank() const { return state_->messenger->rank(); }
 int32_t World::rankCount() const { return state_->ranks(); }
 int World::threadCount() const { return state_->threads; }
-Messenger& World::messenger() { return *state_->messenger; }
+Messenger& World::messenger() { return sideMessenger_ ? *sideMessenger_ : *state_->messenger; }
 void World::cancel() { messenger().cancel(); }
 
 void World::setThreadCount(int threads) {
@@ -215,8 +223,8 @@ void World::setThreadCount(int threads) {
 }
 
 std::shared_ptr<DeviceThreads> World::threadsFor(size_t devices) {
-  const std::lock_guard lock(state_->partitionsMutex);
-  std::shared_ptr<DeviceThreads>& partition = state_->partitions[devices];
+  const std::lock_guard lock(state_->mutex);
+  std::shared_ptr<DeviceThreads>& partition = state_->partitions[{this, devices}];
   if (!partition)
     partition =
         std::make_shared<DeviceThreads>(threadCount(), devices, state_->members[rank()].processors);
@@ -226,8 +234,9 @@ std::shared_ptr<DeviceThreads> World::threadsFor(size_t devices) {
 Result<Mesh> World::place(const Mesh& mesh) {
   State& state = *state_;
   const int32_t needed = std::ranges::max(mesh.ids()) + 1;
-  if (state.deviceCount == 0 || (rankCount() == 1 && !state.isCountGiven)) {
-    state.deviceCount = std::max(state.deviceCount, needed);
+  if (needed > state.deviceCount &&
+      (state.deviceCount == 0 || (rankCount() == 1 && !state.isCountGiven))) {
+    state.deviceCount = needed;
   }
   if (needed > state.deviceCount) {
     return invalidArgument(

@@ -58,6 +58,10 @@ class World {
   /// Once, and before any mesh is placed.
   Status join();
 
+  /// The same ranks and devices, for instances that talk to no other rank. They may be made and run
+  /// while those of this world are, and are cancelled apart from them.
+  std::shared_ptr<World> sideWorld();
+
   /// Null if it was given none.
   const std::shared_ptr<const PluginSet>& plugins() const;
   int32_t rank() const;
@@ -113,9 +117,10 @@ class World {
 
  private:
   struct State;
-  explicit World(std::unique_ptr<State> state);
+  explicit World(std::shared_ptr<State> state);
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
+  std::unique_ptr<Messenger> sideMessenger_;  ///< Of a side world. It has no network.
 };
 
 }  // namespace heddle::runtime

@@ -14,6 +14,8 @@ import pytest
 import safetensors.numpy
 from heddle.checkpoint import Checkpoint, save
 
+from tests.tensor.test_several_meshes import check_pipeline
+
 RANK = int(os.environ["OMPI_COMM_WORLD_RANK"])
 FOLDER = Path(sys.argv[2])
 A, B = np.float32([1, 2, 3, 4]), np.float32([10, 20, 30, 40])
@@ -138,7 +140,49 @@ def checkpoints():
         assert Checkpoint(own).load("b").tolist() == B.tolist()
 
 
+def named_pieces():
+    first, second = (hd.pack([A[:2]], layout("x"), name=name) for name in mine("ab", "ba"))
+    with refused():
+        (first - second).numpy()
+    assert hd.pack([A[:2]], layout("x"), name="a").tolist() == [1, 2, 1, 2]
+
+
+def varying_shapes():
+    rows = layout("x,-")
+    weights = hd.distribute(np.ones((3, 3), np.float32), layout("-,-"))
+    total = hd.function(lambda x: hd.sum(x @ weights, axis=0))
+
+    def check(length):
+        x = hd.distribute(np.ones((length, 3), np.float32), rows)
+        assert total(x * 2).tolist() == [6 * length] * 3
+
+    before = hd.stats()
+    for length in range(4, 24):
+        check(length)
+    assert (hd.stats() - before).misses <= 4
+    if RANK == 1:
+        hd.clear_cache()
+    for length in 30, 5, 4, 31:
+        check(length)
+    # Each rank gives static code to another of these.
+    shifted = {n: split(np.arange(n)) + 1 for n in mine([6, 8, 10], [10, 8, 6])}
+    assert [int(hd.sum(shifted[n])) for n in (6, 8, 10)] == [21, 36, 55]
+
+
+def several_meshes():
+    varying_shapes()
+    mesh = hd.Mesh("x=2")
+    assert mesh.local_coordinates == ({"x": RANK},)
+    words = hd.pack([mine(["a", ""], ["a longer one"])], layout("x"))
+    assert words.tolist() == ["a", "", "a longer one"]
+    last = hd.copy_to_mesh(words, mesh.slice("x", 1))
+    assert [piece.numpy().tolist() for piece in hd.unpack(last)] == mine([], [words.tolist()])
+    check_pipeline([mesh.slice("x", 0), mesh.slice("x", 1)], 3, mesh)
+    in_step()
+
+
 def mistakes():
+    named_pieces()
     other_orders()
     other_replicas()
     look_ups()

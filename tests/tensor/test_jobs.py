@@ -10,7 +10,7 @@ from tests.tensor.test_processes import environment, python, run
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
-@pytest.mark.parametrize("scenario", ["mistakes", "children", "own_mpi"])
+@pytest.mark.parametrize("scenario", ["mistakes", "children", "own_mpi", "several_meshes"])
 def test_on_two_ranks(scenario, tmp_path):
     done = run(*ONE_HOST, "-n", "2", sys.executable, "-m", "tests.tensor.jobs", scenario, tmp_path)
     assert done.stdout.count("passed") == 2

@@ -7,6 +7,7 @@
 #include "api/tensor/internal/trace.h"
 #include "api/tensor/internal/work.h"
 #include "core/flat/complex.h"
+#include "core/targets/gpu_target.h"
 #include "runtime/cluster/messenger.h"
 #include "runtime/plugins/plugin_set.h"
 
@@ -82,7 +83,7 @@ Result<std::shared_ptr<Executable>> Executable::of(std::string name, flat::Funct
       self->inputShapes_.push_back(flat::storedShapeOf(type));
     }
     self->binding_ = std::move(choice.binding);
-    self->callsUntilStatic_ = callsToRepayCompiling(function);
+    self->callsUntilStatic_ = std::move(choice.callsUntilStatic);
   }
   const Program& program = self->session_->module().program();
   // Only a user's own kernel is theirs to change.
@@ -129,6 +130,7 @@ Result<std::shared_ptr<Executable>> Executable::adopt(std::string name, const Me
                              variant.outputLayouts, i));
   }
   self->entry_ = entry;
+  if (!session->module().program().calls.empty()) self->streams_ |= kSerialStream;
   self->session_ = std::move(session);
   return self;
 }
@@ -145,7 +147,7 @@ Result<std::shared_ptr<Storage>> storageAs(const Tensor& x, const Spec& spec) {
 
 Executable* Executable::specialized() {
   if (hasStatic_) return static_.get();
-  if (callsUntilStatic_-- != 0) return nullptr;
+  if ((*callsUntilStatic_)-- > 0 || isSpecializing_.exchange(true)) return nullptr;
   // If this fails, the symbolic module goes on serving.
   Engine& engine = engineOf(mesh_);
   const auto loaded = engine.compile(name_, *function_, mesh_);
@@ -164,7 +166,8 @@ Result<Tensors> Executable::call(const Tensors& operands) {
   Trace* tape = Trace::tapeOf(operands);
   if (tape != nullptr && !function_) return noGradientThrough(name_);
 
-  Task task{.isBrief = isBrief_};
+  Task task{.isBrief = isBrief_, .streams = streams_, .name = name_};
+  if (name_ == "relayout") task.category = "reshard";
   task.inputs.reserve(operands.size() + boundArguments_.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     HEDDLE_ASSIGN(task.inputs.emplace_back(), storageAs(operands[i], *inputs_[i]));
@@ -232,7 +235,9 @@ Status Executable::run(const Task& task, std::span<const Alias> donated) {
       outputBlocks_.push_back(blocks.emplace_back(*std::move(block)).get());
     }
   }
-  const auto shield = donated.empty() ? std::unique_lock<std::mutex>() : mesh.engine->shieldRun();
+  const auto shield =
+      donated.empty() ? std::unique_lock<std::mutex>() : mesh.engine->shieldRun(mesh);
+  if (!task.line.empty()) session_->setTraceNote(", called at " + task.line);
   const Status status = session_->run(entry_, inputBlocks_, outputBlocks_, history);
   if (hasState_ && status.ok()) identity_ = history;
   mesh.engine->countCollectives(session_->traffic());
@@ -243,19 +248,21 @@ Engine::Engine(ContextOptions options, loader::Options loaderOptions, loader::Jo
     : options_(std::move(options)),
       loaderOptions_(std::move(loaderOptions)),
       job_(std::move(job)),
-      world_(job_.world()),
       compiler_(std::make_shared<loader::CompilerProcess>()),
-      scheduler_(options_, [this] {
-        if (const std::unique_lock lock(cancelMutex_, std::try_to_lock); lock) world()->cancel();
-      }) {}
+      scheduler_(options_, [this](Streams streams) { stopRuns(streams); }) {
+  streams_[0].worldForAnyThread = streams_[0].world = world();
+}
 
-/// Labels are a part of what the cache on disk knows a module by, so only strict sharding asks.
-std::string Engine::sourceLine() const {
-  return loaderOptions_.strictSharding && options_.sourceLine ? options_.sourceLine() : "";
+void Engine::stopRuns(Streams streams) {
+  for (int i = 0; i < kStreamCount; ++i) {
+    if ((streams >> i & 1) == 0) continue;
+    const std::unique_lock lock(streams_[i].cancelMutex, std::try_to_lock);
+    if (const auto own = streams_[i].worldForAnyThread.lock(); own && lock) own->cancel();
+  }
 }
 
 std::string Engine::labelFor(std::string_view name) const {
-  const std::string line = sourceLine();
+  const std::string line = labelsHaveLines() ? sourceLine() : "";
   return line.empty() ? std::string(name) : fmt::format("{} at {}", name, line);
 }
 
@@ -306,6 +313,11 @@ Result<Mesh> Engine::makeMesh(const heddle::Mesh& mesh, bool isPrivate) {
     if (!memory) memory = std::make_shared<Memory>(device);
     state->memories.push_back(memory);
   }
+  const bool spansRanks = !state->isAllLocal() && !state->memories.empty();
+  if (!spansRanks && (mesh.driver() != kCudaDriver || mesh.size() == 1))
+    state->stream = 1 + static_cast<int>(state->number % (kStreamCount - 1));
+  if (Stream& stream = streams_[state->stream]; !stream.world)
+    stream.worldForAnyThread = stream.world = world()->sideWorld();
   const std::lock_guard lock(mutex_);
   meshes_.push_back(state);
   return Access::wrap<Mesh>(state);
@@ -398,7 +410,8 @@ Result<std::shared_ptr<Session>> Engine::load(std::shared_ptr<loader::Model> mod
   }
   options.mesh.reset();
   options.shards = std::move(shards);
-  Environment environment = {std::move(options), world_.lock()};
+  Environment environment = {std::move(options), streams_[state.stream].worldForAnyThread.lock()};
+  environment.trace = scheduler_.timeline();
   if (!state.isPrivate) environment.mesh = state.core;
   if (!state.memories.empty()) environment.device = state.memories.front()->device();
   // With no world the engine is closed, and its scheduler says so.
@@ -412,12 +425,15 @@ Result<std::shared_ptr<Session>> Engine::load(std::shared_ptr<loader::Model> mod
                                            SessionConfig{.ports = runtime::Ports::kBlocks});
   session->fixShapes(entry, shapes);
   Status loaded;
+  const int64_t start = nowNanos();
   scheduler_.blocking([&] {
     const std::lock_guard lock(compilerMutex_);
     loaded = session->load();
   });
+  if (const auto& timeline = scheduler_.timeline())
+    timeline->add({"compile", session->model().name(), sourceLine(), start, nowNanos()});
   if (!loaded.ok()) {
-    const std::string line = sourceLine();
+    const std::string line = loaderOptions_.strictSharding ? sourceLine() : "";
     return line.empty() ? loaded : loaded.within(line);
   }
   if (session->module().program().meshes.size() > 1) {
@@ -458,6 +474,7 @@ void Engine::close() {
   isClosed_ = true;
   forget({});
   memories_.clear();
+  for (Stream& stream : streams_) stream.world.reset();
   job_.close();
   const std::lock_guard lock(mutex_);
   configuredMesh_.reset();

@@ -1,6 +1,7 @@
 // What a Context is: the world, the scheduler, the compiler, and the cache of compiled code.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <list>
 #include <map>
@@ -44,7 +45,8 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
                                                    const Specs& inputs,
                                                    std::shared_ptr<Session> session);
 
-  Executable(std::string name, Mesh mesh) : name_(std::move(name)), mesh_(std::move(mesh)) {}
+  Executable(std::string name, Mesh mesh)
+      : name_(std::move(name)), mesh_(std::move(mesh)), streams_(stateOf(mesh_).streams()) {}
 
   /// Tells a model from others in its results' histories. Its state stems from all earlier calls.
   void identify(uint64_t identity, bool hasState) {
@@ -53,6 +55,8 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   }
 
   const Specs& outputs() const { return outputs_; }
+  const std::optional<flat::Function>& function() const { return function_; }
+  std::shared_ptr<const Session> session() const { return session_; }
   /// Queues a run, and tapes it if an operand is on a tape. Operands in other layouts are moved.
   Result<Tensors> call(const Tensors& operands) override;
   bool reusesModules() const override { return reusesModule_; }
@@ -67,6 +71,7 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
 
   std::string name_;
   Mesh mesh_;
+  Streams streams_;
   Specs inputs_;
   Specs outputs_;
   std::optional<flat::Function> function_;  ///< For tapes. A model has none.
@@ -79,7 +84,8 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   // With a symbolic module.
   std::optional<flat::Generalization::Binding> binding_;
   Storages boundArguments_;
-  std::atomic<int64_t> callsUntilStatic_ = 0;
+  std::shared_ptr<std::atomic<int64_t>> callsUntilStatic_;
+  std::atomic<bool> isSpecializing_ = false;
   std::shared_ptr<Executable> static_;
   std::atomic<bool> hasStatic_ = false;
 
@@ -108,7 +114,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// The history of the next tensor whose pieces each process gives for itself. Only the order of
   /// the calls says which belong together.
   uint64_t nextPackHistory() { return ++packCount_; }
-  /// `name`, and under strict sharding the line of the user's program that is running.
+  /// The line of the user's program that is running, if the language can tell.
+  std::string sourceLine() const { return options_.sourceLine ? options_.sourceLine() : ""; }
+  /// Labels are a part of what the cache on disk knows a module by, so they have lines only under
+  /// strict sharding and the `trace` option.
+  bool labelsHaveLines() const {
+    return loaderOptions_.strictSharding || !loaderOptions_.trace.empty();
+  }
+  /// `name`, and the source line if labelsHaveLines().
   std::string labelFor(std::string_view name) const;
 
   Result<Mesh> place(const heddle::Mesh& mesh, bool isPrivate = false);
@@ -132,7 +145,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
                                         std::vector<std::string> shards = {});
 
   /// No cancellation reaches the running task while it holds this.
-  std::unique_lock<std::mutex> shieldRun() { return std::unique_lock(cancelMutex_); }
+  std::unique_lock<std::mutex> shieldRun(const MeshState& mesh) {
+    return std::unique_lock(streams_[mesh.stream].cancelMutex);
+  }
 
   void countCollectives(runtime::Instance::Traffic traffic);
   void countMiss();
@@ -147,7 +162,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
     CallablePointer callable;
   };
 
-  std::string sourceLine() const;
+  /// What the runs on one of the scheduler's streams share.
+  struct Stream {
+    std::shared_ptr<runtime::World> world;  ///< Until the engine is closed.
+    std::weak_ptr<runtime::World> worldForAnyThread;
+    std::mutex cancelMutex;
+  };
+
+  void stopRuns(Streams streams);
   /// Inside Scheduler::exclusively.
   Status joinJob();
   Result<Mesh> makeMesh(const heddle::Mesh& mesh, bool isPrivate);
@@ -155,7 +177,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const ContextOptions options_;
   const loader::Options loaderOptions_;
   loader::Job job_;
-  const std::weak_ptr<runtime::World> world_;  ///< For any thread, also while another closes.
+  std::array<Stream, kStreamCount> streams_;
   std::atomic<uint64_t> packCount_ = 0;
 
   std::mutex mutex_;          ///< For the cache, the meshes and the counts.
@@ -174,7 +196,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
   loader::ProcessMutex compilerMutex_;  ///< One compiler serves all functions.
   const std::shared_ptr<loader::CompilerProcess> compiler_;
 
-  std::mutex cancelMutex_;
   Scheduler scheduler_;
 };
 

@@ -2,17 +2,21 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <list>
 #include <unordered_map>
 
+#include "api/tensor/internal/outline.h"
+#include "api/tensor/internal/work.h"
 #include "core/base/hash.h"
 
 namespace heddle::tensor::internal {
 
-/// Takes the graph breaks in order. Before each, one stage computes its inputs, and those of the
-/// later graph breaks from that mesh that wait for nothing more. A last stage on each mesh gives
-/// the results. A stage also gives the intermediates that later ones need, but for those that a
-/// gradient passes through: the compiler must see how they were computed to differentiate them.
+/// Takes the graph breaks in order. Before each, one stage computes its inputs, and each other mesh
+/// gets a stage for the heavy work that has come up for it, so that meshes run at the same time. A
+/// last stage on each mesh gives the results. A stage also gives the intermediates that later ones
+/// need, but for views, and for those that a gradient passes through: the compiler must see how
+/// they were computed to differentiate them.
 class Planner {
  public:
   Planner(Trace& trace, const std::string& name, bool sharesStages, Plan& plan)
@@ -36,8 +40,9 @@ class Planner {
       if (graphBreak.hasEffects) kept.push_back(graphBreak.outputs[0]);
     }
     const Trace::Reach needed = trace_.reach(kept, checks, Trace::kGraphBreaks);
-    isPending_ = needed.nodes;
-    findShareable();
+    findShareable(needed);
+    results_ = roots;
+    checks_ = checks;
     HEDDLE_TRY(planGraphBreaks(needed));
 
     if (roots.empty() && checks.empty()) return {};
@@ -62,7 +67,7 @@ class Planner {
       for (size_t i = 0; i < checks.size(); ++i) {
         if (checkMeshes[i] == mesh) checksHere.push_back(checks[i]);
       }
-      HEDDLE_TRY(addStage(mesh, here, checksHere));
+      HEDDLE_TRY(addStage(mesh, here, checksHere, /*isLast=*/true));
     }
     for (size_t i = 0; i < wanted.size(); ++i) {
       plan_.results_.push_back(registerOn(wanted[i].mesh().value_or(home), roots[i]));
@@ -71,74 +76,154 @@ class Planner {
   }
 
  private:
+  /// Less work than this is over before another thread has woken up.
+  static constexpr double kHeavyWork = 1 << 16;
+
+  using Values = std::vector<int32_t>;
+
   /// What depends on no argument is left out too, since the compiler folds it.
-  void findShareable() {
-    std::vector<size_t> gradients;
+  void findShareable(const Trace::Reach& needed) {
+    using flat::Op;
     isShareable_.resize(all_.types.size());
+    isAtHand_.resize(all_.types.size());
+    if (trace_.graphBreaks().empty()) return;
+    outline_.emplace(trace_);
+    std::vector<bool> varies(all_.types.size());
     for (size_t i = 0; i < all_.nodes.size(); ++i) {
       const flat::Node& node = all_.nodes[i];
-      if (isPending_[i] && node.op == flat::Op::kGradients) gradients.push_back(i);
-      const bool varies =
-          node.op == flat::Op::kArgument || node.op == flat::Op::kEnd ||
-          std::ranges::any_of(node.operands, [&](int32_t v) -> bool { return isShareable_[v]; });
-      std::fill_n(isShareable_.begin() + node.firstValue, node.valueCount, varies);
-    }
-    const std::vector<bool> differentiated = trace_.reach({}, gradients).values;
-    for (size_t value = 0; value < isShareable_.size(); ++value) {
-      if (differentiated[value] || trace_.sources().contains(value)) isShareable_[value] = false;
+      const bool isVarying =
+          node.op == Op::kArgument || node.op == Op::kEnd ||
+          std::ranges::any_of(node.operands, [&](int32_t v) -> bool { return varies[v]; });
+      const bool isFree = node.op == Op::kArgument || node.op == Op::kBroadcast ||
+                          node.op == Op::kTranspose || node.op == Op::kReshape ||
+                          node.op == Op::kIdentity;
+      for (int32_t value = node.firstValue; value < node.firstValue + node.valueCount; ++value) {
+        varies[value] = isVarying;
+        isShareable_[value] = isVarying && !isFree && outline_->givenBy[value] >= 0;
+      }
+      if (needed.nodes[i] && node.op == Op::kGradients) keepTogether(node);
     }
   }
 
-  /// Takes the nodes of a stage as done, and adds what later ones read of them to its `outputs`.
-  void share(const Mesh& mesh, const Trace::Reach& stage, std::vector<int32_t>& outputs) {
-    for (size_t i = 0; i < all_.nodes.size(); ++i) {
-      if (stage.nodes[i]) isPending_[i] = false;
-      if (!isPending_[i]) continue;
-      for (const int32_t value : all_.nodes[i].operands) {
-        if (stage.values[value] && isShareable_[value] && !isAtHand(mesh, value) &&
-            std::ranges::count(outputs, value) == 0)
-          outputs.push_back(value);
-      }
+  /// Shares nothing on the way from the inputs of `gradients` to its output.
+  void keepTogether(const flat::Node& gradients) {
+    const std::span inputs = std::span(gradients.operands).subspan(2);
+    // One inside a region goes wherever that does.
+    if (inputs.empty() || outline_->givenBy[inputs[0]] < 0) return;
+    const Trace::Reach behind = trace_.reach({gradients.operands[0]});
+    std::vector<bool> depends(all_.types.size());
+    for (const int32_t input : inputs) {
+      depends[input] = true;
+      isShareable_[input] = false;
     }
+    const int32_t first = outline_->givenBy[std::ranges::min(inputs)];
+    for (const auto& [begin, end, mesh] : std::span(outline_->statements).subspan(first)) {
+      if (!behind.nodes[begin]) continue;
+      const auto reads = [&](const flat::Node& node) {
+        return std::ranges::any_of(node.operands, [&](int32_t v) -> bool { return depends[v]; });
+      };
+      if (std::none_of(&all_.nodes[begin], &all_.nodes[end - 1] + 1, reads)) continue;
+      const flat::Node& last = all_.nodes[end - 1];
+      std::fill_n(depends.begin() + last.firstValue, last.valueCount, true);
+      std::fill_n(isShareable_.begin() + last.firstValue, last.valueCount, false);
+    }
+  }
+
+  /// What the steps that are still to come read, if they are given these values.
+  Trace::Reach laterNeeds(const std::vector<bool>& given) const {
+    Values roots = results_;
+    for (const Pending& later : pending_)
+      roots.insert(roots.end(), later.graphBreak->inputs.begin(), later.graphBreak->inputs.end());
+    return trace_.reach(roots, checks_, /*through=*/0, given);
+  }
+
+  /// The values that earlier stages, and `stage`, can hand on.
+  std::vector<bool> givenAfter(const Trace::Reach& stage) const {
+    std::vector<bool> given = isAtHand_;
+    for (size_t i = 0; i < all_.nodes.size(); ++i) {
+      const flat::Node& node = all_.nodes[i];
+      if (!stage.nodes[i]) continue;
+      for (int32_t value = node.firstValue; value < node.firstValue + node.valueCount; ++value)
+        given[value] = isShareable_[value];
+    }
+    return given;
+  }
+
+  /// For each mesh, the values before `end` that later work needs, and no stage has given yet.
+  std::vector<Values> backlogs(int32_t end) const {
+    const auto meshOf = [&](int32_t v) { return outline_->statements[outline_->givenBy[v]].mesh; };
+    std::vector<bool> given = isAtHand_;
+    for (int32_t v = 0; v < end; ++v) given[v] = given[v] || (isShareable_[v] && meshOf(v) >= 0);
+    const Trace::Reach later = laterNeeds(given);
+    std::vector<Values> byMesh(trace_.meshes().size());
+    for (int32_t v = 0; v < end; ++v) {
+      if (later.values[v] && given[v] && !isAtHand_[v]) byMesh[meshOf(v)].push_back(v);
+    }
+    return byMesh;
+  }
+
+  bool isHeavy(const Values& values, const std::vector<bool>& given) const {
+    if (values.empty()) return false;
+    const Trace::Reach stage = trace_.reach(values, {}, /*through=*/0, given);
+    double work = 0;
+    for (size_t i = 0; i < all_.nodes.size(); ++i) {
+      const flat::Node& node = all_.nodes[i];
+      if (stage.nodes[i] && node.mayLoop()) return true;
+      if (stage.nodes[i] && isCostly(node)) work += workOf(all_, node);
+    }
+    return work > kHeavyWork;
   }
 
   Status planGraphBreaks(const Trace::Reach& needed) {
-    struct Pending {
-      const Trace::GraphBreak* graphBreak;
-      int32_t lastAwaited = -1;  ///< The last output of a break that its inputs depend on.
-    };
-    std::vector<Pending> pending;
     for (const Trace::GraphBreak& graphBreak : trace_.graphBreaks()) {
       if (std::ranges::none_of(graphBreak.outputs, [&](int32_t v) { return needed.values[v]; }))
         continue;
-      Pending& entry = pending.emplace_back(Pending{&graphBreak});
+      Pending& entry = pending_.emplace_back(Pending{&graphBreak});
       const Trace::Reach found = trace_.reach(graphBreak.inputs);
       for (const auto& [value, source] : trace_.sources()) {
         if (source.isGraphBreak && found.values[value])
           entry.lastAwaited = std::max(entry.lastAwaited, value);
       }
     }
-    for (auto next = pending.begin(); next != pending.end(); ++next) {
-      const Trace::GraphBreak& graphBreak = *next->graphBreak;
-      std::vector<int32_t> ready;
-      for (auto later = next; later != pending.end(); ++later) {
-        if (later->graphBreak->mesh == graphBreak.mesh &&
-            later->lastAwaited < graphBreak.outputs[0]) {
-          ready.insert(ready.end(), later->graphBreak->inputs.begin(),
-                       later->graphBreak->inputs.end());
-        }
+    for (; !pending_.empty(); pending_.pop_front()) {
+      const Trace::GraphBreak& graphBreak = *pending_.front().graphBreak;
+      const std::vector<Values> backlog = backlogs(graphBreak.outputs[0]);
+      const std::vector<Mesh>& meshes = trace_.meshes();
+      const Values& own = backlog[std::ranges::find(meshes, graphBreak.mesh) - meshes.begin()];
+      for (size_t i = 0; i < backlog.size(); ++i) {
+        if (&backlog[i] != &own && isHeavy(backlog[i], isAtHand_))
+          HEDDLE_TRY(addStage(meshes[i], backlog[i]));
       }
-      if (!std::ranges::all_of(graphBreak.inputs,
-                               [&](int32_t v) { return isAtHand(graphBreak.mesh, v); })) {
-        HEDDLE_TRY(addStage(graphBreak.mesh, ready, {}));
-      }
+      HEDDLE_TRY(addStageBefore(graphBreak, own));
       HEDDLE_TRY(addGraphBreak(graphBreak));
+      if (isHeavy(own, isAtHand_)) HEDDLE_TRY(addStage(graphBreak.mesh, own));
     }
     return {};
   }
 
+  /// Light work comes along: that for the later graph breaks from this mesh that wait for nothing
+  /// more, and the backlog that a heavy stage leaves.
+  Status addStageBefore(const Trace::GraphBreak& graphBreak, const Values& backlog) {
+    const Mesh& mesh = graphBreak.mesh;
+    Values wanted = graphBreak.inputs;
+    if (std::ranges::all_of(wanted, [&](int32_t v) { return isAtHand(mesh, v); })) return {};
+    Values ready;
+    for (const auto& [later, lastAwaited] : pending_) {
+      if (later->mesh == mesh && lastAwaited < graphBreak.outputs[0])
+        ready.insert(ready.end(), later->inputs.begin(), later->inputs.end());
+    }
+    std::vector<bool> given = givenAfter(trace_.reach(wanted, {}, /*through=*/0, isAtHand_));
+    for (const int32_t value : wanted) given[value] = true;
+    if (isHeavy(wanted, isAtHand_) && !isHeavy(backlog, given))
+      wanted.insert(wanted.end(), backlog.begin(), backlog.end());
+    if (!isHeavy(ready, given)) wanted.insert(wanted.end(), ready.begin(), ready.end());
+    return addStage(mesh, wanted);
+  }
+
   Status addGraphBreak(const Trace::GraphBreak& graphBreak) {
-    Plan::Step step{.destination = graphBreak.destination};
+    Plan::Step step{.destination = graphBreak.destination, .mesh = graphBreak.mesh};
+    const int32_t statement = outline_->givenBy[graphBreak.outputs[0]];
+    if (statement >= 0) step.lines = {lineOf(outline_->statements[statement].begin)};
     Specs inputs;
     for (const int32_t value : graphBreak.inputs) {
       inputs.push_back(specs_[step.inputs.emplace_back(registerOn(graphBreak.mesh, value))]);
@@ -171,9 +256,16 @@ class Planner {
     return commonMesh(sources);
   }
 
+  /// Its place in the plan's lines.
+  int32_t lineOf(size_t node) {
+    const auto [entry, isNew] = lines_.try_emplace(trace_.lineOf(node), plan_.lines_.size());
+    if (isNew) plan_.lines_.push_back(entry->first);
+    return entry->second;
+  }
+
   size_t addRegister(SpecPointer spec) {
     specs_.push_back(std::move(spec));
-    return plan_.registerCount_++;
+    return specs_.size() - 1;
   }
 
   size_t sourceRegister(int32_t value) {
@@ -205,11 +297,11 @@ class Planner {
 
   /// Copies what the outputs and the checks need into `b`, and lists the registers that it reads.
   Result<flat::Values> extract(flat::Builder& b, const Mesh& mesh, const Trace::Reach& needed,
-                               const std::vector<bool>& given, std::vector<size_t>& inputs) {
+                               const std::vector<bool>& given, Plan::Step& step) {
     flat::Values copies(all_.types.size());
     for (int32_t value = 0; value < std::ssize(copies); ++value) {
       if (!needed.values[value] || !(given[value] || trace_.sources().contains(value))) continue;
-      const Spec& spec = *specs_[inputs.emplace_back(registerOn(mesh, value))];
+      const Spec& spec = *specs_[step.inputs.emplace_back(registerOn(mesh, value))];
       const bool isHere = spec.layout && spec.layout->mesh() == mesh;
       if (!isHere && !spec.isSmall()) return twoMeshes(mesh.str(), spec.layout->mesh().str());
       copies[value] = b.argument(
@@ -227,6 +319,7 @@ class Planner {
       b.label(node.label < 0 ? std::string_view() : all_.labels[node.label]);
       const auto first = copies.begin() + node.firstValue;
       std::ranges::copy(b.add(std::move(node), layout), first);
+      if (mesh.size() > 1) step.lines.resize(b.function().nodes.size(), lineOf(i));
     }
     return copies;
   }
@@ -251,8 +344,9 @@ class Planner {
     }
   }
 
+  /// Nothing on `mesh` follows its last stage.
   Status addStage(const Mesh& mesh, const std::vector<int32_t>& wanted,
-                  const std::vector<size_t>& checks) {
+                  const std::vector<size_t>& checks = {}, bool isLast = false) {
     std::vector<int32_t> outputs;
     for (const int32_t value : wanted) {
       if (!isAtHand(mesh, value) && std::ranges::count(outputs, value) == 0)
@@ -261,14 +355,22 @@ class Planner {
     if (outputs.empty() && checks.empty()) return {};
 
     flat::Builder b;
-    Plan::Step step;
+    Plan::Step step{.mesh = mesh};
     std::vector<bool> atHand(all_.types.size());
     for (const auto& [where, unused] : computed_) {
       if (where.first == stateOf(mesh).number) atHand[where.second] = isShareable_[where.second];
     }
     const Trace::Reach needed = trace_.reach(outputs, checks, /*through=*/0, atHand);
-    share(mesh, needed, outputs);
-    HEDDLE_ASSIGN(const flat::Values copies, extract(b, mesh, needed, atHand, step.inputs));
+    if (!isLast) {
+      const std::vector<bool> given = givenAfter(needed);
+      const Trace::Reach later = laterNeeds(given);
+      for (int32_t value = 0; value < std::ssize(given); ++value) {
+        if (given[value] && later.values[value] && !isAtHand_[value] &&
+            std::ranges::count(outputs, value) == 0)
+          outputs.push_back(value);
+      }
+    }
+    HEDDLE_ASSIGN(const flat::Values copies, extract(b, mesh, needed, atHand, step));
     std::unordered_map<int32_t, int32_t> givenLayouts;
     for (const flat::Node& node : all_.nodes) {
       if (node.op == flat::Op::kReshard) givenLayouts[node.firstValue] = node.layout;
@@ -291,32 +393,46 @@ class Planner {
     for (size_t i = 0; i < outputs.size(); ++i) {
       step.outputs.push_back(computed_[{stateOf(mesh).number, outputs[i]}] =
                                  addRegister(executable->outputs()[i]));
+      isAtHand_[outputs[i]] = isShareable_[outputs[i]];
     }
     step.callable = executable;
     plan_.steps_.push_back(std::move(step));
     return {};
   }
 
-  Result<std::shared_ptr<Executable>> compile(flat::Function function, const Mesh& mesh) const {
-    if (!sharesStages_) return Executable::compile(name_, std::move(function), mesh);
+  /// Equal stages, such as those of a pipeline's micro-batches, share their code.
+  Result<std::shared_ptr<Executable>> compile(flat::Function function, const Mesh& mesh) {
+    if (!sharesStages_ && !outline_) return Executable::compile(name_, std::move(function), mesh);
     std::string key = "s" + hashOf(bytesOf(flat::encode(function))).hex();
     addToKey(key, stateOf(mesh).number);
-    if (const CallablePointer found = engineOf(mesh).find(key)) {
-      return std::static_pointer_cast<Executable>(found);
-    }
-    HEDDLE_ASSIGN(auto executable, Executable::compile(name_, std::move(function), mesh));
-    engineOf(mesh).insert(std::move(key), executable);
+    std::shared_ptr<Executable>& executable = stages_[key];
+    if (!executable && sharesStages_)
+      executable = std::static_pointer_cast<Executable>(engineOf(mesh).find(key));
+    if (executable) return executable;
+    HEDDLE_ASSIGN(executable, Executable::compile(name_, std::move(function), mesh));
+    if (sharesStages_) engineOf(mesh).insert(std::move(key), executable);
     return executable;
   }
+
+  struct Pending {
+    const Trace::GraphBreak* graphBreak;
+    int32_t lastAwaited = -1;  ///< The last output of a break that its inputs depend on.
+  };
 
   Trace& trace_;
   const flat::Function& all_;
   const std::string& name_;
   const bool sharesStages_;
   Plan& plan_;
-  std::vector<bool> isPending_;    ///< For each node, whether a stage has yet to compute it.
+  std::optional<Outline> outline_;  ///< If there are graph breaks.
+  std::deque<Pending> pending_;
+  Values results_;
+  std::vector<size_t> checks_;
   std::vector<bool> isShareable_;  ///< For each value.
-  Specs specs_;                    ///< Of each register.
+  std::vector<bool> isAtHand_;     ///< For each that is, whether a stage has given it.
+  Specs& specs_ = plan_.specs_;
+  std::map<std::string, std::shared_ptr<Executable>> stages_;
+  std::map<std::string, int32_t> lines_;
   std::unordered_map<int32_t, size_t> sourceRegisters_;
   std::unordered_map<int32_t, int32_t> replaces_;  ///< A variable's value, by its next one.
   std::map<std::pair<int64_t, int32_t>, size_t> computed_;  ///< By mesh and value.
@@ -366,7 +482,7 @@ bool Plan::reusesModules() const {
 
 Result<Tensors> Plan::call(const Tensors& operands) {
   const UpdateLock lock(assigned_);
-  Tensors registers(registerCount_);
+  Tensors registers(specs_.size());
   for (const auto& [into, source] : loads_) {
     registers[into] = source.argument >= 0 ? operands[source.argument]
                       : source.variable    ? *source.variable->get()
@@ -398,7 +514,7 @@ Result<Tensors> Plan::call(const Tensors& operands) {
 Status commit(const std::vector<std::shared_ptr<VariableState>>& variables,
               std::span<const Tensor> values) {
   // The task's inputs are pairs of a new value and an old one.
-  Task task{.isBrief = true, .seesFaults = true};
+  Task task{.isBrief = true, .seesFaults = true, .streams = 0};
   Tensors next;
   next.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
@@ -407,6 +523,7 @@ Status commit(const std::vector<std::shared_ptr<VariableState>>& variables,
     std::shared_ptr<Storage> storage = value.storage;
     if (old && (!storage->isReady || storage->fault)) {
       task.inputs.insert(task.inputs.end(), {storage, stateOf(*old).storage});
+      task.streams |= stateOf(*value.mesh).streams();
       storage = task.outputs.emplace_back(std::make_shared<Storage>());
     }
     next.push_back(placed(value.spec, std::move(storage)));

@@ -22,6 +22,17 @@ class Plan final : public Callable {
   bool isStale() const override;
   bool reusesModules() const override;
 
+  /// One line of what users are shown: a tensor, a step, or a collective of the step before.
+  struct Row {
+    std::string what;
+    std::string subject;  ///< A type, or a mesh.
+    std::string layout;   ///< "FROM -> TO" if it moves.
+    int64_t bytes = -1;   ///< Of a copy, or the most that one device receives in a collective.
+    std::string source;
+  };
+  /// Compiles the stages again, with source lines in their labels.
+  Result<std::vector<Row>> describe() const;
+
  private:
   friend class Planner;
 
@@ -30,6 +41,9 @@ class Plan final : public Callable {
     std::vector<size_t> outputs;
     CallablePointer callable;  ///< Or else it is a relayout to:
     std::optional<Layout> destination;
+    Mesh mesh;
+    /// In `lines_`: one for a graph break, and for a stage on several devices one for each node.
+    std::vector<int32_t> lines;
   };
   struct Load {
     size_t into;
@@ -38,7 +52,8 @@ class Plan final : public Callable {
 
   void findReplaced();
 
-  size_t registerCount_ = 0;
+  Specs specs_;  ///< Of each register.
+  std::vector<std::string> lines_;
   std::vector<Load> loads_;
   std::vector<Step> steps_;
   std::vector<size_t> results_;  ///< Then the new values of the variables.

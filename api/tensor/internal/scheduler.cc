@@ -20,6 +20,10 @@ bool isNews(const std::shared_ptr<Fault>& fault) { return fault && !fault->isRep
 
 Status closed() { return invalidArgument("the context of this tensor or mesh has been closed"); }
 
+bool hasInputs(const Task& task) {
+  return std::ranges::all_of(task.inputs, [](const auto& input) { return input->isReady.load(); });
+}
+
 Status guarded(const Task& task) {
   try {
     return task.work(task);
@@ -32,34 +36,67 @@ Status guarded(const Task& task) {
 
 }  // namespace
 
-Scheduler::Scheduler(const ContextOptions& options, std::function<void()> stopRun)
+Scheduler::Scheduler(const ContextOptions& options, std::function<void(Streams)> stopRun)
     : options_(options), stopRun_(std::move(stopRun)), process_(getpid()) {}
 
 void Scheduler::blocking(FunctionRef<void()> stretch) const {
   options_.aroundBlocking ? options_.aroundBlocking(stretch) : stretch();
 }
 
+void Scheduler::addSpan(Task& task) const {
+  if (options_.sourceLine) task.line = options_.sourceLine();
+  task.work = [this, work = std::move(task.work)](const Task& own) {
+    const int64_t start = nowNanos();
+    Status status = work(own);
+    timeline_->add({own.category, std::string(own.name), own.line, start, nowNanos()});
+    return status;
+  };
+}
+
+bool Scheduler::mayStartNow(const Task& task) const {
+  if (isIdle()) return true;
+  Streams taken = busy_;
+  for (auto earlier = queue_.begin(); earlier != queue_.end() && (taken & task.streams) == 0;)
+    taken |= earlier++->task.streams;
+  return (taken & task.streams) == 0 && hasInputs(task);
+}
+
+std::deque<Scheduler::Queued>::iterator Scheduler::findStartable() {
+  Streams taken = busy_;
+  return std::ranges::find_if(queue_, [&](const Queued& queued) {
+    const Streams wanted = queued.task.streams;
+    return (std::exchange(taken, taken | wanted) & wanted) == 0 && hasInputs(queued.task);
+  });
+}
+
+void Scheduler::dispatch() {
+  if (queue_.empty() || findStartable() == queue_.end()) return;
+  if (workers_.size() == running_.size())
+    workers_.push_back(std::make_unique<std::thread>([this] { serve(); }));
+  workArrived_.notify_one();
+}
+
 Status Scheduler::submit(Task task) {
+  if (timeline_ && !task.name.empty()) addSpan(task);
   const auto runHere = [&] {
     run(task, /*isCancelled=*/false);
-    release();
+    release(task.streams);
   };
   Lock lock(mutex_);
   if (isClosed_) return closed();
-  if (isIdle() && task.isBrief) {
-    isBusy_ = true;
+  if (task.isBrief && mayStartNow(task)) {
+    busy_ |= task.streams;
     lock.unlock();
     runHere();
     return {};
   }
-  // The worker does not come along into a forked child.
+  lock.unlock();
+  // The workers do not come along into a forked child.
   if (staysOnCallers_ || getpid() != process_) {
-    lock.unlock();
-    HEDDLE_TRY(waitUntil([&] { return isIdle(); }, [&] { isBusy_ = true; }));
+    HEDDLE_TRY(waitUntil([&] { return mayStartNow(task); }, [&] { busy_ |= task.streams; }));
     blocking(runHere);
     return {};
   }
-  lock.unlock();
 
   uint64_t number = 0;
   HEDDLE_TRY(waitUntil([&] { return queue_.size() < kMostQueued; },
@@ -67,10 +104,9 @@ Status Scheduler::submit(Task task) {
                          if (isClosed_) return;
                          number = ++submitted_;
                          queue_.push_back({std::move(task), number});
-                         if (!worker_) worker_ = std::make_unique<std::thread>([this] { serve(); });
+                         dispatch();
                        }));
   if (number == 0) return closed();
-  workArrived_.notify_one();
   return options_.asynchronous ? Status() : waitUntil([&] { return isIdle(); }, [] {});
 }
 
@@ -99,6 +135,7 @@ Status Scheduler::waitUntil(FunctionRef<bool()> isDone, FunctionRef<void()> then
 
 Status Scheduler::wait(const Storage& storage) {
   if (!storage.isReady) HEDDLE_TRY(waitUntil([&] { return storage.isReady.load(); }, [] {}));
+  HEDDLE_TRY(flushTimeline());
   if (storage.fault) {
     storage.fault->isReported = true;
     return storage.fault->status;
@@ -109,10 +146,14 @@ Status Scheduler::wait(const Storage& storage) {
 
 Status Scheduler::exclusively(FunctionRef<Status()> work) {
   bool isOpen = false;
-  HEDDLE_TRY(waitUntil([&] { return isIdle(); }, [&] { isOpen = isBusy_ = !isClosed_; }));
+  HEDDLE_TRY(waitUntil([&] { return isIdle(); },
+                       [&] {
+                         isOpen = !isClosed_;
+                         if (isOpen) busy_ = kEveryStream;
+                       }));
   if (!isOpen) return closed();
   const std::unique_ptr<Scheduler, void (*)(Scheduler*)> releaser(
-      this, [](Scheduler* self) { self->release(); });
+      this, [](Scheduler* self) { self->release(kEveryStream); });
   Status status;
   blocking([&] { status = work(); });
   return status;
@@ -122,7 +163,7 @@ Status Scheduler::waitForAll() {
   Status first;
   // What a forked child finds in the queue is its parent's to finish.
   HEDDLE_TRY(waitUntil(
-      [&] { return isIdle() || (getpid() != process_ && (running_ != 0 || !queue_.empty())); },
+      [&] { return isIdle() || (getpid() != process_ && (!running_.empty() || !queue_.empty())); },
       [&] {
         for (const auto& fault : std::exchange(unreported_, {})) {
           if (!fault->isReported.exchange(true) && first.ok()) {
@@ -130,7 +171,7 @@ Status Scheduler::waitForAll() {
           }
         }
       }));
-  return first;
+  return first.ok() ? flushTimeline() : first;
 }
 
 void Scheduler::cancel() {
@@ -139,30 +180,41 @@ void Scheduler::cancel() {
     Lock lock(mutex_);
     const uint64_t last = cancelledUpTo_ = submitted_;
     // A run that has not quite begun misses the request, so it is repeated.
-    while (running_ != 0 && running_ <= last) {
-      stopRun_();
+    while (true) {
+      Streams streams = 0;
+      for (const Running& task : running_) streams |= task.number <= last ? task.streams : 0;
+      if (streams == 0) return;
+      stopRun_(streams);
       workEnded_.wait_for(lock, kPollInterval);
     }
   });
 }
 
 void Scheduler::close() {
-  std::unique_ptr<std::thread> worker;
-  {
-    const Lock lock(mutex_);
-    isClosed_ = true;
-    worker = std::move(worker_);
-  }
-  if (!worker) return;
-  if (getpid() != process_) {
-    worker.release();  // NOLINT(bugprone-unused-return-value): there is no such thread to join.
+  Lock lock(mutex_);
+  isClosed_ = true;
+  const bool hasWorkers = !workers_.empty();
+  if (hasWorkers && getpid() != process_) {
+    // NOLINTNEXTLINE(bugprone-unused-return-value): there are no such threads to join.
+    for (auto& worker : std::exchange(workers_, {})) worker.release();
     // These still count the parent's threads as waiting, and their destructors would wait for them.
     std::construct_at(&workArrived_);
     std::construct_at(&workEnded_);
     return;
   }
-  workArrived_.notify_one();
-  blocking([&] { worker->join(); });
+  lock.unlock();
+  if (hasWorkers) {
+    blocking([&] {
+      // Until the queue is empty, it may start more workers.
+      Lock own(mutex_);
+      workEnded_.wait(own, [&] { return queue_.empty() && running_.empty(); });
+      const auto workers = std::exchange(workers_, {});
+      own.unlock();
+      workArrived_.notify_all();
+      for (const auto& worker : workers) worker->join();
+    });
+  }
+  if (getpid() == process_) (void)flushTimeline();
 }
 
 void Scheduler::serve() {
@@ -173,21 +225,25 @@ void Scheduler::serve() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
   Lock lock(mutex_);
-  while (true) {
-    workArrived_.wait(lock, [&] { return queue_.empty() ? isClosed_ : !isBusy_; });
-    if (queue_.empty()) return;
-    std::optional<Task> task = std::move(queue_.front().task);
-    running_ = queue_.front().number;
-    queue_.pop_front();
-    isBusy_ = true;
-    const bool isCancelled = running_ <= cancelledUpTo_;
+  while (!isClosed_ || !queue_.empty()) {
+    const auto next = findStartable();
+    if (next == queue_.end()) {
+      workArrived_.wait(lock);
+      continue;
+    }
+    std::optional<Task> task = std::move(next->task);
+    const Running own = running_.emplace_back(Running{next->number, task->streams});
+    queue_.erase(next);
+    busy_ |= own.streams;
+    dispatch();
+    const bool isCancelled = own.number <= cancelledUpTo_;
     lock.unlock();
     run(*task, isCancelled);
     // Outside the lock, since borrowed memory goes back to an owner that may take its own.
     task.reset();
     lock.lock();
-    running_ = 0;
-    isBusy_ = false;
+    std::erase_if(running_, [&](const Running& other) { return other.number == own.number; });
+    busy_ &= ~own.streams;
     workEnded_.notify_all();
   }
 }
@@ -219,10 +275,10 @@ void Scheduler::run(Task& task, bool isCancelled) {
   }
 }
 
-void Scheduler::release() {
+void Scheduler::release(Streams streams) {
   const Lock lock(mutex_);
-  isBusy_ = false;
-  if (!queue_.empty()) workArrived_.notify_one();
+  busy_ &= ~streams;
+  if (!queue_.empty() && getpid() == process_) dispatch();
   workEnded_.notify_all();
 }
 

@@ -1,7 +1,8 @@
-// Runs the work on tensors in the order in which it was asked for, behind the caller's back.
+// Runs the work on tensors behind the caller's back.
 //
-// One order for everything is what lets the ranks of a job meet in the same collectives, and it
-// means that a task's inputs are always ready when its turn comes.
+// A task takes one or more *streams*, and starts once its inputs are ready and the earlier tasks of
+// those streams have ended. Each mesh has a stream, so meshes work at the same time. All that talks
+// to other ranks shares one, whose order is what lets the ranks meet in the same collectives.
 #pragma once
 
 #include <sys/types.h>
@@ -15,6 +16,7 @@
 #include <thread>
 #include <vector>
 
+#include "api/base/trace.h"
 #include "api/tensor/context.h"
 #include "runtime/devices/device.h"
 
@@ -42,6 +44,13 @@ struct Storage {
 
 using Storages = std::vector<std::shared_ptr<Storage>>;
 
+/// A bit for each stream.
+using Streams = uint64_t;
+inline constexpr int kStreamCount = 64;
+inline constexpr Streams kEveryStream = ~Streams{0};
+/// For what cannot go on twice at once: talking to other ranks, NCCL, and external calls.
+inline constexpr Streams kSerialStream = 1;
+
 struct Task {
   Storages inputs;
   Storages outputs;
@@ -50,12 +59,18 @@ struct Task {
   /// Takes less time than waking a thread does, and waits for no other process.
   bool isBrief = false;
   bool seesFaults = false;
+  /// Includes those of the meshes whose blocks it reads, which a later task may overwrite.
+  Streams streams = kEveryStream;
+  /// For the `trace` option, which leaves out a task with no name. They last as long as `work`.
+  std::string_view category = "op";
+  std::string_view name;
+  std::string line;  ///< Of the user's program. The scheduler fills it in.
 };
 
 class Scheduler {
  public:
-  /// `stopRun` asks the work that is running to end early.
-  Scheduler(const ContextOptions& options, std::function<void()> stopRun);
+  /// `stopRun` asks the work that is running on some streams to end early.
+  Scheduler(const ContextOptions& options, std::function<void(Streams)> stopRun);
   ~Scheduler() { close(); }
 
   /// Fails only if the task was not taken. Blocks while the queue is full.
@@ -67,6 +82,10 @@ class Scheduler {
   void cancel();
   /// From now on each task runs on the thread that submits it, before that returns.
   void stayOnCallers() { staysOnCallers_ = true; }
+  /// Before the first task. The file is complete whenever a wait has ended.
+  void setTimeline(std::shared_ptr<loader::Trace> timeline) { timeline_ = std::move(timeline); }
+  /// Null without the `trace` option.
+  const std::shared_ptr<loader::Trace>& timeline() const { return timeline_; }
   /// Finishes the queue, and refuses later work.
   void close();
 
@@ -79,16 +98,27 @@ class Scheduler {
     Task task;
     uint64_t number;
   };
+  struct Running {
+    uint64_t number;
+    Streams streams;
+  };
 
   /// Waits until `isDone`, and then calls `then` without letting go of the lock in between.
   Status waitUntil(FunctionRef<bool()> isDone, FunctionRef<void()> then);
-  bool isIdle() const { return !isBusy_ && queue_.empty(); }
+  bool isIdle() const { return busy_ == 0 && queue_.empty(); }
+  bool mayStartNow(const Task& task) const;
+  std::deque<Queued>::iterator findStartable();
+  /// Has a worker look at the queue, if that holds a task that may start.
+  void dispatch();
+  void addSpan(Task& task) const;
+  Status flushTimeline() const { return timeline_ ? timeline_->flush() : Status(); }
   void serve();
   void run(Task& task, bool isCancelled);
-  void release();
+  void release(Streams streams);
 
   const ContextOptions& options_;
-  std::function<void()> stopRun_;
+  std::function<void(Streams)> stopRun_;
+  std::shared_ptr<loader::Trace> timeline_;
   const pid_t process_;
   std::atomic<bool> staysOnCallers_ = false;
 
@@ -96,13 +126,13 @@ class Scheduler {
   std::condition_variable workArrived_;
   std::condition_variable workEnded_;
   std::deque<Queued> queue_;
-  bool isBusy_ = false;
+  Streams busy_ = 0;
   bool isClosed_ = false;
   uint64_t submitted_ = 0;
-  uint64_t running_ = 0;        ///< The number of the task that the worker has, or 0.
-  uint64_t cancelledUpTo_ = 0;  ///< Tasks of these numbers fail.
+  std::vector<Running> running_;  ///< The tasks that workers have.
+  uint64_t cancelledUpTo_ = 0;    ///< Tasks of these numbers fail.
   std::vector<std::shared_ptr<Fault>> unreported_;
-  std::unique_ptr<std::thread> worker_;
+  std::vector<std::unique_ptr<std::thread>> workers_;
 };
 
 }  // namespace heddle::tensor::internal

@@ -27,7 +27,9 @@ struct MeshState {
   std::vector<std::shared_ptr<Memory>> memories;  ///< One for each local device.
   /// Other processes work on it too, and so its tensors have histories (history.h).
   bool isShared = false;
+  int stream = 0;  ///< Of the scheduler.
 
+  Streams streams() const { return Streams{1} << stream; }
   bool isAllLocal() const { return memories.size() == static_cast<size_t>(core.size()); }
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "api/tensor/internal/engine.h"
+#include "api/tensor/internal/history.h"
+#include "api/tensor/internal/outline.h"
 #include "api/tensor/internal/work.h"
 #include "core/targets/gpu_target.h"
 
@@ -14,8 +16,7 @@ constexpr size_t kMostExamples = 8;
 constexpr int64_t kLongestSymbolicSumOnGpu = 1 << 16;
 
 bool mayBeSymbolic(const flat::Function& function, const Mesh& mesh) {
-  // Ranks must run the same code, but each one's cache has a past of its own.
-  if (stateOf(mesh).isShared || callsToRepayCompiling(function) == 0) return false;
+  if (callsToRepayCompiling(function) == 0) return false;
   // The planner can hold a function to a limit only if it knows the sizes.
   if (engineOf(mesh).limitsDeviceMemory()) return false;
   return mesh.driver() != kCudaDriver ||
@@ -30,15 +31,25 @@ bool mayBeSymbolic(const flat::Function& function, const Mesh& mesh) {
 }  // namespace
 
 SymbolicCache::Behaviour SymbolicCache::Behaviour::of(const flat::Function& function,
-                                                      const Session& loaded) {
+                                                      const Session& loaded, const Mesh& mesh) {
   const Program& program = loaded.module().program();
   const Variant& variant = program.functions[0].variants[0];
   // Other aliases are accidents of the sizes, as when a transpose moves nothing.
   const bool updates = std::ranges::any_of(function.nodes, [](const flat::Node& node) {
     return node.op == flat::Op::kScatter || node.text == "replace";
   });
+  const bool isShared = stateOf(mesh).isShared;
+  const bool meetsRanks = isShared && runtime::needsEveryRank(program);
+  const auto hasReplicas = [](const heddle::Layout& layout) {
+    return layout.mesh.groupSize(layout.replicaAxes()) > 1;
+  };
+  const auto mayAdd = [](const flat::Node& node) {
+    return isCostly(node) || node.op == flat::Op::kScatter || node.op == flat::Op::kGradients;
+  };
   return {variant.outputLayouts, updates ? variant.aliases : std::vector<Alias>(),
-          program.collectives.size()};
+          program.collectives.size(), meetsRanks,
+          isShared && !meetsRanks && std::ranges::any_of(function.nodes, mayAdd) &&
+              std::ranges::any_of(variant.outputLayouts, hasReplicas)};
 }
 
 bool SymbolicCache::Behaviour::isAsGoodAs(const Behaviour& other) const {
@@ -49,6 +60,7 @@ bool SymbolicCache::Behaviour::isAsGoodAs(const Behaviour& other) const {
     });
   };
   return outputLayouts == other.outputLayouts && collectives <= other.collectives &&
+         meetsRanks == other.meetsRanks && !repeatsSums &&
          std::ranges::all_of(other.updatesInPlace, isKept);
 }
 
@@ -59,35 +71,63 @@ Result<ModuleChoice> SymbolicCache::moduleFor(std::string_view name, const flat:
     return ModuleChoice{std::move(loaded)};
   }
   const auto [digest, parameters] = flat::Instantiation::of(function);
-  const Key key = {stateOf(mesh).number, digest};
+  const MeshState& state = stateOf(mesh);
+  // A rank may also forget a mesh, which then gets another number.
+  const Key key = {
+      state.isShared ? -1 - static_cast<int64_t>(state.core.hash() >> 1) : state.number, digest};
+  const uint64_t identity = state.isShared ? extended(historyOf(function), key.first) : 0;
   Form form = find(key);
-  std::optional<ModuleChoice> choice = symbolicModuleFor(name, function, parameters, mesh, form);
+  const std::optional<Verdict> earlier = state.isShared ? verdictOn(identity) : std::nullopt;
+  Verdict verdict = earlier.value_or(Verdict());
+  std::optional<ModuleChoice> choice;
+  if (!earlier) {
+    choice = symbolicModuleFor(name, function, parameters, mesh, form, verdict);
+    if (choice)
+      verdict.callsUntilStatic =
+          std::make_shared<std::atomic<int64_t>>(callsToRepayCompiling(function));
+  } else if (verdict.symbolic && *verdict.symbolic < form.symbolic.size()) {
+    Symbolic& symbolic = form.symbolic[*verdict.symbolic];
+    const std::shared_ptr<Session> kept = symbolic.loaded.lock();
+    auto binding = symbolic.generalization->bind(parameters);
+    if (const auto loaded = kept ? kept : load(name, function, mesh, symbolic); loaded && binding)
+      choice = {loaded, std::move(binding), kept != nullptr};
+  }
   if (!choice) {
     HEDDLE_ASSIGN(auto loaded, engineOf(mesh).compile(name, function, mesh));
-    form.wanted = Behaviour::of(function, *loaded);
+    if (!earlier) form.wanted = Behaviour::of(function, *loaded, mesh);
+    form.staysStatic |= form.wanted.repeatsSums;
     choice = {std::move(loaded)};
+    verdict.symbolic.reset();
   }
-  store(key, std::move(form));
+  choice->callsUntilStatic = verdict.callsUntilStatic;
+  store(key, std::move(form), state.isShared);
+  const std::lock_guard lock(mutex_);
+  if (state.isShared) verdicts_.try_emplace(identity, std::move(verdict));
   return *std::move(choice);
+}
+
+std::shared_ptr<Session> SymbolicCache::load(std::string_view name, const flat::Function& function,
+                                             const Mesh& mesh, Symbolic& symbolic) {
+  const auto loaded = engineOf(mesh).compile(name, symbolic.generalization->function(), mesh);
+  if (!loaded.ok()) return nullptr;
+  symbolic.loaded = *loaded;
+  symbolic.behaviour = Behaviour::of(function, **loaded, mesh);
+  return *loaded;
 }
 
 std::optional<ModuleChoice> SymbolicCache::symbolicModuleFor(std::string_view name,
                                                              const flat::Function& function,
                                                              const flat::Parameters& parameters,
-                                                             const Mesh& mesh, Form& form) {
-  const auto load = [&](Symbolic& symbolic) -> std::shared_ptr<Session> {
-    const auto loaded = engineOf(mesh).compile(name, symbolic.generalization->function(), mesh);
-    if (!loaded.ok()) return nullptr;
-    symbolic.loaded = *loaded;
-    symbolic.behaviour = Behaviour::of(function, **loaded);
-    return *loaded;
-  };
+                                                             const Mesh& mesh, Form& form,
+                                                             Verdict& verdict) {
   for (Symbolic& symbolic : form.symbolic) {
     auto binding = symbolic.generalization->bind(parameters);
     if (!binding) continue;
+    verdict.symbolic = &symbolic - form.symbolic.data();
     if (!symbolic.behaviour.isAsGoodAs(form.wanted)) return std::nullopt;
     if (auto loaded = symbolic.loaded.lock()) return ModuleChoice{loaded, std::move(binding), true};
-    if (auto loaded = load(symbolic)) return ModuleChoice{loaded, std::move(binding)};
+    if (auto loaded = load(name, function, mesh, symbolic))
+      return ModuleChoice{loaded, std::move(binding)};
     return std::nullopt;
   }
   // Functions that differ in their numbers alone are different functions, whose constants fold.
@@ -103,9 +143,10 @@ std::optional<ModuleChoice> SymbolicCache::symbolicModuleFor(std::string_view na
   auto binding = general.ok() ? general->bind(parameters) : std::nullopt;
   if (!binding) return std::nullopt;
   Symbolic symbolic = {std::make_shared<flat::Generalization>(*std::move(general))};
-  const auto loaded = load(symbolic);
+  const auto loaded = load(name, function, mesh, symbolic);
   if (!loaded) return std::nullopt;
   form.staysStatic = false;
+  verdict.symbolic = form.symbolic.size();
   form.symbolic.push_back(symbolic);
   if (!symbolic.behaviour.isAsGoodAs(form.wanted)) return std::nullopt;
   return ModuleChoice{loaded, std::move(binding)};
@@ -117,15 +158,21 @@ SymbolicCache::Form SymbolicCache::find(const Key& key) {
   return found != forms_.end() ? found->second : Form();
 }
 
-void SymbolicCache::store(const Key& key, Form form) {
+std::optional<SymbolicCache::Verdict> SymbolicCache::verdictOn(uint64_t function) {
   const std::lock_guard lock(mutex_);
-  if (forms_.insert_or_assign(key, std::move(form)).second) ages_.push_back(key);
+  const auto found = verdicts_.find(function);
+  return found != verdicts_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void SymbolicCache::store(const Key& key, Form form, bool isKept) {
+  const std::lock_guard lock(mutex_);
+  if (forms_.insert_or_assign(key, std::move(form)).second && !isKept) ages_.push_back(key);
   for (; ages_.size() > capacity_; ages_.pop_front()) forms_.erase(ages_.front());
 }
 
 void SymbolicCache::clear() {
   const std::lock_guard lock(mutex_);
-  forms_.clear();
+  for (const Key& key : ages_) forms_.erase(key);
   ages_.clear();
 }
 

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <thread>
 
+#include "api/tensor/internal/chain_rule.h"
+
 namespace heddle::tensor::internal {
 namespace {
 
@@ -169,7 +171,22 @@ Tensor Trace::symbolic(flat::Value value, const std::optional<Mesh>& mesh,
                        const std::optional<Layout>& layout) {
   HEDDLE_ASSIGN(SpecPointer spec, specOf(value.type(), layout));
   if (mesh) noteMesh(*mesh);
+  if (mesh && kind_ == Kind::kFunction) noteLine(engineOf(*mesh).sourceLine());
   return linked(tensorOf({.spec = std::move(spec), .mesh = mesh}), value);
+}
+
+void Trace::noteLine(std::string line) {
+  const size_t end = function().nodes.size();
+  if (!lines_.empty() && (lines_.back().end == end || lines_.back().text == line)) {
+    lines_.back().end = end;
+  } else {
+    lines_.push_back({end, std::move(line)});
+  }
+}
+
+std::string Trace::lineOf(size_t node) const {
+  const auto found = std::ranges::upper_bound(lines_, node, {}, &Line::end);
+  return found != lines_.end() ? found->text : "";
 }
 
 Tensor Trace::linked(const Tensor& x, flat::Value value) const {
@@ -233,6 +250,7 @@ void Trace::rewind(const Mark& mark) {
   builder_.rewind(mark.builder);
   const auto left = static_cast<int32_t>(mark.builder.values);
   rewoundTo_.push_back(left);
+  std::erase_if(lines_, [&](const Line& line) { return line.end > mark.builder.nodes; });
   for (auto& [state, input] : inputs_) {
     if (input.value >= left) input.value = -1;
   }
@@ -277,59 +295,11 @@ Trace::Reach Trace::reach(const std::vector<int32_t>& roots, const std::vector<s
   return found;
 }
 
-// The compiler differentiates within one mesh. Here the chain rule joins the parts: what reaches a
-// graph break's output is copied back, and starts another sweep from its input.
 Result<Tensors> Trace::gradients(const Tensor& output, const Tensors& inputs, bool isLinear) {
   builder_.label("grad");
   HEDDLE_ASSIGN(const flat::Value loss, valueOf(output));
   HEDDLE_ASSIGN(const flat::Values watched, valuesOf(inputs));
-  std::vector<int32_t> targets;
-  for (const flat::Value value : watched) targets.push_back(value.id());
-  const auto isWatched = [&](const Reach& found) {
-    return std::ranges::any_of(watched,
-                               [&](flat::Value value) { return found.values[value.id()]; });
-  };
-  // The graph breaks between the inputs and the output, the last first.
-  std::vector<GraphBreak> between;
-  for (const GraphBreak& graphBreak : graphBreaks_) {
-    if (watched.empty() || graphBreak.outputs[0] < watched[0].id() ||
-        !isWatched(reach(graphBreak.inputs, {}, kGraphBreaks | kOnlyDifferentiable))) {
-      continue;
-    }
-    between.insert(between.begin(), graphBreak);
-    targets.insert(targets.end(), graphBreak.outputs.begin(), graphBreak.outputs.end());
-  }
-
-  std::map<int32_t, flat::Value> sums;
-  const auto sweep = [&](flat::Value from, flat::Value cotangent) {
-    const Reach found = reach({from.id()}, {}, kOnlyDifferentiable);
-    flat::Values reached;
-    for (const int32_t target : targets) {
-      if (found.values[target]) reached.emplace_back(builder_, target);
-    }
-    if (reached.empty()) return;
-    const flat::Values terms = builder_.gradients(from, cotangent, reached, isLinear);
-    for (size_t i = 0; i < terms.size(); ++i) {
-      const auto [sum, isFirst] = sums.try_emplace(reached[i].id(), terms[i]);
-      if (!isFirst) sum->second = sum->second + terms[i];
-    }
-  };
-  sweep(loss, loss.like(1));
-  for (const GraphBreak& graphBreak : between) {
-    if (std::ranges::none_of(graphBreak.outputs, [&](int32_t v) { return sums.contains(v); }))
-      continue;
-    if (graphBreak.model) return noGradientThrough("a loaded model");
-    HEDDLE_TRY(builder_.takeStatus());
-    const flat::Value arrived = sums[graphBreak.outputs[0]];
-    const Mesh& there = graphBreak.destination->mesh();
-    const Layout back = similarLayout(graphBreak.destination, graphBreak.mesh, arrived.rank());
-    HEDDLE_ASSIGN(const SpecPointer spec, specOf(arrived.type(), back));
-    HEDDLE_ASSIGN(const Tensors returned, breakGraph({.mesh = there, .destination = back},
-                                                     {symbolic(arrived, there)}, {spec}));
-    HEDDLE_ASSIGN(const flat::Value cotangent, valueOf(returned[0]));
-    sweep(flat::Value(builder_, graphBreak.inputs[0]), cotangent);
-  }
-
+  HEDDLE_ASSIGN(const Cotangents sums, pullBack(*this, loss, watched, isLinear));
   Tensors results;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto sum = sums.find(watched[i].id());

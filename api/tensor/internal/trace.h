@@ -76,6 +76,10 @@ class Trace {
   const std::vector<Mesh>& meshes() const { return meshes_; }
   void noteMesh(const Mesh& mesh);
 
+  /// The line of the user's program that the nodes since the last call come from.
+  void noteLine(std::string line);
+  std::string lineOf(size_t node) const;
+
   /// Stands for the function's next argument, which is like `example`.
   Tensor addArgument(const Tensor& example);
   /// Takes in a tensor from outside, if need be.
@@ -125,6 +129,11 @@ class Trace {
     int32_t value = -1;  ///< Until it is first used.
   };
 
+  struct Line {
+    size_t end;  ///< Of its nodes.
+    std::string text;
+  };
+
   Tensor addInput(const Tensor& example, Source source);
   Result<flat::Value> argumentFor(Source source);
   bool isLive(const TraceLink& link) const;
@@ -139,6 +148,7 @@ class Trace {
   std::vector<Assignment> assignments_;
   std::vector<GraphBreak> graphBreaks_;
   std::vector<Mesh> meshes_;
+  std::vector<Line> lines_;
   int32_t argumentCount_ = 0;
   std::vector<int32_t> rewoundTo_;  ///< How many values each rewind has left.
 };

@@ -21,6 +21,8 @@ constexpr double kNodesOfCompilation = 4;
 /// Stands for resizing a module that serves other shapes in between.
 constexpr double kWorkOfCall = 1 << 14;
 
+}  // namespace
+
 double workOf(const flat::Function& function, const flat::Node& node) {
   const auto sizeOf = [&](int32_t value) {
     return static_cast<double>(*elementCount(function.types[value].constant().shape));
@@ -42,6 +44,8 @@ double workOf(const flat::Function& function, const flat::Node& node) {
   return size * ((isOperator ? kPassesOfOperator : 1) + depth / kMultiplyAddsPerElement);
 }
 
+namespace {
+
 double workOf(const flat::Function& function) {
   double work = 0;
   std::vector<double> runs = {1};  // Of each open region.
@@ -54,7 +58,7 @@ double workOf(const flat::Function& function) {
       const auto bound = static_cast<double>(node.lists[0][0]);
       runs.push_back(runs.back() * (bound < 0 ? kLikelyIterations : bound));
     }
-    work += runs.back() * workOf(function, node);
+    work += runs.back() * internal::workOf(function, node);
   }
   return work;
 }

@@ -5,6 +5,9 @@
 
 namespace heddle::tensor::internal {
 
+/// In elements that one thread computes.
+double workOf(const flat::Function& function, const flat::Node& node);
+
 /// Whether a run takes less time than waking a thread does.
 bool isBrief(const flat::Function& function);
 
