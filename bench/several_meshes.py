@@ -39,7 +39,11 @@ def weights_on(mesh: hd.Mesh) -> list[hd.Variable]:
 
 
 def finished(work: Callable[[], object]) -> float:
-    return best_of(lambda: (work(), hd.barrier()))
+    def run() -> None:
+        work()
+        hd.barrier()
+
+    return best_of(run)
 
 
 def independent(meshes: list[hd.Mesh]) -> None:
