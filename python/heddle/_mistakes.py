@@ -33,7 +33,8 @@ def _wanted(value: Any, kind: ast.expr) -> tuple[str, object] | None:
     if isinstance(kind, ast.Subscript):
         if not ast.unparse(kind.value).endswith("Sequence"):
             return None
-        if isinstance(value, str) or not (isinstance(value, Sequence) or getattr(value, "ndim", 0)):
+        is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+        if isinstance(value, str) or not is_sequence:
             return "a sequence", value
         return next(filter(None, (_wanted(item, kind.slice) for item in value)), None)
     name = ast.unparse(kind).rpartition(".")[2]

@@ -92,7 +92,7 @@ Value hermitian(Value half, int64_t length) {
   const Value x = resized(half, length / 2 + 1);
   // The bins that have a mirror image count twice, and the others have no imaginary part.
   const Value place = b.iota({x.extent(-1)}, 0);
-  const Value isAlone = flat::equal(place, 0) | flat::equal(place, length / 2 + length % 2);
+  const Value isAlone = flat::equal(place, 0) | flat::equal(2 * place, static_cast<double>(length));
   const Value weighted = select(isAlone, flat::realPart(x).to(x.element()), x + x);
   return flat::realPart(forward(resized(weighted, length), length));
 }
