@@ -126,6 +126,9 @@ class Splitter {
       case Op::kReshard:
       case Op::kIdentity:
         return partByPart(node);
+      case Op::kModel:
+        return {
+            b_.fail(unsupported("a function cannot hold a model of complex inputs or outputs"))};
       default:
         // The bounds of regions, which pass values on.
         return add(node, allParts(node.operands));
