@@ -200,7 +200,7 @@ def chat(model: Model, system: str | None, sampling: dict[str, Any]) -> int:
 
 
 def serve(arguments: argparse.Namespace) -> int:
-    for package in ("starlette", "uvicorn"):
+    for package in ("jinja2", "starlette", "uvicorn"):
         require(package, "serve")
     from heddle._llm_engine import follow
     from heddle._llm_server import Server, Settings, listen

@@ -13,6 +13,8 @@ from heddle.llm import Model
 
 # How long the other ranks may go without word, which they would take for a lost rank.
 HEARTBEAT_SECONDS = 0.25
+# How far the scheduler may run ahead of a busy event loop, which must still hear of disconnects.
+STEPS_AHEAD = 4
 
 
 class Event(NamedTuple):
@@ -62,6 +64,7 @@ class Engine:
         self._numbers = itertools.count()
         self._orders: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         self._listeners: dict[int, Callable[[Event], None]] = {}
+        self._credit = threading.Semaphore(STEPS_AHEAD)
         self._thread = threading.Thread(target=self._run, name="scheduler")
         self._thread.start()
 
@@ -86,6 +89,7 @@ class Engine:
 
     def close(self) -> None:
         self._orders.put(["stop"])
+        self._credit.release()
         self._thread.join()
 
     def _take_orders(self, is_idle: bool) -> list[Any]:
@@ -99,7 +103,12 @@ class Engine:
 
     def _run(self) -> None:
         def report(events: list[Event]) -> None:
-            self._loop.call_soon_threadsafe(self._deliver, events)
+            self._credit.acquire()
+            self._loop.call_soon_threadsafe(deliver, events)
+
+        def deliver(events: list[Event]) -> None:
+            self._credit.release()
+            self._deliver(events)
 
         try:
             run_scheduler(self._model, self._take_orders, report)

@@ -7,8 +7,9 @@ import pytest
 from heddle import _native
 from heddle.llm import Model
 
+from tests import models
 from tests.llm import tiny
-from tests.llm.test_sessions import DESIGNS, LLAMA, QWEN, steps_in, tokens_for
+from tests.llm.test_sessions import DESIGNS, LLAMA, QWEN, lookup_model, steps_in, tokens_for
 from tests.llm.tiny import Design
 
 LONG = {"context": 200, "prefills": (8, 40)}
@@ -24,7 +25,7 @@ OTHERS = {
     "ring": DESIGNS["gemma, ring"],
     "recurrent": Design("RG", weights="int4"),
     "embedders": DESIGNS["embedders"],
-    "some overflow": Design(value_scale=1.8e4),
+    "some overflow": Design(value_scale=2.1e4),
 }
 
 
@@ -109,6 +110,25 @@ def test_a_reply_is_the_same_alone_in_a_batch_and_after_a_shared_prefix(name, tm
         run.add(number, [number], max_tokens=number + 1)
     run.finish()
     assert steps_in(trace) == ["decode x3", "decode x2", "decode"]
+
+
+def test_only_a_sequence_that_overflows_gets_a_wide_cache(tmp_path):
+    path = tiny.save(OTHERS["some overflow"], tmp_path / "m.litertlm")
+    model, wide = Model(path), Model(path, exact=True)
+    kinds = [
+        np.array_equal(model.session().feed(tokens), wide.session().feed(tokens))
+        for tokens in (tokens_for(LLAMA, seed)[:12] for seed in range(20))
+    ]
+    assert False in kinds[kinds.index(True) :]
+
+
+def test_a_batch_fills_open_dimensions_too(tmp_path):
+    path = models.save(lookup_model(np.eye(4), is_dynamic=True), tmp_path / "m.tflite")
+    run = Run(Model(path, _batch=2, trace=tmp_path / "trace.json"))
+    for number, prompt in enumerate([[1, 2, 2], [3, 0, 3]]):
+        run.add(number, prompt, max_tokens=2)
+    assert run.finish().tokens == {0: [2, 2], 1: [3, 3]}
+    assert set(steps_in(tmp_path / "trace.json")) == {"decode x2"}
 
 
 def test_prompts_that_arrive_together_compute_their_prefix_once(tmp_path):

@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,8 +16,10 @@ from pathlib import Path
 
 import openai
 import pytest
+from heddle.llm import Model
 
-from tests.llm import scripted
+from tests.llm import container, scripted, tiny
+from tests.mesh.test_mesh_on_ranks import ONE_HOST
 
 # The client calls plain completions deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
@@ -143,6 +146,48 @@ def test_several_prompts_and_choices(speaker):
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (3, 14)
 
 
+def save_writer(path, **design):
+    text = container.tokenizer_section(scripted.byte_tokenizer().to_str().encode())
+    design = tiny.Design("G", vocabulary=256, **design)
+    return tiny.save(design, path, (container.HUGGING_FACE, None, text))
+
+
+def replies_to_a_crowd(server):
+    """Seeded requests, one by one and then all at once."""
+    bodies = [
+        {"prompt": "A shared beginning, " * (seed % 3) + "and", "seed": seed, "temperature": 1}
+        for seed in range(6)
+    ]
+
+    def text_for(body):
+        return server.ask(TEXT, body)[1]["choices"][0]["text"]
+
+    alone = list(map(text_for, bodies))
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        assert list(pool.map(text_for, bodies)) == alone
+    assert len(set(alone)) == len(alone)
+    return zip(bodies, alone, strict=True)
+
+
+def test_a_seed_gives_the_reply_that_python_gets(tmp_path):
+    path = save_writer(tmp_path / "m.litertlm", weights="int8", shows_every_bit=True)
+    model = Model(path)
+    with serving(path, "--batch=3") as server:
+        for body, text in replies_to_a_crowd(server):
+            assert text == model.generate(**body, max_tokens=16)
+
+
+@pytest.mark.parametrize("launcher", [[], [*ONE_HOST, "-n", "2"]], ids=["threads", "ranks"])
+def test_a_mesh_serves(tmp_path, launcher):
+    if launcher and not shutil.which("mpirun"):
+        pytest.skip("Open MPI is not installed")
+    path = save_writer(tmp_path / "m.litertlm", heads=6, key_heads=3)
+    model = Model(path, exact=True)
+    with serving(path, "--batch=2", "--mesh=x=2", "--exact", launcher=launcher) as server:
+        for body, text in replies_to_a_crowd(server):
+            assert text == model.generate(**body, max_tokens=16)
+
+
 def test_the_key_guards_every_call(speaker):
     with speaker.client("sesam") as client, pytest.raises(openai.AuthenticationError):
         client.models.list()
@@ -164,6 +209,7 @@ BAD_REQUESTS = [
     (TEXT, {"prompt": "\ud800"}, 400, "surrogates"),
     (TEXT, {"prompt": "x", "temperature": float("nan")}, 400, "temperature"),
     (TEXT, {"prompt": "x", "temperature": 10**400}, 400, "temperature"),
+    (TEXT, {"prompt": "x", "temperature": 1e300}, 400, "temperature"),
     (TEXT, {"prompt": "x", "top_p": "1"}, 400, "'top_p' must be a number"),
     (TEXT, {"prompt": "x", "max_tokens": -1}, 400, "cannot be -1"),
     (TEXT, {"prompt": "x", "max_tokens": True}, 400, "must be an integer"),
