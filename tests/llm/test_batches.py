@@ -95,8 +95,8 @@ def check_crowd(model, requests=16, longest=12):
 
 @pytest.mark.parametrize("name", PLAIN | OTHERS)
 def test_a_reply_is_the_same_alone_in_a_batch_and_after_a_shared_prefix(name, tmp_path):
-    # A draw from 96 tokens would hardly ever show a logit's last bit. Of a noisy head's, any does.
-    design, trace = replace((PLAIN | OTHERS)[name], shows_every_bit=True), tmp_path / "trace.json"
+    # A draw would otherwise hardly ever show a logit's last bit.
+    design = replace((PLAIN | OTHERS)[name], shows_every_bit=True)
     path = tiny.save(design, tmp_path / "m.litertlm")
     model = Model(path, threads=2, _batch=3)
     asked, replies = check_crowd(model)
@@ -105,11 +105,14 @@ def test_a_reply_is_the_same_alone_in_a_batch_and_after_a_shared_prefix(name, tm
         session._native.assign(prompt)
         assert list(session.generate(**settings)) == replies[number]
 
-    run = Run(Model(path, threads=2, _batch=3, trace=trace))
-    for number in range(3):
+
+def test_a_step_takes_the_smallest_batch_that_holds_its_requests(tmp_path):
+    path, trace = tiny.save(Design("G", prefills=()), tmp_path / "m.litertlm"), tmp_path / "t.json"
+    run = Run(Model(path, _batch=4, trace=trace))
+    for number in range(4):
         run.add(number, [number], max_tokens=number + 1)
     run.finish()
-    assert steps_in(trace) == ["decode x3", "decode x2", "decode"]
+    assert steps_in(trace) == ["decode x4", "decode x4", "decode x2", "decode"]
 
 
 def test_only_a_sequence_that_overflows_gets_a_wide_cache(tmp_path):

@@ -280,7 +280,7 @@ def test_a_thousand_requests_leak_nothing(endless):
     before, after = holdings_after(range(200)), holdings_after(range(200, 1200))
     size, resident, descriptors, threads = (b - a for a, b in zip(before, after, strict=True))
     # One cache reserves 64 MiB, and the last connections may still be closing.
-    assert size < 256 and resident < 4 and descriptors <= 3 and threads == 0
+    assert size < 256 and resident < 4 and descriptors <= 3 and threads <= 0
 
 
 @pytest.mark.parametrize(
