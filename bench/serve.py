@@ -66,7 +66,7 @@ def rate(port: int, clients: int, tokens: int, turn: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("--gguf", help="the same weights, for llama.cpp")
+    parser.add_argument("--gguf", help="the same weights and tokenizer, for llama.cpp")
     parser.add_argument("--llama-server", default="llama-server")
     parser.add_argument("--threads", default="2")
     parser.add_argument("--clients", type=int, default=4)

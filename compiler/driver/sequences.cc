@@ -192,9 +192,11 @@ bool canBatch(func::FuncOp function, const Signature& signature) {
 
 Status addBatches(ModuleOp program, std::string_view decode, ArrayRef<int64_t> batches,
                   Reflection& reflection) {
+  // So that `single` stays where it is.
+  reflection.signatures.reserve(reflection.signatures.size() + batches.size());
   const auto found = std::ranges::find(reflection.signatures, decode, &Signature::key);
   if (found == reflection.signatures.end()) return invalidArgument("no signature '{}'", decode);
-  const Signature single = *found;
+  const Signature& single = *found;
   for (func::FuncOp function : program.getOps<func::FuncOp>()) {
     const auto entry = function->getAttrOfType<IntegerAttr>(kEntry);
     if (!entry || entry.getInt() != single.entry || !canBatch(function, single)) continue;
