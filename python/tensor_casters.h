@@ -1,6 +1,6 @@
 // How tensors, element types and failures cross between C++ and Python.
 //
-// A Tensor parameter takes a heddle.Tensor, a Variable, a Python number, or a small integer array.
+// A Tensor parameter takes a heddle.Tensor, a Variable, a Python number, or an integer array.
 // A failed Tensor, Status or Result that a function returns becomes an exception.
 #pragma once
 

@@ -41,7 +41,12 @@ Result<Mesh> Context::configuredMesh() { return engine_->configuredMesh(); }
 int Context::processIndex() const { return engine_->processIndex(); }
 int Context::processCount() const { return engine_->processCount(); }
 Status Context::barrier() { return engine_->barrier(); }
-Status Context::wait() { return engine_->scheduler().waitForAll(); }
+
+Status Context::wait() {
+  HEDDLE_TRY(engine_->deferrals().launchAll());
+  return engine_->scheduler().waitForAll();
+}
+
 void Context::cancel() { engine_->scheduler().cancel(); }
 void Context::clearCache() {
   engine_->forget({});
@@ -49,6 +54,7 @@ void Context::clearCache() {
 }
 
 Result<Stats> Context::stats() {
+  HEDDLE_TRY(engine_->deferrals().launchAll());
   HEDDLE_TRY(engine_->scheduler().exclusively([] { return Status(); }));
   return engine_->stats();
 }

@@ -271,7 +271,7 @@ Result<Tensors> Model::callWith(const Tensors& arguments,
     Tensor x = arguments[operands.size()];
     if (trace == nullptr && x.isSymbolic()) return x.wait();
     if (internal::isNumber(x)) x = full({}, x, {port.type, Layout::replicated(mesh, 0)});
-    if (x.mesh() != mesh && (!x.mesh() || internal::specOf(x).isSmall())) {
+    if (x.mesh() != mesh && (!x.mesh() || internal::specOf(x).isPortable())) {
       x = relayout(x, Layout::replicated(mesh, x.rank()));
     }
     HEDDLE_TRY(x.status());

@@ -77,6 +77,11 @@ Result<SpecPointer> specOf(flat::Type type, std::optional<Layout> layout, bool i
   return std::make_shared<const Spec>(std::move(spec));
 }
 
+bool Spec::isPortable() const {
+  return isSmall() ||
+         (!flat::isInexact(type.element) && (!layout || stateOf(layout->mesh()).isPrivate));
+}
+
 Tensor tensorOf(TensorState state) {
   struct Counted : TensorState {
     explicit Counted(TensorState own) : TensorState(std::move(own)) {
@@ -303,11 +308,11 @@ Tensor Tensor::fromNumber(uint64_t number) {
 Tensor Tensor::loose(const Array& array) {
   HEDDLE_ASSIGN(internal::SpecPointer spec,
                 internal::specOf({array.type, array.shape}, std::nullopt));
-  if (!spec->isSmall()) {
+  if (!spec->isPortable()) {
     return invalidArgument(
-        "a host array of {} is not copied to a mesh by itself, as only scalars and arrays of up to "
-        "{} integers are: call distribute() on it",
-        flat::toString(spec->type), kMaxLooseElements);
+        "a host array of {} is not copied to a mesh by itself, as only scalars and arrays of "
+        "integers or bools are: call distribute() on it",
+        flat::toString(spec->type));
   }
   HEDDLE_ASSIGN(const Array host, internal::onHost(array));
   std::string elements(spec->blockBytes, '\0');
@@ -322,7 +327,15 @@ int64_t Tensor::size() const { return state_->spec->size; }
 std::optional<Layout> Tensor::layout() const { return state_->spec->layout; }
 std::optional<Mesh> Tensor::mesh() const { return state_->mesh; }
 bool Tensor::isSymbolic() const { return state_->isSymbolic(); }
-bool Tensor::isReady() const { return !state_->storage || state_->storage->isReady; }
+
+bool Tensor::isReady() const {
+  if (!state_->storage) return true;
+  const internal::Storage& storage = *state_->storage;
+  // If it cannot be queued, wait() fails at once.
+  if (storage.isDeferred && !internal::engineOf(*state_->mesh).deferrals().launch(storage).ok())
+    return true;
+  return storage.isReady;
+}
 
 Status Tensor::wait() const {
   if (isSymbolic()) {

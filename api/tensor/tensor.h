@@ -37,9 +37,10 @@ class Tensor {
   Tensor(T number) : Tensor(fromNumber(widen(number))) {}
   Tensor(std::complex<double> number);
 
-  /// A copy of a scalar, or of a host array of at most kMaxLooseElements integers or bools. Like a
+  /// A copy of a scalar, or of a host array of integers or bools. Like a
   /// number, it joins the mesh of the operands that it meets, but it keeps its type.
   static Tensor loose(const Array& array);
+  /// This many integers or bools leave even a mesh that they were put on, to join other operands.
   static constexpr int64_t kMaxLooseElements = 256;
 
   const Status& status() const;

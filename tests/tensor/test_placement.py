@@ -185,14 +185,18 @@ def test_printing(mesh):
     assert "device 1 [3:5, 0:2]" in html.split("grid-area:2/1;")[1].split("</div>")[0]
 
 
-def test_only_scalars_and_small_integer_arrays_join_a_mesh(mesh):
+def test_only_scalars_and_integer_arrays_join_a_mesh(mesh):
     x = hd.distribute(A, hd.Layout(mesh, ["x", "y"]))
     for small in (2, 2.0, np.float32(2), np.int8([2, 2, 2]), [2], hd.asarray(2.0), hd.full(3, 2)):
         for product in (x * small, small * x):
             assert product.layout == x.layout
             np.testing.assert_array_equal(product.numpy(), A * 2, strict=True)
-    with pytest.raises(ValueError, match=r"int64\[300, 1, 1\].*call distribute"):
-        x + np.ones((300, 1, 1), int)
+    rows = np.arange(3000) % len(A)
+    for look_up in (lambda x, at: x[at], hd.function(lambda x, at: x[at])):
+        for places in (rows, hd.asarray(rows)):
+            np.testing.assert_array_equal(look_up(x, places).numpy(), A[rows])
+    with pytest.raises(ValueError, match=r"add: .* is on the mesh .*, and not on x=2,y=2"):
+        x + hd.ones((300, 1, 1), dtype=hd.int32, device=hd.Mesh("z=2"))
     with pytest.raises(ValueError, match="call distribute"):
         A + x
     with pytest.raises(ValueError, match=r"add: .* is on the mesh .*, and not on x=2,y=2"):

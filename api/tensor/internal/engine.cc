@@ -97,6 +97,7 @@ Result<std::shared_ptr<Executable>> Executable::of(std::string name, flat::Funct
     HEDDLE_ASSIGN(self->outputs_.emplace_back(), specOfPort(type, mesh, chosen, i));
   }
   self->isBrief_ = isBrief(function) && (state.isAllLocal() || !runtime::needsEveryRank(program));
+  self->communicates_ = state.isShared || !program.collectives.empty();
   if (state.isShared) self->identity_ = historyOf(function);
   // Ranks learn only after a run whether they agreed on it.
   if (!state.isShared && failsAsAWhole(function, state.core.size())) {
@@ -161,8 +162,8 @@ Executable* Executable::specialized() {
   return static_.get();
 }
 
-Result<Tensors> Executable::call(const Tensors& operands) {
-  if (Executable* own = binding_ ? specialized() : nullptr) return own->call(operands);
+Result<Tensors> Executable::call(const Tensors& operands, const std::shared_ptr<Storage>& first) {
+  if (Executable* own = binding_ ? specialized() : nullptr) return own->call(operands, first);
   Trace* tape = Trace::tapeOf(operands);
   if (tape != nullptr && !function_) return noGradientThrough(name_);
 
@@ -177,7 +178,8 @@ Result<Tensors> Executable::call(const Tensors& operands) {
   results.reserve(outputs_.size());
   task.outputs.reserve(outputs_.size());
   for (const SpecPointer& spec : outputs_) {
-    results.push_back(placed(spec, task.outputs.emplace_back(std::make_shared<Storage>())));
+    task.outputs.push_back(first && results.empty() ? first : std::make_shared<Storage>());
+    results.push_back(placed(spec, task.outputs.back()));
   }
   std::vector<Alias> donated;
   for (const Alias& alias : aliases_) {
@@ -470,6 +472,8 @@ Stats Engine::stats() {
 }
 
 void Engine::close() {
+  // Tensors outlive their context. One that cannot be queued says so when it is read.
+  static_cast<void>(deferrals_.launchAll());
   scheduler_.close();
   isClosed_ = true;
   forget({});

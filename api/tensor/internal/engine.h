@@ -14,6 +14,7 @@
 #include "api/base/process_mutex.h"
 #include "api/session/job.h"
 #include "api/session/session.h"
+#include "api/tensor/internal/deferral.h"
 #include "api/tensor/internal/state.h"
 #include "api/tensor/internal/symbolic_cache.h"
 
@@ -58,7 +59,13 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   const std::optional<flat::Function>& function() const { return function_; }
   std::shared_ptr<const Session> session() const { return session_; }
   /// Queues a run, and tapes it if an operand is on a tape. Operands in other layouts are moved.
-  Result<Tensors> call(const Tensors& operands) override;
+  Result<Tensors> call(const Tensors& operands) override { return call(operands, nullptr); }
+  /// Unless `first` is null, it becomes the storage of the first result.
+  Result<Tensors> call(const Tensors& operands, const std::shared_ptr<Storage>& first);
+  const std::string& name() const { return name_; }
+  /// Whether other devices or processes count on its running, and in its turn.
+  bool communicates() const { return communicates_; }
+  bool updatesInPlace() const { return !aliases_.empty(); }
   bool reusesModules() const override { return reusesModule_; }
 
  private:
@@ -78,6 +85,7 @@ class Executable final : public Callable, public std::enable_shared_from_this<Ex
   /// The updates in place that leave their inputs whole if the run fails.
   std::vector<Alias> aliases_;
   bool isBrief_ = false;
+  bool communicates_ = true;
   bool hasState_ = false;
   bool reusesModule_ = false;
 
@@ -134,6 +142,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void insert(std::string key, CallablePointer callable);
   /// Forgets the entries whose keys start with `prefix`.
   void forget(std::string_view prefix);
+  Deferrals& deferrals() { return deferrals_; }
+  bool isAsynchronous() const { return options_.asynchronous; }
   SymbolicCache& symbolicCache() { return symbolicCache_; }
 
   /// These give a session whose module is loaded.
@@ -197,6 +207,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const std::shared_ptr<loader::CompilerProcess> compiler_;
 
   Scheduler scheduler_;
+  Deferrals deferrals_{*this};
 };
 
 /// The storage of a loose or placed tensor as `spec`, which differs at most in its layout.

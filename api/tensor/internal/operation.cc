@@ -183,9 +183,12 @@ Result<Tensors> runEagerly(const Operation& operation, const Promotion& promotio
   CallablePointer callable = engine.find(key);
   if (!callable) {
     HEDDLE_ASSIGN(callable, compile(operation, promotion, mesh, composition));
-    engine.insert(std::move(key), callable);
+    engine.insert(key, callable);
   }
-  HEDDLE_ASSIGN(Tensors results, callable->call(operation.operands));
+  HEDDLE_ASSIGN(Tensors results,
+                engine.deferrals().call(std::move(key),
+                                        std::static_pointer_cast<Executable>(std::move(callable)),
+                                        operation.operands));
   for (const Tensor& result : results) shownToPolicy(result);
   return results;
 }
@@ -194,7 +197,7 @@ Result<Tensors> runEagerly(const Operation& operation, const Promotion& promotio
 Result<Operation> gatheredOn(Operation operation, const Mesh& mesh) {
   for (Tensor& x : operation.operands) {
     if (!x.mesh() || *x.mesh() == mesh) continue;
-    if (!specOf(x).isSmall()) {
+    if (!specOf(x).isPortable()) {
       return invalidArgument(
           "{}: an operand of {} is on the mesh {}, and not on {}: copy it there, or make it with a "
           "layout or a default mesh",
@@ -209,13 +212,16 @@ Result<Operation> gatheredOn(Operation operation, const Mesh& mesh) {
 
 std::optional<Mesh> commonMesh(const Tensors& operands) {
   const std::optional<Mesh>* best = nullptr;
+  const std::optional<Mesh>* large = nullptr;
   for (const Tensor& x : operands) {
     const TensorState& state = stateOf(x);
     if (!state.mesh) continue;
-    if (!state.spec->isSmall()) return state.mesh;
+    if (!state.spec->isPortable()) return state.mesh;
+    if (!state.spec->isSmall()) large = &state.mesh;
     // The device that a process falls back on yields to any mesh that was asked for.
     if (best == nullptr || stateOf(**best).isPrivate) best = &state.mesh;
   }
+  if (large != nullptr) return *large;
   return best != nullptr ? *best : std::nullopt;
 }
 

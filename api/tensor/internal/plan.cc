@@ -303,7 +303,7 @@ class Planner {
       if (!needed.values[value] || !(given[value] || trace_.sources().contains(value))) continue;
       const Spec& spec = *specs_[step.inputs.emplace_back(registerOn(mesh, value))];
       const bool isHere = spec.layout && spec.layout->mesh() == mesh;
-      if (!isHere && !spec.isSmall()) return twoMeshes(mesh.str(), spec.layout->mesh().str());
+      if (!isHere && !spec.isPortable()) return twoMeshes(mesh.str(), spec.layout->mesh().str());
       copies[value] = b.argument(
           spec.type,
           coreOf(isHere ? *spec.layout : Layout::replicated(mesh, spec.type.shape.size())));

@@ -78,6 +78,9 @@ void Scheduler::dispatch() {
 
 Status Scheduler::submit(Task task) {
   if (timeline_ && !task.name.empty()) addSpan(task);
+  for (const auto& input : task.inputs) {
+    if (input->isDeferred) HEDDLE_TRY(launch(*input));
+  }
   const auto runHere = [&] {
     run(task, /*isCancelled=*/false);
     release(task.streams);
@@ -134,6 +137,7 @@ Status Scheduler::waitUntil(FunctionRef<bool()> isDone, FunctionRef<void()> then
 }
 
 Status Scheduler::wait(const Storage& storage) {
+  if (storage.isDeferred) HEDDLE_TRY(launch(storage));
   if (!storage.isReady) HEDDLE_TRY(waitUntil([&] { return storage.isReady.load(); }, [] {}));
   HEDDLE_TRY(flushTimeline());
   if (storage.fault) {

@@ -29,6 +29,8 @@ struct Fault {
   std::atomic<bool> isReported = false;
 };
 
+struct Deferred;
+
 /// A tensor's data. Its task writes the other fields, and then sets `isReady`.
 struct Storage {
   std::atomic<bool> isReady = false;
@@ -37,6 +39,8 @@ struct Storage {
   std::shared_ptr<Fault> fault;         ///< Why there are no blocks.
   /// The blocks are sound, but stem from a variable that missed an update because of this.
   std::shared_ptr<Fault> missedUpdate;
+  std::atomic<bool> isDeferred = false;  ///< Its task has yet to be made: see deferral.h.
+  std::shared_ptr<Deferred> deferred;
   bool isBorrowed = false;           ///< The blocks are the user's memory.
   std::atomic<int32_t> tensors = 0;  ///< How many have it as theirs.
   bool isDonated = false;            ///< See Donation.
@@ -88,6 +92,9 @@ class Scheduler {
   const std::shared_ptr<loader::Trace>& timeline() const { return timeline_; }
   /// Finishes the queue, and refuses later work.
   void close();
+
+  /// Queues the task of a deferred storage, when a task or a wait needs that.
+  std::function<Status(const Storage&)> launch;
 
   /// For any stretch in which the calling thread may block.
   void blocking(FunctionRef<void()> stretch) const;

@@ -49,7 +49,10 @@ struct Spec {
   int64_t size = 0;
   std::string key;  ///< Equal for equal specs, and no prefix of another's.
 
-  /// Whether it goes to the mesh of the operands that it meets.
+  /// Whether it goes to the mesh of the operands that it meets, as indices and masks of any size do
+  /// until they are given one.
+  bool isPortable() const;
+  /// Whether it does so from any mesh.
   bool isSmall() const {
     return type.shape.empty() ||
            (size <= Tensor::kMaxLooseElements && !flat::isInexact(type.element));
