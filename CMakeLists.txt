@@ -31,6 +31,9 @@ if(HEDDLE_SANITIZE)
 endif()
 
 include(cmake/HeddleTargets.cmake)
+if(SKBUILD)
+  include(cmake/wheel/HeddleWheel.cmake)
+endif()
 
 set(layers core runtime compiler api tools python)
 if(NOT HEDDLE_COMPILER)

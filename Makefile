@@ -1,6 +1,7 @@
 # Short names for common jobs. Each installs what it lacks, on Debian 12.
 
 JOBS ?= $(shell nproc)
+PYTHON ?= .venv/bin/python
 
 ifndef MODEL
 MODEL := examples/digits/digits.tflite
@@ -51,10 +52,11 @@ fuzz: build ## Fuzz each reader under sanitizers: make fuzz [FUZZ_SECONDS=900]
 debs: build ## Write Debian packages to build/package/
 	cpack --config build/CPackConfig.cmake
 
-wheel: .venv/requirements.txt ## Write a wheel to build-wheel/, and try it in a new environment
+wheel: .venv/requirements.txt ## Write a wheel to build-wheel/, and try it: make wheel [PYTHON=python3.12]
 	rm -rf build-wheel
-	.venv/bin/pip wheel --no-deps --wheel-dir build-wheel .
-	PIP_SOURCE=$$(realpath build-wheel/*.whl) .venv/bin/pytest tests/install -k pip
+	HEDDLE_ABI3=1 $(PYTHON) -m pip wheel --no-deps --wheel-dir build-wheel .
+	.venv/bin/python scripts/manylinux.py build-wheel/*.whl
+	WHEEL_PYTHON=$(PYTHON) PIP_SOURCE=$$(realpath build-wheel/*.whl) .venv/bin/pytest tests/install -k pip
 
 bench: build ## Time Heddle beside other engines: make bench [MODELS=folders] [PAGE=file.md]
 	.venv/bin/pip install --quiet --disable-pip-version-check --requirement bench/requirements.txt

@@ -1,5 +1,5 @@
 # Makes the package importable from build/python, with no install step.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -21,8 +21,11 @@ exec '${Python_EXECUTABLE}' \"$@\"\n"
 # It holds its own copy of the runtime and exports nothing, so that it can share a process with
 # TensorFlow, LiteRT, or another user of nanobind.
 file(GLOB bindings CONFIGURE_DEPENDS *.cc)
-nanobind_add_module(heddle_python NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN heddle ${bindings})
+nanobind_add_module(heddle_python STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN heddle ${bindings})
 target_link_libraries(heddle_python PRIVATE heddle_language_model heddle_onnx_file heddle_onnx_runner heddle_tensor heddle_tflite)
+if(SKBUILD_SABI_COMPONENT)
+  target_compile_options(heddle_python PRIVATE -include ${PROJECT_SOURCE_DIR}/cmake/wheel/limited_api.h)
+endif()
 target_compile_definitions(heddle_python PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 target_link_options(heddle_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(heddle_python PROPERTIES

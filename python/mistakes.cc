@@ -45,16 +45,22 @@ nb::object shellOf(nb::handle name, nb::handle function) {
 }  // namespace
 
 void explainMistakes(nb::handle scope) {
-  for (const auto [name, member] : nb::cast<nb::dict>(scope.attr("__dict__").attr("copy")())) {
-    const std::string_view kind = Py_TYPE(member.ptr())->tp_name;
-    if (kind.ends_with("nb_func")) {
-      nb::setattr(scope, name, shellOf(name, member));
-    } else if (kind.ends_with("nb_method")) {
+  const auto members = nb::cast<nb::dict>(scope.attr("__dict__").attr("copy")());
+  const auto isA = [](nb::handle member, const char* kind) {
+    return member.type().attr("__name__").equal(nb::str(kind));
+  };
+  for (const auto [name, member] : members) {
+    if (isA(member, "nb_func")) nb::setattr(scope, name, shellOf(name, member));
+  }
+  // The stable ABI has no cheap shell for a method, so there those keep nanobind's words.
+#ifndef Py_LIMITED_API
+  for (const auto [name, member] : members) {
+    if (isA(member, "nb_method"))
       nb::setattr(scope, name, nb::steal(PyInstanceMethod_New(shellOf(name, member).ptr())));
-    }
   }
   // A class's own shortcut would go straight to its constructor.
   if (scope.is_type()) reinterpret_cast<PyTypeObject*>(scope.ptr())->tp_vectorcall = nullptr;
+#endif
 }
 
 }  // namespace heddle::python

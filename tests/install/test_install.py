@@ -122,8 +122,8 @@ def test_debian_packages(build_dir, dense, tmp_path):
 
 @pytest.mark.skipif("PIP_SOURCE" not in os.environ, reason="`make wheel` runs it")
 def test_pip_installs_all_that_a_model_needs(dense, tmp_path):
-    """PIP_SOURCE names a wheel or a git URL."""
-    output_of(sys.executable, "-m", "venv", tmp_path / "venv")
+    """PIP_SOURCE names a wheel or a git URL, and WHEEL_PYTHON the interpreter that it is for."""
+    output_of(os.environ.get("WHEEL_PYTHON", sys.executable), "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"
     output_of(programs / "pip", "install", os.environ["PIP_SOURCE"], PYTHONPATH="")
     (compiler,) = (tmp_path / "venv").glob("lib/*/site-packages/heddle/heddle-compile")

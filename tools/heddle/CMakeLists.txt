@@ -19,11 +19,5 @@ set_source_files_properties(roofline.cc PROPERTIES COMPILE_OPTIONS "-O2;-ffp-con
 install(TARGETS heddle COMPONENT cli)
 
 if(SKBUILD)
-  # A wheel cannot depend on system packages, so it carries the codecs' shared libraries. Unlike a
-  # run path, the older kind of path also finds what those need in turn.
-  set_target_properties(heddle PROPERTIES INSTALL_RPATH "$ORIGIN/libs")
-  target_link_options(heddle PRIVATE LINKER:--disable-new-dtags)
-  install(CODE "set(program \"$<TARGET_FILE:heddle>\")" COMPONENT python EXCLUDE_FROM_ALL)
-  install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/BundleLibraries.cmake COMPONENT python
-    EXCLUDE_FROM_ALL)
+  heddle_bundle_libraries(heddle)
 endif()
