@@ -93,8 +93,8 @@ class Tensors:
         if dtype.kind == "O":
             raise ValueError(f"tensor {index} is a handle, which has no value to read")
         if dtype.kind == "S":
-            array = np.array(self.native.read_strings(subgraph, index), object).reshape(shape)
-        elif bits := packed_bits(code):
+            return np.array(self.native.read_strings(subgraph, index), object).reshape(shape)
+        if bits := packed_bits(code):
             packed = np.asarray(Lease(self.native, subgraph, index))[:, None]
             # Each field moves to the top of its byte and back, which extends its sign.
             tops = packed << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
@@ -118,6 +118,8 @@ class Tensors:
             )
         if dtype.kind == "S":
             items = [item.encode() if isinstance(item, str) else item for item in array.flat]
+            if not shape and array.dtype.kind == "S" and array.tobytes() != b"\0":
+                items = [array.tobytes()]  # NumPy would drop the zeros at its end.
             if not all(isinstance(item, bytes) for item in items):
                 raise ValueError(f"Cannot set tensor {index}: its elements must be str or bytes")
             self.native.write_strings(subgraph, index, items)

@@ -255,3 +255,11 @@ def test_it_works_in_a_forked_child():
     child.start()
     child.join()
     assert child.exitcode == 0
+
+
+def test_a_single_string_is_an_array():
+    def scenario(interpreter):
+        run(interpreter, np.array(b"text\0\0"))
+        return type(interpreter.get_tensor(0)), interpreter.get_tensor(0).item(0)
+
+    agree(models.identity([], "string"), scenario)
