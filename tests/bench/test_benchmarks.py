@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.onnx.nets import Net
+
 
 @pytest.fixture
 def bench(pytestconfig):
@@ -37,3 +39,12 @@ def test_a_workload_is_timed_through_every_interface(bench):
     status, lines, errors = bench("interfaces", "add", "--shapes=4x8")
     assert status == 0, errors
     assert len([float(cell) for cell in lines[1].split()[2:]]) == len(lines[0].split())
+
+
+def test_an_onnx_model_is_timed_beside_onnx_runtime(bench, tmp_path):
+    net = Net()
+    product = net.MatMul(net.input("n", 8), net.normal(8, 8))
+    (tmp_path / "m.onnx").write_bytes(net.model(product).SerializeToString())
+    status, lines, errors = bench("onnx_models", tmp_path / "m.onnx")
+    assert status == 0, errors
+    assert float(lines[0].split()[-1]) < 1e-5 and "geometric mean" in lines[-1]
