@@ -148,6 +148,9 @@ Status Session::resize(size_t entry, std::span<const Shape> shapes,
                : status;
   }
   Entry& state = entries_[entry];
+  // A language model's module lays its caches out in shapes of its own.
+  if (module_ && !config_.decode.empty() && declares(module_->reflection(), entry, shapes))
+    return resizeWith(entry, shapes, state.specialization);
   const std::vector<TensorInfo>& declared = model_->reflection().entries[entry].inputs;
   const Specialization exact = {overridesOf(entry, shapes), variables};
   if (!variables.empty() || shapes.size() != declared.size())
