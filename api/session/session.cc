@@ -181,11 +181,17 @@ Status Session::resize(size_t entry, std::span<const Shape> shapes,
     if (status.code() != StatusCode::kNotFound) cause = status;
     return status;
   };
-  if (triesPresent) {
+  if (triesPresent && !(isDeclared && present.inputs.empty())) {
     const Status status = remember(resizeAs(present));
-    if (!mayBeTooGeneral(status) || (isDeclared && present.inputs.empty())) return status;
+    if (!mayBeTooGeneral(status)) return status;
   }
-  if (isDeclared) return resizeAs({});
+  if (isDeclared) {
+    const Status status = resizeAs({});
+    // An open size is declared as 1, which symbolic code may have assumed that it is not.
+    const bool mayBeGuarded = status.code() == StatusCode::kInvalidArgument &&
+                              std::ranges::any_of(declared, isOpen, &TensorInfo::shapeSignature);
+    return mayBeGuarded && resizeAs(exact).ok() ? Status() : status;
+  }
   for (const Specialization& general : generalizationsOf(entry, shapes, seen)) {
     if ((triesPresent && general == present) || std::ranges::count(state.refused, general) != 0) {
       continue;

@@ -20,6 +20,13 @@ constexpr size_t kMaxTerms = 32;
 
 bool isUnwieldy(const Expr& expr) { return expr.terms().size() > kMaxTerms || isTooLong(expr); }
 
+/// Arithmetic on these might overflow. Exporters write INT64_MAX for "to the end".
+bool isHuge(const Expr& expr) {
+  const auto exceeds = [](int64_t x) { return x > kMaxDimension + 1 || x < -kMaxDimension - 1; };
+  return exceeds(expr.constant()) ||
+         llvm::any_of(expr.terms(), [&](const auto& term) { return exceeds(term.coefficient); });
+}
+
 bool isSmallInteger(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   return type && type.hasStaticShape() && type.getElementType().isInteger() &&
@@ -85,8 +92,10 @@ std::optional<Expr> mapElement(MapOp map, ArrayRef<Contents> operands, int64_t e
   for (auto [argument, contents] : llvm::zip_equal(body.getArguments(), operands))
     values[argument] = (*contents)[element];
   for (Operation& op : body.without_terminator()) {
-    const auto result =
-        apply(&op, llvm::map_to_vector(op.getOperands(), [&](Value v) { return values[v]; }));
+    const Extents inputs =
+        llvm::map_to_vector(op.getOperands(), [&](Value v) { return values[v]; });
+    if (llvm::any_of(inputs, isHuge)) return std::nullopt;
+    const auto result = apply(&op, inputs);
     if (!result || isUnwieldy(*result)) return std::nullopt;
     values[op.getResult(0)] = *result;
   }
@@ -120,6 +129,7 @@ Contents scatterContents(ScatterOp op, ArrayRef<Contents> operands) {
       position[axis] = (*indices)[index];
     if (!elementAt(contents, op.getBase(), position)) return std::nullopt;
     Expr& element = contents[linearize(position, shapeOf(op.getBase())).constant()];
+    if (isHuge(element) || isHuge(update)) return std::nullopt;
     element =
         op.getCombiner() ? combined(*op.getCombiner(), elementOf(op), element, update) : update;
     if (isUnwieldy(element)) return std::nullopt;
@@ -136,6 +146,7 @@ std::optional<Expr> reduceElement(ReduceOp op, const Extents& contents, Coordina
     for (auto [axis, at] : llvm::zip_equal(op.getAxes(), delinearize(i, reduced)))
       position[axis] = at;
     const Expr next = *elementAt(contents, op.getInput(), position);
+    if (isHuge(next) || (total && isHuge(*total))) return std::nullopt;
     total = total ? combined(op.getCombiner(), elementOf(op), *total, next) : next;
     if (isUnwieldy(*total)) return std::nullopt;
   }

@@ -278,14 +278,19 @@ Result<Extents> Node::axes(std::string_view name, size_t i, int64_t rank) {
 }
 
 bool Node::isData(const Expr& extent) const {
-  return extent.asSymbol() >= scope_.state().inputSymbols;
+  bool found = false;
+  extent.forEachLeaf([&](const Atom& leaf) { found |= leaf.id >= scope_.state().inputSymbols; });
+  return found;
+}
+
+bool Node::mayStretch(const Expr& a, const Expr& b) const {
+  return scope_.isRegion() || isData(a) || isData(b);
 }
 
 bool Node::guard(const Expr& nonnegative) {
   // In a region a requirement would fail while running, when it is too late to compile.
-  bool isOfInputs = !scope_.isRegion();
-  nonnegative.forEachLeaf([&](const Atom& leaf) { isOfInputs &= !isData(Expr::symbol(leaf.id)); });
-  return isOfInputs && require(nonnegative, "it was compiled for other shapes").ok();
+  return !scope_.isRegion() && !isData(nonnegative) &&
+         require(nonnegative, "it was compiled for other shapes").ok();
 }
 
 bool Node::holds(const Expr& a, const Expr& b) {
@@ -303,7 +308,7 @@ Result<Extents> Node::broadcastShapes(ArrayRef<Extents> shapes) {
       if (other == 1 || other == extent) continue;
       if (extent == 1) {
         extent = other;
-      } else if (isData(extent) || isData(other)) {
+      } else if (mayStretch(extent, other)) {
         const Expr fits = max(isEqual(extent, other), max(isEqual(extent, 1), isEqual(other, 1)));
         HEDDLE_TRY(require(fits - 1, "the sizes do not broadcast"));
         if (other.isConstant()) extent = other;
@@ -320,16 +325,20 @@ Result<Extents> Node::broadcastShapes(ArrayRef<Extents> shapes) {
   return common;
 }
 
-Value Node::broadcastTo(Value value, ArrayRef<Expr> shape) {
+Value Node::stretched(Value value, ArrayRef<Expr> shape) {
   const ArrayRef<Expr> target = shape.take_back(rankOf(value));
   for (auto [axis, extent] : llvm::enumerate(shapeOf(value))) {
-    if (extent == 1 || extent == target[axis] || !(isData(extent) || isData(target[axis])))
+    if (extent.isConstant() || extent == target[axis] || !mayStretch(extent, target[axis]))
       continue;
     // A gather clamps its indices, which repeats a size that turns out to be 1.
     value = b.gather(value, counting(b, target[axis], axis, rankOf(value)),
                      {static_cast<int64_t>(axis)});
   }
-  return b.broadcast(value, shape);
+  return value;
+}
+
+Value Node::broadcastTo(Value value, ArrayRef<Expr> shape) {
+  return b.broadcast(stretched(value, shape), shape);
 }
 
 Result<Value> Node::map(ValueRange operands, function_ref<Scalar(ArrayRef<Scalar>)> function) {

@@ -142,6 +142,8 @@ class Node final : public Context {
   Result<Extents> broadcastShapes(ArrayRef<Extents> shapes);
   /// To a shape that the above has given.
   Value broadcastTo(Value value, ArrayRef<Expr> shape);
+  /// The same, but sizes that are known to be 1 stay so.
+  Value stretched(Value value, ArrayRef<Expr> shape);
   /// Applies `function` to the stored elements of operands, broadcast against each other.
   Result<Value> map(mlir::ValueRange operands, function_ref<Scalar(ArrayRef<Scalar>)> function);
 
@@ -151,6 +153,8 @@ class Node final : public Context {
  private:
   const proto::Attribute* read(std::string_view name, int32_t type);
   bool isData(const Expr& extent) const;
+  /// Whether it is too late to compile again when one of two sizes turns out to be 1.
+  bool mayStretch(const Expr& a, const Expr& b) const;
 
   Scope& scope_;
   const proto::Node& node_;

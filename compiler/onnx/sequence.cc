@@ -63,7 +63,8 @@ Values Sequence::stacked(Builder& b, ArrayRef<Expr> like) const {
 
 Result<Expr> Sequence::placeOf(Context& c, const Expr& position, const Expr& limit) const {
   const Expr place = position + count() * isLess(position, 0);
-  HEDDLE_TRY(c.require(limit == -1 ? limit : min(place, limit - place), "the position is outside the sequence"));
+  HEDDLE_TRY(c.require(limit == -1 ? limit : min(place, limit - place),
+                       "the position is outside the sequence"));
   return place;
 }
 

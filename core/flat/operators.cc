@@ -159,28 +159,29 @@ struct Row {
   bool needsFloats = true;
 };
 
-constexpr Row kRows[] = {{"relu", same, 1, 1, "", false},
-                         {"collect", collect, 1, 1, "11", false},
-                         {"spread", spread, 1, 1, "1", false},
-                         {"uniform", same, 1, 1, "1", false},
-                         {"sigmoid", same, 1, 1, ""},
-                         {"silu", same, 1, 1, ""},
-                         {"gelu", same, 1, 1, "1"},
-                         {"softmax", alongAxis, 1, 1, "1"},
-                         {"log_softmax", alongAxis, 1, 1, "1"},
-                         {"cross_entropy", crossEntropy, 2, 2, ""},
-                         {"layer_norm", layerNorm, 1, 3, "*11"},
-                         {"rms_norm", layerNorm, 1, 3, "*11"},
-                         {"group_norm", groupNorm, 1, 3, "111"},
-                         {"attention", attention, 3, 4, "1*"},
-                         {"conv", conv, 2, 2, "*****11", false},
-                         {"max_pool", windowed, 1, 1, "*****1", false},
-                         {"average_pool", windowed, 1, 1, "*****1"},
-                         {"fft", fft, 1, 1, "11"},
-                         {"linalg", linalgType, 1, 2, "1"},
-                         // Its first operand, which is the next value of the variable in its second.
-                         {"replace", same, 2, 2, "", false},
-                         {"straight_through", straightThrough, 2, 2, ""}};
+constexpr Row kRows[] = {
+    {"relu", same, 1, 1, "", false},
+    {"collect", collect, 1, 1, "11", false},
+    {"spread", spread, 1, 1, "1", false},
+    {"uniform", same, 1, 1, "1", false},
+    {"sigmoid", same, 1, 1, ""},
+    {"silu", same, 1, 1, ""},
+    {"gelu", same, 1, 1, "1"},
+    {"softmax", alongAxis, 1, 1, "1"},
+    {"log_softmax", alongAxis, 1, 1, "1"},
+    {"cross_entropy", crossEntropy, 2, 2, ""},
+    {"layer_norm", layerNorm, 1, 3, "*11"},
+    {"rms_norm", layerNorm, 1, 3, "*11"},
+    {"group_norm", groupNorm, 1, 3, "111"},
+    {"attention", attention, 3, 4, "1*"},
+    {"conv", conv, 2, 2, "*****11", false},
+    {"max_pool", windowed, 1, 1, "*****1", false},
+    {"average_pool", windowed, 1, 1, "*****1"},
+    {"fft", fft, 1, 1, "11"},
+    {"linalg", linalgType, 1, 2, "1"},
+    // Its first operand, which is the next value of the variable in its second.
+    {"replace", same, 2, 2, "", false},
+    {"straight_through", straightThrough, 2, 2, ""}};
 
 }  // namespace
 

@@ -30,7 +30,7 @@ def assert_same(got, want, tolerance=2e-5):
 
 
 class Net:
-    """Operators are methods, those of com.microsoft with `ms_` in front. Arrays become constants."""
+    """Operators are methods, those of com.microsoft after `ms_`. Arrays become constants."""
 
     def __init__(self, seed=0, opset=21):
         self.rng, self.opset = np.random.default_rng(seed), opset

@@ -137,6 +137,65 @@ def test_a_loop_that_stops_on_data():
     net.check([name for names in outputs for name in names], *SIZES)
 
 
+def test_a_loop_that_stops_on_the_shape_of_what_it_grows():
+    net = Net()
+    body, _, _, tokens = body_of(net, ["i8"], ["?"], ["f", None])
+    longer = body.Concat(tokens, f32([1]), axis=0)
+    goes_on = body.Less(body.Size(longer), 9)
+    graph = body.graph(goes_on, longer, body.ReduceSum(longer))
+    net.check(net.Loop(2**63 - 1, True, net.input(2), outputs=2, body=graph))
+
+
+def test_a_size_of_one_broadcasts_in_a_branch_and_after_a_search():
+    net = Net()
+    x, y = net.input("n", 3), net.input("t", 3)
+    sides = Net(), Net()
+    graphs = sides[0].graph(sides[0].Add(x, y)), sides[1].graph(sides[1].Sub(x, y))
+    is_positive = net.Greater(net.ReduceSum(x, keepdims=0), f32(0))
+    branch = net.If(is_positive, then_branch=graphs[0], else_branch=graphs[1])
+    kept = net.Compress(x, net.input("n", dtype="?", make=lambda n: np.arange(n) == 0), axis=0)
+    inner = net.Slice(net.Concat(kept, kept, axis=0), [1], [2**63 - 1])
+    product = net.MatMul(net.Unsqueeze(kept, [1]), net.normal(5, 3, 2))
+    outputs = [branch, net.Add(inner, net.normal(5, 3)), product]
+    net.check(outputs, {"n": 4, "t": 4}, {"n": 1, "t": 4}, {"n": 4, "t": 1})
+
+
+def test_a_rank_that_depends_on_a_size_of_one():
+    net = Net()
+    net.check(net.Squeeze(net.input("n", 3)), {"n": 1}, {"n": 2}, {"n": 1})
+
+
+def test_sizes_beside_the_largest_integer():
+    net = Net()
+    x = net.input("t")
+    end = net.Min(net.Sub(net.Shape(x), [5]), [2**63 - 1])
+    start = net.Max(net.Sub(net.Shape(x), [9]), [-(2**63)])
+    net.check([net.Slice(x, [0], end), net.Slice(x, start, [2**63 - 1])], {"t": 3}, *SIZES)
+
+
+def test_resize_at_ties_and_on_bytes():
+    net = Net()
+    modes = "round_prefer_floor", "round_prefer_ceil"
+    x = net.input("t")
+    ties = [net.Resize(x, None, None, [39], nearest_mode=mode) for mode in modes]
+    flat = net.input(1, 1, 30, 30, dtype="u1", make=lambda *shape: np.full(shape, 201))
+    smaller = net.Resize(flat, None, None, [1, 1, 7, 11], mode="linear", antialias=1)
+    net.check([*ties, smaller], *({"t": t} for t in range(1, 60)))
+
+
+def test_what_onnx_runtime_leaves_ambiguous_is_refused():
+    net = Net()
+    queries, keys = net.input(1, 2, 4), net.input(1, 4, 4)
+    for make in (
+        lambda: net.ms_MultiHeadAttention(queries, keys, keys, num_heads=1, unidirectional=1),
+        lambda: net.ms_FusedMatMul(keys, net.normal(4), transA=1),
+    ):
+        net.nodes.clear()
+        model = net.model(make()).SerializeToString()
+        with pytest.raises(Exception, match="ambiguous"):
+            InferenceSession(model).run(None, net.feeds())
+
+
 def test_a_loop_builds_a_sequence_of_uneven_parts():
     """This is how PyTorch exports repeat_interleave."""
     net = Net()
@@ -404,7 +463,7 @@ def test_grid_sample(mode):
         for border in ["zeros", "border", "reflection"]
         for corners in [0, 1]
     ]
-    net.check(outputs, *SIZES)
+    net.check(outputs, *SIZES, {"n": 0, "t": 4})
 
 
 def test_the_first_opsets_have_their_own_meaning():

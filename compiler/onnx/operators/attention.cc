@@ -284,9 +284,13 @@ Status importMultiHeadAttention(Node& node) {
   HEDDLE_ASSIGN(Heads heads, Heads::of(node, parts[0], parts[1], parts[2]));
   HEDDLE_TRY(heads.addKeyMask(kMask));
   HEDDLE_TRY(heads.addBias(kScoreBias));
-  if (node.flag("unidirectional"))
-    HEDDLE_TRY(heads.addWindow(sizeValue(b, node.has(kPastKeys) ? node.input(kPastKeys).dim(2) : 0),
-                               -1, 0));
+  if (node.flag("unidirectional")) {
+    const Expr past = node.has(kPastKeys) ? node.input(kPastKeys).dim(2) : 0;
+    // With more, ONNX Runtime hides them from every query but the last.
+    HEDDLE_TRY(node.require(past + heads.queryCount() - heads.keyCount(),
+                            "unidirectional is ambiguous with more new keys than queries"));
+    HEDDLE_TRY(heads.addWindow(sizeValue(b, past), -1, 0));
+  }
   return node.set(joinHeads(b, heads.mixed()));
 }
 

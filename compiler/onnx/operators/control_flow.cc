@@ -202,9 +202,15 @@ class Iteration {
              state));
     HEDDLE_TRY(carrier_.learn(initial));
     HEDDLE_TRY(carrier_.learn(first.state));
+    // A condition on shapes holds at later steps too only if they see the same shapes.
+    const bool isSteady =
+        !carrier_.hasSequences() && llvm::equal(initial, first.state, [](auto& x, auto& y) {
+          return !x.tensor.value || x.tensor.shape() == y.tensor.shape();
+        });
+    const bool runsAll = count_ && (!first.goesOn || (isTrue(first.goesOn) && isSteady));
     for (const Tensor& output : first.outputs) {
       if (!output.value) return invalidArgument("what it keeps of each step must be a tensor");
-      bool hasRoom = count_ && isTrue(first.goesOn) && !areRagged_;
+      bool hasRoom = runsAll && !areRagged_;
       for (const Expr& extent : output.shape())
         extent.forEachLeaf([&](const Atom& leaf) { hasRoom &= leaf.id < firstSymbol; });
       kept_.push_back({output.type(), output.shape(), hasRoom});
@@ -298,12 +304,13 @@ Status importLoop(Node& node) {
   const auto body = [&](Context& inside, Value index,
                         const Items& state) -> Result<Iteration::Step> {
     // A step runs only while the condition holds.
-    Items arguments = {{tensorOf(index, kInt64)},
-                       {tensorOf(b.splat({}, b.getBoolAttr(true)), kBool)}};
+    const Value yes = b.splat({}, b.getBoolAttr(true));
+    Items arguments = {{tensorOf(index, kInt64)}, {tensorOf(yes, kBool)}};
     llvm::append_range(arguments, state);
     HEDDLE_ASSIGN(const Items results, node.inlineGraph("body", arguments));
     if (results.empty()) return invalidArgument("its graph gives no condition");
     HEDDLE_ASSIGN(Iteration::Step step, stepOf(ArrayRef(results).drop_front(), state.size()));
+    if (results.front().tensor.value == yes) return step;
     HEDDLE_ASSIGN(step.goesOn, flagOf(inside, results.front().tensor));
     return step;
   };

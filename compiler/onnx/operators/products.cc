@@ -16,6 +16,10 @@ Result<Value> multiplyMatrices(Node& node, Value left, Value right, mlir::Type a
   const bool isRow = rankOf(left) == 1, isColumn = rankOf(right) == 1;
   if (isRow) left = withUnitAxis(b, left, 0);
   if (isColumn) right = withUnitAxis(b, right, 1);
+  const auto batchOf = [](Value x) { return Extents(ArrayRef<Expr>(shapeOf(x)).drop_back(2)); };
+  HEDDLE_ASSIGN(const Extents batch, node.broadcastShapes({batchOf(left), batchOf(right)}));
+  for (Value* x : {&left, &right})
+    *x = node.stretched(*x, joined({batch, ArrayRef<Expr>(shapeOf(*x)).take_back(2)}));
   HEDDLE_ASSIGN(const MatrixProduct product,
                 MatrixProduct::of(node, shapeOf(left), shapeOf(right)));
   Value result = product(b, left, right, accumulator);
@@ -64,6 +68,9 @@ Result<Value> multiplyInputs(Node& node) {
 Status importMatMul(Node& node) {
   if (node.flag("transBatchA") || node.flag("transBatchB"))
     return unsupported("it cannot transpose its batch");
+  // ONNX Runtime ignores the flag there, against its own description.
+  if (node.flag("transA") && node.input(0).rank() > 1 && node.input(1).rank() == 1)
+    return unsupported("transA is ambiguous when the second input is a vector");
   HEDDLE_ASSIGN(const Value product, multiplyInputs(node));
   return node.set(finishGemm(node, product, 2));
 }

@@ -29,7 +29,9 @@ class Resize {
     for (const Value isOutside : outside_)
       x = b_.map(isOutside, x, [&](Scalar is, Scalar y) { return select(is, y.like(fill_), y); });
     if (!computes || kFloats.contains(type)) return node_.set(x);
-    return node_.set(b_.map(x, [&](Scalar y) { return castTo(y, wide, type); }));
+    return node_.set(b_.map(x, [&](Scalar y) {
+      return castTo(antialiases_ ? (y + 0.5).apply<FloorOp>() : y, wide, type);
+    }));
   }
 
  private:
@@ -216,7 +218,9 @@ class Resize {
         const Scalar down = at.apply<FloorOp>(), up = at.apply<CeilOp>();
         if (isOld()) return select(scale < 1, up, down);
         if (rounding_ >= kDown) return rounding_ == kDown ? down : up;
-        return select(rounding_ == kHalfDown ? at - down <= 0.5 : at - down < 0.5, down, up);
+        // A tie stays one although its position was rounded, as in ONNX Runtime.
+        constexpr double kSlack = 1e-6;
+        return select(at - down <= 0.5 + (rounding_ == kHalfDown ? kSlack : -kSlack), down, up);
       });
     }
     positions = b_.convert(positions, real_);
@@ -249,6 +253,13 @@ Scalar inPixels(Scalar x, Scalar size, bool alignsCorners) {
   return alignsCorners ? (x + 1) / 2 * (n - 1) : ((x + 1) * n - 1) / 2;
 }
 
+/// Of [batch, channels, ...]. Offsets into an image have 32 bits.
+Status checkImages(Node& node, const Extents& shape) {
+  const Expr pixels = product(ArrayRef(shape).drop_front(2));
+  return node.require(min(pixels - 1, kMaxDimension - product(shape)),
+                      "its images are empty or too large");
+}
+
 Status importGridSample(Node& node) {
   Builder& b = node.b;
   const Tensor input = node.input(0), grid = node.input(1);
@@ -266,8 +277,7 @@ Status importGridSample(Node& node) {
   shape.front() = input.dim(0);
   shape.back() = spatial;
   HEDDLE_ASSIGN(Value points, shapedInput(node, grid, kFloats, shape));
-  HEDDLE_TRY(node.require(min(sizeOf(input) - 1, kMaxDimension - sizeOf(input)),
-                          "its input is empty or too large"));
+  HEDDLE_TRY(checkImages(node, input.shape()));
   const Value x = channelsLast(b, widened(b, input));
   points = b.reshape(b.convert(points, elementOf(x)),
                      {shape[0], product(ArrayRef(shape).slice(1, spatial)), spatial});
@@ -331,8 +341,7 @@ Status importDeformConv(Node& node) {
   const Extents image(ArrayRef<Expr>(shapeOf(x)).slice(1, spatial)),
       places(ArrayRef(placement.output).slice(1, spatial));
   HEDDLE_ASSIGN(x, node.reshape(x, joined({batch, image, {sets, channels / sets}})));
-  HEDDLE_TRY(node.require(min(sizeOf(x) - 1, kMaxDimension - sizeOf(x)),
-                          "its input is empty or too large"));
+  HEDDLE_TRY(checkImages(node, node.input(0).shape()));
   x = b.reshape(moveAxis(b, x, spatial + 1, 1), joined({batch * sets, image, {channels / sets}}));
   HEDDLE_ASSIGN(
       const Value offsets,
