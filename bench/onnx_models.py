@@ -68,7 +68,7 @@ def measure(path: Path, settings: argparse.Namespace) -> float:
     best = timing.best_seconds(calls, settings)
     times = ", ".join(f"{name} {seconds * 1e3:.3f} ms" for name, seconds in best.items())
     own = best.pop("Heddle")
-    speedup = min(best.values()) / own
+    speedup = min(seconds / own for seconds in best.values())
     print(f"{path.stem}: {speedup:.2f}x ({times}), relative distance {distance:.1e}")
     print(f"  loads: cold {cold:.2f} s, warm {warm:.3f} s, ONNX Runtime {their_load:.3f} s")
     return speedup

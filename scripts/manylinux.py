@@ -40,7 +40,7 @@ def old_functions() -> set[str]:
     """Those that mean the same whichever version a reference with none finds."""
     found = set()
     for library in ("libc.so.6", "libm.so.6"):
-        elf: Any = ELFFile.load_from_path(SYSTEM / library)
+        elf: Any = ELFFile.load_from_path(str(SYSTEM / library))
         definitions = elf.get_section_by_name(".gnu.version_d").iter_versions()
         releases = {entry["vd_ndx"]: release(next(names).name) for entry, names in definitions}
         addresses: dict[str, dict[tuple[int, ...], int]] = {}
@@ -61,7 +61,7 @@ def old_functions() -> set[str]:
 def unversion(path: Path, provided: set[str]) -> None:
     """`provided` are the names that the program which loads this file defines."""
     data = bytearray(path.read_bytes())
-    elf: Any = ELFFile.load_from_path(path)
+    elf: Any = ELFFile.load_from_path(str(path))
     needs = elf.get_section_by_name(".gnu.version_r")
     entries, start = [], needs["sh_offset"]
     for need, versions in needs.iter_versions():

@@ -72,8 +72,9 @@ Session::Session(std::shared_ptr<loader::Model> model, Environment environment,
       environment_.entropy);
 }
 
-void Session::fixShapes(size_t entry, std::span<const Shape> shapes) {
-  if (!model_->isSpecializable() || declares(model_->reflection(), entry, shapes)) return;
+void Session::fixShapes(size_t entry, std::span<const Shape> shapes, bool evenIfDeclared) {
+  if (!model_->isSpecializable()) return;
+  if (!evenIfDeclared && declares(model_->reflection(), entry, shapes)) return;
   entries_[entry].specialization.inputs = overridesOf(entry, shapes);
 }
 

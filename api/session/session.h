@@ -52,8 +52,9 @@ class Session final : private runtime::Profiler {
   const Environment& environment() const { return environment_; }
 
   /// Compiles for these very input shapes at the next load or resize, also where the model leaves
-  /// them open. If any size is kDynamicDim, only those are symbolic.
-  void fixShapes(size_t entry, std::span<const Shape> shapes);
+  /// them open. If any size is kDynamicDim, only those are symbolic. The declared shapes keep the
+  /// model's usual module, which for some formats is symbolic, unless `evenIfDeclared`.
+  void fixShapes(size_t entry, std::span<const Shape> shapes, bool evenIfDeclared = false);
   /// These two change the configuration from the next resize on. The state carries over.
   void preserveAllTensors() {
     config_.preserveAllTensors = true;

@@ -32,7 +32,8 @@ def work(options: argparse.Namespace) -> None:
     words = json.loads((options.model / "config.json").read_text())["vocab_size"]
     size = options.steps, options.batch, options.length + 1
     clock = time.process_time if options.clock == "cpu" else time.perf_counter
-    losses, seconds = [], []
+    losses: list[float] = []
+    seconds = []
     for tokens in np.random.default_rng(0).integers(words, size=size, dtype=np.int32):
         if len(losses) == 1:
             Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of compiling.

@@ -116,7 +116,8 @@ class Layer:
 def check(engines: Engines, model: Path, inputs: Arrays) -> list[Layer]:
     """One for each tensor of numbers that an operator computes from the inputs, in order."""
     graph: Any = _OnnxGraph(model) if model.suffix.lower() == ".onnx" else _TfliteGraph(model)
-    flowing, makers = set(graph.inputs), {}
+    flowing = set(graph.inputs)
+    makers: dict[Any, Any] = {}
     for op in graph.operators:
         if flowing.intersection(op.inputs):
             flowing.update(op.outputs)

@@ -143,7 +143,7 @@ Result<Workload> Workload::open(const ModelArguments& arguments, bool willRun,
 Status Workload::feed(const std::vector<files::Array>& arrays, bool specializes) const {
   std::vector<Shape> shapes;
   for (const files::Array& array : arrays) shapes.push_back(array.shape);
-  if (specializes) session->fixShapes(entry, shapes);
+  if (specializes) session->fixShapes(entry, shapes, /*evenIfDeclared=*/true);
   HEDDLE_TRY(session->environment().traced("AllocateTensors",
                                            [&] { return session->resize(entry, shapes); }));
   for (size_t i = 0; i < arrays.size(); ++i) {
