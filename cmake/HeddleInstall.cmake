@@ -44,7 +44,12 @@ set(CPACK_DEBIAN_LLM_DESCRIPTION "The C library for language models.")
 set(CPACK_DEBIAN_HEADERS_PACKAGE_NAME heddle-dev)
 set(CPACK_DEBIAN_HEADERS_DESCRIPTION "Headers, the tensor library, and CMake and pkg-config files.")
 set(same_runtime "heddle-runtime (= ${PROJECT_VERSION})")
-set(CPACK_DEBIAN_HEADERS_PACKAGE_DEPENDS "${same_runtime}, heddle-llm (= ${PROJECT_VERSION}), libfmt-dev")
+# Nothing links LAPACK. The tensor library opens it, and so does an exported function that factorizes.
+set(lapack "liblapack3 | liblapack.so.3")
+set(CPACK_DEBIAN_RUNTIME_PACKAGE_RECOMMENDS ${lapack})
+set(CPACK_DEBIAN_CLI_PACKAGE_RECOMMENDS ${lapack})
+set(CPACK_DEBIAN_HEADERS_PACKAGE_DEPENDS
+  "${same_runtime}, heddle-llm (= ${PROJECT_VERSION}), libfmt-dev, ${lapack}")
 if(HEDDLE_COMPILER)
   list(APPEND CPACK_COMPONENTS_ALL compiler)
   set(CPACK_DEBIAN_COMPILER_DESCRIPTION "The compiler, which turns models into modules.")

@@ -113,6 +113,7 @@ def test_debian_packages(build_dir, dense, tmp_path):
     assert int(output_of("dpkg-deb", "--field", runtime, "Installed-Size")) * 1024 < 3e6
     assert "llvm" not in output_of("dpkg-deb", "--field", runtime, "Depends")
     assert "libmlir" in output_of("dpkg-deb", "--field", compiler, "Depends")
+    assert "liblapack" in output_of("dpkg-deb", "--field", runtime, "Recommends")
     for package in tmp_path.glob("*.deb"):
         output_of("dpkg-deb", "--extract", package, tmp_path / "root")
     assert "scores" in output_of(
