@@ -19,6 +19,14 @@ namespace {
 constexpr int64_t kMaxDirectLength = 32;
 constexpr int64_t kMaxRadix = 16;
 
+/// exp(-2 pi i `turns` / `n`). Whole quarters of the circle are exact, so short sums of integers
+/// are.
+std::complex<double> rootOfUnity(int64_t turns, int64_t n) {
+  constexpr std::complex<double> kQuarters[] = {{1, 0}, {0, -1}, {-1, 0}, {0, 1}};
+  const int64_t steps = turns % n * 4;
+  return kQuarters[steps / n] * std::polar(1.0, -std::numbers::pi / 2 * (steps % n) / n);
+}
+
 /// Real matrices [batch, inputs * parts, outputs * 2] that multiply input j by the `turns(batch, j,
 /// k)`-th power of the n-th root of unity, and add it to output k.
 Value rootMatrices(Builder& builder, Type element, std::array<int64_t, 4> sizes, int64_t n,
@@ -28,9 +36,9 @@ Value rootMatrices(Builder& builder, Type element, std::array<int64_t, 4> sizes,
   for (int64_t batch = 0; batch < batches; ++batch) {
     for (int64_t row = 0; row < inputs * parts; ++row) {
       for (int64_t output = 0; output < outputs; ++output) {
-        const double angle = -2 * std::numbers::pi * (turns(batch, row / parts, output) % n) / n;
         const std::complex<double> unit = row % parts == 0 ? 1.0 : std::complex(0.0, 1.0);
-        const std::complex<double> factor = unit * std::polar(1.0, angle);
+        const std::complex<double> factor =
+            unit * rootOfUnity(turns(batch, row / parts, output), n);
         values.insert(values.end(), {factor.real(), factor.imag()});
       }
     }
