@@ -191,6 +191,8 @@ def test_a_trace_shows_each_kind_of_work_with_its_line(tmp_path):
         def total(x):
             return hd.sum(x)
         total(x)
+        large = hd.sin(hd.ones(1 << 14))
+        hd.max(large)
     """
     events = events_of(source, tmp_path / "trace.json")
     seen = {(x["cat"], x["name"], x.get("args", {}).get("detail")) for x in events}
@@ -200,6 +202,7 @@ def test_a_trace_shows_each_kind_of_work_with_its_line(tmp_path):
         ("collective", "all_to_all", "relayout, called at <string>:3"),
         ("reshard", "copy_to_mesh", "<string>:4"),
         ("op", "total", "<string>:8"),
+        ("op", "sin", "<string>:9"),
         ("collective", "all_reduce", "sum at <string>:7, called at <string>:8"),
     }
 

@@ -168,6 +168,7 @@ Tensor Deferrals::defer(Deferred operation) {
   const auto storage = std::make_shared<Storage>();
   SpecPointer spec = operation.executable->outputs()[0];
   operation.result = storage;
+  if (engine_.scheduler().timeline()) operation.line = engine_.sourceLine();
   storage->deferred = std::make_shared<Deferred>(std::move(operation));
   storage->isDeferred = true;
   deferred_.push_back(storage);

@@ -21,6 +21,7 @@ struct Deferred {
   std::weak_ptr<Storage> result;  ///< Empty for one that runs at once.
   /// Whether a reader has computed it for itself. The next one has it stored.
   bool wasJoined = false;
+  std::string line;  ///< Of the user's program, under the `trace` option.
 };
 
 class Deferrals {

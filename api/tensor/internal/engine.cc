@@ -169,6 +169,7 @@ Result<Tensors> Executable::call(const Tensors& operands, const std::shared_ptr<
 
   Task task{.isBrief = isBrief_, .streams = streams_, .name = name_};
   if (name_ == "relayout") task.category = "reshard";
+  if (first) task.line = first->deferred->line;
   task.inputs.reserve(operands.size() + boundArguments_.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     HEDDLE_ASSIGN(task.inputs.emplace_back(), storageAs(operands[i], *inputs_[i]));

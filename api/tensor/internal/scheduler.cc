@@ -44,7 +44,7 @@ void Scheduler::blocking(FunctionRef<void()> stretch) const {
 }
 
 void Scheduler::addSpan(Task& task) const {
-  if (options_.sourceLine) task.line = options_.sourceLine();
+  if (options_.sourceLine && task.line.empty()) task.line = options_.sourceLine();
   task.work = [this, work = std::move(task.work)](const Task& own) {
     const int64_t start = nowNanos();
     Status status = work(own);
