@@ -147,32 +147,47 @@ Model::Port portOf(const TensorInfo& info) {
   return {info.name, info.type, info.shapeSignature.empty() ? info.shape : info.shapeSignature};
 }
 
+/// Their further operands are settings, which an importer may build into the code.
+constexpr std::string_view kWithSettings[] = {"OneHot", "Pow", "POW", "Resize", "Upsample"};
+/// Their operands are weights even with one element, such as the bias of a single output.
+constexpr std::string_view kLayers[] = {"Conv",    "ConvTranspose",  "Gemm",
+                                        "CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"};
+
 /// Tensors that share their bytes are one weight.
 void findWeights(internal::ModelState& model) {
   const loader::Model& source = *model.source;
-  std::set<uint64_t> offsets;
-  std::set<std::string> names;
+  std::vector<const TensorInfo*> found;
+  std::set<uint64_t> taken;
   for (int32_t index = 0; index < std::ssize(source.subgraphs()); ++index) {
     if (index != model.ports().subgraph &&
         std::ranges::count(source.reflection().entries, index, &EntryPoint::subgraph) != 0)
       continue;
     const SubgraphInfo& subgraph = source.subgraphs()[index];
     for (const OperatorInfo& op : subgraph.operators) {
-      for (const int32_t input : op.inputs) {
+      for (const int32_t& input : op.inputs) {
         if (input < 0) continue;
         const TensorInfo& tensor = subgraph.tensors[input];
         const Result<int64_t> bytes = byteSize(tensor.type, tensor.shape);
-        if (!flat::isFloat(tensor.type) || tensor.isVariable || !bytes.ok() ||
-            *bytes * 8 <= bitsOf(tensor.type) ||
-            *bytes != std::ssize(source.constantData(tensor)) ||
-            !offsets.insert(tensor.sourceOffset).second)
+        if (!flat::isFloat(tensor.type) || tensor.isVariable || !bytes.ok() || *bytes == 0 ||
+            *bytes != std::ssize(source.constantData(tensor)))
           continue;
-        std::string name = tensor.name;
-        while (name.empty() || !names.insert(name).second) name += fmt::format("#{}", input);
-        model.weights.push_back({name, tensor.type, tensor.shape});
-        model.storedWeights.push_back(&tensor);
+        const bool isScalar = *bytes * 8 == bitsOf(tensor.type);
+        if ((isScalar && std::ranges::count(kLayers, op.name) == 0) ||
+            (&input != op.inputs.data() && std::ranges::count(kWithSettings, op.name) != 0)) {
+          taken.insert(tensor.sourceOffset);
+        } else {
+          found.push_back(&tensor);
+        }
       }
     }
+  }
+  std::set<std::string> names;
+  for (const TensorInfo* tensor : found) {
+    if (!taken.insert(tensor->sourceOffset).second) continue;
+    std::string name = tensor->name;
+    while (name.empty() || !names.insert(name).second) name += fmt::format("#{}", tensor->index);
+    model.weights.push_back({name, tensor->type, tensor->shape});
+    model.storedWeights.push_back(tensor);
   }
 }
 

@@ -30,7 +30,8 @@ enum GraphField : uint8_t {
   kOutputs = 12,
   kSparseInitializers = 15,
 };
-enum NodeField : uint8_t { kNodeInputs = 1, kNodeOutputs = 2, kOperator = 4 };
+enum NodeField : uint8_t { kNodeInputs = 1, kNodeOutputs = 2, kOperator = 4, kAttributes = 5 };
+enum AttributeField : uint8_t { kAttributeTensor = 5, kAttributeGraph = 6 };
 enum TensorField : uint8_t { kDims = 1, kDataType = 2, kTensorName = 8 };
 
 Port portOf(const Message& valueInfo) {
@@ -125,21 +126,39 @@ class Describer {
     return tensor;
   }
 
-  Status addGraph(const Message& graph) {
-    for (const Message& stored : graph.messages(kInitializers)) {
-      HEDDLE_ASSIGN(const std::optional<Bytes> elements, file_.elementsOf(stored));
-      const Result<ElementType> type = elementTypeOf(stored.integer(kDataType).value_or(0));
-      const std::vector<int64_t> dims = stored.integers<int64_t>(kDims);
-      TensorInfo& tensor = named(stored.text(kTensorName));
-      // The compiler refuses these, if they are used.
-      if (!type.ok() || !ops::checkShape(dims).ok()) continue;
-      tensor.type = *type;
-      tensor.shape.assign(dims.begin(), dims.end());
-      HEDDLE_ASSIGN(const int64_t bytes, byteSize(tensor.type, tensor.shape));
-      if (!elements || std::ssize(*elements) < bytes) continue;
-      tensor.sourceOffset = file_.offsetOf(*elements);
-      tensor.sourceBytes = bytes;
+  Status describeStored(TensorInfo& tensor, const Message& stored) {
+    HEDDLE_ASSIGN(const std::optional<Bytes> elements, file_.elementsOf(stored));
+    const Result<ElementType> type = elementTypeOf(stored.integer(kDataType).value_or(0));
+    const std::vector<int64_t> dims = stored.integers<int64_t>(kDims);
+    // The compiler refuses these, if they are used.
+    if (!type.ok() || !ops::checkShape(dims).ok()) return {};
+    tensor.type = *type;
+    tensor.shape.assign(dims.begin(), dims.end());
+    HEDDLE_ASSIGN(const int64_t bytes, byteSize(tensor.type, tensor.shape));
+    if (!elements || std::ssize(*elements) < bytes) return {};
+    tensor.sourceOffset = file_.offsetOf(*elements);
+    tensor.sourceBytes = bytes;
+    return {};
+  }
+
+  /// Adds the main graph's stored tensors that the graphs inside `node` read.
+  void addCaptured(const Message& node, std::vector<int32_t>& inputs, int nesting = 0) const {
+    if (nesting == kMaxNesting) return;
+    for (const Message& attribute : node.messages(kAttributes)) {
+      for (const Message& inner : attribute.message(kAttributeGraph).messages(kNodes)) {
+        for (const Message& name : inner.messages(kNodeInputs)) {
+          const auto found = indices_.find(std::string(name.bytes()));
+          if (found != indices_.end() && subgraph_.tensors[found->second].sourceBytes != 0)
+            inputs.push_back(found->second);
+        }
+        addCaptured(inner, inputs, nesting + 1);
+      }
     }
+  }
+
+  Status addGraph(const Message& graph) {
+    for (const Message& stored : graph.messages(kInitializers))
+      HEDDLE_TRY(describeStored(named(stored.text(kTensorName)), stored));
     const std::vector<Message> nodes = graph.messages(kNodes);
     if (std::ssize(nodes) > kMaxNodes) return unsupported("it has more than {} nodes", kMaxNodes);
     for (const Message& node : nodes) {
@@ -152,6 +171,10 @@ class Describer {
       OperatorInfo op = {std::string(node.text(kOperator)), indicesOf(kNodeInputs),
                          indicesOf(kNodeOutputs)};
       std::erase(op.outputs, -1);
+      addCaptured(node, op.inputs);
+      if (const auto value = node.message(kAttributes).find(kAttributeTensor);
+          value && op.name == "Constant" && op.outputs.size() == 1)
+        HEDDLE_TRY(describeStored(subgraph_.tensors[op.outputs[0]], *value));
       subgraph_.operators.push_back(std::move(op));
     }
     return {};

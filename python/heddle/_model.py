@@ -41,11 +41,16 @@ class Model(Record):
     """
 
     def __init__(self, path: str | os.PathLike[str], signature: str | None = None) -> None:
+        self._source = os.path.abspath(path), signature
         self._model = _native.Model(os.fsencode(path), signature or "")
         self.inputs = _ports(self._model.inputs())
         self.outputs = _ports(self._model.outputs())
         self.constants = _ports(self._model.weights())
         self.weights: dict[str, Tensor] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle has the weights, and opens the file again."""
+        return Model, self._source, {"weights": self.weights}
 
     def _positions(self, names: Iterable[str]) -> list[int]:
         known = {port.name: position for position, port in enumerate(self.constants)}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -82,6 +83,39 @@ def test_a_models_weights_are_variables_with_gradients(write, tmp_path):
     model.weights["second"].assign(SECOND * 2)
     model.weights["bias"] = hd.zeros(16, device=mesh)
     assert_allclose(predict(x).numpy(), np.tanh(X @ FIRST.T) @ SECOND.T * 2, 1e-4, 1e-4)
+
+
+def test_weights_are_found_wherever_an_onnx_file_keeps_them(tmp_path):
+    def port(name, shape=None):
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+    def branch(op):
+        return helper.make_graph([helper.make_node(op, ["x", "gain"], ["z"])], op, [], [port("z")])
+
+    nodes = [
+        helper.make_node("Greater", ["one", "zero"], ["if"]),
+        helper.make_node("If", ["if"], ["a"], then_branch=branch("Mul"), else_branch=branch("Add")),
+        helper.make_node("Constant", [], ["row"], value=numpy_helper.from_array(FIRST[:1])),
+        helper.make_node("Gemm", ["a", "row", "bias"], ["b"], transB=1),
+        helper.make_node("Resize", ["b", "", "scales"], ["y"]),
+    ]
+    stored = {"one": 1, "zero": 0, "gain": FIRST[1], "bias": [3], "scales": [1, 2]}
+    tensors = [numpy_helper.from_array(np.float32(x), name) for name, x in stored.items()]
+    graph = helper.make_graph(nodes, "network", [port("x", [6, 8])], [port("y")], tensors)
+    source = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
+    (tmp_path / "m.onnx").write_bytes(source.SerializeToString())
+
+    model = hd.load(tmp_path / "m.onnx", trainable=True)
+    assert list(model.weights) == ["gain", "row", "bias"]
+    model.weights["row"].assign(FIRST[2:3])
+    copied = pickle.loads(pickle.dumps(model))
+    got = hd.grad(lambda model: hd.sum(model(hd.asarray(X))) / 2)(copied).weights
+    for name, want in {
+        "gain": X.sum(0) * FIRST[2],
+        "row": X.sum(0) * FIRST[1:2],
+        "bias": 6,
+    }.items():
+        assert_allclose(got[name].numpy(), want, 1e-5, 1e-5)
 
 
 def test_only_what_follows_quantized_operators_is_trained(tmp_path):
