@@ -242,12 +242,26 @@ Result<Scanned> scan(FunctionRef<Result<Scanned>(const Tensors&, const Tensors&)
   constexpr std::string_view kName = "scan";
   const Result<int64_t> length = commonLength(inputs, options.length);
   if (!length.ok()) return length.status().within(kName);
+  // A plain number has no type yet, so the body is traced again if it gives that another one.
+  std::map<size_t, ElementType> widened;
+  const auto widens = [&](const Tensors& carried, const Tensors& next) {
+    const size_t known = widened.size();
+    for (size_t i = 0; i < initial.size(); ++i) {
+      if (!internal::isNumber(initial[i]) || !next[i].ok() || internal::isNumber(next[i])) continue;
+      const Result<ElementType> common = resultType({initial[i], next[i]});
+      if (next[i].type() != carried[i].type() && common.ok() && *common == next[i].type())
+        widened.emplace(i, *common);
+    }
+    return widened.size() != known;
+  };
   const auto loop = [&](Trace& trace) -> Result<Tensors> {
     flat::Builder& b = trace.builder();
     RegionTracer region(trace);
     Tensors stacks;
     const auto attempt = [&]() -> Result<flat::Values> {
-      HEDDLE_ASSIGN(const flat::Values first, region.leave(kName, initial));
+      Tensors typed = initial;
+      for (const auto& [i, type] : widened) typed[i] = astype(initial[i], type);
+      HEDDLE_ASSIGN(const flat::Values first, region.leave(kName, typed));
       flat::Values state = b.beginTransform(Transform::kScan, first, *length, options.reverse);
       HEDDLE_TRY(b.status());
       const Tensor position = trace.symbolic(state.back(), std::nullopt);
@@ -259,6 +273,7 @@ Result<Scanned> scan(FunctionRef<Result<Scanned>(const Tensors&, const Tensors&)
       if (step.carried.size() != carried.size())
         return invalidArgument("the body carries {} values for {}", step.carried.size(),
                                carried.size());
+      if (widens(carried, step.carried)) return invalidArgument("a number changes its type");
       const Tensors outputs = internal::allStronglyTyped(std::move(step.outputs));
       HEDDLE_ASSIGN(const flat::Values items, trace.valuesOf(outputs));
       HEDDLE_ASSIGN(flat::Values next,
@@ -276,7 +291,14 @@ Result<Scanned> scan(FunctionRef<Result<Scanned>(const Tensors&, const Tensors&)
     results.insert(results.end(), stacks.begin(), stacks.end());
     return results;
   };
-  HEDDLE_ASSIGN(const Tensors all, staged(kName, loop));
+  const auto settled = [&](Trace& trace) {
+    while (true) {
+      const size_t known = widened.size();
+      Result<Tensors> results = loop(trace);
+      if (widened.size() == known) return results;
+    }
+  };
+  HEDDLE_ASSIGN(const Tensors all, staged(kName, settled));
   const auto outputs = all.begin() + std::ssize(initial);
   return Scanned{{all.begin(), outputs}, {outputs, all.end()}};
 }

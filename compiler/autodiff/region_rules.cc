@@ -53,9 +53,14 @@ void pullBackCustom(CompositeOp op, Pullback& p) {
   if (llvm::none_of(arguments, [&](Value x) { return p.isActive(x); })) return;
 
   Operation* last = &b.getInsertionBlock()->back();
-  recompute(p, op.getBody().front(), op.getInputs());
+  Values copies = recompute(p, op.getBody().front(), op.getInputs());
   CompositeOp rule;
   for (Operation& copy : operationsAfter(last)) {
+    // A residual that stems from a result reads the result itself. That spares computing it again,
+    // and a second derivative then takes the rule for it too.
+    for (auto [own, result] : llvm::zip_equal(copies, op.getResults())) {
+      if (own.getDefiningOp() == &copy) own.replaceAllUsesWith(result);
+    }
     if (auto inner = dyn_cast<CompositeOp>(copy); inner && inner.getName() == kPullback)
       rule = inner;
   }

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import numpy as np
+
 from heddle import _native
 from heddle._function import holds_floats
 from heddle._native import Layout, Mesh
@@ -20,7 +22,7 @@ T = TypeVar("T")
 
 def _per_leaf(given: Any, tree: Any, complaint: str) -> list[Any]:
     """What `given` says of each leaf of `tree`. One of its leaves may stand for a whole subtree."""
-    if given is None or isinstance(given, int | float | str | Layout | Tensor):
+    if given is None or isinstance(given, int | np.integer | float | str | Layout | Tensor):
         return [given] * len(Nest(tree).operands)
     if isinstance(given, tuple | list) and isinstance(tree, tuple | list):
         if len(given) != len(tree):
@@ -105,8 +107,9 @@ def vmap(
 
 
 def _require_tensors(leaves: Sequence[Any], what: str) -> None:
+    """The bindings take arrays of integers, and say what to do with other arrays."""
     for leaf in leaves:
-        if not isinstance(leaf, Tensor):
+        if not isinstance(leaf, Tensor | np.ndarray):
             raise TypeError(f"{what} must be a tensor, not {type(leaf).__name__}")
 
 

@@ -249,6 +249,32 @@ def test_a_scan_is_its_unrolled_loop():
     assert none.shape == (0, 3) and last.tolist() == normal(3).tolist()
 
 
+def test_a_number_that_a_scan_carries_takes_the_type_of_its_steps():
+    xs = normal(5)
+    (total, count), _ = hd.scan(lambda c, x: ((c[0] + x, c[1] + 1), None), (0.1, 0), xs)
+    assert (total.dtype, count.dtype) == (hd.float64, hd.int64)
+    assert_allclose(total.item(), 0.1 + xs.numpy().sum(), 1e-14)
+    halves = hd.function(lambda first: hd.scan(lambda c, i: (c + i / 2, c), first, np.arange(4)))
+    assert halves(1)[1].tolist() == [1, 1, 1.5, 2.5]
+
+
+def test_every_derivative_of_a_kept_result_takes_the_custom_rule():
+    def forward(x):
+        y = opaque(x)
+        return y, 1 - y * y
+
+    opaque = hd.custom_vjp(lambda x: hd.stop_gradient(hd.tanh(x)))
+    opaque.defvjp(forward, lambda slope, g: (g * slope,))
+
+    def third(f):
+        for _ in range(3):
+            f = hd.grad(lambda x, f=f: hd.sum(f(x)))
+        return f
+
+    want = hd.function(third(hd.tanh))(normal(3))
+    close([third(opaque)(normal(3)), hd.function(third(hd.vmap(opaque)))(normal(3))], [want, want])
+
+
 def test_a_custom_gradient_replaces_only_that_of_its_arguments():
     def loss(x, w):
         @hd.custom_vjp
