@@ -33,9 +33,9 @@ from heddle._install import install
 from heddle._kernel import kernel
 from heddle._model import Model, export, load
 from heddle._numpy import (
-    allclose, angle, array, array_equal, bincount, concatenate, cumprod, cumsum, diag, diagonal,
-    dot, hstack, isclose, median, nan_to_num, outer, power, ravel, swapaxes, trace, transpose,
-    vstack,
+    allclose, angle, append, argwhere, array, array_equal, atleast_1d, atleast_2d, bincount,
+    concatenate, cumprod, cumsum, diag, diagonal, dot, hstack, isclose, kron, median, nan_to_num,
+    nanmean, nansum, outer, power, quantile, ravel, swapaxes, trace, transpose, unique, vstack,
 )
 from heddle._operations import (
     all, any, arange, argmax, argmin, argsort, astype, broadcast_arrays, broadcast_shapes,
@@ -96,6 +96,8 @@ __all__ = [
     "cumprod", "cumsum", "diag", "diagonal", "dot", "dynamic_slice", "dynamic_update_slice", "fft",
     "hstack", "isclose", "isin", "linalg", "logsumexp", "median", "nan_to_num", "one_hot", "outer",
     "power", "ravel", "swapaxes", "trace", "transpose", "vstack",
+    "append", "arccos", "arcsin", "arctan", "arctan2", "argwhere", "atleast_1d", "atleast_2d",
+    "kron", "mod", "nanmean", "nansum", "quantile", "unique",
     "collectives", "custom_vjp", "export", "jvp", "remat", "scan", "shard_map", "vmap",
 ]
 # fmt: on
@@ -103,6 +105,7 @@ __all__ = [
 __version__ = VERSION
 __array_api_version__ = _API_VERSIONS[-1]
 
+arccos, arcsin, arctan, arctan2, mod = acos, asin, atan, atan2, remainder  # NumPy's names.
 newaxis = None
 bool = _np.dtype("bool")
 int8 = _np.dtype("int8")

@@ -19,8 +19,6 @@ _NEED_NO_VALUES = ("can_cast", "iscomplexobj", "isrealobj", "ndim", "result_type
 
 def _method(name: str) -> Callable[..., Tensor]:
     def method(self: Any, *args: Any, **options: Any) -> Any:
-        if name in ("std", "var") and "ddof" in options:
-            options["correction"] = options.pop("ddof")
         return getattr(heddle, name)(self, *args, **options)
 
     method.__name__ = method.__qualname__ = name
@@ -97,7 +95,7 @@ class Methods(_native.TensorBase):
     argmin = _method("argmin")
     argsort = _method("argsort")
     clip = _method("clip")
-    conj = _method("conj")
+    conj = conjugate = _method("conj")
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     diagonal = _method("diagonal")

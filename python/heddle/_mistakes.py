@@ -1,6 +1,7 @@
 """Rewords the bindings' refusal of an argument. python/mistakes.cc calls this."""
 
 import ast
+import inspect
 import operator
 import re
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from heddle._numbers import TracedNumber
 from heddle._tensor import to_operand
 
 _REFUSAL = re.compile(r"(\w+)\(\): incompatible function arguments\..*\n +1\. \w+(\(.*\)) -> ")
+_UNKNOWN_TO_USERS = ("owned", "snapshot")
 
 # By the bindings' name for a type: what passes for it, and what to call it.
 _KINDS: dict[str, tuple[Any, str]] = {
@@ -76,8 +78,18 @@ def _complaint(signature: str, values: list[Any], keywords: tuple[str, ...]) -> 
     return f"the argument {missing[0]!r} is missing" if missing else "an argument is out of range"
 
 
+def _called_by_user() -> str | None:
+    """The outermost of this package's functions that are running since the user's last line."""
+    name, frame = None, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__package__") == "heddle":
+        name, frame = frame.f_code.co_name, frame.f_back
+    return name
+
+
 def explain(error: TypeError, values: list[Any], keywords: tuple[str, ...]) -> None:
     """Raises a plainer error in place of the bindings' own, and does nothing for any other."""
     if refusal := _REFUSAL.match(str(error)):
         name = type(values[0]).__name__ if refusal[1] == "__init__" else refusal[1].lstrip("_")
+        if name in _UNKNOWN_TO_USERS:
+            name = _called_by_user() or name
         raise TypeError(f"{name}: {_complaint(refusal[2], values, keywords)}")

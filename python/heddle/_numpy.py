@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,21 @@ def swapaxes(x: Operand, axis1: int, axis2: int, /) -> Tensor:
 
 def _of_rank(x: Operand, rank: int) -> Tensor:
     return _native.expand_dims(x, range(rank - _tensor(x).ndim))
+
+
+def atleast_1d(x: Operand, /) -> Tensor:
+    """A scalar becomes a vector."""
+    return _of_rank(x, 1)
+
+
+def atleast_2d(x: Operand, /) -> Tensor:
+    """A scalar or a vector becomes a matrix of one row."""
+    return _of_rank(x, 2)
+
+
+def append(x: Operand, values: Operand, /, axis: int | None = None) -> Tensor:
+    """`concat` of two, which by default joins all their elements into a vector."""
+    return ops.concat([x, values], axis)
 
 
 def concatenate(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
@@ -86,6 +102,16 @@ def dot(x1: Operand, x2: Operand, /) -> Tensor:
 def outer(x1: Operand, x2: Operand, /) -> Tensor:
     """The product of each element of `x1` with each of `x2`, as a matrix."""
     return _native.outer(ravel(x1), ravel(x2))
+
+
+def kron(x1: Operand, x2: Operand, /) -> Tensor:
+    """The Kronecker product: a block of `x2` for each element of `x1`, scaled by that."""
+    rank = max(_tensor(x1).ndim, _tensor(x2).ndim)
+    blocks = _native.multiply(
+        _native.expand_dims(_of_rank(x1, rank), range(1, 2 * rank, 2)),
+        _native.expand_dims(_of_rank(x2, rank), range(0, 2 * rank, 2)),
+    )
+    return blocks.reshape([math.prod(blocks.shape[2 * i : 2 * i + 2]) for i in range(rank)])
 
 
 def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
@@ -156,16 +182,82 @@ def nan_to_num(
     return _native.where(_native.isnan(x), nan, x)
 
 
-def median(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
-    """The middle element, or the mean of the middle two. It is NaN if any element is."""
+def nansum(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    return ops.sum(_native.where(_native.isnan(x), False, x), axis, keepdims=keepdims)
+
+
+def nanmean(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    is_nan = _native.isnan(x)
+    # Neither a sum nor a count need fit a 16-bit float, but these means do.
+    whole = ops.mean(_native.where(is_nan, False, x), axis, keepdims=keepdims)
+    wide = _native.astype(whole, _native.promote_types(whole.dtype, "float64"))
+    return (wide / ops.mean(~is_nan, axis, dtype=np.float64, keepdims=keepdims)).astype(whole.dtype)
+
+
+def _of_order(
+    statistic: Callable[[Tensor, int], Tensor], x: Operand, axis: Integers | None, keepdims: bool
+) -> Tensor:
+    """`statistic` takes the elements in order along the last axis, and their count."""
     axes = range(_tensor(x).ndim) if axis is None else integers(axis)
     moved = _native.moveaxis(x, axes, range(-len(axes), 0))
     kept = moved.shape[: moved.ndim - len(axes)]
     count = math.prod(moved.shape[len(kept) :])
     ordered = ops.sort(moved.reshape((*kept, count)))
-    middle = ops.mean(ordered[..., (count - 1) // 2 : count // 2 + 1], -1)
-    middle = _native.where(ops.any(_native.isnan(ordered), -1), math.nan, middle)
-    return _native.expand_dims(middle, axes) if keepdims else middle
+    result = _native.where(ops.any(_native.isnan(ordered), -1), math.nan, statistic(ordered, count))
+    return _native.expand_dims(result, axes) if keepdims else result
+
+
+def median(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+    """The middle element, or the mean of the middle two. It is NaN if any element is."""
+
+    def middle(ordered: Tensor, count: int) -> Tensor:
+        return ops.mean(ordered[..., (count - 1) // 2 : count // 2 + 1], -1)
+
+    return _of_order(middle, x, axis, keepdims)
+
+
+def quantile(
+    x: Operand,
+    q: float | Sequence[float],
+    /,
+    axis: Integers | None = None,
+    *,
+    keepdims: bool = False,
+) -> Tensor:
+    """What the share `q` of the elements lies below, interpolated linearly. Several are stacked."""
+    if isinstance(q, Sequence) or getattr(q, "ndim", 0) > 0:
+        shares: Any = q
+        return ops.stack([quantile(x, share, axis, keepdims=keepdims) for share in shares])
+    if not 0 <= q <= 1:
+        raise ValueError(f"quantile: {q} is not between 0 and 1")
+
+    def between(ordered: Tensor, count: int) -> Tensor:
+        place, part = divmod(float(q) * max(count - 1, 0), 1)
+        # A mean of one element has the result's type, and one of none is NaN.
+        low, high = (ops.mean(ordered[..., i : i + 1], -1) for i in (int(place), int(place) + 1))
+        return _native.where(low == high, low, low * (1 - part) + high * part) if part else low
+
+    return _of_order(between, x, axis, keepdims)
+
+
+def argwhere(x: Operand, /) -> Tensor:
+    """The coordinates of the elements that are not zero, a row for each."""
+    return ops.stack(ops.nonzero(_of_rank(x, 1)), 1)[:, : _tensor(x).ndim]
+
+
+def unique(
+    x: Operand,
+    /,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> Any:
+    """The values of `unique_all`, or a tuple of them and the other parts that are asked for."""
+    wanted = True, return_index, return_inverse, return_counts
+    parts = tuple(itertools.compress(ops.unique_all(x), wanted))
+    return parts if len(parts) > 1 else parts[0]
 
 
 def bincount(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +15,7 @@ from heddle._numbers import concrete
 from heddle._tensor import Device, Operand, Tensor, copy_to_mesh, layout_for
 
 Combine = Literal["replace", "add", "multiply", "min", "max"]
+PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
 def _shape(x: Operand) -> tuple[int, ...]:
@@ -47,8 +48,8 @@ def astype(
 def full(
     shape: Integers,
     fill_value: Operand,
-    *,
     dtype: DTypeLike | None = None,
+    *,
     layout: Layout | None = None,
     device: Device | None = None,
 ) -> Tensor:
@@ -168,7 +169,7 @@ def linspace(
     start: float,
     stop: float,
     /,
-    num: int,
+    num: int = 50,
     *,
     endpoint: bool = True,
     dtype: DTypeLike | None = None,
@@ -194,12 +195,12 @@ def eye(
     return _native.eye(n_rows, columns, k, dtype, layout_for(2, layout, device))
 
 
-def tril(x: Operand, /, *, k: int = 0) -> Tensor:
+def tril(x: Operand, /, k: int = 0) -> Tensor:
     """Zeros above diagonal `k` of the last two axes."""
     return _native.tril(x, k)
 
 
-def triu(x: Operand, /, *, k: int = 0) -> Tensor:
+def triu(x: Operand, /, k: int = 0) -> Tensor:
     """Zeros below diagonal `k` of the last two axes."""
     return _native.triu(x, k)
 
@@ -294,7 +295,7 @@ def flip(x: Operand, /, axis: Integers | None = None) -> Tensor:
     return _native.flip(x, range(len(_shape(x))) if axis is None else integers(axis))
 
 
-def roll(x: Operand, /, shift: Integers, *, axis: Integers | None = None) -> Tensor:
+def roll(x: Operand, /, shift: Integers, axis: Integers | None = None) -> Tensor:
     """Shifts the elements round along `axis`, or through the flattened tensor."""
     if axis is None:
         return _native.reshape(_native.roll(_flat(x), integers(shift), [0]), _shape(x))
@@ -312,10 +313,18 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> Tensor:
     return _native.repeat(_flat(x) if axis is None else x, concrete(repeats), axis or 0)
 
 
-def pad(x: Operand, pad_width: Any, /, *, constant_values: Operand = 0) -> Tensor:
-    """As NumPy's, in its constant mode."""
+def pad(
+    x: Operand, pad_width: Any, /, mode: PadMode = "constant", *, constant_values: Operand = 0
+) -> Tensor:
+    """As NumPy's, in the modes "constant", "edge", "reflect", "symmetric" and "wrap"."""
     widths = np.broadcast_to(pad_width, (len(_shape(x)), 2))
-    return _native.pad(x, integers(widths[:, 0]), integers(widths[:, 1]), constant_values)
+    if choice("mode", mode, get_args(PadMode)) == 0:
+        return _native.pad(x, integers(widths[:, 0]), integers(widths[:, 1]), constant_values)
+    padded = _native.snapshot(x)
+    for axis, pair in enumerate(widths):
+        if pair.any():
+            padded = _native.take(padded, np.pad(np.arange(padded.shape[axis]), pair, mode), axis)
+    return padded
 
 
 # Indexing. An index that is out of range fails the result when it is computed.
@@ -417,9 +426,18 @@ def min(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) 
     return _native.min(x, axes_of(axis), keepdims)
 
 
-def mean(x: Operand, /, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
+def mean(
+    x: Operand,
+    /,
+    axis: Integers | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+) -> Tensor:
     """The mean along `axis`, by default all."""
-    return _native.mean(x, axes_of(axis), keepdims)
+    if dtype is None:
+        return _native.mean(x, axes_of(axis), keepdims)
+    return _native.astype(mean(_native.astype(x, dtype), axis, keepdims=keepdims), dtype)
 
 
 def logsumexp(x: Operand, axis: Integers | None = None, *, keepdims: bool = False) -> Tensor:
@@ -442,18 +460,36 @@ def count_nonzero(x: Operand, /, axis: Integers | None = None, *, keepdims: bool
     return _native.count_nonzero(x, axes_of(axis), keepdims)
 
 
+def _correction(correction: float, ddof: float | None) -> float:
+    if ddof is not None and correction != 0:
+        raise ValueError("give a correction or a ddof, and not both")
+    return correction if ddof is None else ddof
+
+
 def var(
-    x: Operand, /, axis: Integers | None = None, *, correction: float = 0.0, keepdims: bool = False
+    x: Operand,
+    /,
+    axis: Integers | None = None,
+    *,
+    correction: float = 0.0,
+    ddof: float | None = None,
+    keepdims: bool = False,
 ) -> Tensor:
-    """The variance, which divides by the number of elements less `correction`."""
-    return _native.var(x, axes_of(axis), keepdims, correction)
+    """The variance, which divides by the number of elements less `correction`, NumPy's `ddof`."""
+    return _native.var(x, axes_of(axis), keepdims, _correction(correction, ddof))
 
 
 def std(
-    x: Operand, /, axis: Integers | None = None, *, correction: float = 0.0, keepdims: bool = False
+    x: Operand,
+    /,
+    axis: Integers | None = None,
+    *,
+    correction: float = 0.0,
+    ddof: float | None = None,
+    keepdims: bool = False,
 ) -> Tensor:
     """The square root of `var`."""
-    return _native.std(x, axes_of(axis), keepdims, correction)
+    return _native.std(x, axes_of(axis), keepdims, _correction(correction, ddof))
 
 
 def cumulative_sum(
@@ -483,9 +519,9 @@ def cumulative_prod(
 def diff(
     x: Operand,
     /,
+    n: int = 1,
     axis: int = -1,
     *,
-    n: int = 1,
     prepend: Operand | None = None,
     append: Operand | None = None,
 ) -> Tensor:
@@ -528,16 +564,18 @@ def searchsorted(
     return _native.searchsorted(ordered, x2, choice("side", side, ("left", "right")) == 1)
 
 
-def sort(x: Operand, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+def sort(
+    x: Operand, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Tensor:
     """The elements along `axis` in order. It is always stable, and NaN is the largest."""
-    return _native.sort(x, axis, descending)
+    return _native.sort(_flat(x) if axis is None else x, axis or 0, descending)
 
 
 def argsort(
-    x: Operand, /, axis: int = -1, *, descending: bool = False, stable: bool = True
+    x: Operand, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
     """The positions from which `sort` takes its elements."""
-    return _native.argsort(x, axis, descending)
+    return _native.argsort(_flat(x) if axis is None else x, axis or 0, descending)
 
 
 def top_k(x: Operand, k: int, /, axis: int = -1) -> tuple[Tensor, Tensor]:
@@ -594,7 +632,7 @@ def unique_values(x: Operand, /) -> Tensor:
 # Products.
 
 
-def tensordot(x1: Operand, x2: Operand, /, *, axes: int | tuple[Integers, Integers] = 2) -> Tensor:
+def tensordot(x1: Operand, x2: Operand, /, axes: int | tuple[Integers, Integers] = 2) -> Tensor:
     """Sums products over two lists of axes, or over the last and first `axes` of them."""
     if isinstance(axes, Sequence):
         return _native.tensordot(x1, x2, integers(axes[0]), integers(axes[1]))

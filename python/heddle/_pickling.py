@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from heddle import _native
 from heddle._arrays import native_array, refuse_if_taped
 from heddle._native import Layout, Mesh
+from heddle._sparse import SparseTensor
 from heddle._tensor import Tensor
 from heddle._variable import Variable
 
@@ -37,4 +38,7 @@ def _reduce_variable(v: Variable) -> Any:
 copyreg.pickle(Mesh, lambda mesh: (_mesh, (None if mesh.name == "local" else str(mesh),)))
 copyreg.pickle(Layout, lambda layout: (_layout, (layout.mesh, layout.dims, layout.sum)))
 copyreg.pickle(Tensor, _reduce_tensor)
+copyreg.pickle(
+    SparseTensor, lambda x: (SparseTensor.from_parts, (x.indices, x.values, x.shape, x.layout))
+)
 copyreg.pickle(Variable, _reduce_variable)

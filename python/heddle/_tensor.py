@@ -132,9 +132,9 @@ class Tensor(Methods):
         """The elements, as nested lists of Python's numbers."""
         return self.numpy().tolist()
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
         """Floats saturate when they become integers, and NaN becomes 0."""
-        return _native.astype(_native.owned(self), dtype)
+        return _native.astype(_native.owned(self) if copy else self, dtype)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """The same elements in another shape, of which one extent may be -1."""
@@ -383,8 +383,8 @@ def distribute(array: ArrayLike | Tensor, layout: Layout) -> Tensor:
 def asarray(
     obj: Operand | ArrayLike,
     /,
-    *,
     dtype: DTypeLike | None = None,
+    *,
     layout: Layout | None = None,
     device: Device | None = None,
     copy: bool | None = None,

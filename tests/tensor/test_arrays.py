@@ -126,6 +126,35 @@ def test_numpys_functions_and_methods(x):
     assert (type(np.mean(x)), type(np.transpose(x))) == (np.float32, np.ndarray)
 
 
+def test_numpys_other_names_and_orders_of_arguments(x):
+    def cases(xp, x):
+        gaps = xp.where(x % 5 == 0, np.nan, x)
+        modes = "edge", "reflect", "symmetric", "wrap"
+        return [
+            *(xp.diff(x * x, 1), xp.diff(x * x, 2, 0), xp.roll(x, 1, 1), xp.tril(x, 1)),
+            *(xp.std(x, ddof=1), x.mean(0, dtype=np.float64), xp.sort(-x, axis=None)),
+            *(xp.pad(x, [(5, 1), (0, 2)], mode) for mode in modes),
+            *(xp.append(x, x[0]), xp.atleast_2d(x[0]), xp.kron(x, x[1]), xp.arctan2(x, -2)),
+            *(
+                xp.nansum(gaps, 0),
+                xp.nanmean(gaps, 1),
+                xp.nanmean(xp.tile(gaps, 9000).astype("e")) > 5,
+            ),
+            *(xp.quantile(x * x, [0, 0.3, 1], 0), xp.quantile(gaps, 0.9, 1, keepdims=True)),
+        ]
+
+    with np.errstate(over="ignore"):
+        wanted = cases(np, A)
+    wanted[-3] = True  # NumPy's sum of 16-bit floats overflows.
+    pairs = [*zip(hd.function(lambda x: cases(hd, x))(x), wanted, strict=True)]
+    pairs += zip(
+        hd.unique(x % 5, return_counts=True), np.unique(A % 5, return_counts=True), strict=True
+    )
+    for place, (got, want) in enumerate([*pairs, (hd.argwhere(x % 5), np.argwhere(A % 5))]):
+        assert got.shape == np.shape(want)
+        assert_allclose(got.numpy(), want, 1e-6, err_msg=str(place))
+
+
 def test_logsumexp_does_not_overflow():
     x = hd.asarray([[1e3, 1e3], [-np.inf, -np.inf], [np.inf, 0]])
     assert_allclose(hd.logsumexp(x, 1).numpy(), [1e3 + np.log(2), -np.inf, np.inf], 1e-6)
@@ -136,6 +165,8 @@ def test_pickling(x):
     assert [type(item) for item in state] == [hd.Tensor, hd.Variable, hd.Tensor, hd.Variable]
     assert state[0].layout == state[1].layout == x.layout
     assert (state[0].tolist(), state[1].tolist(), state[2].item()) == (A.tolist(), A.tolist(), 1j)
+    sparse = pickle.loads(pickle.dumps(hd.sparse_pack([[3, 1]], [2.0], (4, 3), x.layout)))
+    assert (sparse.layout, sparse.numpy()[3].tolist()) == (x.layout, [0, 2, 0])
 
 
 def test_dlpack_says_what_is_read_only_and_what_is_a_copy(x):
@@ -169,6 +200,7 @@ def test_a_scalar_formats_as_a_number(x):
         (lambda x: x < None, TypeError, "not supported between"),
         (lambda x: x + np.array(["a"]), TypeError, "tensors cannot hold"),
         (lambda x: hd.sin(None), TypeError, "sin: expected a tensor or a number, not NoneType"),
+        (lambda x: hd.zeros_like({"x": x}), TypeError, "zeros_like: expected a tensor"),
         (lambda x: hd.stack(3), TypeError, "stack: expected a sequence, not int"),
         (lambda x: hd.concat([x, {}]), TypeError, "expected a tensor or a number, not dict"),
         (lambda x: hd.sort(x, 0.5), TypeError, "sort: expected an integer, not float"),

@@ -107,9 +107,10 @@ Status checkUpdates(std::string_view name, const Tensor& x, const Tensor& update
                     const Tensors& operands) {
   const Result<ElementType> type = resultType({x, updates});
   if (type.ok() && *type == x.type()) return internal::checkFits(updates, x.type()).within(name);
-  return internal::refuse(name, operands,
-                          invalidArgument("updates of {} do not fit a tensor of {}",
-                                          nameOf(updates.type()), nameOf(x.type())))
+  return internal::refuse(
+             name, operands,
+             invalidArgument("updates of {} do not fit a tensor of {}: cast them with astype",
+                             nameOf(updates.type()), nameOf(x.type())))
       .status();
 }
 
