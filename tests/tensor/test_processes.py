@@ -137,7 +137,7 @@ def test_a_forked_child_goes_on_and_an_unseen_failure_is_told_at_the_exit():
     assert "an index is out of range" in done.stderr
 
 
-@pytest.mark.parametrize("page", ["tensors.md", "functions.md", "meshes.md"])
+@pytest.mark.parametrize("page", ["tensors.md", "arrays.md", "functions.md", "meshes.md"])
 def test_the_examples_in_the_manual(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide" / page).read_text(), re.DOTALL)
     assert len(blocks) > 2
