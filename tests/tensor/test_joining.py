@@ -1,5 +1,7 @@
 """Eager operations that share a kernel give what they give apart."""
 
+import json
+import subprocess
 import threading
 from pathlib import Path
 
@@ -60,6 +62,17 @@ def test_a_joint_is_compiled_once_it_pays_and_stores_nothing_in_between():
 def test_a_product_with_transposed_weights(rows):
     x, weights = matrix(0, 2048)[:rows], matrix(1, 2048)
     assert_array_equal((hd.asarray(x) @ hd.asarray(weights).T).numpy(), x @ weights.T)
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [((5,), "f"), ((2, 16), "f"), ((3, 3), "d")])
+def test_a_few_rows_make_no_copy_of_transposed_weights(rows, dtype, tmp_path, heddle_cli):
+    x = matrix(0)[: np.prod(rows), :301].reshape(*rows, -1).astype(dtype)
+    weights = matrix(1)[:1001, :301].astype(dtype)
+    hd.export(tmp_path / "f.heddle", lambda x, w: abs(x @ w.T + w[:, 0]), x, weights)
+    got = hd.load(tmp_path / "f.heddle")(hd.asarray(x), hd.asarray(weights))
+    assert_array_equal(got.numpy(), abs(x @ weights.T + weights[:, 0]))
+    report = subprocess.check_output([heddle_cli, "inspect", tmp_path / "f.heddle", "--json"])
+    assert json.loads(report)["arena_bytes"] < weights.nbytes / 4
 
 
 def test_what_waits_sees_its_operands_as_they_were():

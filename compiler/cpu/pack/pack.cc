@@ -44,6 +44,10 @@ constexpr int64_t kRowsWorthPacking = 8;
 // each strip of rows.
 constexpr int64_t kElementsWorthPackingLate = 1 << 16;
 constexpr int64_t kRowsWorthPackingOnce = 1024;
+// Between these numbers of rows, it is they that are packed, and not large weights stored by
+// column.
+constexpr Interval kRowsWorthExchanging = {4, 32};
+constexpr int64_t kColumnsWorthExchanging = 256;
 // From these sizes on, copying a transposed left side costs less than its cache misses.
 constexpr int64_t kDepthWorthRowPanels = 128;
 constexpr int64_t kColumnsWorthRowPanels = 64;
@@ -84,7 +88,15 @@ class Packer {
         isRowInvariant_(isRowInvariant(op)) {}
 
   /// These give the replacement, or null to leave the operation to the general lowering.
-  Value rewrite(ContractOp op) { return gemm(op.getLhs(), op.getRhs(), shape_, {}, {}); }
+  Value rewrite(ContractOp op) {
+    const Expr rows = product(ArrayRef(shape_).drop_back());
+    if (!isWorthExchanging(op.getRhs(), rows))
+      return gemm(op.getLhs(), op.getRhs(), shape_, {}, {});
+    const auto turned = [&](Value matrix) { return builder_.transpose(matrix, {1, 0}); };
+    const Value few = builder_.reshape(op.getLhs(), {rows, shapeOf(op.getRhs()).front()});
+    const Value sums = gemm(turned(op.getRhs()), turned(few), {shape_.back(), rows}, {}, {});
+    return builder_.reshape(turned(sums), shape_);
+  }
 
   Value rewrite(ConvOp op) {
     const Extents filter = shapeOf(op.getFilter());
@@ -287,6 +299,19 @@ class Packer {
         isWorthPackingLate(weights, format.width))
       product->setAttr(kPacksPanels, builder_.getUnitAttr());
     return product;
+  }
+
+  /// Whether `x @ w.T` is better as `(w @ x.T).T`, which reads `w` as it lies.
+  bool isWorthExchanging(Value weights, const Expr& rows) {
+    const auto shape = toSizes(shapeOf(weights));
+    return shape && shape->size() == 2 && (accumulator_.isF32() || accumulator_.isF64()) &&
+           !isRowInvariant_ && !constants_.isFolded(weights) &&
+           !beneathViews(weights).getDefiningOp<Primitive>() &&
+           provablyAtMost(kRowsWorthExchanging.low, rows) &&
+           provablyAtMost(rows, kRowsWorthExchanging.high) &&
+           (*shape)[1] >= kColumnsWorthExchanging &&
+           (*shape)[0] * (*shape)[1] >= kElementsWorthPackingLate &&
+           offsetBeneathViews(weights, indexVariables(shapeOf(weights))).slope(0) == Expr(1);
   }
 
   /// For a large matrix of floats that the program is given, and that is whole panels.
