@@ -16,6 +16,7 @@
 #include "core/types/string_tensor.h"
 #include "gil.h"
 #include "native.h"
+#include "tensorflow/lite/op_resolver.h"
 
 namespace nb = nanobind;
 
@@ -85,17 +86,32 @@ nb::dict describeSparsity(const tflite::schema::SparsityParameters& sparsity) {
   return fields;
 }
 
+/// Calls each of `registerers` with the address of a resolver.
+tflite::OperatorRegistry::Resolver resolverFrom(const nb::list& registerers) {
+  const auto resolver = std::make_shared<::tflite::ops::builtin::BuiltinOpResolver>();
+  for (const nb::handle registerer : registerers)
+    registerer(std::bit_cast<uintptr_t>(resolver.get()));
+  return [resolver](const OperatorInfo& op) {
+    const TfLiteRegistration* found =
+        op.code == kTfLiteBuiltinCustom
+            ? resolver->FindOp(op.name.c_str(), op.version)
+            : resolver->FindOp(static_cast<::tflite::BuiltinOperator>(op.code), op.version);
+    return found ? std::optional(*found) : std::nullopt;
+  };
+}
+
 /// Each method takes a subgraph's index first. They all hold the GIL, but for the slow part of
 /// those that go through `withoutGil`.
 class Interpreter {
  public:
   /// `source` is a model's contents, or else its path.
   Interpreter(nb::bytes source, bool isPath, int threads, bool preserveAllTensors,
-              const loader::Options::Settings& settings)
+              const loader::Options::Settings& settings, const nb::list& registerers)
       : source_(std::move(source)) {
     const std::string_view bytes(source_.c_str(), source_.size());
     tflite::InterpreterConfig config{take(loader::Options::resolve(settings)), threads,
                                      preserveAllTensors};
+    if (registerers.size() > 0) config.operators.setResolver(resolverFrom(registerers));
     const bool allowModule = take(loader::modulesAllowed());
     auto model =
         take(isPath ? loader::Model::open(std::string(bytes), allowModule, {}, &config.options)
@@ -354,7 +370,8 @@ void bindTflite(nb::module_& module) {
   module.def("type_name",
              [](int type) { return TfLiteTypeGetName(static_cast<TfLiteType>(type)); });
   nb::class_<Interpreter>(module, "Interpreter")
-      .def(nb::init<nb::bytes, bool, int, bool, const loader::Options::Settings&>())
+      .def(
+          nb::init<nb::bytes, bool, int, bool, const loader::Options::Settings&, const nb::list&>())
       .def("subgraph_count", &Interpreter::subgraphCount)
       .def("signatures", &Interpreter::signatures)
       .def("tensor_count", &Interpreter::tensorCount)

@@ -14,13 +14,27 @@ TfLiteIntArray* keep(std::vector<OwnedIntArray>& owner, const auto& values) {
 
 int subgraphOf(TfLiteContext* context) { return OperatorContext::of(context).index(); }
 
-bool hasState(const Subgraph& subgraph, const Operator& op) {
-  const auto isState = [&](int index) {
-    return index != kOmitted && (subgraph.tensors[index].isVariable ||
-                                 subgraph.tensors[index].type == ElementType::kResource);
+bool changesState(const Subgraph& subgraph, const Operator& op) {
+  using enum schema::BuiltinOperator;
+  constexpr std::array kRecurrent = {
+      BIDIRECTIONAL_SEQUENCE_LSTM,  BIDIRECTIONAL_SEQUENCE_RNN, CUSTOM, LSTM, RNN, SVDF,
+      UNIDIRECTIONAL_SEQUENCE_LSTM, UNIDIRECTIONAL_SEQUENCE_RNN};
+  const auto has = [&](const std::vector<int32_t>& indices, bool areWritten) {
+    return std::ranges::any_of(indices, [&](int index) {
+      return index != kOmitted && ((areWritten && subgraph.tensors[index].isVariable) ||
+                                   subgraph.tensors[index].type == ElementType::kResource);
+    });
   };
-  return op.builtin() == schema::BuiltinOperator::CALL_ONCE ||
-         std::ranges::any_of(op.inputs, isState) || std::ranges::any_of(op.outputs, isState);
+  return op.builtin() == CALL_ONCE || has(op.outputs, /*areWritten=*/true) ||
+         has(op.inputs, std::ranges::count(kRecurrent, op.builtin()) != 0);
+}
+
+bool decodesWeights(const Subgraph& subgraph, const Operator& op) {
+  using enum schema::BuiltinOperator;
+  return (op.builtin() == DEQUANTIZE || op.builtin() == DENSIFY) &&
+         std::ranges::all_of(op.inputs, [&](int index) {
+           return index != kOmitted && subgraph.tensors[index].isConstant();
+         });
 }
 
 }  // namespace
@@ -55,8 +69,14 @@ DelegateHost::DelegateHost(UserOperators& operators, Model file)
 
 DelegateHost::Node* DelegateHost::node(int subgraph, int index) {
   if (static_cast<size_t>(subgraph) >= subgraphs_.size()) return nullptr;
+  if (static_cast<size_t>(index) >= nodeCount(subgraph)) return nullptr;
   std::deque<Node>& nodes = subgraphs_[subgraph].nodes;
-  return static_cast<size_t>(index) < nodes.size() ? &nodes[index] : nullptr;
+  const int kernel = index - std::ssize(nodes);
+  return kernel < 0 ? &nodes[index] : &*std::next(subgraphs_[subgraph].kernels.begin(), kernel);
+}
+
+size_t DelegateHost::nodeCount(int subgraph) const {
+  return subgraphs_[subgraph].nodes.size() + subgraphs_[subgraph].kernels.size();
 }
 
 TfLiteStatus DelegateHost::skip(int subgraph) {
@@ -119,6 +139,15 @@ TfLiteContext* DelegateHost::open(int subgraph) {
   return &c;
 }
 
+bool DelegateHost::canJoin(const OperatorRun& run, int index) {
+  const tflite::Subgraph& graph = file_.subgraphs[run.subgraph];
+  for (int i = run.operators.back() + 1; i < index; ++i) {
+    if (node(run.subgraph, i)->node.delegate || !decodesWeights(graph, graph.operators[i]))
+      return false;
+  }
+  return true;
+}
+
 Result<std::vector<DelegateHost::Partition>> DelegateHost::partition(int subgraph,
                                                                      const TfLiteIntArray* nodes) {
   const tflite::Subgraph& graph = file_.subgraphs[subgraph];
@@ -126,23 +155,22 @@ Result<std::vector<DelegateHost::Partition>> DelegateHost::partition(int subgrap
   for (const int index : std::set(valuesOf(nodes).begin(), valuesOf(nodes).end())) {
     const Node* shown = node(subgraph, index);
     if (!shown || shown->node.delegate) return invalidArgument("node {} is not in the plan", index);
-    if (hasState(graph, graph.operators[index])) continue;
-    if (partitions.empty() || partitions.back().run.last != index - 1) {
-      partitions.push_back({{subgraph, index}});
+    if (changesState(graph, graph.operators[index])) continue;
+    if (partitions.empty() || !canJoin(partitions.back().run, index)) {
+      partitions.push_back({{subgraph}});
     }
-    partitions.back().run.last = index;
+    partitions.back().run.operators.push_back(index);
   }
   for (auto& [run, params] : partitions) {
     const Operator merged = mergedOperator(file_, run);
     std::set inputs(merged.inputs.begin(), merged.inputs.end());
-    Shape members;
-    for (int index = run.first; index <= run.last; ++index) {
-      members.push_back(index);
+    for (const int index : run.operators) {
       for (const int input : graph.operators[index].inputs) {
         if (input != kOmitted && graph.tensors[input].isConstant()) inputs.insert(input);
       }
     }
-    params = {nullptr, keep(lists_, members), keep(lists_, inputs), keep(lists_, merged.outputs)};
+    params = {nullptr, keep(lists_, run.operators), keep(lists_, inputs),
+              keep(lists_, merged.outputs)};
   }
   return partitions;
 }
@@ -156,6 +184,15 @@ Status DelegateHost::replace(int subgraph, const TfLiteRegistration& registratio
     for (const int index : valuesOf(params.nodes_to_replace)) {
       node(subgraph, index)->node.delegate = &delegate;
     }
+    Node& shown = subgraphs_[subgraph].kernels.emplace_back();
+    shown.node = {.inputs = params.input_tensors,
+                  .outputs = params.output_tensors,
+                  .intermediates = keep(shown.lists, Shape()),
+                  .temporaries = keep(shown.lists, Shape()),
+                  .builtin_data = new (shown.options.data()) TfLiteDelegateParams(params),
+                  .delegate = &delegate};
+    shown.registration = registration;
+    shown.registration.builtin_code = kTfLiteBuiltinDelegate;
     HEDDLE_TRY(operators_.addKernel(subgraph, mergedOperator(file_, run), registration, params));
   }
   return {};
@@ -188,9 +225,13 @@ void DelegateHost::close() {
 }
 
 void DelegateHost::withdraw(const TfLiteDelegate* delegate) {
+  const auto isTaken = [&](const Node& shown) {
+    return !delegate || shown.node.delegate == delegate;
+  };
   for (Subgraph& subgraph : subgraphs_) {
+    subgraph.kernels.remove_if(isTaken);
     for (Node& shown : subgraph.nodes) {
-      if (!delegate || shown.node.delegate == delegate) shown.node.delegate = nullptr;
+      if (isTaken(shown)) shown.node.delegate = nullptr;
     }
   }
   operators_.dropKernels(delegate);

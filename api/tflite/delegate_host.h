@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -10,10 +11,11 @@
 
 namespace heddle::tflite {
 
-/// A partition is a run of consecutive nodes. Nodes with state stay with Heddle.
+/// A partition is a run of nodes with nothing between them but the decoding of weights. Nodes that
+/// change state stay with Heddle.
 class DelegateHost {
  public:
-  /// One of the file's operators, as LiteRT shows it.
+  /// One of the file's operators or a delegate's kernel, as LiteRT shows it.
   struct Node {
     Node() = default;
     Node(const Node&) = delete;
@@ -28,8 +30,9 @@ class DelegateHost {
   static Result<std::unique_ptr<DelegateHost>> create(const loader::Model& model,
                                                       UserOperators& operators);
 
-  /// Null if there is no such node.
+  /// Null if there is no such node. Kernels follow the file's operators.
   Node* node(int subgraph, int index);
+  size_t nodeCount(int subgraph) const;
 
   /// Offers the delegate each subgraph. After a failure it has no node.
   Status apply(TfLiteDelegate& delegate);
@@ -47,6 +50,7 @@ class DelegateHost {
   };
   struct Subgraph {
     std::deque<Node> nodes;
+    std::list<Node> kernels;
     OwnedIntArray plan;
     bool isSkipped = false;
   };
@@ -58,6 +62,7 @@ class DelegateHost {
   TfLiteContext* open(int subgraph);
   void close();
   void plan(int subgraph);
+  bool canJoin(const OperatorRun& run, int index);
   Result<std::vector<Partition>> partition(int subgraph, const TfLiteIntArray* nodes);
   Status replace(int subgraph, const TfLiteRegistration& registration, const TfLiteIntArray* nodes,
                  TfLiteDelegate& delegate);

@@ -29,8 +29,8 @@ class Writer {
     for (const Graph::Node& node : graph_.nodes) {
       operators.push_back(op(*node.node, *node.registration));
     }
-    const std::vector subgraphs = {
-        schema::CreateSubGraphDirect(b_, &tensors, &graph_.inputs, &graph_.outputs, &operators)};
+    const std::vector subgraphs = {schema::CreateSubGraphDirect(
+        b_, &tensors, &graph_.inputs, &graph_.outputs, &operators, graph_.name)};
     std::vector buffers = {schema::CreateBuffer(b_)};
     for (const Bytes data : constants_) {
       buffers.push_back(schema::CreateBuffer(b_, 0, /*offset=*/1, data.size()));
@@ -44,6 +44,9 @@ class Writer {
   Status findUsedTensors() {
     used_.insert(graph_.inputs.begin(), graph_.inputs.end());
     used_.insert(graph_.outputs.begin(), graph_.outputs.end());
+    for (int i = 0; graph_.keepsUnused && i < std::ssize(graph_.tensors); ++i) {
+      if (graph_.tensors[i].type != kTfLiteNoType) used_.insert(i);
+    }
     for (const auto& [node, registration] : graph_.nodes) {
       for (const TfLiteIntArray* list : {node->inputs, node->outputs, node->intermediates}) {
         for (const int index : valuesOf(list)) used_.insert(index);

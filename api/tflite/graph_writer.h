@@ -20,6 +20,9 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<int> inputs;
   std::vector<int> outputs;
+  const char* name = nullptr;
+  /// Also describes the tensors that no node uses.
+  bool keepsUnused = false;
 };
 
 /// The tensors keep their indices. The model owns a copy of the constants that the nodes read.

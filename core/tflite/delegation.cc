@@ -1,13 +1,40 @@
 #include "core/tflite/delegation.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <set>
+#include <sstream>
 
 namespace heddle::tflite {
+namespace {
+
+constexpr std::string_view kPrefix = "DELEGATE[";
+
+/// The inverse of OperatorRun::name.
+Result<OperatorRun> parseRun(const Model& model, const std::string& name) {
+  const Status wrong = invalidArgument("{} names operators that the model lacks", name);
+  std::istringstream text(name.substr(kPrefix.size()));
+  OperatorRun run;
+  if (!(text >> run.subgraph) || static_cast<size_t>(run.subgraph) >= model.subgraphs.size())
+    return wrong;
+  char mark = 0;
+  for (int first = 0, last = 0, next = 0; text >> mark >> first >> mark >> last; next = last + 1) {
+    if (first < next || last >= std::ssize(model.subgraphs[run.subgraph].operators)) return wrong;
+    for (int i = first; i <= last; ++i) run.operators.push_back(i);
+  }
+  if (run.operators.empty() || run.name() != name) return wrong;
+  return run;
+}
+
+}  // namespace
 
 std::string OperatorRun::name() const {
-  return fmt::format("DELEGATE[{}.{}-{}]", subgraph, first, last);
+  std::string text = fmt::format("{}{}", kPrefix, subgraph);
+  for (size_t i = 0, start = 0; i < operators.size(); ++i) {
+    if (i + 1 < operators.size() && operators[i + 1] == operators[i] + 1) continue;
+    text += fmt::format("{}{}-{}", start == 0 ? '.' : '+', operators[start], operators[i]);
+    start = i + 1;
+  }
+  return text + "]";
 }
 
 Operator mergedOperator(const Model& model, const OperatorRun& run) {
@@ -21,7 +48,7 @@ Operator mergedOperator(const Model& model, const OperatorRun& run) {
   }
   for (int i = 0; i < std::ssize(subgraph.operators); ++i) {
     const Operator& op = subgraph.operators[i];
-    if (i < run.first || i > run.last) {
+    if (!std::ranges::binary_search(run.operators, i)) {
       needed.insert(op.inputs.begin(), op.inputs.end());
       continue;
     }
@@ -40,18 +67,12 @@ Operator mergedOperator(const Model& model, const OperatorRun& run) {
 
 Status mergeDelegatedRuns(Model& model, std::span<const std::string> userOperators) {
   for (const std::string& name : userOperators) {
-    OperatorRun run;
-    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the name is compared.
-    std::sscanf(name.c_str(), "DELEGATE[%9d.%9d-%9d]", &run.subgraph, &run.first, &run.last);
-    if (name != run.name()) continue;
-    if (static_cast<size_t>(run.subgraph) >= model.subgraphs.size() || run.first < 0 ||
-        run.first > run.last || run.last >= std::ssize(model.subgraphs[run.subgraph].operators)) {
-      return invalidArgument("{} names operators that the model lacks", run.name());
-    }
+    if (!name.starts_with(kPrefix)) continue;
+    HEDDLE_ASSIGN(const OperatorRun run, parseRun(model, name));
     std::vector<Operator>& operators = model.subgraphs[run.subgraph].operators;
-    operators[run.first] = mergedOperator(model, run);
-    std::fill(operators.begin() + run.first + 1, operators.begin() + run.last + 1,
-              Operator{.isMerged = true});
+    Operator merged = mergedOperator(model, run);
+    for (const int index : run.operators) operators[index] = Operator{.isMerged = true};
+    operators[run.operators.back()] = std::move(merged);
   }
   return {};
 }

@@ -3,15 +3,16 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "core/tflite/model.h"
 
 namespace heddle::tflite {
 
+/// The merged operator takes the place of the last, so none in a gap may read the run's results.
 struct OperatorRun {
   int subgraph = 0;
-  int first = 0;
-  int last = 0;
+  std::vector<int> operators;  ///< Ascending.
 
   /// The merged operator's, from which the compiler learns of the run.
   std::string name() const;

@@ -44,7 +44,7 @@ struct Operator : OperatorInfo {
   std::vector<int32_t> intermediates;
   Bytes customOptions;
   const schema::Operator* table = nullptr;
-  bool isMerged = false;  ///< Into an earlier one, so that it only holds its place.
+  bool isMerged = false;  ///< Into a later one, so that it only holds its place.
 
   schema::BuiltinOperator builtin() const { return static_cast<schema::BuiltinOperator>(code); }
   bool isCustom() const { return builtin() == schema::BuiltinOperator::CUSTOM; }

@@ -207,7 +207,7 @@ class CompiledModel:
         texts = [(name, option_text(name, value)) for name, value in settings.items()]
         threads = max(options.cpu_options.num_threads, 1)
         try:
-            native = _native.Interpreter(source, is_path, threads, False, texts)
+            native = _native.Interpreter(source, is_path, threads, False, texts, [])
         except ValueError as error:
             raise RuntimeError(str(error)) from None
         native.load()

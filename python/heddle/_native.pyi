@@ -59,6 +59,7 @@ class Interpreter:
         threads: int,
         preserve_all_tensors: bool,
         settings: Sequence[tuple[str, str]],
+        registerers: list[Callable[[int], object]],
         /,
     ) -> None: ...
     def subgraph_count(self) -> int: ...

@@ -31,6 +31,7 @@ from heddle._compiled_model import (
 )
 from heddle._context import option_text
 from heddle._delegates import Delegate, delegate_library, load_delegate
+from heddle._registerers import Registerer, checked_registerer
 from heddle._tensors import Details, Tensors
 
 __all__ = [
@@ -70,6 +71,8 @@ class Interpreter:
     LiteRT's delegates are accepted, and change nothing.
     """
 
+    _custom_op_registerers: Sequence[str | Registerer] = ()
+
     def __init__(
         self,
         model_path: str | os.PathLike[str] | None = None,
@@ -103,6 +106,7 @@ class Interpreter:
             num_threads or 1,
             bool(experimental_preserve_all_tensors),
             [(name, option_text(name, value)) for name, value in settings],
+            [checked_registerer(each) for each in self._custom_op_registerers],
         )
         self._delegates = list(experimental_delegates or ())
         for delegate in self._delegates:
@@ -215,13 +219,12 @@ class Interpreter:
 
 
 class InterpreterWithCustomOps(Interpreter):
-    """LiteRT's registerers are C++ functions. Here custom operators come from plug-ins."""
+    """Takes C++ functions that add operators to a resolver, compiled with Heddle's headers."""
 
-    def __init__(self, custom_op_registerers: Sequence[object] | None = None, **kwargs: Any):
-        if custom_op_registerers:
-            raise ValueError(
-                "registerers need LiteRT's C++ interface: pass heddle_options={'plugins': [...]}"
-            )
+    def __init__(
+        self, custom_op_registerers: Sequence[str | Registerer] | None = None, **kwargs: Any
+    ) -> None:
+        self._custom_op_registerers = custom_op_registerers or ()
         super().__init__(**kwargs)
 
 

@@ -76,8 +76,8 @@ TEST_F(Cxx, AReplacementOfABuiltinGetsItsOptions) {
 
 TEST_F(Cxx, BuildsAGraphInCode) {
   interpreter_ = std::make_unique<tflite::Interpreter>();
-  interpreter_->AddTensors(4);
-  for (const int i : {0, 2, 3}) {
+  interpreter_->AddTensors(6);
+  for (const int i : {0, 2, 3, 4}) {
     interpreter_->SetTensorParametersReadWrite(i, kTfLiteFloat32, "", {2}, {});
   }
   const std::array<float, 2> offsets = {5, -5};
@@ -90,7 +90,10 @@ TEST_F(Cxx, BuildsAGraphInCode) {
   interpreter_->AddNodeWithParameters({2}, {3}, nullptr, 0, nullptr, &own);
   interpreter_->SetInputs({0});
   interpreter_->SetOutputs({3});
+  EXPECT_EQ(interpreter_->nodes_size(), 2);
   EXPECT_THAT(run({1, 2}), ElementsAre(0, 70));
+  EXPECT_EQ(TfLiteTensorNumDims(interpreter_->tensor(4)), 1);
+  EXPECT_EQ(TfLiteTensorNumDims(interpreter_->tensor(5)), -1);
   EXPECT_EQ(interpreter_->AddTensors(1), kTfLiteError);
 }
 
@@ -111,6 +114,37 @@ TEST_F(Cxx, ADelegateRunsTheNodesThatItTakes) {
   // Its kernel sizes no output.
   interpreter_->ResizeInputTensor(0, {3});
   EXPECT_THAT(run({-1, 0.5, 0.25}), ElementsAre(0, 5.5, 2.75));
+  interpreter_.reset();
+}
+
+TEST_F(Cxx, APartitionSpansTheDecodingOfWeights) {
+  // y = x + w + w, with w decoded before each sum.
+  bytes_ = modelFrom(R"(buffers: [{}, {data: [0, 64]}],
+    operator_codes: [{builtin_code: ADD}, {builtin_code: DEQUANTIZE}],
+    subgraphs: [{inputs: [0], outputs: [5],
+      tensors: [{shape: [1]}, {shape: [1], type: FLOAT16, buffer: 1}, {shape: [1]}, {shape: [1]},
+                {shape: [1]}, {shape: [1]}],
+      operators: [{opcode_index: 1, inputs: [1], outputs: [2]}, {inputs: [0, 2], outputs: [3]},
+                  {opcode_index: 1, inputs: [1], outputs: [4]}, {inputs: [3, 4], outputs: [5]}]}])");
+  model_ = tflite::FlatBufferModel::BuildFromBuffer(bytes_.data(), bytes_.size());
+  TfLiteDelegate delegate{.Prepare = [](TfLiteContext* context, TfLiteDelegate* self) {
+    const auto product = [](TfLiteContext* context, TfLiteNode* node) {
+      float& result = *tflite::GetOutput(context, node, 0)->data.f = 1;
+      for (int i = 0; i < tflite::NumInputs(node); ++i)
+        result *= *tflite::GetInput(context, node, i)->data.f;
+      return kTfLiteOk;
+    };
+    TfLiteIntArray* nodes = GraphDraft::intArray({1, 3});
+    context->ReplaceNodeSubsetsWithDelegateKernels(context, {.invoke = product}, nodes, self);
+    TfLiteIntArrayFree(nodes);
+    return kTfLiteOk;
+  }};
+  build();
+  EXPECT_THAT(interpreter_->execution_plan(), ElementsAre(0, 1, 2, 3));
+  ASSERT_EQ(interpreter_->ModifyGraphWithDelegate(&delegate), kTfLiteOk);
+  EXPECT_THAT(interpreter_->execution_plan(), ElementsAre(0, 2, 4));
+  EXPECT_EQ(interpreter_->node_and_registration(4)->second.builtin_code, kTfLiteBuiltinDelegate);
+  EXPECT_THAT(run({5}), ElementsAre(20));
   interpreter_.reset();
 }
 

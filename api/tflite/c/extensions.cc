@@ -32,12 +32,18 @@ TfLiteModel* HeddleModelCreateFromGraph(const HeddleGraph* given,
   (options ? options->reporter : tflite::Reporter()).run([&]() -> Status {
     tflite::Graph graph{.tensors = {given->tensors, given->tensor_count},
                         .inputs = {given->inputs, given->inputs + given->input_count},
-                        .outputs = {given->outputs, given->outputs + given->output_count}};
+                        .outputs = {given->outputs, given->outputs + given->output_count},
+                        .name = given->name,
+                        .keepsUnused = true};
     for (size_t i = 0; i < given->node_count; ++i) {
       graph.nodes.push_back({&given->nodes[i], &given->registrations[i]});
     }
     HEDDLE_ASSIGN(auto model, tflite::modelOf(graph, "the graph"));
-    handle = new TfLiteModel{std::move(model)};
+    std::vector<int> blanks;
+    for (int i = 0; i < std::ssize(graph.tensors); ++i) {
+      if (graph.tensors[i].type == kTfLiteNoType) blanks.push_back(i);
+    }
+    handle = new TfLiteModel{std::move(model), std::move(blanks)};
     return {};
   });
   return handle;

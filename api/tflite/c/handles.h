@@ -41,6 +41,8 @@ struct Reporter {
 
 struct TfLiteModel {
   std::shared_ptr<heddle::loader::Model> model;
+  /// Tensors that a graph built in code has not described, which a file has no way to say.
+  std::vector<int> blankTensors;
 };
 
 struct TfLiteInterpreterOptions {

@@ -53,6 +53,12 @@ TfLiteInterpreter* TfLiteInterpreterCreate(const TfLiteModel* model,
     HEDDLE_ASSIGN(config.options, heddle::loader::Options::resolve(options.settings));
     HEDDLE_ASSIGN(auto impl, Interpreter::create(model->model, std::move(config)));
     Interpreter::Entry* main = &impl->main();
+    for (const int index : model->blankTensors) {
+      for (TfLiteTensor* blank : {main->tensors->find(index), &impl->context(0)->tensors[index]}) {
+        TfLiteTensorFree(blank);
+        *blank = {.buffer_handle = kTfLiteNullBufferHandle};
+      }
+    }
     handle = std::make_unique<TfLiteInterpreter>(std::move(impl), main, options.reporter,
                                                  options.telemetry, options.cancellable);
     handle->fallsBack = options.fallsBack;

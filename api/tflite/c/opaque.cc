@@ -235,7 +235,8 @@ const char* TfLiteOpaqueContextGetName(const Context* context) {
   return owner(context).subgraph().name.c_str();
 }
 size_t TfLiteOpaqueContextGetNumNodes(const Context* context) {
-  return owner(context).subgraph().operators.size();
+  const OperatorContext& self = owner(context);
+  return self.host ? self.host->nodeCount(self.index()) : self.subgraph().operators.size();
 }
 size_t TfLiteOpaqueContextGetNumTensors(const Context* context) {
   return plain(context)->tensors_size;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <deque>
 #include <string>
@@ -37,8 +38,9 @@ class GraphDraft {
     TfLiteTensorReset(type, texts_.emplace_back(name ? name : "").c_str(), intArray(dims), scale,
                       const_cast<char*>(data), bytes, data ? kTfLiteMmapRo : kTfLiteArenaRw,
                       nullptr, isVariable, &tensor);
-    // Programs leave the scale of a float tensor unset.
-    if (type == kTfLiteFloat32 || !(scale.scale > 0)) return;
+    // Programs leave these unset for a float tensor, and garbage would defeat the cache.
+    if (!(scale.scale > 0 && std::isnormal(scale.scale))) return;
+    if (type == kTfLiteFloat32 && scale.zero_point != 0) return;
     auto* affine =
         static_cast<TfLiteAffineQuantization*>(std::malloc(sizeof(TfLiteAffineQuantization)));
     *affine = {TfLiteFloatArrayCreate(1), intArray({scale.zero_point}), 0};
@@ -67,7 +69,7 @@ class GraphDraft {
 
   /// Also registers the nodes that have code of their own.
   TfLiteModel* finish(const std::vector<int>& inputs, const std::vector<int>& outputs,
-                      TfLiteInterpreterOptions* options) const {
+                      const char* name, TfLiteInterpreterOptions* options) const {
     for (const TfLiteRegistration& op : registrations_) {
       if (!hasCode(op)) continue;
       if (op.builtin_code == kTfLiteBuiltinCustom) {
@@ -78,11 +80,14 @@ class GraphDraft {
                                              &op, op.version, op.version);
       }
     }
-    const HeddleGraph graph = {tensors.data(),        tensors.size(), nodes_.data(),
-                               registrations_.data(), nodes_.size(),  inputs.data(),
-                               inputs.size(),         outputs.data(), outputs.size()};
+    const HeddleGraph graph = {
+        tensors.data(), tensors.size(), nodes_.data(),  registrations_.data(), nodes_.size(),
+        inputs.data(),  inputs.size(),  outputs.data(), outputs.size(),        name};
     return HeddleModelCreateFromGraph(&graph, options);
   }
+
+  const std::vector<TfLiteNode>& nodes() const { return nodes_; }
+  const std::vector<TfLiteRegistration>& registrations() const { return registrations_; }
 
   static bool hasCode(const TfLiteRegistration& op) {
     return op.invoke || op.registration_external;

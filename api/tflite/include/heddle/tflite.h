@@ -35,6 +35,7 @@ typedef struct HeddleGraph {
   size_t input_count;
   const int* outputs;
   size_t output_count;
+  const char* name; /* Or null. */
 } HeddleGraph;
 
 /* Copies the graph and its constants. Errors go to the reporter of `options`, which may be null. */

@@ -1,6 +1,7 @@
 // TFLite's C++ interpreter, over the C API. It needs C++17.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <string>
@@ -18,29 +19,49 @@ namespace tflite {
 
 inline constexpr int kDefaultTensorAlignment = 64;
 
-/// The nodes of a subgraph, as the file has them.
+/// The nodes of a subgraph, as the file has them, and then the delegates' kernels.
 class Subgraph {
  public:
   using NodeAndRegistration = std::pair<TfLiteNode, TfLiteRegistration>;
-
-  Subgraph(const TfLiteInterpreter* interpreter, int index) {
-    const TfLiteNode* node = nullptr;
-    const TfLiteRegistration* registration = nullptr;
-    for (int i = 0; HeddleInterpreterGetNode(interpreter, index, i, &node, &registration); ++i) {
-      nodes_.emplace_back(*node, *registration);
-      plan_.push_back(i);
-    }
-  }
 
   size_t nodes_size() const { return nodes_.size(); }
   const std::vector<int>& execution_plan() const { return plan_; }
   const NodeAndRegistration* node_and_registration(int index) const {
     return static_cast<size_t>(index) < nodes_.size() ? &nodes_[index] : nullptr;
   }
+  /// Names a graph that is being built, for its delegates.
+  void SetName(const char* name) { name_ = name ? name : ""; }
 
  private:
+  friend class Interpreter;
+
+  void Add(const TfLiteNode& node, const TfLiteRegistration& registration) {
+    const int index = static_cast<int>(nodes_.size());
+    nodes_.emplace_back(node, registration);
+    if (!node.delegate || registration.builtin_code != kTfLiteBuiltinDelegate) {
+      plan_.push_back(index);
+      return;
+    }
+    // A kernel runs in the place of its last node.
+    const TfLiteIntArray& taken =
+        *static_cast<const TfLiteDelegateParams*>(node.builtin_data)->nodes_to_replace;
+    std::replace(plan_.begin(), plan_.end(), taken.data[taken.size - 1], index);
+    for (int i = 0; i < taken.size; ++i)
+      plan_.erase(std::remove(plan_.begin(), plan_.end(), taken.data[i]), plan_.end());
+  }
+
+  void Read(const TfLiteInterpreter* interpreter, int index) {
+    nodes_.clear();
+    plan_.clear();
+    const TfLiteNode* node = nullptr;
+    const TfLiteRegistration* registration = nullptr;
+    for (int i = 0; HeddleInterpreterGetNode(interpreter, index, i, &node, &registration); ++i)
+      Add(*node, *registration);
+  }
+
   std::vector<NodeAndRegistration> nodes_;
   std::vector<int> plan_;
+  std::string name_;
 };
 
 class Interpreter {
@@ -100,6 +121,7 @@ class Interpreter {
       return kTfLiteError;
     }
     const int added = draft_.addNode(inputs, outputs, options, size, builtin_data, *registration);
+    subgraph(0)->Add(draft_.nodes().back(), draft_.registrations().back());
     if (index) *index = added;
     return kTfLiteOk;
   }
@@ -144,7 +166,9 @@ class Interpreter {
   size_t subgraphs_size() const { return handle_ ? HeddleInterpreterGetSubgraphCount(get()) : 1; }
   Subgraph* subgraph(int index) const {
     if (static_cast<size_t>(index) >= subgraphs_size()) return nullptr;
-    return &subgraphs_.try_emplace(index, get(), index).first->second;
+    const auto [place, is_new] = subgraphs_.try_emplace(index);
+    if (is_new) place->second.Read(get(), index);
+    return &place->second;
   }
   Subgraph& primary_subgraph() const { return *subgraph(0); }
   size_t nodes_size() const { return subgraph(0)->nodes_size(); }
@@ -225,7 +249,9 @@ class Interpreter {
   Profiler* GetProfiler() const { return profiler_; }
 
   TfLiteStatus ModifyGraphWithDelegate(TfLiteDelegate* delegate) {
-    return Call(TfLiteInterpreterModifyGraphWithDelegate, delegate);
+    const TfLiteStatus status = Call(TfLiteInterpreterModifyGraphWithDelegate, delegate);
+    ReadNodes();
+    return status;
   }
   template <typename Deleter>
   TfLiteStatus ModifyGraphWithDelegate(std::unique_ptr<TfLiteDelegate, Deleter> delegate) {
@@ -292,14 +318,20 @@ class Interpreter {
     for (int i = 0; i < TfLiteInterpreterGetSignatureCount(get()); ++i) {
       keys_.emplace_back(TfLiteInterpreterGetSignatureKey(get(), i));
     }
-    subgraphs_.clear();
+    ReadNodes();
     Listen();
     return kTfLiteOk;
   }
 
+  void ReadNodes() {
+    if (!handle_) return;
+    for (auto& [index, shown] : subgraphs_) shown.Read(get(), index);
+  }
+
   TfLiteStatus Finish() {
     if (handle_) return kTfLiteOk;
-    TfLiteModel* model = draft_.finish(inputs_, outputs_, options_.get());
+    TfLiteModel* model =
+        draft_.finish(inputs_, outputs_, subgraph(0)->name_.c_str(), options_.get());
     const TfLiteStatus status = Load(model);
     TfLiteModelDelete(model);
     return status;

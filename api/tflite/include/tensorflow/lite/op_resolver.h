@@ -10,6 +10,10 @@
 #include "tensorflow/lite/c/common.h"
 #include "tensorflow/lite/schema/schema_generated.h"
 
+/// Shows Python that a library's registerers expect this MutableOpResolver, and not LiteRT's. The
+/// number changes with the layout of the class.
+extern "C" [[gnu::used, gnu::visibility("default")]] inline void HeddleOpResolverLayout1() {}
+
 namespace tflite {
 
 class OpResolver {

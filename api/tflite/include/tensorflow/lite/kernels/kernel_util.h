@@ -4,6 +4,7 @@
 #include <complex>
 #include <cstdint>
 #include <type_traits>
+#include <vector>
 
 #include "tensorflow/lite/c/builtin_op_data.h"
 
@@ -88,6 +89,28 @@ inline int64_t NumElements(const TfLiteIntArray* dims) {
   return count;
 }
 inline int64_t NumElements(const TfLiteTensor* tensor) { return NumElements(tensor->dims); }
+
+class RuntimeShape {
+ public:
+  RuntimeShape() = default;
+  RuntimeShape(int rank, const int32_t* sizes) : sizes_(sizes, sizes + rank) {}
+
+  int DimensionsCount() const { return static_cast<int>(sizes_.size()); }
+  int32_t Dims(int axis) const { return sizes_[axis]; }
+  const int32_t* DimsData() const { return sizes_.data(); }
+  int FlatSize() const {
+    int count = 1;
+    for (const int32_t size : sizes_) count *= size;
+    return count;
+  }
+
+ private:
+  std::vector<int32_t> sizes_;
+};
+
+inline RuntimeShape GetTensorShape(const TfLiteTensor* tensor) {
+  return tensor ? RuntimeShape(tensor->dims->size, tensor->dims->data) : RuntimeShape();
+}
 
 inline bool HaveSameShapes(const TfLiteTensor* a, const TfLiteTensor* b) {
   return TfLiteIntArrayEqual(a->dims, b->dims) != 0;
