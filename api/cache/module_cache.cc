@@ -41,14 +41,17 @@ Result<std::string> defaultFolder() {
 }
 
 Status makeFolders(const std::string& path, mode_t mode) {
+  Status status;
   for (size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
-    if (mkdir(path.substr(0, end).c_str(), mode) != 0 && errno != EEXIST &&
-        end == std::string::npos) {
-      return systemFailure("cannot make " + path);
+    if (mkdir(path.substr(0, end).c_str(), mode) == 0 || errno == EEXIST) {
+      status = {};
+    } else if (status.ok() || errno != ENOENT) {
+      // A missing parent is not the cause: why it is missing is.
+      status = systemFailure("cannot make " + path);
     }
   }
-  return {};
+  return status;
 }
 
 /// Root can replace this program anyway, so what it installs is trusted too.
