@@ -164,14 +164,15 @@ class Interpreter {
     fields["quantized_dimension"] = affine ? affine->quantized_dimension : 0;
     fields["block_size"] = 0;
     fields["sparsity"] = nb::dict();
-    // Only weights have these two, so few callers pay for reading the file again.
-    if (live.allocation_type != kTfLiteMmapRo) return fields;
-    check(model().checkUnchanged(), PyExc_RuntimeError);
-    if (!file_) file_ = take(litertlm::readGraph(model().bytes()));
-    const tflite::Tensor& stored = file_->subgraphs[subgraph].tensors[index];
-    if (stored.blocks) fields["block_size"] = stored.blocks->blockSize;
-    if (stored.sparsity) fields["sparsity"] = describeSparsity(*stored.sparsity);
+    const tflite::Tensor* stored = constant(subgraph, index);
+    if (stored && stored->blocks) fields["block_size"] = stored->blocks->blockSize;
+    if (stored && stored->sparsity) fields["sparsity"] = describeSparsity(*stored->sparsity);
     return fields;
+  }
+
+  bool isSparse(int subgraph, int index) {
+    const tflite::Tensor* stored = constant(subgraph, index);
+    return stored && stored->sparsity;
   }
 
   int type(int subgraph, int index) { return tensor(subgraph, index).type; }
@@ -275,6 +276,14 @@ class Interpreter {
 
  private:
   const loader::Model& model() const { return impl_->model(); }
+
+  /// Null for any other tensor, so that few callers pay for reading the file again.
+  const tflite::Tensor* constant(int subgraph, int index) {
+    if (tensor(subgraph, index).allocation_type != kTfLiteMmapRo) return nullptr;
+    check(model().checkUnchanged(), PyExc_RuntimeError);
+    if (!file_) file_ = take(litertlm::readGraph(model().bytes()));
+    return &file_->subgraphs[subgraph].tensors[index];
+  }
 
   void requireIdle(int subgraph) const {
     if (std::ranges::count(running_, subgraph) != 0)
@@ -396,6 +405,7 @@ void bindTflite(nb::module_& module) {
       .def("results", &Interpreter::results)
       .def("byte_size", &Interpreter::byteSize)
       .def("is_dynamic", &Interpreter::isDynamic)
+      .def("is_sparse", &Interpreter::isSparse)
       .def("reset", &Interpreter::reset);
 }
 

@@ -215,7 +215,14 @@ Status Interpreter::bind(Entry& entry) {
       hasStrings = true;
       continue;
     }
+    // An input starts with the value that the file has for it. A sparse one stays a constant.
+    const bool isStored = tensors[index].allocation_type == kTfLiteMmapRo;
+    const Bytes stored = isStored ? dataOf(tensors[index]) : Bytes();
+    HEDDLE_ASSIGN(const size_t bytes, denseBytes(tensors[index]));
+    if (!stored.empty() && stored.size() < bytes) continue;
+    if (!stored.empty()) HEDDLE_TRY(model_->checkUnchanged());
     HEDDLE_TRY(provideMemory(entry, index));
+    std::copy_n(stored.begin(), std::min(stored.size(), bytes), dataOf(tensors[index]).begin());
     session_->bindInput(entry.index, position, dataOf(tensors[index]));
   }
 
@@ -377,7 +384,7 @@ Status Interpreter::invokeOn(Entry& entry, Buffers inputs, Buffers outputs) {
   };
   for (size_t i = 0; i < inputs.size(); ++i) {
     TfLiteTensor& input = (*entry.tensors)[entry.inputs[i]];
-    if (!inputs[i].data()) continue;
+    if (!inputs[i].data() || input.allocation_type == kTfLiteMmapRo) continue;
     if (input.type == kTfLiteString) {
       HEDDLE_TRY(setDynamicData(input, inputs[i]));
     } else if (input.data.data != inputs[i].data()) {

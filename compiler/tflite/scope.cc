@@ -132,7 +132,8 @@ Result<RankedValues> Scope::run(ArrayRef<Ranked> arguments) {
                            arguments.size());
   }
   for (auto [input, argument] : llvm::zip_equal(subgraph().inputs, arguments)) {
-    HEDDLE_TRY(define(input, argument));
+    // A sparse constant stays one, since no argument has its encoding.
+    if (!subgraph().tensors[input].sparsity) HEDDLE_TRY(define(input, argument));
   }
   for (size_t i = 0; i < subgraph().operators.size(); ++i) HEDDLE_TRY(importOperator(i));
   state_.b.setLoc(caller);

@@ -94,6 +94,10 @@ class Tensors:
             raise ValueError(f"tensor {index} is a handle, which has no value to read")
         if dtype.kind == "S":
             return np.array(self.native.read_strings(subgraph, index), object).reshape(shape)
+        if self.native.is_sparse(subgraph, index):
+            # As in LiteRT, the stored values alone.
+            bits = packed_bits(code) or 8 * dtype.itemsize
+            shape = (8 * self.native.byte_size(subgraph, index) // bits,)
         if bits := packed_bits(code):
             packed = np.asarray(Lease(self.native, subgraph, index))[:, None]
             # Each field moves to the top of its byte and back, which extends its sign.

@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from heddle import tflite
 
 from tests import models
-from tests.tflite_builder import Model, Quantization, options
+from tests.tflite_builder import Model, Quantization, options, sparsity
 
 X = np.float32([[0.1, 0.2, 0.3, 0.4]])
 pytestmark = pytest.mark.filterwarnings("ignore:.*experimental_preserve_all_tensors")
@@ -94,7 +94,25 @@ def test_details_of_quantized_and_sparse_weights():
         schema.DimensionMetadataT(1, 0, kind, segments, kind, indices),
     ]
     sparse.table.sparsity = schema.SparsityParametersT([0, 1], [], levels)
-    agree(model, lambda interpreter: (interpreter.get_tensor_details(), interpreter.get_tensor(1)))
+    agree(model, lambda x: (x.get_tensor_details(), x.get_tensor(1), x.get_tensor(sparse.index)))
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_an_input_has_the_value_that_the_file_gives_it(is_sparse):
+    model = Model()
+    graph = model.main
+    x = graph.constant(np.float32([5] if is_sparse else [[0, 5]]))
+    graph.table.inputs.append(x.index)
+    if is_sparse:
+        x.table.shape, x.table.sparsity = [1, 2], sparsity(1, [0, 1], [1], (1, 1))
+    graph.output(graph.op("DENSIFY" if is_sparse else "NEG", [x], graph.tensor("float32", [1, 2])))
+
+    def scenario(interpreter):
+        interpreter.allocate_tensors()
+        interpreter.invoke()
+        return interpreter.get_tensor(0), interpreter.get_tensor(1)
+
+    agree(model, scenario)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int16", "uint64", "bool", "complex64"])
