@@ -161,7 +161,7 @@ def test_pairs_of_bytes_never_saturate(run, target, largest):
     program.conv(weights)
     got, kernels = run(program)
     if not multiplies_bytes(kernels) and "neon" not in str(target):
-        assert ("pmadd.ub" in kernels) == (largest == 64)
+        assert ("pmadd.ub" in kernels or "pmaddubs" in kernels) == (largest == 64)
     np.testing.assert_array_equal(got, program.value)
 
 

@@ -6,9 +6,11 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from tests import models
+from tests.cli.test_findings import giving, save
 from tests.gpu.harness import emulated
 from tests.mesh.test_mesh_on_ranks import ONE_HOST
 from tests.tflite_builder import Model, options
@@ -68,6 +70,14 @@ def desk(tmp_path_factory, build_dir):
     links |= {"classifier.tflite": digits / "digits.tflite", "labels.txt": digits / "labels.txt"}
     for name, target in links.items():
         (folder / name).symlink_to(target)
+    (folder / "photos").mkdir()
+    for name in ("a.jpg", "b.jpg"):
+        (folder / "photos" / name).symlink_to(digits / "seven.png")
+    detector = giving(np.float32([[[0, 0, 1, 1]]]), np.float32([[1]]), np.int32([[0]]))
+    outputs = [{"name": "location", "box": ([], 1, 0)}, {"name": "score"}, {"name": "category"}]
+    save(detector, folder, *outputs).rename(folder / "detector.tflite")
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[n] x) => (float[n] y) { y = Exp(x) }'
+    onnx.save(onnx.parser.parse_model(text), folder / "model.onnx")
     texts = {"program.mlir": PROGRAM, "scale.mlir": SCALE, "twice.c": fenced("plugins.md", "c")}
     for name, text in (texts | {"normalize.mlir": fenced("tile.md", "mlir")}).items():
         (folder / name).write_text(text)

@@ -110,7 +110,8 @@ def test_debian_packages(build_dir, dense, tmp_path):
         "CPACK_DEBIAN_COMPRESSION_TYPE=zstd",
     )
     runtime, compiler = (next(tmp_path.glob(f"heddle-{n}_*.deb")) for n in ("runtime", "compiler"))
-    assert int(output_of("dpkg-deb", "--field", runtime, "Installed-Size")) * 1024 < 3e6
+    contents = output_of("dpkg-deb", "--contents", runtime).splitlines()
+    assert 1e6 < sum(int(line.split()[2]) for line in contents) < 3e6
     assert "llvm" not in output_of("dpkg-deb", "--field", runtime, "Depends")
     assert "libmlir" in output_of("dpkg-deb", "--field", compiler, "Depends")
     assert "liblapack" in output_of("dpkg-deb", "--field", runtime, "Recommends")

@@ -160,7 +160,9 @@ def replies_to_a_crowd(server):
     ]
 
     def text_for(body):
-        return server.ask(TEXT, body)[1]["choices"][0]["text"]
+        status, reply = server.ask(TEXT, body)
+        assert status == 200, reply
+        return reply["choices"][0]["text"]
 
     alone = list(map(text_for, bodies))
     with ThreadPoolExecutor(len(bodies)) as pool:

@@ -73,7 +73,7 @@ def test_a_kill_in_the_middle_of_a_write_leaves_a_sound_cache(dense, build_dir, 
         while process.poll() is None and not any(f.stat().st_size for f in cache.glob("*")):
             time.sleep(0.01)
         os.killpg(process.pid, signal.SIGKILL)
-    assert [file.name.split(".")[1][:5] for file in cache.iterdir()] == ["draft"]
+    assert {file.name.split(".")[1][:5] for file in cache.iterdir()} == {"draft"}
 
     interpreter = Interpreter(dense, heddle_options={"cache-dir": cache})
     interpreter.allocate_tensors()

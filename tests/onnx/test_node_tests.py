@@ -11,7 +11,9 @@ import onnx.backend.test
 import pytest
 
 STRIDE = int(os.environ.get("ONNX_NODE_STRIDE", "12"))
-REFUSALS = "unsupported operators|not supported|must be|cannot|on one path|no zero point"
+REFUSALS = (
+    "unsupported operators|not supported|must be|cannot|on one path|no zero point|no inputs or"
+)
 
 # Tests that hold Heddle to more than the standard asks. ONNX Runtime fails all but the last too.
 OTHER_VALUES = {

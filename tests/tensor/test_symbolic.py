@@ -92,8 +92,12 @@ def test_a_failed_check_names_the_size_of_its_own_call():
 
 def test_a_shape_that_does_much_work_gets_a_static_module():
     operands = [hd.ones((rows, 1 << 12)) for rows in (2, 3, 500)]
-    assert [compilations(hd.negative, x) for x in operands] == [1, 1, 0]
-    counts = [compilations(hd.negative, operands[2]) for _ in range(100)]
+
+    def negate(x):
+        hd.negative(x).wait()
+
+    assert [compilations(negate, x) for x in operands] == [1, 1, 0]
+    counts = [compilations(negate, operands[2]) for _ in range(100)]
     assert sum(counts) == 1 and not any(counts[:10])
     assert_array_equal(hd.negative(operands[2]).numpy(), -1)
 

@@ -4,4 +4,4 @@ target_link_libraries(heddle_onnx_provider PRIVATE heddle_onnx_file heddle_onnx_
 target_compile_definitions(heddle_onnx_provider PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
 # It is never unloaded, since handlers for fork and thread exit point into it.
 target_link_options(heddle_onnx_provider PRIVATE LINKER:--exclude-libs,ALL,-z,nodelete)
-install(TARGETS heddle_onnx_provider DESTINATION lib COMPONENT runtime)
+install(TARGETS heddle_onnx_provider DESTINATION lib COMPONENT onnx)

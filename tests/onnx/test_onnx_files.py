@@ -1,6 +1,7 @@
 """How models are stored, what is refused, and the options that come with any format."""
 
 import ctypes
+import json
 import re
 import subprocess
 import sys
@@ -44,7 +45,9 @@ def test_new_sizes_compile_nothing(options, empty_cache):
 
 def test_on_an_emulated_gpu(build_dir):
     driver = str(build_dir / "emulator" / "libcuda.so.1")
-    subprocess.run([sys.executable, "-m", "tests.onnx.test_files", driver], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "tests.onnx.test_onnx_files", driver], cwd=ROOT, check=True
+    )
 
 
 def save_externally(folder, location="weights/all.bin"):
@@ -223,6 +226,15 @@ def test_the_operator_page_and_the_providers_list_are_current(build_dir):
         r'^ +" (.*) ";?$', (ROOT / "core/onnx/operators.cc").read_text(), re.MULTILINE
     )
     assert sorted(rows) == sorted(" ".join(listed).split())
+
+
+def test_a_profile_counts_the_work_at_the_declared_shapes(build_dir, tmp_path):
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[n, 8] x, float[8, 8] w) '
+    text += "=> (float[n, 8] y) { y = MatMul(x, w) }"
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    command = [build_dir / "bin/heddle", "bench", tmp_path / "m.onnx", "--runs=1", "--profile"]
+    kernels = json.loads(subprocess.check_output([*command, "--json"]))["kernels"]
+    assert sum(kernel["flops"] for kernel in kernels) >= 2 * 8 * 8
 
 
 if __name__ == "__main__":
