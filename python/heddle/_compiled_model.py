@@ -144,9 +144,11 @@ class TensorBuffer:
         return self._array
 
     def _start(self, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        array = self._get()
+        held = self._get()
+        # LiteRT's buffers have no type, and programs fill them with plain bytes.
+        array = bytes_of(held).view(dtype) if dtype in (np.int8, np.uint8) else held
         if dtype != array.dtype or not 0 <= count <= array.size:
-            raise RuntimeError(f"the buffer holds {array.size} {array.dtype}, not {count} {dtype}")
+            raise RuntimeError(f"the buffer holds {held.size} {held.dtype}, not {count} {dtype}")
         return array.reshape(-1)[:count]
 
     def _receive(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -94,3 +94,13 @@ def test_a_wrong_buffer_is_refused(x, y, message):
     compiled = tflite.CompiledModel.from_buffer(models.dense().serialize())
     with pytest.raises(RuntimeError, match=message):
         compiled.run_by_index(0, [buffer(x)], [buffer(y)])
+
+
+def test_a_buffer_takes_bytes_but_no_other_type():
+    array = np.zeros(2, np.float32)
+    buffer = tflite.TensorBuffer.create_from_host_memory(array)
+    buffer.write(np.float32([1, -2]).view(np.uint8))
+    assert array.tolist() == [1, -2]
+    assert buffer.read(8, np.int8).tobytes() == array.tobytes()
+    with pytest.raises(RuntimeError, match="holds 2 float32, not 2 int32"):
+        buffer.write(np.int32([1, 2]))
