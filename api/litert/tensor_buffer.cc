@@ -32,6 +32,10 @@ using Requirements = LiteRtTensorBufferRequirementsT;
 constexpr LiteRtStatus kInvalid = kLiteRtStatusErrorInvalidArgument;
 constexpr LiteRtStatus kFailure = kLiteRtStatusErrorRuntimeFailure;
 
+bool isValid(const LiteRtLayout* layout) {
+  return layout && layout->rank <= LITERT_TENSOR_MAX_RANK;
+}
+
 /// Strings have no size but their buffer's.
 Result<size_t> packedSize(const LiteRtTensorBufferT& buffer) {
   if (buffer.type.element_type == kLiteRtElementTypeTfString) return buffer.memory.size();
@@ -42,7 +46,7 @@ Result<size_t> packedSize(const LiteRtTensorBufferT& buffer) {
 }
 
 Status checkSize(const LiteRtTensorBufferT& buffer) {
-  if (buffer.type.layout.rank > LITERT_TENSOR_MAX_RANK) {
+  if (!isValid(&buffer.type.layout)) {
     return invalidArgument("a buffer's rank is at most {}", LITERT_TENSOR_MAX_RANK);
   }
   HEDDLE_ASSIGN(const size_t needed, packedSize(buffer));
@@ -54,13 +58,14 @@ Status checkSize(const LiteRtTensorBufferT& buffer) {
 }  // namespace
 
 LiteRtStatus LiteRtGetNumLayoutElements(const LiteRtLayout* layout, size_t* number) {
-  if (!layout || !number) return kInvalid;
+  if (!isValid(layout) || !number) return kInvalid;
   const Result<int64_t> found = elementCount(shapeOf(*layout));
   return found.ok() ? answer(layout, number, [&](auto&) { return *found; }) : kInvalid;
 }
 
 LiteRtStatus LiteRtIsSameLayout(const LiteRtLayout* a, const LiteRtLayout* b, bool* same) {
-  return answer(a ? b : nullptr, same, [&](auto&) {
+  if (!isValid(a) || !isValid(b)) return kInvalid;
+  return answer(a, same, [&](auto&) {
     const Shape shape = shapeOf(*a);
     return shape == shapeOf(*b) && a->has_strides == b->has_strides &&
            (!a->has_strides || std::equal(a->strides, a->strides + shape.size(), b->strides));

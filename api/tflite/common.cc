@@ -56,6 +56,8 @@ AllocationFacts factsOf(const TfLiteTensor* tensor) {
       return {kTfLiteAllocationStrategyArena, kUnstable, kAlways, kEval, kPrepare};
     case kTfLiteDynamic:
       return {kTfLiteAllocationStrategyMalloc, kOneRun, kOneRun, kEval, kEval};
+    case kTfLiteVariantObject:
+      return {kTfLiteAllocationStrategyNew, kAlways, kOneRun, kEval, kEval};
     case kTfLitePersistentRo:
       return {kTfLiteAllocationStrategyMalloc, kOneRun, kOneRun, kPrepare, kPrepare};
     default:
@@ -171,10 +173,15 @@ void TfLiteTensorReset(TfLiteType type, const char* name, TfLiteIntArray* dims,
 
 TfLiteStatus TfLiteTensorCopy(const TfLiteTensor* from, TfLiteTensor* to) {
   if (!from || !to || from == to) return kTfLiteOk;
+  // Only LiteRT's own classes can copy a variant.
+  if (from->allocation_type == kTfLiteVariantObject) return kTfLiteError;
   TF_LITE_ENSURE_STATUS(copyData(to->data.data, from->data.data, from->bytes, to->bytes));
   TfLiteIntArrayFree(to->dims);
   to->dims = TfLiteIntArrayCopy(from->dims);
   to->type = from->type;
+  to->delegate = from->delegate;
+  to->buffer_handle = from->buffer_handle;
+  to->data_is_stale = from->data_is_stale;
   return kTfLiteOk;
 }
 

@@ -10,6 +10,14 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+TEST(CompiledModelLayout, HasNoRankPastItsStorage) {
+  const LiteRtLayout layout{.rank = LITERT_TENSOR_MAX_RANK + 1};
+  size_t count = 0;
+  bool same = false;
+  EXPECT_EQ(LiteRtGetNumLayoutElements(&layout, &count), kLiteRtStatusErrorInvalidArgument);
+  EXPECT_EQ(LiteRtIsSameLayout(&layout, &layout, &same), kLiteRtStatusErrorInvalidArgument);
+}
+
 TEST(CompiledModelLayout, IsLiteRts) {
   EXPECT_THAT((std::array{sizeof(LiteRtLayout), sizeof(LiteRtRankedTensorType), sizeof(LiteRtAny),
                           sizeof(LiteRtEnvOption), sizeof(LiteRtQuantizationPerChannel)}),

@@ -148,6 +148,16 @@ TEST_F(Cxx, APartitionSpansTheDecodingOfWeights) {
   interpreter_.reset();
 }
 
+TEST(TensorCopy, KeepsADelegatesHandleAndRefusesAVariant) {
+  TfLiteTensor from{.buffer_handle = 5, .data_is_stale = true};
+  TfLiteTensor to{};
+  ASSERT_EQ(TfLiteTensorCopy(&from, &to), kTfLiteOk);
+  EXPECT_EQ(to.buffer_handle, 5);
+  EXPECT_TRUE(to.data_is_stale);
+  from.allocation_type = kTfLiteVariantObject;
+  EXPECT_EQ(TfLiteTensorCopy(&from, &to), kTfLiteError);
+}
+
 TEST_F(Cxx, AnIntermediateMayLieInTheProgramsMemory) {
   build();
   run({0, 0});
