@@ -20,3 +20,15 @@ def test_large_weights_take_no_kernel_of_their_own(check_graph, symbolic):
         products += [graph.contract(x, w) for w in (plain, graph.transpose(turned, [1, 0]))]
     listing = check_graph(graph.returning(*products))
     assert re.findall(r'graph.dispatch "kernel_\d+_(\w+)"', listing) == ["gemm"] * 6
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_few_rows_take_panels_that_divide_the_weights(check_graph, dtype):
+    rng, graph = np.random.default_rng(0), Graph()
+    x, plain, turned = (
+        graph.input(rng.integers(-8, 9, shape).astype(dtype))
+        for shape in [(8, 176), (176, 464), (464, 176)]
+    )
+    products = [graph.contract(x, w) for w in (plain, graph.transpose(turned, [1, 0]))]
+    listing = check_graph(graph.returning(*products))
+    assert re.findall(r'graph.dispatch "kernel_\d+_(\w+)"', listing) == ["gemm"] * 2

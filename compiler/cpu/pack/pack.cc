@@ -44,9 +44,9 @@ constexpr int64_t kRowsWorthPacking = 8;
 // each strip of rows.
 constexpr int64_t kElementsWorthPackingLate = 1 << 16;
 constexpr int64_t kRowsWorthPackingOnce = 1024;
-// Between these numbers of rows, it is they that are packed, and not large weights stored by
-// column.
-constexpr Interval kRowsWorthExchanging = {4, 32};
+// So few rows cannot repay a copy of large weights. They take narrower panels that the kernel can
+// pack, or else are packed themselves.
+constexpr Interval kFewRows = {4, 32};
 constexpr int64_t kColumnsWorthExchanging = 256;
 // From these sizes on, copying a transposed left side costs less than its cache misses.
 constexpr int64_t kDepthWorthRowPanels = 128;
@@ -270,6 +270,11 @@ class Packer {
     PanelFormat format{
         GemmTiling(target_, accumulator_, dot).chooseWidth(rows.high, columns, vectors), dot.depth,
         elementOf(weights)};
+    if (rows.high <= kFewRows.high && !scales && dot.depth == 1 && !isRowInvariant_ &&
+        isWorthPackingLate(weights, target_.lanes())) {
+      while (!isWorthPackingLate(weights, format.width) && format.width > target_.lanes())
+        format.width -= target_.lanes();
+    }
     const bool isHalves = dot.operandBits == 16 && dot.kind != DotInstruction::kBfloat;
     if (isHalves) input = builder_.convert(input, builder_.getI16Type());
     if (isHalves && !isNarrow && !scales) {
@@ -307,8 +312,9 @@ class Packer {
     return shape && shape->size() == 2 && (accumulator_.isF32() || accumulator_.isF64()) &&
            !isRowInvariant_ && !constants_.isFolded(weights) &&
            !beneathViews(weights).getDefiningOp<Primitive>() &&
-           provablyAtMost(kRowsWorthExchanging.low, rows) &&
-           provablyAtMost(rows, kRowsWorthExchanging.high) &&
+           provablyAtMost(kFewRows.low, rows) && provablyAtMost(rows, kFewRows.high) &&
+           (likelySize(rows) < kRowsWorthPacking ||
+            !isWorthPackingLate(weights, target_.lanes())) &&
            (*shape)[1] >= kColumnsWorthExchanging &&
            (*shape)[0] * (*shape)[1] >= kElementsWorthPackingLate &&
            offsetBeneathViews(weights, indexVariables(shapeOf(weights))).slope(0) == Expr(1);
