@@ -192,6 +192,8 @@ def eye(
 ) -> Tensor:
     """A matrix with ones on the diagonal that lies `k` to the right of the main one."""
     columns = n_rows if n_cols is None else n_cols
+    if type(k) is int and k.bit_length() > 62:
+        k = columns  # Any diagonal outside the matrix gives the same.
     return _native.eye(n_rows, columns, k, dtype, layout_for(2, layout, device))
 
 

@@ -122,6 +122,7 @@ def test_numpys_functions_and_methods(x):
     for place, (got, want) in enumerate(zip(results, wanted, strict=True)):
         assert got.shape == np.shape(want)
         assert_allclose(got.numpy(), want, 1e-6, err_msg=str(place))
+    assert not hd.any(hd.eye(2, 3, k=-(1 << 70)))
     assert hd.bincount(hd.asarray([1, 3, 1])).tolist() == [0, 2, 0, 1]
     assert (type(np.mean(x)), type(np.transpose(x))) == (np.float32, np.ndarray)
 
