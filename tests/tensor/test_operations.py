@@ -66,9 +66,6 @@ def elementwise(xp, a, b):
             "numbers": 2 - a * 3,
         }
     if kind == "f":
-        if xp is np:  # At infinities NumPy follows Python, and not the standard.
-            finite = np.isfinite(a) & np.isfinite(b)
-            results["floor_divide"] = np.where(finite, a // b, np.floor(a / b))
         results["erf"] = hd.erf(a) if xp is hd else np.vectorize(math.erf, "d")(a)
         results["rsqrt"] = hd.rsqrt(a) if xp is hd else 1 / np.sqrt(a)
     if kind in "iu":
@@ -332,7 +329,7 @@ def test_every_operation_is_compared():
     source = Path(__file__).read_text()
     compared = set(re.findall(r"(?:xp|hd)\.(\w+)", source))
     compared |= set(" ".join(OF_ANYTHING + OF_NUMBERS + OF_FLOATS + OF_BITS).split())
-    modules = {"heddle._operations", "heddle._elementwise"}
+    modules = {"heddle._operations", "heddle._native"}
     operations = {
         name for name in hd.__all__ if getattr(getattr(hd, name), "__module__", "") in modules
     }
