@@ -122,6 +122,8 @@ def test_numpys_functions_and_methods(x):
     for place, (got, want) in enumerate(zip(results, wanted, strict=True)):
         assert got.shape == np.shape(want)
         assert_allclose(got.numpy(), want, 1e-6, err_msg=str(place))
+    assert hd.one_hot([2, 3], 3, axis=0).tolist() == [[0, 0], [0, 0], [1, 0]]
+    assert hd.broadcast_shapes((2, 1), (3,)) == (2, 3)
     assert not hd.any(hd.eye(2, 3, k=-(1 << 70)))
     assert hd.bincount(hd.asarray([1, 3, 1])).tolist() == [0, 2, 0, 1]
     assert (type(np.mean(x)), type(np.transpose(x))) == (np.float32, np.ndarray)

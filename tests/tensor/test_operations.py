@@ -66,6 +66,9 @@ def elementwise(xp, a, b):
             "numbers": 2 - a * 3,
         }
     if kind == "f":
+        if xp is not hd:  # The standard floors the quotient of an infinity, and NumPy does not.
+            either = np.isinf(a) | np.isinf(b)
+            results["floor_divide"] = np.where(either, np.floor(a / b), results["floor_divide"])
         results["erf"] = hd.erf(a) if xp is hd else np.vectorize(math.erf, "d")(a)
         results["rsqrt"] = hd.rsqrt(a) if xp is hd else 1 / np.sqrt(a)
     if kind in "iu":
@@ -326,16 +329,13 @@ def test_creation_and_conversion(data, mesh, rows, columns, dtype):
 
 
 def test_every_operation_is_compared():
-    source = Path(__file__).read_text()
+    source = Path(__file__).read_text() + Path(__file__).with_name("test_arrays.py").read_text()
     compared = set(re.findall(r"(?:xp|hd)\.(\w+)", source))
     compared |= set(" ".join(OF_ANYTHING + OF_NUMBERS + OF_FLOATS + OF_BITS).split())
-    modules = {"heddle._operations", "heddle._native"}
-    operations = {
-        name for name in hd.__all__ if getattr(getattr(hd, name), "__module__", "") in modules
-    }
-    elsewhere = "barrier cancel clear_cache process_count process_index relayout stop_gradient"
+    modules = {"heddle._elementwise", "heddle._operations"}
+    operations = {x.__name__ for x in vars(hd).values() if getattr(x, "__module__", "") in modules}
     assert len(operations) > 130
-    assert operations - compared == set(elsewhere.split())
+    assert operations - compared == set()
 
 
 def test_promotion_follows_the_standard_within_a_kind():

@@ -21,7 +21,7 @@ def environment(base=os.environ, **more):
     return {**base, "PYTHONPATH": str(Path(hd.__file__).parents[1]), **more}
 
 
-def run(*command, env=None):
+def run(*command, env=None, cwd=ROOT):
     done = subprocess.run(
         command,
         env=env or environment(),
@@ -29,7 +29,7 @@ def run(*command, env=None):
         text=True,
         timeout=600,
         check=False,
-        cwd=ROOT,
+        cwd=cwd,
     )
     assert done.returncode == 0, done.stderr
     return done
@@ -138,9 +138,8 @@ def test_a_forked_child_goes_on_and_an_unseen_failure_is_told_at_the_exit():
 
 
 @pytest.mark.parametrize("page", ["tensors.md", "arrays.md", "functions.md", "meshes.md"])
-def test_the_examples_in_the_manual(page, tmp_path, monkeypatch):
+def test_the_examples_in_the_manual(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide" / page).read_text(), re.DOTALL)
     assert len(blocks) > 2
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    run(sys.executable, "-c", "".join(blocks))
+    run(sys.executable, "-c", "".join(blocks), cwd=tmp_path)

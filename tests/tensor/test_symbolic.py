@@ -20,7 +20,7 @@ def no_earlier_shapes():
 
 def compilations(call, *arguments):
     before = hd.stats()
-    call(*arguments)
+    hd.wait(call(*arguments))  # A large operation whose result nobody keeps is never run.
     return (hd.stats() - before).misses
 
 
