@@ -36,6 +36,8 @@ class [[nodiscard]] Status {
 
   /// The same status, with "context: " in front of a failure's message.
   Status within(std::string_view context) const;
+  /// Throws a std::bad_variant_access whose what() has the message.
+  [[noreturn]] void refuseRead() const;
 
  private:
   struct Failure {
@@ -60,7 +62,8 @@ Status unsupported(fmt::format_string<Args...> format, Args&&... args) {
   return failure(StatusCode::kUnsupported, format, std::forward<Args>(args)...);
 }
 
-/// A value, or the failure that explains why there is none.
+/// A value, or the failure that explains why there is none. Reading the value of a failure is the
+/// caller's mistake, and throws.
 template <typename T>
 class [[nodiscard]] Result {
  public:
@@ -74,13 +77,18 @@ class [[nodiscard]] Result {
   bool ok() const { return state_.index() == 1; }
   Status status() const { return ok() ? Status() : std::get<0>(state_); }
 
-  T& operator*() & { return std::get<1>(state_); }
-  const T& operator*() const& { return std::get<1>(state_); }
-  T&& operator*() && { return std::get<1>(std::move(state_)); }
+  T& operator*() & { return valueIn(state_); }
+  const T& operator*() const& { return valueIn(state_); }
+  T&& operator*() && { return std::move(valueIn(state_)); }
   T* operator->() { return &**this; }
   const T* operator->() const { return &**this; }
 
  private:
+  static auto& valueIn(auto& state) {
+    if (state.index() != 1) std::get<0>(state).refuseRead();
+    return std::get<1>(state);
+  }
+
   std::variant<Status, T> state_;
 };
 

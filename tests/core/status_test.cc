@@ -28,5 +28,10 @@ TEST(Result, AssignPassesOnTheValueOrTheFirstFailure) {
   EXPECT_THAT(quarter(7), FailsWith("7 is odd"));
 }
 
+TEST(Result, ReadingAFailureGivesItsMessage) {
+  EXPECT_THAT([] { return *half(7); },
+              ::testing::ThrowsMessage<std::exception>(::testing::EndsWith("read: 7 is odd")));
+}
+
 }  // namespace
 }  // namespace heddle
