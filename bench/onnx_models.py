@@ -60,7 +60,7 @@ def measure(path: Path, settings: argparse.Namespace) -> float:
         "ONNX Runtime": lambda: theirs.run(None, feeds),
     }
     distance = max(
-        np.linalg.norm(np.float64(got) - want) / max(np.linalg.norm(want), 1e-6)
+        np.linalg.norm(np.float64(got) - want) / max(float(np.linalg.norm(want)), 1e-6)
         for got, want in zip(ours.run(None, feeds), theirs.run(None, feeds), strict=True)
     )
     if importlib.util.find_spec("openvino"):
@@ -68,7 +68,7 @@ def measure(path: Path, settings: argparse.Namespace) -> float:
     best = timing.best_seconds(calls, settings)
     times = ", ".join(f"{name} {seconds * 1e3:.3f} ms" for name, seconds in best.items())
     own = best.pop("Heddle")
-    speedup = min(seconds / own for seconds in best.values())
+    speedup = min(best.values()) / own
     print(f"{path.stem}: {speedup:.2f}x ({times}), relative distance {distance:.1e}")
     print(f"  loads: cold {cold:.2f} s, warm {warm:.3f} s, ONNX Runtime {their_load:.3f} s")
     return speedup

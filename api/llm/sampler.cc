@@ -6,6 +6,10 @@
 namespace heddle::llm {
 namespace {
 
+constexpr size_t kBlock = 128;
+/// Its exponential is 0 as a float.
+constexpr double kLeastExponent = -200;
+
 constexpr auto kRanksBefore = [](const auto& a, const auto& b) {
   return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
 };
@@ -27,12 +31,8 @@ Result<Sampler> Sampler::create(const SamplingSettings& settings, uint64_t seed,
   return sampler;
 }
 
-double Sampler::weightOf(const Candidate& candidate, float highest) const {
-  return std::exp((candidate.logit - highest) / settings_.temperature);
-}
-
 /// Keeps the fewest best candidates whose weights reach top-p, and gives their sum.
-double Sampler::keepNucleus(float highest, double total) {
+double Sampler::keepNucleus(double total) {
   double sum = 0;
   // The nucleus is mostly a few tokens, so they are ranked a batch at a time.
   for (size_t kept = 0, ranked = 0; kept < candidates_.size(); ++kept) {
@@ -41,7 +41,7 @@ double Sampler::keepNucleus(float highest, double total) {
       std::partial_sort(candidates_.begin() + kept, candidates_.begin() + ranked, candidates_.end(),
                         kRanksBefore);
     }
-    sum += weightOf(candidates_[kept], highest);
+    sum += candidates_[kept].weight;
     if (sum >= settings_.topP * total) candidates_.resize(kept + 1);
   }
   return sum;
@@ -56,10 +56,17 @@ Result<Token> Sampler::sample(std::span<const float> logits) {
     logits = logits_;
   }
   Candidate best{-INFINITY};
-  for (size_t token = 0; token < logits.size(); ++token) {
-    if (logits[token] <= best.logit) continue;
-    if (std::isnan(logits[token])) return invalidArgument("the model's logits are not numbers");
-    best = {logits[token], static_cast<Token>(token)};
+  for (size_t first = 0; first < logits.size(); first += kBlock) {
+    const size_t end = std::min(first + kBlock, logits.size());
+    // This loop runs on vectors, and spares most blocks the next.
+    unsigned beaten = 0;
+    for (size_t token = first; token < end; ++token) beaten += logits[token] <= best.logit ? 1 : 0;
+    if (beaten == end - first) continue;
+    for (size_t token = first; token < end; ++token) {
+      if (logits[token] <= best.logit) continue;
+      if (std::isnan(logits[token])) return invalidArgument("the model's logits are not numbers");
+      best = {logits[token], static_cast<Token>(token)};
+    }
   }
   if (best.logit == -INFINITY) return invalidArgument("the model's logits allow no token");
   if (settings_.temperature == 0 || best.logit == INFINITY) return best.token;
@@ -73,13 +80,17 @@ Result<Token> Sampler::sample(std::span<const float> logits) {
     candidates_.resize(settings_.topK);
   }
   double total = 0;
-  for (const Candidate& candidate : candidates_) total += weightOf(candidate, best.logit);
-  if (settings_.topP < 1) total = keepNucleus(best.logit, total);
+  for (Candidate& candidate : candidates_) {
+    const double exponent = (candidate.logit - best.logit) / settings_.temperature;
+    candidate.weight = std::exp(static_cast<float>(std::max(exponent, kLeastExponent)));
+    total += candidate.weight;
+  }
+  if (settings_.topP < 1) total = keepNucleus(total);
 
   // The standard's distributions differ between libraries; its engines do not.
   double rest = std::ldexp(random_() >> 11, -53) * total;
   for (const Candidate& candidate : candidates_) {
-    rest -= weightOf(candidate, best.logit);
+    rest -= candidate.weight;
     if (rest < 0) return candidate.token;
   }
   return best.token;

@@ -26,11 +26,11 @@ class Sampler {
   struct Candidate {
     float logit = 0;
     Token token = 0;
+    float weight = 0;
   };
 
   explicit Sampler(uint64_t seed) : random_(seed) {}
-  double weightOf(const Candidate& candidate, float highest) const;
-  double keepNucleus(float highest, double total);
+  double keepNucleus(double total);
 
   SamplingSettings settings_;
   std::mt19937_64 random_;
