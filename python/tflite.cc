@@ -111,7 +111,7 @@ class Interpreter {
     const std::string_view bytes(source_.c_str(), source_.size());
     tflite::InterpreterConfig config{take(loader::Options::resolve(settings)), threads,
                                      preserveAllTensors};
-    if (registerers.size() > 0) config.operators.setResolver(resolverFrom(registerers));
+    if (!registerers.empty()) config.operators.setResolver(resolverFrom(registerers));
     const bool allowModule = take(loader::modulesAllowed());
     auto model =
         take(isPath ? loader::Model::open(std::string(bytes), allowModule, {}, &config.options)

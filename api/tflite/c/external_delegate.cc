@@ -308,7 +308,7 @@ TfLiteDelegate* tflite_plugin_create_delegate(const char* const* keys, const cha
     (*static_cast<decltype(report_error)*>(data))(tflite::formatted(format, arguments).c_str());
   };
   TfLiteDelegate* created = nullptr;
-  (report_error ? tflite::Reporter{report, &report_error} : tflite::Reporter())
+  (report_error ? tflite::Reporter{report, static_cast<void*>(&report_error)} : tflite::Reporter())
       .run([&]() -> Status {
         loader::Options::Settings settings;
         for (size_t i = 0; i < count; ++i) settings.emplace_back(keys[i], values[i]);

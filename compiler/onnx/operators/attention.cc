@@ -448,7 +448,8 @@ Status importLinearAttention(Node& node) {
                   node.reshape(part, {batch, length, heads, ceilDiv(all, heads)}));
   }
   const auto widths = llvm::map_to_vector(parts, [](Value x) { return shapeOf(x)[3]; });
-  const Expr rows = batch * heads, depth = widths[1], width = widths[2], group = queryHeads / heads;
+  const Expr rows = batch * heads, group = queryHeads / heads;
+  const Expr &depth = widths[1], &width = widths[2];
   if (!depth.isConstant() || widths[0] != group * depth || (widths[3] != 1 && widths[3] != depth) ||
       widths[4] != 1)
     return invalidArgument("its inputs' widths do not match its heads");

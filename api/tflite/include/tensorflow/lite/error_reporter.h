@@ -5,7 +5,7 @@
 #include <cstdio>
 
 #define TF_LITE_REPORT_ERROR(reporter, ...) \
-  static_cast<::tflite::ErrorReporter*>(reporter)->Report(__VA_ARGS__)
+  (static_cast<::tflite::ErrorReporter*>(reporter)->Report(__VA_ARGS__))
 
 namespace tflite {
 
