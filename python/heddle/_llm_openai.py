@@ -137,7 +137,7 @@ class Completion:
             "top_p": field(body, "top_p", float),
             "max_tokens": field(body, "max_completion_tokens", int, default=limit),
         }
-        model._generation(**self.settings(0))
+        model._generation(**self._settings, seed=self._seed)
 
     def settings(self, index: int) -> dict[str, Any]:
         """The arguments of Model._generation for a choice. Each prompt's first has the seed."""
