@@ -1,11 +1,11 @@
 """Measures tensors and language models on meshes: python -m bench.several_meshes WHAT [MODEL]
 
-Every device has one thread. `pipeline` and `prefill` also run under `mpirun -n 2`.
+Every device has one thread. `prefill` runs under `mpirun -n 2`, and `pipeline` may. A figure is
+the median of its rounds.
 """
 
 import argparse
 import functools
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,16 +16,30 @@ import numpy as np
 from heddle.llm import Model
 
 WIDTH, LAYERS, ROWS, MICRO_BATCHES = 512, 4, 4096, 16
+ROUNDS = 15
+Work = Callable[[], object]
 
 
-def best_of(work: Callable[[], object], rounds: int = 5) -> float:
-    work()
+def times_of(works: list[Work]) -> np.ndarray:
+    """A row for each round, in which they take turns. Work ends when all ranks have done theirs."""
     times = []
-    for _ in range(rounds):
+    for work in works * (1 + ROUNDS):
         start = time.perf_counter()
         work()
+        hd.barrier()
         times.append(time.perf_counter() - start)
-    return min(times)
+    return np.reshape(times, (-1, len(works)))[1:]
+
+
+def report(what: str, alone: Work, twice: Work, split: Work) -> None:
+    """`twice` does the work of `alone` on both cores at once, which shows what two can give."""
+    one, both, two = times_of([alone, twice, split]).T
+    if hd.process_index() == 0:
+        print(
+            f"{what} on {hd.process_count()} rank(s): {np.median(two) * 1e3:.0f} ms,",
+            f"{np.median(one / two):.2f}x, which is {np.median(both / 2 / two):.0%} of",
+            f"the {np.median(2 * one / both):.2f}x of two separate runs",
+        )
 
 
 def layers(weights: list[Any], x: hd.Tensor) -> hd.Tensor:
@@ -38,66 +52,67 @@ def weights_on(mesh: hd.Mesh) -> list[hd.Variable]:
     return [hd.Variable(hd.eye(WIDTH, device=mesh)) for _ in range(LAYERS)]
 
 
-def finished(work: Callable[[], object]) -> float:
-    def run() -> None:
-        work()
-        hd.barrier()
-
-    return best_of(run)
-
-
 def independent(meshes: list[hd.Mesh]) -> None:
     step = hd.function(layers)
-    jobs = [
+    jobs: list[Work] = [
         functools.partial(step, weights_on(mesh), hd.ones((ROWS, WIDTH), device=mesh))
         for mesh in meshes
     ]
-    together = finished(lambda: [job() for job in jobs])
-    print(f"two meshes take {together / sum(map(finished, jobs)):.2f} of their summed time")
+    first, second, together = times_of([*jobs, lambda: [job() for job in jobs]]).T
+    print(f"two meshes take {np.median(together / (first + second)):.2f} of their summed time")
 
 
-def training_time(meshes: list[hd.Mesh], micro_batches: int) -> float:
-    weights = [weights_on(mesh) for mesh in meshes]
-
+def training_step(meshes: list[hd.Mesh], micro_batches: int) -> Work:
     def loss(weights: list[list[Any]], x: hd.Tensor) -> hd.Tensor:
         stages = [functools.partial(layers, own) for own in weights]
         return hd.mean(hd.pipeline(stages, meshes, x, micro_batches=micro_batches) ** 2)
 
-    step, x = hd.function(hd.grad(loss)), hd.ones((ROWS, WIDTH), device=meshes[0])
-    return finished(lambda: step(weights, x))
+    weights, x = [weights_on(mesh) for mesh in meshes], hd.ones((ROWS, WIDTH), device=meshes[0])
+    return functools.partial(hd.function(hd.grad(loss)), weights, x)
 
 
 def pipeline(meshes: list[hd.Mesh]) -> None:
-    gain = training_time([meshes[0]] * 2, 1) / training_time(meshes, MICRO_BATCHES)
-    if hd.process_index() == 0:
-        print(f"two stages on {hd.process_count()} rank(s), forward and backward: {gain:.2f}x")
+    whole = [training_step([mesh] * 2, 1) for mesh in meshes]
+    split = training_step(meshes, MICRO_BATCHES)
+    report("a step of two stages", whole[0], lambda: [step() for step in whole], split)
 
 
-def prefill(path: Path) -> None:
-    ranks = int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1"))
-    model = Model(path, threads=1, mesh=f"x={ranks}")
-    tokens = np.random.default_rng(0).integers(0, model.vocabulary_size, 257).tolist()
-    rate = len(tokens) / best_of(lambda: model.session().feed(tokens))
-    status = Path("/proc/self/smaps").read_text().split("\n")
+def mapped_mib() -> int:
+    """What this process has touched of compiled modules, which are nearly all weights."""
     mapped, is_module = 0, False
-    for line in status:
+    for line in Path("/proc/self/smaps").read_text().splitlines():
         if "-" in line.partition(" ")[0]:
             is_module = line.endswith(".heddle")
         elif is_module and line.startswith("Rss:"):
             mapped += int(line.split()[1])
-    print(f"one of {ranks} rank(s): {rate:.0f} tokens/s, {mapped >> 10} MiB of its module mapped")
+    return mapped >> 10
+
+
+def prefill(path: Path, length: int) -> None:
+    def feeder(**options: Any) -> tuple[Work, int]:
+        before, model = mapped_mib(), Model(path, **options)
+        tokens = np.random.default_rng(0).integers(0, model.vocabulary_size, length).tolist()
+        model.session().feed(tokens)
+        return lambda: model.session().feed(tokens), mapped_mib() - before
+
+    if hd.process_count() != 2:
+        raise SystemExit("run this under mpirun -n 2")
+    (whole, whole_mib), (split, split_mib) = feeder(threads=1), feeder(threads=1, mesh="x=2")
+    report("prefill", whole if hd.process_index() == 0 else lambda: None, whole, split)
+    print(f"rank {hd.process_index()} maps {split_mib} MiB, and one device {whole_mib}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["independent", "pipeline", "prefill"])
     parser.add_argument("model", nargs="?", type=Path, help="a .litertlm file, for prefill")
+    parser.add_argument("--tokens", type=int, default=512, help="of the prompt")
     arguments = parser.parse_args()
-    if arguments.what == "prefill":
-        prefill(arguments.model)
-        return
     hd.configure(threads=1)
     whole = hd.Mesh("stage=2")
+    if arguments.what == "prefill":
+        prefill(arguments.model, arguments.tokens)
+        return
     measure = independent if arguments.what == "independent" else pipeline
     measure([whole.slice("stage", index) for index in range(2)])
 

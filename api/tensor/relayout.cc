@@ -155,7 +155,7 @@ class Transfer {
       notes[rank].resize(kNoteBytes);
       receives.push_back({rank, std::as_writable_bytes(std::span(notes[rank]))});
     }
-    HEDDLE_TRY(engine_.world()->exchange(sends, receives));
+    HEDDLE_TRY(exchange(sends, receives));
     for (const auto& [rank, note] : notes) {
       if (note[0] == 0) {
         // Its boxes are taken all the same, so that the two stay in step.
@@ -192,8 +192,13 @@ class Transfer {
         }
       }
     }
-    return sends.empty() && receives.empty() ? Status()
-                                             : engine_.world()->exchange(sends, receives);
+    return sends.empty() && receives.empty() ? Status() : exchange(sends, receives);
+  }
+
+  /// A pipeline's stage waits for its next micro-batch while it computes one, on the same cores.
+  Status exchange(std::span<const runtime::World::Outgoing> sends,
+                  std::span<const runtime::World::Incoming> receives) {
+    return engine_.world()->exchange(sends, receives, [&] { engine_.scheduler().yieldToOtherTasks(); });
   }
 
   Result<Array> heldPart(const Move& move) {

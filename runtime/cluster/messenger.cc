@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "runtime/cluster/backoff.h"
 #include "runtime/plugins/adapters.h"
@@ -67,6 +68,7 @@ Status Messenger::join(const HeddleNetwork& network) {
   rank_ = own;
   anyThread_ = anyThread != 0;
   peers_.resize(count);
+  if (count > 1) heap_ = SharedHeap::create();
   for (int32_t rank = 0; rank < count; ++rank) {
     if (rank != own) otherRanks_.push_back(rank);
   }
@@ -74,12 +76,25 @@ Status Messenger::join(const HeddleNetwork& network) {
 }
 
 Messenger::~Messenger() {
-  if (getpid() != process_) return;
+  if (getpid() != process_) {
+    // A forked child must not free what its parent has yet to read.
+    for (Peer& peer : peers_) {
+      for (PacketPointer& packet : peer.inbox) {
+        if (packet->home != Packet::Home::kPool) std::ignore = packet.release();
+      }
+    }
+    return;
+  }
   caller_ = std::this_thread::get_id();
   for (const int32_t rank : otherRanks_) {
     if (!sendCopy(rank, {Address::kDisconnect}, {}).ok()) return;
   }
   flushBriefly();
+}
+
+Status Messenger::mapHeap(int32_t rank, const std::string& name) {
+  peers_[rank].heap = SharedHeap::open(name);
+  return peers_[rank].heap ? sendCopy(rank, {Address::kHeapMapped}, {}) : Status();
 }
 
 Status Messenger::round(std::span<const int32_t> ranks, uint64_t fingerprint, Ending ending,
@@ -161,6 +176,12 @@ void Messenger::deliver(int32_t rank, PacketPointer packet) {
   Peer& peer = peers_[rank];
   if (packet->address.topic == Address::kDisconnect) {
     peer.hasLeft = true;
+  } else if (packet->address.topic == Address::kHeapMapped) {
+    peer.readsHeap = true;
+  } else if (packet->address.topic == Address::kInHeap) {
+    Packet* shared = peer.heap ? peer.heap->at(packet->address.phase) : nullptr;
+    if (shared != nullptr) return deliver(rank, pool_.adopt(shared));
+    noteFailure(failure(StatusCode::kInternal, "{} sent a packet that is not there", describe(rank)));
   } else if (packet->round > peer.round) {
     peer.hasMovedOn = true;
     peer.inbox.push_back(std::move(packet));
@@ -196,19 +217,36 @@ void Messenger::setBroken(bool isBroken) {
     network_->set_broken(network_->data, isBroken);
 }
 
+Result<PacketPointer> Messenger::packetFor(int32_t rank, const Address& address, size_t bytes) {
+  if (rank != rank_) {
+    const std::lock_guard lock(mutex_);
+    if (void* memory = peers_[rank].readsHeap ? heap_->allocate(bytes) : nullptr) {
+      return pool_.adopt(
+          new (memory) Packet{.address = address, .bytes = bytes, .home = Packet::Home::kSharedHeap});
+    }
+  }
+  return pool_.take(address, bytes);
+}
+
 Status Messenger::send(int32_t rank, PacketPointer packet) {
   const std::lock_guard lock(mutex_);
   Peer& peer = peers_[rank];
   if (peer.hasLeft) return {};
   packet->round = peer.round;
   packet->fingerprint = fingerprint_;
+  if (packet->home == Packet::Home::kSharedHeap) {
+    const auto offset = static_cast<uint32_t>(heap_->offsetOf(*packet));
+    HEDDLE_ASSIGN(PacketPointer notice, pool_.take({Address::kInHeap, offset}, 0));
+    // The receiver recycles it.
+    std::ignore = std::exchange(packet, std::move(notice)).release();
+  }
   ++peer.unsent;
   outbox_.emplace_back(rank, std::move(packet));
   return mayUseNetwork() ? flushOutbox() : Status();
 }
 
 Status Messenger::sendCopy(int32_t rank, const Address& address, Bytes bytes) {
-  HEDDLE_ASSIGN(PacketPointer packet, pool_.take(address, bytes.size()));
+  HEDDLE_ASSIGN(PacketPointer packet, packetFor(rank, address, bytes.size()));
   std::ranges::copy(bytes, packet->data());
   return send(rank, std::move(packet));
 }
@@ -257,10 +295,11 @@ Status Messenger::expectMoreFrom(int32_t rank) {
                       : Status();
 }
 
-Result<PacketPointer> Messenger::await(int32_t rank, const Address& address) {
+Result<PacketPointer> Messenger::await(int32_t rank, const Address& address, FunctionRef<void()> pause) {
   PacketPointer packet;
   HEDDLE_TRY(waitUntil([&]() -> Result<bool> {
     HEDDLE_ASSIGN(packet, receive(rank, address));
+    if (!packet) pause();
     return packet != nullptr;
   }));
   return packet;

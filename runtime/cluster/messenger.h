@@ -15,6 +15,7 @@
 #include "core/base/file.h"
 #include "core/base/function_ref.h"
 #include "runtime/cluster/packet.h"
+#include "runtime/cluster/shared_heap.h"
 
 namespace heddle::runtime {
 
@@ -41,9 +42,12 @@ class Messenger {
   /// All but this one.
   std::span<const int32_t> otherRanks() const { return otherRanks_; }
   int64_t timeoutNanos() const { return timeoutNanos_; }
-  PacketPool& pool() { return pool_; }
   /// For messages.
   void setHost(int32_t rank, std::string host) { peers_[rank].host = std::move(host); }
+  /// Once it has joined. Empty if it has no SharedHeap.
+  std::string heapName() const { return heap_ ? heap_->name() : ""; }
+  /// From now on, that rank may leave its packets in its heap, if this one can map that.
+  Status mapHeap(int32_t rank, const std::string& name);
 
   enum class Ending : uint8_t {
     kAgreed,  ///< Every rank waits for the others' outcomes, so all fail if one does.
@@ -54,13 +58,15 @@ class Messenger {
   Status round(std::span<const int32_t> ranks, uint64_t fingerprint, Ending ending,
                FunctionRef<Status()> work);
 
+  /// A packet to fill for a rank, which may be this one.
+  Result<PacketPointer> packetFor(int32_t rank, const Address& address, size_t bytes);
   /// Never waits for the receiver.
   Status send(int32_t rank, PacketPointer packet);
   Status sendCopy(int32_t rank, const Address& address, Bytes bytes);
   /// Null if it has not arrived yet. Fails if it never will.
   Result<PacketPointer> receive(int32_t rank, const Address& address);
-  /// The same, but it waits.
-  Result<PacketPointer> await(int32_t rank, const Address& address);
+  /// The same, but it waits, and calls `pause` between its looks.
+  Result<PacketPointer> await(int32_t rank, const Address& address, FunctionRef<void()> pause = [] {});
 
   /// Waits until the network is done with all that was sent to `ranks`.
   Status flush(std::span<const int32_t> ranks);
@@ -84,7 +90,9 @@ class Messenger {
     bool hasOutcome = false;  ///< In this round.
     bool hasMovedOn = false;  ///< To a later round.
     bool hasLeft = false;
+    bool readsHeap = false;   ///< It has mapped this rank's.
     int32_t unsent = 0;
+    std::unique_ptr<SharedHeap> heap;
     std::vector<PacketPointer> inbox;
   };
   struct Mailroom : HeddleMailroom {
@@ -117,6 +125,7 @@ class Messenger {
   bool isAlone_ = true;  ///< In this round, which then leaves the network untouched.
   std::vector<int32_t> otherRanks_;
   PacketPool pool_;
+  std::unique_ptr<SharedHeap> heap_;
   Mailroom mailroom_;
   std::atomic<bool> isCancelled_ = false;
   alignas(128) std::atomic<uint64_t> completions_ = 0;

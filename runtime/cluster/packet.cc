@@ -3,9 +3,11 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+
 #include "core/base/align.h"
 
 namespace heddle::runtime {
@@ -18,11 +20,11 @@ constexpr size_t kSlabFromBytes = size_t{4} << 10;
 /// Larger packets come from moving whole tensors, and would tie up memory for good.
 constexpr size_t kLargestKept = size_t{64} << 20;
 
+}  // namespace
+
 int sizeClassOf(size_t payloadBytes) {
   return std::countr_zero(std::bit_ceil(std::max<size_t>(payloadBytes, HEDDLE_MESSAGE_UNIT)));
 }
-
-}  // namespace
 
 PacketPool::~PacketPool() {
   // A network that was cut off may still be using some.
@@ -68,6 +70,8 @@ Result<PacketPointer> PacketPool::take(Address address, size_t bytes) {
 }
 
 void PacketPool::recycle(Packet* packet) {
+  if (packet->home == Packet::Home::kSharedHeap)
+    return std::atomic_ref(packet->home).store(Packet::Home::kNone, std::memory_order_release);
   if (packet->bytes > kLargestKept) return std::free(packet);
   const std::lock_guard lock(mutex_);
   free_[sizeClassOf(packet->bytes)].push_back(packet);

@@ -22,6 +22,11 @@ struct Address {
   static constexpr uint32_t kDisconnect = UINT32_MAX;
   static constexpr uint32_t kOutcome = kDisconnect - 1;
   static constexpr uint32_t kBytes = kDisconnect - 2;
+  static constexpr uint32_t kOutput = kDisconnect - 3;
+  static constexpr uint32_t kVariable = kDisconnect - 4;
+  static constexpr uint32_t kHeapMapped = kDisconnect - 5;
+  /// It stands for a packet in the sender's SharedHeap, whose offset is the `phase`.
+  static constexpr uint32_t kInHeap = kDisconnect - 6;
 
   uint32_t topic = 0;
   uint32_t phase = 0;
@@ -33,16 +38,22 @@ struct Address {
 
 /// Starts with the bytes that travel: this header, then the payload.
 struct alignas(HEDDLE_MESSAGE_UNIT) Packet {
+  enum class Home : uint32_t { kPool, kSharedHeap, kNone };
+
   Address address;
   uint64_t round = 0;        ///< Counts the rounds that the two ranks have shared.
   uint64_t fingerprint = 0;  ///< Of what the sender does in that round.
   uint64_t bytes = 0;        ///< Of the payload.
+  Home home = Home::kPool;   ///< A packet of a shared heap has none once it is recycled.
 
   std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }
   std::span<std::byte> payload() { return {data(), bytes}; }
   size_t wireBytes() const { return sizeof(Packet) + alignUp(bytes, HEDDLE_MESSAGE_UNIT); }
 };
 static_assert(sizeof(Packet) == HEDDLE_MESSAGE_UNIT);
+
+/// The logarithm of the capacity that a payload gets.
+int sizeClassOf(size_t payloadBytes);
 
 /// Safe to use from several threads. It outlives its packets.
 class PacketPool {
@@ -58,7 +69,7 @@ class PacketPool {
   ~PacketPool();
 
   Result<Pointer> take(Address address, size_t bytes);
-  /// Owns a packet of this pool again, after Pointer::release.
+  /// Owns a packet of this pool again, after Pointer::release, or one of a shared heap.
   Pointer adopt(void* packet) { return Pointer(static_cast<Packet*>(packet), {this}); }
 
  private:
@@ -66,8 +77,7 @@ class PacketPool {
   void recycle(Packet* packet);
 
   std::mutex mutex_;
-  /// By the logarithm of their capacity.
-  std::array<std::vector<Packet*>, 64> free_;
+  std::array<std::vector<Packet*>, 64> free_;  ///< By size class.
   size_t outstanding_ = 0;
   std::vector<void*> allocations_;
   std::span<std::byte> slab_;  ///< What is left of the last huge pages.

@@ -28,16 +28,17 @@ enum : uint8_t { kExchangeRound = 1, kGatherRound, kAgreeRound };
 struct Member {
   std::string host;
   std::string visibleGpus;
+  std::string heap;
   std::vector<HeddleProcessor> processors;
 
   std::string encode() const {
-    return fmt::format("{}{}{}{}{}", host, '\0', visibleGpus, '\0',
+    return fmt::format("{1}{0}{2}{0}{3}{0}{4}", '\0', host, visibleGpus, heap,
                        textOf(std::as_bytes(std::span(processors))));
   }
 
   static Member decode(std::string_view text) {
     Member member;
-    for (std::string* field : {&member.host, &member.visibleGpus}) {
+    for (std::string* field : {&member.host, &member.visibleGpus, &member.heap}) {
       *field = text.substr(0, text.find('\0'));
       text.remove_prefix(std::min(text.size(), field->size() + 1));
     }
@@ -188,12 +189,15 @@ Status World::join() {
   const void* network = state.plugins ? state.plugins->findSymbol(HEDDLE_NETWORK_SYMBOL) : nullptr;
   if (network == nullptr) return {};
   HEDDLE_TRY(messenger().join(*static_cast<const HeddleNetwork*>(network)));
+  state.members.front().heap = messenger().heapName();
   // Whatever fails from here on, this rank finds itself among the members.
   state.members.resize(rankCount(), Member(state.members.front()));
   HEDDLE_ASSIGN(const std::vector<std::string> members, allGather(state.members[rank()].encode()));
   for (int32_t other = 0; other < rankCount(); ++other) {
     state.members[other] = Member::decode(members[other]);
     messenger().setHost(other, state.members[other].host);
+    if (other != rank() && state.members[other].host == state.members[rank()].host)
+      HEDDLE_TRY(messenger().mapHeap(other, state.members[other].heap));
   }
   state.settle();
   setThreadCount(state.options.threads);
@@ -297,7 +301,8 @@ std::vector<int32_t> World::devicesAt(const Mesh& placed, const Location& where)
   return ids;
 }
 
-Status World::exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives) {
+Status World::exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives,
+ FunctionRef<void()> pause) {
   std::vector<int32_t> ranks;
   for (const Outgoing& send : sends) ranks.push_back(send.rank);
   for (const Incoming& receive : receives) ranks.push_back(receive.rank);
@@ -317,7 +322,7 @@ Status World::exchange(std::span<const Outgoing> sends, std::span<const Incoming
     for (const auto& [from, room] : receives) {
       PacketPointer packet;
       if (from != rank()) {
-        HEDDLE_ASSIGN(packet, messenger().await(from, {Address::kBytes}));
+        HEDDLE_ASSIGN(packet, messenger().await(from, {Address::kBytes}, pause));
       } else if (nextOwn == own.end()) {
         return invalidArgument("rank {} waits for more than it sends itself", from);
       }

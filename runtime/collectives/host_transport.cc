@@ -257,16 +257,18 @@ class HostEndpoint final : public Endpoint {
     const Phase& phase = run.phase;
     const size_t elementBytes = bitsOf(site.type) / 8;
     const Address address = {run.exchange.site, run.phaseIndex, position_, transfer.peer};
+    HostEndpoint* receiver = transport_.endpoints[site.toMesh][transfer.peer];
+    const int32_t rank = receiver != nullptr ? messenger_.rank() : rankOf(site.toMesh, transfer.peer);
     HEDDLE_ASSIGN(PacketPointer packet,
-                  messenger_.pool().take(address, transfer.elements * elementBytes));
+                  messenger_.packetFor(rank, address, transfer.elements * elementBytes));
     copyBox(transfer.extents, elementBytes, packet->data(), {transfer.extents}, phase.from,
             {phase.plan->fromShape, transfer.fromStart});
-    if (HostEndpoint* receiver = transport_.endpoints[site.toMesh][transfer.peer]) {
+    if (receiver != nullptr) {
       receiver->inbox_.put(std::move(packet));
       return {};
     }
     reachesOtherRanks_ = true;
-    return messenger_.send(rankOf(site.toMesh, transfer.peer), std::move(packet));
+    return messenger_.send(rank, std::move(packet));
   }
 
   Status advance(Run& run) {

@@ -11,8 +11,6 @@ namespace heddle::runtime {
 namespace {
 
 /// The topics of the packets that carry the blocks of outputs and variables.
-constexpr uint32_t kOutputTopic = Address::kBytes - 1;
-constexpr uint32_t kVariableTopic = Address::kBytes - 2;
 
 constexpr auto kEveryVariable = [](const Variable&) { return true; };
 
@@ -281,9 +279,9 @@ Status Instance::gatherOutputs(size_t index) {
     return device.vm->output(index, i);
   };
   // All sends come first, so that no rank waits for one output before it offers the next.
-  for (i = 0; i < outputs.size(); ++i) HEDDLE_TRY(outputs[i].send({kOutputTopic, i}, blockOf));
+  for (i = 0; i < outputs.size(); ++i) HEDDLE_TRY(outputs[i].send({Address::kOutput, i}, blockOf));
   // One output is complete before the next, which may overlap it.
-  for (i = 0; i < outputs.size(); ++i) HEDDLE_TRY(outputs[i].gather({kOutputTopic, i}, blockOf));
+  for (i = 0; i < outputs.size(); ++i) HEDDLE_TRY(outputs[i].gather({Address::kOutput, i}, blockOf));
   return {};
 }
 
@@ -362,8 +360,8 @@ Status Instance::gatherVariable(size_t index, GlobalTensor& tensor) const {
     HEDDLE_TRY(device.vm->copy(block_.data(), device.vm->variable(index)));
     return TensorView{tensor.view().type, tensor.view().shape, block_.data(), block_.size()};
   };
-  HEDDLE_TRY(tensor.send({kVariableTopic, index}, blockOf));
-  return tensor.gather({kVariableTopic, index}, blockOf);
+  HEDDLE_TRY(tensor.send({Address::kVariable, index}, blockOf));
+  return tensor.gather({Address::kVariable, index}, blockOf);
 }
 
 Status Instance::scatterVariable(size_t index, const GlobalTensor& tensor) const {

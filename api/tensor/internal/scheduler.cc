@@ -43,6 +43,12 @@ void Scheduler::blocking(FunctionRef<void()> stretch) const {
   options_.aroundBlocking ? options_.aroundBlocking(stretch) : stretch();
 }
 
+void Scheduler::yieldToOtherTasks() {
+  constexpr std::chrono::milliseconds kMoment{1};
+  Lock lock(mutex_);
+  if (running_.size() > 1) workEnded_.wait_for(lock, kMoment);
+}
+
 void Scheduler::addSpan(Task& task) const {
   if (options_.sourceLine && task.line.empty()) task.line = options_.sourceLine();
   task.work = [this, work = std::move(task.work)](const Task& own) {

@@ -96,6 +96,8 @@ class Scheduler {
   /// Queues the task of a deferred storage, when a task or a wait needs that.
   std::function<Status(const Storage&)> launch;
 
+  /// For a task that polls: leaves the cores to the other running tasks, if any, for a moment.
+  void yieldToOtherTasks();
   /// For any stretch in which the calling thread may block.
   void blocking(FunctionRef<void()> stretch) const;
 

@@ -1,0 +1,86 @@
+#include "runtime/cluster/shared_heap.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <filesystem>
+#include <random>
+
+namespace heddle::runtime {
+namespace {
+
+/// Of address space. Only the pages that packets have used take memory.
+constexpr size_t kHeapBytes = size_t{128} << 20;
+/// MPI carries a smaller payload as fast as it does an offset.
+constexpr size_t kLeastPayload = 256;
+/// Bounds the search for a free one.
+constexpr size_t kMostPacketsOfAClass = 256;
+
+}  // namespace
+
+/// A name is the path of the owner's descriptor, a space, and the file's own, random, name.
+std::unique_ptr<SharedHeap> SharedHeap::create() {
+  rlimit limit = {};
+  // Past this limit, ftruncate raises a signal.
+  if (::getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < kHeapBytes) return nullptr;
+  std::random_device random;
+  const std::string label = fmt::format("heddle-packets-{:08x}{:08x}", random(), random());
+  Result<Descriptor> file = Descriptor::inMemory(label.c_str());
+  if (!file.ok() || ::ftruncate(file->get(), kHeapBytes) != 0) return nullptr;
+  std::string name = fmt::format("/proc/{}/fd/{} {}", getpid(), file->get(), label);
+  return map(*std::move(file), std::move(name));
+}
+
+std::unique_ptr<SharedHeap> SharedHeap::open(const std::string& name) {
+  const size_t space = name.find(' ');
+  if (space == std::string::npos) return nullptr;
+  const std::string path = name.substr(0, space);
+  // In another container, the same path is some other process's file.
+  std::error_code error;
+  const std::string target = std::filesystem::read_symlink(path, error);
+  if (!target.starts_with("/memfd:" + name.substr(space + 1))) return nullptr;
+  auto heap = map(Descriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC)), name);
+  if (heap) heap->file_ = {};
+  return heap;
+}
+
+std::unique_ptr<SharedHeap> SharedHeap::map(Descriptor file, std::string name) {
+  void* memory = ::mmap(nullptr, kHeapBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) return nullptr;
+  auto heap = std::make_unique<SharedHeap>();
+  heap->file_ = std::move(file);
+  heap->name_ = std::move(name);
+  heap->memory_ = static_cast<std::byte*>(memory);
+  return heap;
+}
+
+SharedHeap::~SharedHeap() { ::munmap(memory_, kHeapBytes); }
+
+void* SharedHeap::allocate(size_t payloadBytes) {
+  if (payloadBytes < kLeastPayload || payloadBytes > kHeapBytes) return nullptr;
+  const int sizeClass = sizeClassOf(payloadBytes);
+  std::vector<Packet*>& packets = packets_[sizeClass];
+  for (Packet* packet : packets) {
+    if (std::atomic_ref(packet->home).load(std::memory_order_acquire) == Packet::Home::kNone)
+      return packet;
+  }
+  const size_t bytes = sizeof(Packet) + (size_t{1} << sizeClass);
+  if (packets.size() == kMostPacketsOfAClass || bytes > kHeapBytes - used_) return nullptr;
+  return packets.emplace_back(
+      reinterpret_cast<Packet*>(memory_ + std::exchange(used_, used_ + bytes)));
+}
+
+uint64_t SharedHeap::offsetOf(const Packet& packet) const {
+  return reinterpret_cast<const std::byte*>(&packet) - memory_;
+}
+
+Packet* SharedHeap::at(uint64_t offset) const {
+  if (offset > kHeapBytes - sizeof(Packet) || offset % alignof(Packet) != 0) return nullptr;
+  auto* packet = reinterpret_cast<Packet*>(memory_ + offset);
+  return packet->bytes <= kHeapBytes - sizeof(Packet) - offset ? packet : nullptr;
+}
+
+}  // namespace heddle::runtime
