@@ -16,14 +16,6 @@ namespace {
 constexpr int64_t kKeyBlockBits = 5;
 constexpr int64_t kKeyBlock = 1 << kKeyBlockBits;
 
-/// One function's use of a cache.
-struct CacheUse {
-  BlockArgument argument;
-  ScatterOp write;
-  OpOperand* returned = nullptr;
-  EntryPoint* entry = nullptr;
-};
-
 bool isOnlyAttended(OpOperand& use) {
   Operation* user = use.getOwner();
   return isa<View>(user) ? llvm::all_of(user->getUses(), isOnlyAttended) : isa<AttentionOp>(user);
@@ -87,7 +79,7 @@ void narrow(CacheUse use, bool holdsKeys) {
     shape.push_back(kKeyBlock);
   }
   use.argument.setType(RankedTensorType::get(shape, b.getF16Type()));
-  const Value updates = b.transpose(b.convert(write.getUpdates(), b.getF16Type()), order);
+  const Value updates = b.convert(b.transpose(write.getUpdates(), order), b.getF16Type());
   const Value index = b.transpose(beforeBroadcast(write.getIndices().front()), order);
   Value written;
   if (holdsKeys) {
@@ -103,20 +95,26 @@ void narrow(CacheUse use, bool holdsKeys) {
   write.replaceAllUsesWith(
       b.transpose(b.convert(written, b.getF32Type()), invertPermutationVector(order)));
   write.erase();
+  use.updatePorts(ElementType::kFloat16);
+}
 
-  auto function = cast<func::FuncOp>(use.returned->getOwner()->getParentOp());
-  function.setType(b.getFunctionType(function.front().getArgumentTypes(),
-                                     use.returned->getOwner()->getOperandTypes()));
-  for (TensorInfo* port : {&use.entry->inputs[use.argument.getArgNumber()],
-                           &use.entry->outputs[use.returned->getOperandNumber()]}) {
-    port->type = ElementType::kFloat16;
-    port->shape = shape;
+}  // namespace
+
+void CacheUse::updatePorts(ElementType type) const {
+  Operation* last = returned->getOwner();
+  auto function = cast<func::FuncOp>(last->getParentOp());
+  function.setType(FunctionType::get(last->getContext(), function.front().getArgumentTypes(),
+                                     last->getOperandTypes()));
+  const ArrayRef<int64_t> shape = cast<ShapedType>(argument.getType()).getShape();
+  for (TensorInfo* port : {&entry->inputs[argument.getArgNumber()],
+                           &entry->outputs[returned->getOperandNumber()]}) {
+    port->type = type;
+    port->shape.assign(shape.begin(), shape.end());
     port->shapeSignature.clear();
   }
 }
 
-/// Nothing unless all the functions that take the cache can store it in the same new way.
-std::vector<CacheUse> usesOf(ModuleOp program, const std::string& name, Reflection& reflection) {
+std::vector<CacheUse> usesOfCache(ModuleOp program, const std::string& name, Reflection& reflection) {
   std::vector<CacheUse> uses;
   for (func::FuncOp function : program.getOps<func::FuncOp>()) {
     const auto entry = function->getAttrOfType<IntegerAttr>("heddle.entry");
@@ -134,11 +132,9 @@ std::vector<CacheUse> usesOf(ModuleOp program, const std::string& name, Reflecti
   return uses;
 }
 
-}  // namespace
-
 void narrowCaches(ModuleOp program, ArrayRef<std::string> names, Reflection& reflection) {
   for (const std::string& name : names) {
-    const std::vector<CacheUse> uses = usesOf(program, name, reflection);
+    const std::vector<CacheUse> uses = usesOfCache(program, name, reflection);
     const bool holdsKeys = llvm::any_of(
         uses, [](const CacheUse& use) { return llvm::any_of(use.write->getUses(), isReadAsKeys); });
     for (const CacheUse& use : uses) narrow(use, holdsKeys);

@@ -123,13 +123,17 @@ Status Compilation::lower(mlir::ModuleOp program, int output) {
   }
 
   HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
+  if (!options_.caches.empty() && !options_.mesh.empty()) {
+    HEDDLE_ASSIGN(const Mesh mesh, Mesh::parse(options_.mesh));
+    shareOddHeads(program, options_.caches, mesh.size(), model_.reflection);
+  }
   if (!options_.exact) narrowCaches(program, options_.caches, model_.reflection);
   if (!options_.decode.empty())
     program->setAttr(graph::kRowInvariant, mlir::UnitAttr::get(program.getContext()));
-  if (!options_.batches.empty()) {
+  if (!options_.batches.empty())
     HEDDLE_TRY(addBatches(program, options_.decode, options_.batches, model_.reflection));
+  if (!options_.batches.empty() || (!options_.caches.empty() && !options_.mesh.empty()))
     HEDDLE_TRY(runPipeline(program, pipeline, Phase::kImported, Phase::kGraph));
-  }
   endPhase("simplify");
   if (options_.emit == EmitStage::kGraph) return writeText(program, output);
 

@@ -53,9 +53,14 @@ Value integersOf(Builder& builder, MapOp map, Operation* conversion) {
   });
 }
 
-}  // namespace
+struct Decoding {
+  MapOp map;
+  Operation* conversion;
+  arith::SubFOp shift;  ///< May be null.
+  arith::MulFOp scaling;
+};
 
-std::optional<Encoding> Encoding::of(Builder& builder, Value tensor) {
+std::optional<Decoding> decodingOf(Value tensor) {
   auto map = beneathViews(tensor).getDefiningOp<MapOp>();
   if (!map || !elementOf(tensor).isF32()) return std::nullopt;
   auto scaling =
@@ -64,7 +69,17 @@ std::optional<Encoding> Encoding::of(Builder& builder, Value tensor) {
   auto shift = scaling.getLhs().getDefiningOp<arith::SubFOp>();
   Operation* conversion = (shift ? shift.getLhs() : scaling.getLhs()).getDefiningOp();
   if (!isa_and_nonnull<arith::SIToFPOp, arith::UIToFPOp>(conversion)) return std::nullopt;
+  return Decoding{map, conversion, shift, scaling};
+}
 
+}  // namespace
+
+bool Encoding::isLikely(Value tensor) { return decodingOf(tensor).has_value(); }
+
+std::optional<Encoding> Encoding::of(Builder& builder, Value tensor) {
+  const std::optional<Decoding> decoding = decodingOf(tensor);
+  if (!decoding) return std::nullopt;
+  auto [map, conversion, shift, scaling] = *decoding;
   const Value codes = integersOf(builder, map, conversion);
   const Value scales = tensorOf(builder, map, scaling.getRhs());
   const Value zeros = shift ? tensorOf(builder, map, shift.getRhs()) : Value();

@@ -12,6 +12,8 @@ namespace heddle::graph {
 struct Encoding {
   /// Nothing unless a map that decodes so lies under the tensor's views.
   static std::optional<Encoding> of(Builder& builder, mlir::Value tensor);
+  /// Whether such a map seems to, which takes no building.
+  static bool isLikely(mlir::Value tensor);
 
   /// Moves constant zeros into the codes. Fails if they are no small whole numbers.
   bool center(Builder& builder);

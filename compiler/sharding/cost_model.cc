@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "compiler/nests/encoding.h"
+
 namespace heddle::sharding {
 
 using namespace mlir;
@@ -164,7 +166,18 @@ double CostModel::conversion(const DecisionGraph::Edge& edge, State from, State 
     time = to >= 0 ? exchange(block - block / devices_, block / devices_, askedFor)
                    : exchange(whole - block, block, askedFor);
   }
-  return (time + masking) * repeats;
+  return (time + masking + productsOnCodes(edge)) * repeats;
+}
+
+double CostModel::productsOnCodes(const DecisionGraph::Edge& edge) const {
+  if (!Encoding::isLikely(edge.value)) return 0;
+  double time = 0;
+  for (const DecisionGraph::Reader& reader : edge.readers) {
+    const Node& node = decisions_.nodes[reader.node];
+    if (isa_and_nonnull<ContractOp>(node.primitive))
+      time += timeOf(node.primitive, node.splitting.factors, machine_) / devices_;
+  }
+  return time;
 }
 
 double CostModel::transfer(const DecisionGraph::Edge& edge, State from, const Node& reader,

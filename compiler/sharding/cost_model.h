@@ -49,6 +49,9 @@ class CostModel {
   double share(const Node& node, const SplitRule& rule, Choice choice) const;
   /// The bytes that a node reads of a constant, or of a tensor from another mesh.
   double operandBytes(const Node& node, Choice choice, size_t use) const;
+  /// The time of the products that multiply a tensor's codes, which they lose sight of if it moves
+  /// after it is decoded.
+  double productsOnCodes(const DecisionGraph::Edge& edge) const;
   double exchange(double movedBytes, double keptBytes, bool askedFor) const;
 
   const DecisionGraph& decisions_;

@@ -2,8 +2,8 @@
 // them.
 #pragma once
 
-#include "compiler/constants/recipes.h"
 #include "compiler/sharding/cost_model.h"
+#include "compiler/sharding/weight_splits.h"
 
 namespace heddle::sharding {
 
@@ -15,13 +15,6 @@ Status cutIntoStages(mlir::func::FuncOp function, const Mesh& pipeline, int stag
 /// Repeats a function's work for each of `count` parts of the batch, one part after another, as
 /// far as the parts are independent. Gives how many there are: 1 if the function has no batch.
 int64_t splitIntoMicroBatches(mlir::func::FuncOp function, int64_t count);
-
-/// How the functions that were planned so far split each weight. Another split would store it
-/// twice.
-struct WeightSplits {
-  graph::Recipes recipes;
-  std::map<std::pair<size_t, int>, State> states;  ///< By recipe and mesh axis.
-};
 
 struct PlanOptions {
   Mesh home;  ///< For whatever no layout leads to another mesh.

@@ -56,8 +56,8 @@ class AxisPlanner {
       }
     }
     for (auto [node, choice] : llvm::zip_equal(decisions_.nodes, best)) {
-      forEachWeight(node, [&](size_t use, auto key) {
-        options_.sharedWeights->states.try_emplace(key, node.useState(choice, use));
+      forEachWeight(node, [&](size_t use, Value weights) {
+        options_.sharedWeights->decide(weights, axis_, node.useState(choice, use));
       });
       if (node.isGiven || choice == kReplicated) continue;
       (choice == kPending ? node.split.sumAxes
@@ -71,13 +71,12 @@ class AxisPlanner {
   bool isHere(const Node& node) const { return !node.isEverywhere && node.split.mesh == mesh_; }
 
   /// The constants of a product or a look-up, if functions share their splits.
-  void forEachWeight(const Node& node,
-                     function_ref<void(size_t use, std::pair<size_t, int> key)> visit) const {
+  void forEachWeight(const Node& node, function_ref<void(size_t use, Value weights)> visit) const {
     if (options_.sharedWeights == nullptr || !isa_and_nonnull<ContractOp, GatherOp>(node.primitive))
       return;
     for (auto [index, use] : llvm::enumerate(node.uses)) {
       if (decisions_.constants.contains(use->get()))
-        visit(index, {options_.sharedWeights->recipes.numberOf(use->get()), axis_});
+visit(index, use->get());
     }
   }
 
@@ -156,10 +155,9 @@ class AxisPlanner {
     double cost = costs_.work(node, choice);
     if (price != 0) cost += price * costs_.storedBytes(node, choice);
     if (gathersCache(node, choice)) cost += kSecondCopy;
-    forEachWeight(node, [&](size_t use, auto key) {
-      const auto& states = options_.sharedWeights->states;
-      const auto known = states.find(key);
-      if (known != states.end() && known->second != node.useState(choice, use)) cost += kSecondCopy;
+    forEachWeight(node, [&](size_t use, Value weights) {
+      if (options_.sharedWeights->contradicts(weights, axis_, node.useState(choice, use)))
+        cost += kSecondCopy;
     });
     for (const Value result : node.results)
       cost += memoryCostOf(*decisions_.edgeOf(result), node.resultState(choice), price, budget);

@@ -209,10 +209,10 @@ class Sharder {
 
   Status plan() {
     SmallVector<func::FuncOp> ordered = functions();
-    WeightSplits weights;
+    std::optional<WeightSplits> weights;
     PlanOptions options = plan_;
     if (!options_.decode.empty()) {
-      options.sharedWeights = &weights;
+      options.sharedWeights = &weights.emplace(program_, std::ssize(mesh_.axes()));
       // The one with the most work decides.
       std::ranges::sort(ordered, {}, [](func::FuncOp function) {
         return std::pair(-productBytesOf(function), function.getName());

@@ -189,6 +189,18 @@ LogicalResult mergePads(PadOp op, PatternRewriter& rewriter) {
   return success();
 }
 
+/// Copies of one tensor are a view of it, unless they share a row, which a vector could straddle.
+LogicalResult repeatAsView(ConcatOp op, PatternRewriter& rewriter) {
+  const int64_t axis = op.getAxis();
+  if (axis + 1 == rankOf(op) || !llvm::all_equal(op.getOperands())) return mlir::failure();
+  Builder builder(rewriter, op);
+  Extents shape = shapeOf(op.getOperand(0));
+  shape.insert(shape.begin() + axis, 1);
+  const Value one = builder.reshape(op.getOperand(0), shape);
+  shape[axis] = int64_t{op.getNumOperands()};
+  return replace(rewriter, op, builder.broadcast(one, shape));
+}
+
 /// A slice that lies inside one operand of a slice, pad or concat reads that operand.
 LogicalResult sliceThrough(SliceOp op, PatternRewriter& rewriter) {
   auto producer = op.getInput().getDefiningOp<Primitive>();
@@ -297,6 +309,7 @@ struct SimplifyPass : NamedPass<SimplifyPass> {
     patterns.add<CancelViews>(&getContext());
     patterns.add(trimMap).add(shrinkMap).add(mergeTransposes).add(mergeBroadcasts).add(mergePads);
     patterns.add(sliceThrough)
+        .add(repeatAsView)
         .add(padAfter<ReshapeOp>)
         .add(padAfter<TransposeOp>)
         .add(padAfterConversion);

@@ -11,20 +11,21 @@ using namespace graph;
 
 namespace {
 
-/// Applies the updates at `position`, which go to one row. Along the last axis, their indices are
-/// the same or count up from `column`.
+/// Applies the updates at `position`, which go to the row of the first. Along the last axis, their
+/// indices are the same or count up from `column`.
 void applyUpdate(StageEmitter& stage, ScatterOp op, const Coordinates& position, int64_t lanes,
                  std::optional<Scalar> column = std::nullopt) {
   CodeBuilder& code = stage.code();
   const Buffer& result = stage.buffer(op);
   Coordinates target = position;
+  const auto first = llvm::map_to_vector<4>(position, [](const Expr& at) { return at.with(kLane, 0); });
   Scalar inside = code.constant(code.getBoolAttr(true));
   for (auto [axis, tensor] : llvm::zip_equal(op.getAxes(), op.getIndices())) {
     if (column && axis + 1 == std::ssize(target)) {
       target[axis] = code.bind(*column, {0, kMaxDimension}) + laneOf(lanes);
       continue;
     }
-    const Scalar index = stage.read(tensor, position, lanes).to(code.getI64Type());
+    const Scalar index = stage.read(tensor, first, 1).to(code.getI64Type());
     inside = inside & (index >= 0) & (index < code.index(result.shape[axis]));
     target[axis] = code.bind(index, {0, kMaxDimension});
   }
@@ -43,17 +44,14 @@ Value columnsOf(ScatterOp op) {
   return found == op.getAxes().end() ? Value() : op.getIndices()[found - op.getAxes().begin()];
 }
 
-/// Whether the other indices are plain broadcasts along the last axis, so that a row of updates
-/// goes to one row.
-bool keepsRows(ScatterOp op) {
-  const int64_t last = rankOf(op) - 1;
-  return llvm::all_of(llvm::zip_equal(op.getAxes(), op.getIndices()), [&](auto indices) {
-    auto broadcast = std::get<1>(indices).template getDefiningOp<BroadcastOp>();
-    return std::get<0>(indices) == last || (broadcast && shapeOf(broadcast.getInput())[last] == 1);
-  });
+/// Whether some indices are a plain broadcast along the last axis.
+bool keepsRow(Value indices) {
+  auto broadcast = indices.getDefiningOp<BroadcastOp>();
+  return broadcast && shapeOf(broadcast.getInput()).back() == 1;
 }
 
-/// Moves a whole vector if its columns count up inside the result, as those of a slice do.
+/// Moves a whole vector if it goes to one row, and its columns count up inside the result, as those
+/// of a slice do.
 void applyUpdates(StageEmitter& stage, ScatterOp op, const Coordinates& position, int64_t lanes) {
   const Value tensor = columnsOf(op);
   if (lanes == 1 || !tensor) return applyUpdate(stage, op, position, lanes);
@@ -62,7 +60,12 @@ void applyUpdates(StageEmitter& stage, ScatterOp op, const Coordinates& position
   const Scalar first = code.extract(columns, 0).to(code.getI64Type());
   const Scalar counting = code.wrap(arith::ConstantOp::create(
       code, code.getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(lanes)))));
-  const Scalar follows = columns - counting == code.spread(code.extract(columns, 0), lanes);
+  const auto isUniform = [&](Scalar x) { return x == code.spread(code.extract(x, 0), lanes); };
+  Scalar follows = isUniform(columns - counting);
+  for (auto [axis, rows] : llvm::zip_equal(op.getAxes(), op.getIndices())) {
+    if (axis + 1 != rankOf(op) && !keepsRow(rows))
+      follows = follows & isUniform(code.spread(stage.read(rows, position, lanes), lanes));
+  }
   const Scalar isSlice = code.intrinsic("llvm.vector.reduce.and", code.getI1Type(), {follows}) &
                          (first >= 0) & (first + lanes <= code.index(shapeOf(op.getType()).back()));
   code.when(isSlice, [&] { applyUpdate(stage, op, position, lanes, first); });
@@ -147,7 +150,8 @@ Nest planScatter(StageEmitter& stage) {
     shared = axis;
     units = count;
   }
-  const int64_t lanes = keepsRows(op) ? 2 * code.target().lanes() : 1;
+  const bool mayKeepRows = columnsOf(op) || llvm::all_of(op.getIndices(), keepsRow);
+  const int64_t lanes = mayKeepRows ? 2 * code.target().lanes() : 1;
   return {units, [=, &stage, &code](const Expr& begin, const Expr& end) {
             Extents part = shape;
             Coordinates origin(shape.size());

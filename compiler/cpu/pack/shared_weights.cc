@@ -63,7 +63,8 @@ void SharedWeights::redirectLookups(Operation* module) const {
     SmallVector<OpOperand*> path = {use};
     const auto isTable = [&](Value tensor) {
       const Interval own = rangeIfIntegers(tensor);
-      return !tensor.getDefiningOp<View>() &&
+      // A slice is a device's share of it.
+      return (!tensor.getDefiningOp<View>() || tensor.getDefiningOp<SliceOp>()) &&
              elementOf(tensor) == cast<ShapedType>(matrix).getElementType() &&
              sizeOf(tensor) == product(shape) && own.low >= range.low && own.high <= range.high;
     };
