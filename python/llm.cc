@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
 #include "api/llm/scheduler.h"
@@ -104,29 +105,31 @@ class Session {
 };
 
 /// A sampling setting that is left out is the file's. If the file is greedy, the temperature is 1
-/// as soon as top-k or top-p is given.
+/// as soon as top-k, top-p or min-p is given.
 Result<llm::Generation> startGeneration(const Model& model, std::optional<float> temperature,
                                         std::optional<int32_t> topK, std::optional<float> topP,
                                         uint64_t seed, std::optional<int64_t> maxTokens,
-                                        std::vector<Token> stopTokens, bool ignoresFileStops) {
+                                        std::vector<Token> stopTokens, bool ignoresFileStops,
+ std::map<Token, float> bias, float repetitionPenalty, float frequencyPenalty, float presencePenalty, float minP, std::optional<uint32_t> topLogprobs) {
   llm::SamplingSettings file = model.impl->metadata().sampling;
-  if (file.temperature == 0 && (topK || topP)) file.temperature = 1;
+  if (file.temperature == 0 && (topK || topP || minP > 0)) file.temperature = 1;
   const llm::SamplingSettings sampling = {temperature.value_or(file.temperature),
                                           topK.value_or(file.topK), topP.value_or(file.topP)};
   return llm::Generation::create(
-      *model.impl, {sampling, seed, maxTokens, std::move(stopTokens), ignoresFileStops});
+      *model.impl, {sampling, seed, maxTokens, std::move(stopTokens), ignoresFileStops,
+ {std::move(bias), repetitionPenalty, frequencyPenalty, presencePenalty, minP}, topLogprobs});
 }
 
-/// For each request that has news: its id, token, finish, reused tokens and error.
+/// For each request that has news: its id, token, finish, reused tokens, error and logprobs.
 nb::list step(llm::Scheduler& scheduler) {
   const std::vector<llm::Scheduler::Event> events = [&] {
     const GilReleased released;
     return scheduler.step();
   }();
   nb::list news;
-  for (const auto& [id, token, finish, reused, status] : events) {
+  for (const auto& [id, token, finish, reused, status, logprobs] : events) {
     news.append(nb::make_tuple(id, token, static_cast<int>(finish), reused,
-                               status.ok() ? nb::none() : text(status.message())));
+                               status.ok() ? nb::none() : text(status.message()), logprobs));
   }
   return news;
 }
@@ -151,7 +154,7 @@ void bindLanguageModels(nb::module_& module) {
            })
       .def("generation", &startGeneration, "temperature"_a.none(), "top_k"_a.none(),
            "top_p"_a.none(), "seed"_a, "max_tokens"_a.none(), "stop_tokens"_a,
-           "ignores_file_stops"_a);
+           "ignores_file_stops"_a, "logit_bias"_a, "repetition_penalty"_a, "frequency_penalty"_a, "presence_penalty"_a, "min_p"_a, "top_logprobs"_a.none());
 
   nb::class_<Session>(module, "LanguageSession")
       .def("length", [](Session& self) { return self.idle().tokens().size(); })

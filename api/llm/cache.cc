@@ -99,21 +99,20 @@ Result<Cache> Cache::copy(int64_t length, int64_t kept) const {
   return other;
 }
 
-bool Cache::overflows(int64_t begin, int64_t end) const {
+bool Cache::overflows(size_t state, int64_t begin, int64_t end) const {
+  const StateLayout& layout = layouts_[state];
+  if (!layout.isNarrowed) return false;
   // Only an exponent of all ones carries into the sign. With no early exit, this is vectorized.
   uint16_t carries = 0;
-  for (const StateLayout& layout : layouts_) {
-    if (!layout.isNarrowed) continue;
-    // Whole blocks are faster to read, and the rest of them is finite.
-    const int64_t first = begin - begin % layout.block;
-    const int64_t last = (end + layout.block - 1) / layout.block * layout.block;
-    forSlots(layout, first, last, [&](size_t offset, size_t bytes) {
-      const std::span halves(reinterpret_cast<const uint16_t*>(memory_.get() + offset), bytes / 2);
-      uint16_t found = 0;
-      for (const uint16_t half : halves) found |= (half & 0x7c00) + 0x0400;
-      carries |= found;
-    });
-  }
+  // Whole blocks are faster to read, and the rest of them is finite.
+  const int64_t first = begin - begin % layout.block;
+  const int64_t last = (end + layout.block - 1) / layout.block * layout.block;
+  forSlots(layout, first, last, [&](size_t offset, size_t bytes) {
+    const std::span halves(reinterpret_cast<const uint16_t*>(memory_.get() + offset), bytes / 2);
+    uint16_t found = 0;
+    for (const uint16_t half : halves) found |= (half & 0x7c00) + 0x0400;
+    carries |= found;
+  });
   return (carries & 0x8000) != 0;
 }
 

@@ -41,8 +41,8 @@ class Cache {
   /// A copy of the first `kept` tokens of a cache that holds `length`, which can be truncated so.
   Result<Cache> copy(int64_t length, int64_t kept) const;
 
-  /// Whether a narrowed state has an infinity or a NaN at the positions [begin, end).
-  bool overflows(int64_t begin, int64_t end) const;
+  /// Whether a state is narrowed, and has an infinity or a NaN at the positions [begin, end).
+  bool overflows(size_t state, int64_t begin, int64_t end) const;
 
   /// Makes a cache of `length` tokens one of the first `kept`, as if the others had never been
   /// written. Gives false if they have overwritten something, or the device fails.

@@ -13,19 +13,13 @@ namespace {
 /// Each step reads all the weights. This many rows of arithmetic take about as long as that.
 constexpr double kRowsPerPass = 4;
 
-Result<bool> holdsOnAnyRank(const heddle::Session& session, bool holdsHere) {
-  runtime::World& world = *session.environment().world;
-  if (world.rankCount() == 1) return holdsHere;
-  HEDDLE_ASSIGN(const std::vector<std::string> answers, world.allGather(holdsHere ? "y" : "n"));
-  return std::ranges::count(answers, "y") != 0;
-}
-
 }  // namespace
 
 Result<std::shared_ptr<Decoder>> Decoder::create(std::unique_ptr<heddle::Session> session,
                                                  const Parts& parts) {
   auto self = std::make_shared<Decoder>();
   self->session_ = std::move(session);
+  self->pool_ = std::make_unique<runtime::ThreadPool>(self->session_->environment().world->threadCount());
   self->embedders_ = parts.embedders;
   self->ringSlots_ = self->contextLength_ = parts.signatures.contextLength;
   const std::vector<Signature>& all = self->session_->module().reflection().signatures;
@@ -284,14 +278,37 @@ Status Decoder::invoke(Graph& graph, std::span<Work> batch) {
     }
     return session_->invoke(graph.entry);
   }));
+  if (hasNarrowCaches_) HEDDLE_TRY(findOverflows(batch, graph.rows));
   for (size_t i = 0; i < batch.size(); ++i) {
-    Work& work = batch[i];
-    // The logits would not tell: quantizing an activation turns a NaN into a number.
-    const bool here = work.cache->overflows(work.step.start, work.step.start + graph.rows);
-    HEDDLE_ASSIGN(work.hasOverflowed, holdsOnAnyRank(*session_, here));
+    const Work& work = batch[i];
     if (work.logits.empty()) continue;
     const auto logits = session_->output(graph.entry, graph.logitsPosition).as<float>();
     std::ranges::copy(logits.subspan(i * vocabularySize_, vocabularySize_), work.logits.begin());
+  }
+  return {};
+}
+
+/// The logits would not tell: quantizing an activation turns a NaN into a number.
+Status Decoder::findOverflows(std::span<Work> batch, int64_t rows) {
+  // The weights have pushed what was written out of the CPU's caches.
+  constexpr int64_t kNanosForState = 1000;
+  const int64_t states = std::ssize(layouts_);
+  std::vector<std::atomic<bool>> found(batch.size());
+  const int64_t units = std::ssize(batch) * states;
+  pool_->parallelFor(units, units * kNanosForState, [&](int64_t begin, int64_t end, int) {
+    for (int64_t unit = begin; unit < end; ++unit) {
+      const Work& work = batch[unit / states];
+      if (work.cache->overflows(unit % states, work.step.start, work.step.start + rows))
+        found[unit / states] = true;
+    }
+  });
+  std::vector<std::string> answers = {std::string(found.begin(), found.end())};
+  if (runtime::World& world = *session_->environment().world; world.rankCount() > 1) {
+    HEDDLE_ASSIGN(answers, world.allGather(answers.front()));
+  }
+  for (size_t i = 0; i < batch.size(); ++i) {
+    batch[i].hasOverflowed = std::ranges::any_of(
+        answers, [&](const std::string& answer) { return i < answer.size() && answer[i] != 0; });
   }
   return {};
 }

@@ -12,6 +12,7 @@
 #include "api/llm/embedder.h"
 #include "api/llm/mask.h"
 #include "api/llm/signatures.h"
+#include "runtime/tasks/thread_pool.h"
 
 namespace heddle::llm {
 
@@ -95,9 +96,11 @@ class Decoder {
   Status prefill(Work& work);
   Status decode(std::span<Work> batch);
   Status invoke(Graph& graph, std::span<Work> batch);
+  Status findOverflows(std::span<Work> batch, int64_t rows);
 
   std::mutex mutex_;
   std::unique_ptr<heddle::Session> session_;
+  std::unique_ptr<runtime::ThreadPool> pool_;
   std::map<Role, std::shared_ptr<Embedder>> embedders_;
   std::vector<Graph> graphs_;   ///< `decode` is the first.
   std::vector<Graph> batches_;  ///< The smallest first.

@@ -15,6 +15,9 @@ struct GenerationSettings {
   std::optional<int64_t> maxTokens;
   std::vector<Token> stopTokens;  ///< Beside those whose numbers the file gives.
   bool ignoresFileStops = false;
+  Adjustments adjustments;
+  /// If set, each token comes with its log probability, and those of this many of the likeliest.
+  std::optional<uint32_t> topLogprobs;
 };
 
 /// The C API has these values.
@@ -28,6 +31,8 @@ class Generation {
   /// is neither appended nor given. If the file stops at a sequence, that is true of its last
   /// token.
   Result<std::optional<Token>> next(Session& session, const Interrupt& interrupt = nullptr);
+  /// Of the last token, from the logits as the model gave them.
+  const Logprobs& logprobs() const { return logprobs_; }
   Finish finish() const { return finish_; }
   /// Whether it has finished, or `session` has reached a limit, which then finishes it.
   bool isOver(const Session& session);
@@ -38,6 +43,8 @@ class Generation {
 
   Sampler sampler_;
   std::optional<int64_t> maxTokens_;
+  std::optional<uint32_t> topLogprobs_;
+  Logprobs logprobs_;
   std::vector<std::vector<Token>> stops_;
   std::vector<Token> sampled_;
   Finish finish_ = Finish::kNotYet;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace heddle::llm {
 namespace {
@@ -16,8 +17,7 @@ constexpr auto kRanksBefore = [](const auto& a, const auto& b) {
 
 }  // namespace
 
-Result<Sampler> Sampler::create(const SamplingSettings& settings, uint64_t seed,
-                                std::span<const Token> suppressed) {
+Result<Sampler> Sampler::create(const SamplingSettings& settings, Adjustments adjustments, uint64_t seed) {
   if (!std::isfinite(settings.temperature) || settings.temperature < 0) {
     return invalidArgument("the temperature must be 0 or more, not {}", settings.temperature);
   }
@@ -25,10 +25,62 @@ Result<Sampler> Sampler::create(const SamplingSettings& settings, uint64_t seed,
   if (!(settings.topP >= 0 && settings.topP <= 1)) {
     return invalidArgument("top-p must be from 0 to 1, not {}", settings.topP);
   }
+  if (!(adjustments.minP >= 0 && adjustments.minP <= 1))
+    return invalidArgument("min-p must be from 0 to 1, not {}", adjustments.minP);
+  if (!std::isnormal(adjustments.repetitionPenalty) || adjustments.repetitionPenalty < 0) {
+    return invalidArgument("the repetition penalty must be above 0, not {}",
+                           adjustments.repetitionPenalty);
+  }
+  if (!std::isfinite(adjustments.frequencyPenalty) || !std::isfinite(adjustments.presencePenalty))
+    return invalidArgument("the frequency and presence penalties must be finite");
+  for (const auto& [token, bias] : adjustments.bias) {
+    if (!(bias < INFINITY)) return invalidArgument("token {} cannot have the bias {}", token, bias);
+  }
   Sampler sampler(seed);
   sampler.settings_ = settings;
-  sampler.suppressed_.assign(suppressed.begin(), suppressed.end());
+  sampler.adjustments_ = std::move(adjustments);
   return sampler;
+}
+
+Logprobs logprobsOf(std::span<const float> logits, Token chosen, uint32_t count) {
+  const float peak = std::ranges::max(logits);
+  const auto belowPeak = [&](float logit) { return logit == peak ? 0 : logit - peak; };
+  double total = 0;
+  for (const float logit : logits) total += std::exp(belowPeak(logit));
+  std::vector<Token> tokens(logits.size());
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const auto ranked = tokens.begin() + std::min<int64_t>(count, std::ssize(tokens));
+  std::ranges::partial_sort(tokens, ranked, {},
+                            [&](Token token) { return std::pair(-logits[token], token); });
+  tokens.erase(ranked, tokens.end());
+  tokens.insert(tokens.begin(), chosen);
+  Logprobs logprobs;
+  for (const Token token : tokens)
+    logprobs.emplace_back(token, belowPeak(logits[token]) - std::log(total));
+  return logprobs;
+}
+
+std::span<const float> Sampler::adjusted(std::span<const float> logits,
+                                         std::span<const Token> history,
+                                         std::span<const Token> drawn) {
+  const auto& [bias, repetition, frequency, presence, minP] = adjustments_;
+  if (bias.empty() && repetition == 1 && frequency == 0 && presence == 0) return logits;
+  logits_.assign(logits.begin(), logits.end());
+  for (const auto& [token, added] : bias)
+    logits_[token] = added == -INFINITY ? added : logits_[token] + added;
+  const auto forEachOnce = [&](std::span<const Token> tokens, auto change) {
+    std::vector<bool> isSeen(logits.size());
+    for (const Token token : tokens) {
+      if (static_cast<size_t>(token) >= isSeen.size() || isSeen[token]) continue;
+      isSeen[token] = true;
+      change(logits_[token]);
+    }
+  };
+  if (repetition != 1)
+    forEachOnce(history, [&](float& x) { x = x > 0 ? x / repetition : x * repetition; });
+  forEachOnce(drawn, [&](float& x) { x -= presence; });
+  for (const Token token : drawn) logits_[token] -= frequency;
+  return logits_;
 }
 
 /// Keeps the fewest best candidates whose weights reach top-p, and gives their sum.
@@ -47,14 +99,9 @@ double Sampler::keepNucleus(double total) {
   return sum;
 }
 
-Result<Token> Sampler::sample(std::span<const float> logits) {
-  if (!suppressed_.empty()) {
-    logits_.assign(logits.begin(), logits.end());
-    for (const Token token : suppressed_) {
-      if (static_cast<size_t>(token) < logits_.size()) logits_[token] = -INFINITY;
-    }
-    logits = logits_;
-  }
+Result<Token> Sampler::sample(std::span<const float> logits, std::span<const Token> history,
+ std::span<const Token> drawn) {
+  logits = adjusted(logits, history, drawn);
   Candidate best{-INFINITY};
   for (size_t first = 0; first < logits.size(); first += kBlock) {
     const size_t end = std::min(first + kBlock, logits.size());
@@ -86,6 +133,11 @@ Result<Token> Sampler::sample(std::span<const float> logits) {
     total += candidate.weight;
   }
   if (settings_.topP < 1) total = keepNucleus(total);
+  if (adjustments_.minP > 0) {
+    std::erase_if(candidates_, [&](const Candidate& x) { return x.weight < adjustments_.minP; });
+    total = 0;
+    for (const Candidate& candidate : candidates_) total += candidate.weight;
+  }
 
   // The standard's distributions differ between libraries; its engines do not.
   double rest = std::ldexp(random_() >> 11, -53) * total;

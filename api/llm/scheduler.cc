@@ -138,6 +138,7 @@ void Scheduler::sample() {
       const Result<std::optional<Token>> token = request->generation.next(request->session);
       request->event.status = token.status();
       if (token.ok()) request->event.token = *token;
+      request->event.logprobs = request->generation.logprobs();
     }
   });
 }

@@ -27,6 +27,7 @@ class Scheduler {
     Finish finish = Finish::kNotYet;
     int64_t reused = 0;  ///< How many tokens of the prompt were not computed again.
     Status status;
+    Logprobs logprobs;  ///< Of the token, if they were asked for.
   };
 
   /// Fails if the prompt does not suit the model.

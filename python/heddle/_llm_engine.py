@@ -25,6 +25,8 @@ class Event(NamedTuple):
     finish: int
     reused: int
     error: str | None
+    # The token's, and then the likeliest tokens', if they were asked for.
+    logprobs: Sequence[tuple[int, float]] = ()
 
 
 def run_scheduler(

@@ -5,31 +5,25 @@ import os
 import time
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from heddle.llm import Model
 
 MOST_CHOICES = 128
 MOST_STOPS = 64
+MOST_LOGPROBS = 20
+LEAST_LOGPROB = -9999.0  # JSON has no infinity.
 # What Heddle cannot do, with the values, beside null, that ask for nothing.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "audio": (),
     "best_of": (1,),
-    "frequency_penalty": (0,),
     "function_call": ("none", "auto"),
     "functions": ([],),
-    "logit_bias": ({},),
-    "logprobs": (False,),
-    "min_p": (0,),
     "modalities": (["text"],),
-    "presence_penalty": (0,),
-    "repeat_penalty": (1,),
-    "repetition_penalty": (1,),
     "response_format": ({"type": "text"},),
     "suffix": ("",),
     "tool_choice": ("none", "auto"),
     "tools": ([],),
-    "top_logprobs": (0,),
     "web_search_options": (),
 }
 KIND_NAMES = {
@@ -81,6 +75,34 @@ def plain_prompts(model: Model, body: dict[str, Any]) -> list[list[int]]:
     return [model.encode(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
 
 
+def logit_bias(body: dict[str, Any]) -> list[tuple[int, float]]:
+    biases = field(body, "logit_bias", dict, default={})
+    if not all(key.isascii() and key.isdigit() for key in biases):
+        raise ValueError("the keys of 'logit_bias' must be token numbers")
+    return [(int(key), field(biases, key, float, default=0)) for key in biases]
+
+
+def top_logprobs(body: dict[str, Any], is_chat: bool) -> int | None:
+    """How many of the likeliest tokens to report; None for no log probabilities at all."""
+    count: int | None
+    if not is_chat:
+        count = None if body.get("logprobs") is False else field(body, "logprobs", int)
+    elif field(body, "logprobs", bool):
+        count = field(body, "top_logprobs", int, default=0)
+    elif count := field(body, "top_logprobs", int) or None:
+        raise ValueError("'top_logprobs' needs 'logprobs' to be true")
+    if not 0 <= (count or 0) <= MOST_LOGPROBS:
+        raise ValueError(f"the count of log probabilities must be from 0 to {MOST_LOGPROBS}")
+    return count
+
+
+class Scored(NamedTuple):
+    """A token that was made."""
+
+    offset: int  # Of its text in the choice's.
+    logprobs: Sequence[tuple[int, float]]  # Its own, and then the likeliest tokens'.
+
+
 class Completion:
     """One request. Making it raises ValueError for any that the model could not start."""
 
@@ -92,10 +114,7 @@ class Completion:
         if not isinstance(body, dict):
             raise ValueError("the body must be a JSON object")
         for key, neutral in UNSUPPORTED.items():
-            # A completion's logprobs is a count, and 0 asks for the chosen token's.
-            if body.get(key) not in (None, *neutral) or (
-                key == "logprobs" and type(body.get(key)) is int
-            ):
+            if body.get(key) not in (None, *neutral):
                 raise ValueError(f"'{key}' is not supported")
         self.is_chat = is_chat
         self.is_streamed: bool = field(body, "stream", bool, default=False)
@@ -103,6 +122,10 @@ class Completion:
         self.streams_usage: bool = field(options, "include_usage", bool, default=False)
         self.echoes: bool = field(body, "echo", bool, default=False) and not is_chat
         self.count: int = field(body, "n", int, default=1)
+        self._top_logprobs = top_logprobs(body, is_chat)
+        if self.echoes and self._top_logprobs is not None:
+            raise ValueError("'logprobs' is not supported with 'echo'")
+        self._spelling = model._text.tokenizer.spelling
         self._read_settings(model, body)
 
         self.prompts = [chat_prompt(model, body)] if is_chat else plain_prompts(model, body)
@@ -128,6 +151,7 @@ class Completion:
         self.stops += [] if goes_on else model._text.stop_strings
         limit = field(body, "max_tokens", int, default=None if self.is_chat else 16)
         top_k = field(body, "top_k", int)
+        repeat = field(body, "repeat_penalty", float, default=1)  # llama.cpp's name.
         self._seed = field(body, "seed", int, default=int.from_bytes(os.urandom(8)))
         self._settings = {
             "stop_tokens": [] if goes_on else model._text.stop_tokens,
@@ -136,6 +160,12 @@ class Completion:
             "top_k": top_k and max(top_k, 0),  # Other servers take -1 for no limit.
             "top_p": field(body, "top_p", float),
             "max_tokens": field(body, "max_completion_tokens", int, default=limit),
+            "min_p": field(body, "min_p", float, default=0),
+            "logit_bias": logit_bias(body),
+            "repetition_penalty": field(body, "repetition_penalty", float, default=repeat),
+            "frequency_penalty": field(body, "frequency_penalty", float, default=0),
+            "presence_penalty": field(body, "presence_penalty", float, default=0),
+            "top_logprobs": self._top_logprobs,
         }
         model._generation(**self._settings, seed=self._seed)
 
@@ -143,8 +173,32 @@ class Completion:
         """The arguments of Model._generation for a choice. Each prompt's first has the seed."""
         return self._settings | {"seed": self._seed + index % self.count}
 
-    def choice(self, index: int, text: str, finish: str | None) -> dict[str, Any]:
-        choice = {"index": index, "logprobs": None, "finish_reason": finish}
+    def _logprobs(self, tokens: Sequence[Scored]) -> dict[str, Any] | None:
+        def entry(text: str, logprob: float) -> dict[str, Any]:
+            whole = None if "\ufffd" in text else list(text.encode())
+            return {"token": text, "logprob": logprob, "bytes": whole}
+
+        if self._top_logprobs is None:
+            return None
+        rows = [
+            [(self._spelling(token), max(logprob, LEAST_LOGPROB)) for token, logprob in x.logprobs]
+            for x in tokens
+        ]
+        if self.is_chat:
+            tops = ([entry(*other) for other in row[1:]] for row in rows)
+            return {"content": [entry(*row[0]) | {"top_logprobs": next(tops)} for row in rows]}
+        return {
+            "tokens": [row[0][0] for row in rows],
+            "token_logprobs": [row[0][1] for row in rows],
+            # Of tokens with one spelling, the chosen one counts, or else the likeliest.
+            "top_logprobs": [dict(row) | dict(reversed(row)) for row in rows],
+            "text_offset": [x.offset for x in tokens],
+        }
+
+    def choice(
+        self, index: int, text: str, finish: str | None, tokens: Sequence[Scored] = ()
+    ) -> dict[str, Any]:
+        choice = {"index": index, "logprobs": self._logprobs(tokens), "finish_reason": finish}
         if not self.is_chat:
             return choice | {"text": text}
         if self.is_streamed:

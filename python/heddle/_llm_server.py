@@ -20,7 +20,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from heddle._llm_engine import Engine, Event
-from heddle._llm_openai import Completion, error_body
+from heddle._llm_openai import Completion, Scored, error_body
 from heddle.llm import Model
 
 BODY_SECONDS = 60
@@ -53,17 +53,27 @@ class Choice:
         self.unsent = model.decode(self.prompt) if completion.echoes else ""
         self.finish: str | None = None
         self.made = self.reused = 0
+        self._completion = completion
+        self._scored: list[Scored] = []
         self._reader = model._text.reader(self.prompt, completion.stops)
 
     def take(self, event: Event) -> None:
         self.reused = event.reused
         if event.token is not None:
             self.made += 1
+            if event.logprobs:
+                self._scored.append(Scored(self._reader.length, event.logprobs))
             self.unsent += self._reader.add(event.token)
         if event.finish and not self._reader.has_stopped:
             self.unsent += self._reader.flush()
         if self._reader.has_stopped or event.finish:
             self.finish = "stop" if self._reader.has_stopped or event.finish == 1 else "length"
+
+    def news(self, finish: str | None) -> dict[str, Any]:
+        """What has not been sent yet, as a choice of a reply."""
+        news = self._completion.choice(self.index, self.unsent, finish, self._scored)
+        self.unsent, self._scored = "", []
+        return news
 
 
 class Reply(Response):
@@ -128,7 +138,7 @@ class Reply(Response):
         while not all(choice.finish for choice in self._choices):
             if not await self._wait():
                 return respond(error_body(500, self._error or "the client has gone"), 500)
-        choices = [self._completion.choice(x.index, x.unsent, x.finish) for x in self._choices]
+        choices = [choice.news(choice.finish) for choice in self._choices]
         return respond(self._completion.reply(choices, self._usage()))
 
     async def _stream(self, send: Send) -> None:
@@ -145,10 +155,9 @@ class Reply(Response):
             chunks = []
             for choice in unfinished:
                 if choice.unsent:
-                    chunks.append(completion.choice(choice.index, choice.unsent, None))
-                    choice.unsent = ""
+                    chunks.append(choice.news(None))
                 if choice.finish:
-                    chunks.append(completion.choice(choice.index, "", choice.finish))
+                    chunks.append(choice.news(choice.finish))
             unfinished = [choice for choice in unfinished if not choice.finish]
             await write([completion.reply([chunk]) for chunk in chunks])
         last = [completion.reply([], self._usage())] if completion.streams_usage else []

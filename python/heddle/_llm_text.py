@@ -225,6 +225,7 @@ class Reader:
 
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str]) -> None:
         self.has_stopped = False
+        self.length = 0  # Of the text so far, held back or not.
         self._decode = tokenizer.decode
         self._stops = stops
         self._held = ""
@@ -239,6 +240,7 @@ class Reader:
         if not text or text.endswith("\ufffd"):
             return ""
         self._before, self._pending = self._pending, []
+        self.length += len(text)
         return self._release(text, is_last=False)
 
     def flush(self) -> str:

@@ -37,6 +37,12 @@ class Tokenizer(abc.ABC):
     @abc.abstractmethod
     def number(self, piece: str) -> int | None: ...
 
+    def spelling(self, token: int) -> str:
+        """A token's text in the middle of a line, where it keeps its space."""
+        before = self.encode(["x"])
+        text = self.decode([*before, token]).removeprefix(self.decode(before))
+        return text or self.piece(token) or ""
+
     def _as_text(self, token: int) -> list[int]:
         """A vocabulary may match a control token in text, which is then spelled out."""
         piece = self.piece(token) or ""

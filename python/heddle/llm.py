@@ -39,6 +39,11 @@ class Sampling(TypedDict, total=False):
     top_p: float | None
     seed: int | None
     max_tokens: int | None
+    min_p: float
+    logit_bias: Mapping[int, float]
+    repetition_penalty: float
+    frequency_penalty: float
+    presence_penalty: float
 
 
 def _numbers(tokens: Iterable[int]) -> list[int]:
@@ -185,7 +190,13 @@ class Model:
         top_p: float | None = None,
         seed: int | None = None,
         max_tokens: int | None = None,
+        min_p: float = 0,
+        logit_bias: Mapping[int, float] | Iterable[tuple[int, float]] = (),
+        repetition_penalty: float = 1,
+        frequency_penalty: float = 0,
+        presence_penalty: float = 0,
         ignores_file_stops: bool = False,
+        top_logprobs: int | None = None,
     ) -> _native.Generation:
         if seed is None:
             seed = int.from_bytes(os.urandom(8))
@@ -194,8 +205,10 @@ class Model:
         seed = index(seed) % 2**64
         top_k = top_k and min(top_k, self.vocabulary_size)
         max_tokens = max_tokens and min(max_tokens, self.context_length)
+        biases = dict(logit_bias)
         return self._native.generation(
-            temperature, top_k, top_p, seed, max_tokens, _numbers(stop_tokens), ignores_file_stops
+            temperature, top_k, top_p, seed, max_tokens, _numbers(stop_tokens), ignores_file_stops,
+            dict(zip(_numbers(biases), biases.values(), strict=True)), repetition_penalty, frequency_penalty, presence_penalty, min_p, top_logprobs
         )
 
 

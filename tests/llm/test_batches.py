@@ -55,7 +55,7 @@ class Run:
         self.scheduler.add(number, prompt, self.model._generation([], **settings))
 
     def step(self):
-        for number, token, _, reused, error in self.scheduler.step():
+        for number, token, _, reused, error, _ in self.scheduler.step():
             assert error is None
             self.tokens[number] += [] if token is None else [token]
             self.reused[number] = reused

@@ -38,6 +38,11 @@ def check_walk(design, path, **options):
     ("design", "options"),
     [
         (THREE_HEADS, {}),
+        (THREE_HEADS, {"exact": True}),
+        (replace(THREE_HEADS, heads=9, mask="bool"), {}),
+        (Design(heads=5, key_heads=5), {"mesh": "x=2,y=2"}),
+        (Design(heads=10, key_heads=5, is_time_first=True, mask=None), {}),
+        (Design(heads=8, key_heads=4, weights="int4"), {"mesh": "x=3"}),
         (DESIGNS["llama int4"], {"mesh": "x=2,y=2"}),
         (DESIGNS["qwen"], {"exact": True}),
         (DESIGNS["gemma, ring"], {"mesh": "x=3"}),
@@ -50,12 +55,14 @@ def test_threads_give_the_logits_of_litert(design, options, tmp_path):
     check_walk(design, path, **{"mesh": "x=2", "threads": 2} | options)
 
 
-def test_heads_and_weights_are_split_and_no_cache_moves(heddle_cli, empty_cache, tmp_path):
+@pytest.mark.parametrize("weights", ["float32", "int8", "int4"])
+def test_heads_and_weights_are_split_and_no_cache_moves(heddle_cli, empty_cache, tmp_path, weights):
+    # Most of its weights are the tied embedding's.
+    design = replace(THREE_HEADS, weights=weights, vocabulary=1 << 15)
+
     def inspected(**options):
         known = set(empty_cache.glob("*.heddle"))
-        Model(
-            tiny.save(replace(THREE_HEADS, weights="float32"), tmp_path / "m.litertlm"), **options
-        )
+        Model(tiny.save(design, tmp_path / "m.litertlm"), **options)
         (module,) = set(empty_cache.glob("*.heddle")) - known
         command = [heddle_cli, "inspect", module, "--signature", "decode", "--json"]
         return module, json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
@@ -65,9 +72,10 @@ def test_heads_and_weights_are_split_and_no_cache_moves(heddle_cli, empty_cache,
     assert len(caches) == 4
     for port in caches:
         assert port["layout"].startswith("[-,x,-,-")
+        assert port["shape"][1] == 4  # Each device has a copy of the third head.
         assert port["in_place_of"] == port["name"]
     # It holds both devices' shares, which all signatures use.
-    assert split.stat().st_size < 1.5 * whole.stat().st_size
+    assert split.stat().st_size < 1.2 * whole.stat().st_size
 
 
 def test_a_reply_on_a_mesh_is_the_same_alone_and_in_a_batch(tmp_path):

@@ -48,6 +48,9 @@ def check_shares(tokens, weights):
         ({"top_p": 0}, CHANCES == 0.4),
         ({"top_k": 3, "top_p": 0.45}, CHANCES == 0.4),
         ({"temperature": 0.5, "top_p": 0.9}, CHANCES**2 * (CHANCES > 0.1)),
+        ({"min_p": 0.4}, CHANCES * (CHANCES > 0.1)),
+        ({"min_p": 1}, CHANCES == 0.4),
+        ({"temperature": 1, "logit_bias": {0: np.log(3), 1: -np.inf}}, CHANCES * [3, 0, 1, 1, 1, 1]),
     ],
 )
 def test_shares(model, settings, weights):
@@ -61,6 +64,28 @@ def test_a_wide_nucleus(tmp_path):
     assert set(draw(steady(tmp_path, logits), top_p=0.7, seed=0)) == set(ranked[:size])
 
 
+@pytest.mark.parametrize(
+    ("repetition", "frequency", "presence"), [(1.7, 0, 0), (1, 0.3, 0), (1, 0, 2), (0.9, 0.6, -0.2)]
+)
+def test_penalties(tmp_path, repetition, frequency, presence):
+    logits = np.random.default_rng(0).normal(size=9)
+    logits[0] = logits.max() + 0.1  # The prompt's token counts for the first penalty alone.
+    expected = []
+    for _ in range(40):
+        counts = np.bincount(expected, minlength=9)
+        scaled = np.where(logits > 0, logits / repetition, logits * repetition)
+        now = np.where((counts > 0) | (np.arange(9) == 0), scaled, logits)
+        expected.append(int(np.argmax(now - frequency * counts - presence * (counts > 0))))
+    assert len(set(expected)) > 1
+    assert expected == draw(
+        steady(tmp_path, logits),
+        max_tokens=40,
+        repetition_penalty=repetition,
+        frequency_penalty=frequency,
+        presence_penalty=presence,
+    )
+
+
 def test_a_seed_repeats_the_draws(model):
     first, again, other, *fresh = (
         draw(model, temperature=1, max_tokens=60, seed=seed) for seed in (-5, -5, 6, None, None)
@@ -72,7 +97,7 @@ def test_a_seed_repeats_the_draws(model):
 def test_the_file_sets_the_defaults(tmp_path):
     model = steady(tmp_path, np.log(CHANCES + 1e-9), sampling=(2, 0.0, 0.5), suppressed=[1, 999])
     check_shares(draw(model, seed=0), np.array([0, 0, 0, 0.25, 0, 0.2]) ** 2)
-    assert draw(model, temperature=0, max_tokens=2) == [3, 3]
+    assert draw(model, temperature=0, max_tokens=2, logit_bias={1: 100}) == [3, 3]
 
 
 def test_ends(tmp_path):
@@ -88,7 +113,7 @@ def test_ends(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["temperature", "top_k", "top_p", "max_tokens"])
+@pytest.mark.parametrize("name", ["temperature", "top_k", "top_p", "min_p", "max_tokens", "repetition_penalty"])
 def test_bad_settings_are_refused(model, name):
     with pytest.raises(ValueError, match="-1"):
         draw(model, **{name: -1})

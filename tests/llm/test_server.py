@@ -14,6 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import openai
 import pytest
 from heddle.llm import Model
@@ -152,6 +153,38 @@ def save_writer(path, **design):
     return tiny.save(design, path, (container.HUGGING_FACE, None, text))
 
 
+def test_log_probabilities_are_the_models(tmp_path):
+    path = save_writer(tmp_path / "m.litertlm")
+    model = Model(path)
+    prompt, (forced,) = model.encode("Once"), model._text.tokenizer.encode(["z"])
+    session, rows = model.session(), []
+    for tokens in (prompt, [forced], [forced]):
+        logits = session.feed(tokens).astype(np.float64)
+        rows.append(logits - np.logaddexp.reduce(logits))
+    settings = {"model": "", "prompt": prompt, "max_tokens": 3, "logit_bias": {str(forced): 100}}
+    with serving(path) as server, server.client() as client:
+        found = client.completions.create(**settings, logprobs=1).choices[0].logprobs
+        chunks = list(client.completions.create(**settings, logprobs=0, stream=True))
+    assert (found.tokens, found.text_offset) == (["z"] * 3, [0, 1, 2])
+    np.testing.assert_allclose(found.token_logprobs, [row[forced] for row in rows], atol=1e-5)
+    best = [max(top.values()) for top in found.top_logprobs]
+    np.testing.assert_allclose(best, [row.max() for row in rows], atol=1e-5)
+    streamed = [x for chunk in chunks for x in chunk.choices[0].logprobs.token_logprobs]
+    assert streamed == found.token_logprobs
+
+
+def test_a_chat_has_log_probabilities(speaker):
+    with speaker.client("sesame") as client:
+        reply = client.chat.completions.create(
+            model="tiny", messages=HELLO, logprobs=True, top_logprobs=2
+        )
+    content = reply.choices[0].logprobs.content
+    assert [x.bytes for x in content] == [[ord("H")], None, None, [ord("!")]]
+    for x in content:
+        first, second = x.top_logprobs
+        assert (first.token, first.logprob) == (x.token, x.logprob) and second.logprob < x.logprob
+
+
 def replies_to_a_crowd(server):
     """Seeded requests, one by one and then all at once."""
     bodies = [
@@ -164,6 +197,7 @@ def replies_to_a_crowd(server):
         assert status == 200, reply
         return reply["choices"][0]["text"]
 
+    bodies[-1] |= {"frequency_penalty": 1.5, "repetition_penalty": 1.2, "min_p": 0.1}
     alone = list(map(text_for, bodies))
     with ThreadPoolExecutor(len(bodies)) as pool:
         assert list(pool.map(text_for, bodies)) == alone
@@ -218,7 +252,13 @@ BAD_REQUESTS = [
     (TEXT, {"prompt": "x", "n": 0}, 400, "'n'"),
     (TEXT, {"prompt": "x", "n": 5}, 400, "at most 4"),
     (TEXT, {"prompt": "x", "stop": [""]}, 400, "'stop'"),
-    (TEXT, {"prompt": "x", "logprobs": 0}, 400, "'logprobs' is not supported"),
+    (TEXT, {"prompt": "x", "logprobs": 0, "echo": True}, 400, "not supported with 'echo'"),
+    (TEXT, {"prompt": "x", "logprobs": 21}, 400, "from 0 to 20"),
+    (TEXT, {"prompt": "x", "logit_bias": {"a": 1}}, 400, "token numbers"),
+    (TEXT, {"prompt": "x", "logit_bias": {"288": 1}}, 400, "no token 288"),
+    (TEXT, {"prompt": "x", "logit_bias": {"1": 1e300}}, 400, "bias inf"),
+    (TEXT, {"prompt": "x", "presence_penalty": float("inf")}, 400, "finite"),
+    (CHAT, {"messages": HELLO, "top_logprobs": 2}, 400, "needs 'logprobs'"),
     (CHAT, {"messages": []}, 400, "'messages'"),
     (CHAT, {"messages": [{"content": "x"}]}, 400, "'role'"),
     (CHAT, {"messages": [{"role": "user", "content": [{"type": "text"}]}]}, 400, "only be text"),

@@ -83,5 +83,50 @@ TEST(Messenger, FlushesInTheMiddleOfARound) {
   ASSERT_OK(theirs.get());
 }
 
+// Far more than the heap holds is under way at once, and all of it is sent twice over.
+TEST(Messenger, LeavesPacketsInASharedHeapWhileThereIsRoom) {
+  constexpr double kTimeout = 30;
+  constexpr Address kAddress = {Address::kBytes};
+  constexpr int kCount = 600;
+  const auto textFor = [](int i) { return std::string(1000 + i % 3, static_cast<char>(i)); };
+  std::array<Wire*, 2> ends = {};
+  Wire near(0, ends);
+  Wire far(1, ends);
+  ASSERT_ASSIGN(const auto sender, Messenger::open(&near.table, kTimeout));
+  ASSERT_ASSIGN(const auto receiver, Messenger::open(&far.table, kTimeout));
+  const auto alone = [](Messenger& self, FunctionRef<Status()> work) {
+    return self.round(self.otherRanks(), 7, Messenger::Ending::kAlone, work);
+  };
+  ASSERT_OK(receiver->mapHeap(0, sender->heapName()));
+  ASSERT_OK(alone(*receiver, [&] { return receiver->sendCopy(0, kAddress, {}); }));
+  ASSERT_OK(alone(*sender, [&] { return sender->await(1, kAddress).status(); }));
+  for (int round = 0; round < 2; ++round) {
+    ASSERT_OK(alone(*sender, [&]() -> Status {
+      for (int i = 0; i < kCount; ++i)
+        HEDDLE_TRY(sender->sendCopy(1, kAddress, bytesOf(textFor(i + round))));
+      return {};
+    }));
+    int shared = 0;
+    ASSERT_OK(alone(*receiver, [&]() -> Status {
+      for (int i = 0; i < kCount; ++i) {
+        HEDDLE_ASSIGN(const PacketPointer packet, receiver->await(0, kAddress));
+        EXPECT_EQ(textOf(packet->payload()), textFor(i + round));
+        shared += packet->home == Packet::Home::kSharedHeap ? 1 : 0;
+      }
+      return {};
+    }));
+    EXPECT_GT(shared, 0);
+    EXPECT_LT(shared, kCount);
+  }
+}
+
+TEST(SharedHeap, OpensNoOtherFileThanTheOneNamed) {
+  const auto heap = SharedHeap::create();
+  ASSERT_NE(heap, nullptr);
+  EXPECT_NE(SharedHeap::open(heap->name()), nullptr);
+  EXPECT_EQ(SharedHeap::open(heap->name() + "0"), nullptr);
+  EXPECT_EQ(SharedHeap::open(""), nullptr);
+}
+
 }  // namespace
 }  // namespace heddle::runtime
