@@ -125,14 +125,18 @@ class Graph:
         return self.add("sort", [x], "descending" * descending, order[..., :kept], "int32")
 
     def scatter(self, base, updates, indices, axis, combiner=None):
+        """`indices` and `axis` may be lists."""
+        by_axis = dict(zip(axis, indices, strict=True)) if type(axis) is list else {axis: indices}
         value = base.value.copy()
         for position in np.ndindex(updates.shape):
-            target = (*position[:axis], indices.value[position], *position[axis + 1 :])
-            if 0 <= target[axis] < base.shape[axis]:
+            target = tuple(
+                by_axis[i].value[position] if i in by_axis else at for i, at in enumerate(position)
+            )
+            if all(0 <= at < extent for at, extent in zip(target, base.shape, strict=True)):
                 update = updates.value[position]
                 value[target] = COMBINERS[combiner](value[target], update) if combiner else update
-        operands = [base, updates, indices]
-        return self.add(f"scatter {combiner or ''}", operands, f"axes = {integers([axis])}", value)
+        operands = [base, updates, *by_axis.values()]
+        return self.add(f"scatter {combiner or ''}", operands, f"axes = {integers(by_axis)}", value)
 
     def contract(self, a, b):
         dtype = a.dtype if a.dtype.kind == "f" else "int32"

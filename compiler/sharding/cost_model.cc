@@ -24,10 +24,10 @@ bool isChosen(const Node& node, const SplitRule& rule, Choice choice) {
   return choice >= 0 && &node.splitting.rules[choice] == &rule;
 }
 
-/// A pad in front of a window travels with that window's halo.
-bool joinsHalo(Operation* op) {
-  return isa_and_nonnull<PadOp>(op) &&
-         llvm::all_of(op->getUsers(), llvm::IsaPred<graph::Reduction>);
+/// A pad in front of a window travels with that window's halo, and a piece with its concat's.
+bool joinsHalo(Operation* op, int dim) {
+  return axisOfMovedPiece(op) == dim || (isa_and_nonnull<PadOp>(op) &&
+         llvm::all_of(op->getUsers(), llvm::IsaPred<graph::Reduction>));
 }
 
 }  // namespace
@@ -195,7 +195,7 @@ double CostModel::transfer(const DecisionGraph::Edge& edge, State from, const No
   const BlockRange wanted = rule.blockRangeOf(use, ceilDiv(rule.granules, count));
   if ((wanted.step == held && provablyAtMost(0, wanted.offset) &&
        provablyAtMost(wanted.offset + wanted.length, held)) ||
-      joinsHalo(reader.primitive) || devices_ == 1) {
+      joinsHalo(reader.primitive, to) || devices_ == 1) {
     return 0;
   }
   const double strays = std::abs(estimate(wanted.offset)) +

@@ -137,6 +137,12 @@ Splitting Splitting::of(Operation* op) {
     if (std::optional<SplitRule> rule = ruleFor(op, indexing, factor))
       splitting.rules.push_back(*std::move(rule));
   }
+  if (const std::optional<int> axis = axisOfMovedPiece(op); axis && splitting.factors[*axis] == 1) {
+    auto slice = cast<SliceOp>(op);
+    const Footprint read = {.dim = *axis, .offset = slice.getStarts().getValues()[*axis],
+                            .extent = shapeOf(slice.getInput())[*axis]};
+    splitting.rules.push_back({.factor = static_cast<size_t>(*axis), .granules = 1, .operands = {read}});
+  }
   return splitting;
 }
 
@@ -154,6 +160,15 @@ bool isCheckedLocally(Operation* op) {
   return isa<ReduceOp>(op) && elementOf(op->getResult(0)).isInteger(1) &&
          llvm::is_contained({Combiner::Min, Combiner::Mul}, combinerOf(op)) &&
          llvm::all_of(op->getUsers(), llvm::IsaPred<CheckOp>);
+}
+
+std::optional<int> axisOfMovedPiece(Operation* op) {
+  auto slice = dyn_cast_or_null<SliceOp>(op);
+  auto concat = slice && slice->hasOneUse() ? dyn_cast<ConcatOp>(*slice->user_begin()) : nullptr;
+  if (!concat || shapeOf(slice.getInput())[concat.getAxis()] == 1 ||
+      slice.getStrides()[concat.getAxis()] != 1)
+    return std::nullopt;
+  return concat.getAxis();
 }
 
 TypedAttr additiveIdentity(Type element) {

@@ -54,6 +54,7 @@ from heddle._sparse import (
 )
 from heddle._strings import StringPiece, StringTensor, pack
 from heddle._tensor import API_VERSIONS as _API_VERSIONS, Tensor, asarray, from_dlpack
+from heddle._jacobians import hessian, jacobian
 from heddle._transforms import custom_vjp, jvp, remat, scan, shard_map, vmap
 from heddle._tree_operations import copy_to_mesh, distribute, relayout, stop_gradient
 from heddle._types import (
@@ -98,7 +99,8 @@ __all__ = [
     "power", "ravel", "swapaxes", "trace", "transpose", "vstack",
     "append", "arccos", "arcsin", "arctan", "arctan2", "argwhere", "atleast_1d", "atleast_2d",
     "kron", "mod", "nanmean", "nansum", "quantile", "unique",
-    "collectives", "custom_vjp", "export", "jvp", "remat", "scan", "shard_map", "vmap",
+    "collectives", "custom_vjp", "export", "hessian", "jacobian", "jvp",
+    "remat", "scan", "shard_map", "vmap",
 ]
 # fmt: on
 

@@ -99,6 +99,19 @@ def test_columns_that_count_up_move_together_unless_they_leave_the_row(check_gra
     assert "vector.reduce.and" in check_graph(graph.returning(scattered))
 
 
+@pytest.mark.parametrize("combiner", [None, "add"])
+def test_columns_move_together_only_within_one_row(check_graph, combiner):
+    rng = np.random.default_rng(0)
+    graph = Graph()
+    base, updates = (graph.input(whole_numbers(rng, (6, n))) for n in (90, 75))
+    rows = np.int32([[0], [5], [6], [-1], [2], [2]]).repeat(75, 1)
+    rows[4, 40:], rows[5, ::29] = 3, 7
+    columns = np.int32([[0], [15], [1], [2], [3], [4]]) + np.arange(75, dtype="int32")
+    indices = [graph.input(rows), graph.input(columns)]
+    scattered = graph.scatter(base, updates, indices, [0, 1], combiner)
+    assert "vector.reduce.and" in check_graph(graph.returning(scattered))
+
+
 @pytest.mark.parametrize("symbolic", [None, 71])
 def test_scans_along_each_axis(check_graph, symbolic):
     rng = np.random.default_rng(0)

@@ -318,6 +318,37 @@ def test_a_second_derivative_passes_through_every_transformation():
     close(hessian(f)(normal(3)), hessian(plain)(normal(3)))
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, hd.function])
+def test_jacobians_and_hessians(wrap):
+    w, x = normal(2, 3), normal(3)
+    found = wrap(hd.jacobian(lambda s, p: [s * hd.tanh(p["w"] @ p["x"])], 1))(2, {"w": w, "x": x})
+    slopes = 2 / np.cosh(w.numpy() @ x.numpy()) ** 2
+    by_w = np.diag(slopes)[:, :, None] * x.numpy()
+    close(found, [{"w": hd.asarray(by_w), "x": hd.asarray(slopes[:, None] * w.numpy())}])
+    split = hd.relayout(w, hd.Layout(hd.Mesh("x=2"), "x,-"))
+    second = wrap(hd.hessian(lambda a: hd.sum(a**3)))(split)
+    close(second, hd.asarray(np.diag(6 * w.numpy().ravel()).reshape(2, 3, 2, 3)))
+    assert hd.hessian(lambda a: a**3)(2.0) == 12
+
+
+@pytest.mark.parametrize("devices", [2, 3, 8])
+def test_a_ring_and_a_roll_move_only_what_changes_hands(devices):
+    mesh = hd.Mesh(f"x={devices}")
+    rng = np.random.default_rng(devices)
+    host = rng.normal(size=(devices * 64, 256))
+    x = hd.distribute(host, hd.Layout(mesh, "x,-"))
+    pairs = [(i, (i + 1) % devices) for i in range(devices)]
+    ring = hd.shard_map(lambda piece: c.ppermute(piece, "x", pairs), mesh, "x", "x")
+    for shift, body in [(64, ring), (1, lambda a: hd.roll(a, 1, 0))]:
+        traced = hd.function(body)
+        assert_array_equal(traced(x).numpy(), np.roll(host, shift, 0))
+        assert sum(row.bytes for row in traced.plan().collectives) <= 2 * host[:shift].nbytes
+    for rows in rng.integers(2, len(host), 4):
+        shift = int(rng.choice([1, -1, rng.integers(rows)]))
+        uneven = hd.distribute(host[:rows], x.layout)
+        assert_array_equal(hd.roll(uneven, shift, 0).numpy(), np.roll(host[:rows], shift, 0))
+
+
 def test_devices_see_their_pieces_and_talk():
     mesh = hd.Mesh("x=2,y=3")
     host = np.arange(72.0).reshape(12, 6)

@@ -106,3 +106,25 @@ func.func @two_meshes(%a: tensor<8xf32> {spmd.layout = #spmd.layout<"[x] on x=2"
     -> (tensor<8xf32> {spmd.layout = #spmd.layout<"[y] on y=3@2,3,4">}) {
   return %a : tensor<8xf32>
 }
+
+// -----
+
+// The product must see how its operand is decoded, though that costs another collective.
+// CHECK-LABEL: @codes_move_before_they_are_decoded
+// CHECK-DAG: spmd.collective "all_gather"{{.*}} -> tensor<16x256xi8>
+// CHECK-DAG: spmd.collective "all_gather"{{.*}} -> tensor<16x1xf32>
+func.func @codes_move_before_they_are_decoded(
+    %codes: tensor<16x256xi8> {spmd.layout = #spmd.layout<"[x,-] on x=2">},
+    %scales: tensor<16x1xf32> {spmd.layout = #spmd.layout<"[x,-] on x=2">},
+    %w: tensor<256x512xf32> {spmd.layout = #spmd.layout<"[-,x] on x=2">})
+    -> (tensor<16x512xf32> {spmd.layout = #spmd.layout<"[-,x] on x=2">}) {
+  %0 = graph.broadcast %scales : (tensor<16x1xf32>) -> tensor<16x256xf32>
+  %1 = graph.map(%codes, %0) : (tensor<16x256xi8>, tensor<16x256xf32>) -> tensor<16x256xf32> {
+  ^bb0(%code: i8, %scale: f32):
+    %real = arith.sitofp %code : i8 to f32
+    %scaled = arith.mulf %real, %scale : f32
+    graph.yield %scaled : f32
+  }
+  %2 = graph.contract %1, %w : (tensor<16x256xf32>, tensor<256x512xf32>) -> tensor<16x512xf32>
+  return %2 : tensor<16x512xf32>
+}

@@ -19,6 +19,17 @@ func.func @slice_of_one_piece(%a: tensor<4xf32>, %b: tensor<4xf32>) -> tensor<2x
   return %1 : tensor<2xf32>
 }
 
+// CHECK-LABEL: @copies_are_a_view
+// CHECK-NEXT: graph.reshape
+// CHECK-NEXT: graph.broadcast {{.*}} -> tensor<3x2x4xf32>
+// CHECK-NEXT: graph.reshape
+// CHECK-NEXT: return
+func.func @copies_are_a_view(%a: tensor<2x4xf32>) -> tensor<6x4xf32> {
+  %0 = graph.concat %a, %a, %a {axis = 0}
+      : (tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<6x4xf32>
+  return %0 : tensor<6x4xf32>
+}
+
 // CHECK-LABEL: @splat_moves_into_the_body
 // CHECK-NEXT: graph.map(%arg0) :
 // CHECK: arith.constant 2.0
