@@ -1,6 +1,6 @@
 """Measures tensors and language models on meshes: python -m bench.several_meshes WHAT [MODEL]
 
-Every device has one thread. `prefill` runs under `mpirun -n 2`, and `pipeline` may. A figure is
+Every device has one thread. `llm` runs under `mpirun -n 2`, and `pipeline` may. A figure is
 the median of its rounds.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 from heddle.llm import Model
 
 WIDTH, LAYERS, ROWS, MICRO_BATCHES = 512, 4, 4096, 16
-ROUNDS = 15
+ROUNDS, DECODED = 25, 16
 Work = Callable[[], object]
 
 
@@ -38,7 +38,8 @@ def report(what: str, alone: Work, twice: Work, split: Work) -> None:
         print(
             f"{what} on {hd.process_count()} rank(s): {np.median(two) * 1e3:.0f} ms,",
             f"{np.median(one / two):.2f}x, which is {np.median(both / 2 / two):.0%} of",
-            f"the {np.median(2 * one / both):.2f}x of two separate runs",
+            f"the {np.median(2 * one / both):.2f}x of two separate runs;",
+            f"best against best, {one.min() / two.min():.2f}x of {2 * one.min() / both.min():.2f}x",
         )
 
 
@@ -88,30 +89,39 @@ def mapped_mib() -> int:
     return mapped >> 10
 
 
-def prefill(path: Path, length: int) -> None:
-    def feeder(**options: Any) -> tuple[Work, int]:
-        before, model = mapped_mib(), Model(path, **options)
-        tokens = np.random.default_rng(0).integers(0, model.vocabulary_size, length).tolist()
-        model.session().feed(tokens)
-        return lambda: model.session().feed(tokens), mapped_mib() - before
+def language_model_work(path: Path, length: int, mesh: str) -> dict[str, Work]:
+    before, model = mapped_mib(), Model(path, threads=1, mesh=mesh)
+    tokens = np.random.default_rng(0).integers(0, model.vocabulary_size, length).tolist()
+    session = model.session()
+    session.feed(tokens)
+    print(f"on {mesh}, rank {hd.process_index()} maps {mapped_mib() - before} MiB")
 
+    def decode() -> None:
+        session.rewind(length)
+        for token in tokens[:DECODED]:
+            session.feed([token])
+
+    return {"prefill": lambda: model.session().feed(tokens), "decode": decode}
+
+
+def language_model(path: Path, length: int) -> None:
     if hd.process_count() != 2:
         raise SystemExit("run this under mpirun -n 2")
-    (whole, whole_mib), (split, split_mib) = feeder(threads=1), feeder(threads=1, mesh="x=2")
-    report("prefill", whole if hd.process_index() == 0 else lambda: None, whole, split)
-    print(f"rank {hd.process_index()} maps {split_mib} MiB, and one device {whole_mib}")
+    whole, split = (language_model_work(path, length, mesh) for mesh in ("x=1", "x=2"))
+    for what, work in whole.items():
+        report(what, work if hd.process_index() == 0 else lambda: None, work, split[what])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["independent", "pipeline", "prefill"])
-    parser.add_argument("model", nargs="?", type=Path, help="a .litertlm file, for prefill")
+    parser.add_argument("what", choices=["independent", "pipeline", "llm"])
+    parser.add_argument("model", nargs="?", type=Path, help="a .litertlm file, for llm")
     parser.add_argument("--tokens", type=int, default=512, help="of the prompt")
     arguments = parser.parse_args()
     hd.configure(threads=1)
     whole = hd.Mesh("stage=2")
-    if arguments.what == "prefill":
-        prefill(arguments.model, arguments.tokens)
+    if arguments.what == "llm":
+        language_model(arguments.model, arguments.tokens)
         return
     measure = independent if arguments.what == "independent" else pipeline
     measure([whole.slice("stage", index) for index in range(2)])
