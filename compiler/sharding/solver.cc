@@ -11,6 +11,7 @@ namespace {
 constexpr double kMaxEntries = 4096;
 /// A variable in more tables than this waits until its neighbours have gone.
 constexpr size_t kMaxTablesExamined = 32;
+constexpr size_t kLeastTablesOfHub = 10;
 
 }  // namespace
 
@@ -101,11 +102,55 @@ void Solver::eliminate(int variable) {
       if (isNew(*group, other)) group->scope.push_back(other);
     }
   }
+  isExact_ &= groups.size() <= 1;
   for (const Group& group : groups)
     minimize(variable, group.tables, {group.scope}, &group == groups.data());
 }
 
+Solver Solver::withHubsAt(const std::vector<int>& values) const {
+  Solver rest;
+  for (const Variable& variable : variables_)
+    rest.addVariable(variable.tables.size() < kLeastTablesOfHub ? variable.costs : std::vector{0.0});
+  for (const Table& table : tables_) {
+    const int a = table.scope[0];
+    const int b = table.scope[1];
+    const auto valueOf = [&](int variable, int i) {
+      return rest.sizeOf(variable) == 1 ? values[variable] : i;
+    };
+    std::vector<double> costs;
+    for (int i = 0; i < rest.sizeOf(a); ++i) {
+      for (int j = 0; j < rest.sizeOf(b); ++j)
+        costs.push_back(table.costs[valueOf(a, i) * sizeOf(b) + valueOf(b, j)]);
+    }
+    rest.addEdge(a, b, std::move(costs));
+  }
+  return rest;
+}
+
+double Solver::costOf(const std::vector<int>& values) {
+  values_ = values;
+  double total = 0;
+  for (auto [variable, value] : llvm::zip_equal(variables_, values)) total += variable.costs[value];
+  for (const Table& table : tables_) total += lookUp(table);
+  return total;
+}
+
 std::vector<int> Solver::solve() {
+  Solver whole = *this;
+  std::vector<int> best = whole.eliminateAll();
+  if (whole.isExact_) return best;
+  for (const std::vector<int>& hubs : {std::vector<int>(best.size()), best}) {
+    Solver rest = withHubsAt(hubs);
+    std::vector<int> values = rest.eliminateAll();
+    for (int variable = 0; variable < std::ssize(values); ++variable) {
+      if (rest.sizeOf(variable) == 1) values[variable] = hubs[variable];
+    }
+    if (costOf(values) < costOf(best)) best = std::move(values);
+  }
+  return best;
+}
+
+std::vector<int> Solver::eliminateAll() {
   using Entry = std::pair<double, int>;
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
   for (int variable = 0; variable < std::ssize(variables_); ++variable)
