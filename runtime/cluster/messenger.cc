@@ -34,7 +34,13 @@ Messenger::Messenger(double timeoutSeconds)
   mailroom_.received = [](HeddleMailroom* room, int32_t rank, void* token) {
     Messenger& self = *kMessengerOf(room);
     ++self.completions_;
-    self.deliver(rank, self.pool_.adopt(token));
+    PacketPointer packet = self.pool_.adopt(token);
+    // All that was sent before it is in the heap by now, or lost.
+    uint32_t& next = self.peers_[rank].nextReceived;
+    next = packet->sequence;
+    self.deliverFromHeap(rank);
+    next = packet->sequence + 1;
+    self.deliver(rank, std::move(packet));
   };
   mailroom_.sent = [](HeddleMailroom* room, int32_t rank, void* token) {
     Messenger& self = *kMessengerOf(room);
@@ -68,7 +74,7 @@ Status Messenger::join(const HeddleNetwork& network) {
   rank_ = own;
   anyThread_ = anyThread != 0;
   peers_.resize(count);
-  if (count > 1) heap_ = SharedHeap::create();
+  if (count > 1) heap_ = SharedHeap::create(count);
   for (int32_t rank = 0; rank < count; ++rank) {
     if (rank != own) otherRanks_.push_back(rank);
   }
@@ -93,8 +99,10 @@ Messenger::~Messenger() {
 }
 
 Status Messenger::mapHeap(int32_t rank, const std::string& name) {
-  peers_[rank].heap = SharedHeap::open(name);
-  return peers_[rank].heap ? sendCopy(rank, {Address::kHeapMapped}, {}) : Status();
+  peers_[rank].heap = SharedHeap::open(name, rank_);
+  if (!peers_[rank].heap) return {};
+  neighbours_.push_back(rank);
+  return sendCopy(rank, {Address::kHeapMapped}, {});
 }
 
 Status Messenger::round(std::span<const int32_t> ranks, uint64_t fingerprint, Ending ending,
@@ -178,10 +186,6 @@ void Messenger::deliver(int32_t rank, PacketPointer packet) {
     peer.hasLeft = true;
   } else if (packet->address.topic == Address::kHeapMapped) {
     peer.readsHeap = true;
-  } else if (packet->address.topic == Address::kInHeap) {
-    Packet* shared = peer.heap ? peer.heap->at(packet->address.phase) : nullptr;
-    if (shared != nullptr) return deliver(rank, pool_.adopt(shared));
-    noteFailure(failure(StatusCode::kInternal, "{} sent a packet that is not there", describe(rank)));
   } else if (packet->round > peer.round) {
     peer.hasMovedOn = true;
     peer.inbox.push_back(std::move(packet));
@@ -196,6 +200,19 @@ void Messenger::deliver(int32_t rank, PacketPointer packet) {
     } else if (!isOutcome) {
       peer.inbox.push_back(std::move(packet));
     }
+  }
+}
+
+bool Messenger::deliverFromHeap(int32_t rank) {
+  Peer& peer = peers_[rank];
+  for (bool hasNews = false;; hasNews = true) {
+    Packet* packet = peer.heap ? peer.heap->front() : nullptr;
+    if (packet == nullptr || static_cast<int32_t>(packet->sequence - peer.nextReceived) > 0)
+      return hasNews;
+    if (packet->sequence == peer.nextReceived) ++peer.nextReceived;
+    peer.heap->pop();
+    ++completions_;
+    deliver(rank, pool_.adopt(packet));
   }
 }
 
@@ -234,11 +251,11 @@ Status Messenger::send(int32_t rank, PacketPointer packet) {
   if (peer.hasLeft) return {};
   packet->round = peer.round;
   packet->fingerprint = fingerprint_;
+  packet->sequence = peer.nextSent++;
   if (packet->home == Packet::Home::kSharedHeap) {
-    const auto offset = static_cast<uint32_t>(heap_->offsetOf(*packet));
-    HEDDLE_ASSIGN(PacketPointer notice, pool_.take({Address::kInHeap, offset}, 0));
     // The receiver recycles it.
-    std::ignore = std::exchange(packet, std::move(notice)).release();
+    heap_->push(rank, *packet.release());
+    return {};
   }
   ++peer.unsent;
   outbox_.emplace_back(rank, std::move(packet));
@@ -264,6 +281,8 @@ Status Messenger::flushOutbox() {
     if (sent.ok()) continue;
     pool_.adopt(packet);
     --peers_[rank].unsent;
+    // It would wait for this one before it read any more from the heap.
+    peers_[rank].readsHeap = false;
     setBroken(true);
     if (first.ok()) first = sent.within("cannot send to " + describe(rank));
   }
@@ -324,7 +343,10 @@ Status Messenger::progress() {
   // If another thread is at it, this one has better things to do.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return {};
-  if (mayUseNetwork()) {
+  bool hasNews = false;
+  for (const int32_t rank : neighbours_) hasNews |= deliverFromHeap(rank);
+  // A poll takes longer than most waits for a neighbour do.
+  if (!hasNews && mayUseNetwork()) {
     HEDDLE_TRY(flushOutbox());
     const Status polled = fromNetwork(network_->poll(network_->data, &mailroom_));
     if (!polled.ok()) setBroken(true);

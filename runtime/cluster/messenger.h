@@ -92,6 +92,8 @@ class Messenger {
     bool hasLeft = false;
     bool readsHeap = false;   ///< It has mapped this rank's.
     int32_t unsent = 0;
+    uint32_t nextSent = 0;  ///< Sequence numbers.
+    uint32_t nextReceived = 0;
     std::unique_ptr<SharedHeap> heap;
     std::vector<PacketPointer> inbox;
   };
@@ -109,6 +111,8 @@ class Messenger {
 
   // These need the lock.
   void deliver(int32_t rank, PacketPointer packet);
+  /// Delivers those in a rank's heap whose turn has come, and says if there were any.
+  bool deliverFromHeap(int32_t rank);
   void readOutcome(int32_t rank, Packet& packet);
   void noteFailure(Status failure);
   void setBroken(bool isBroken);
@@ -124,6 +128,7 @@ class Messenger {
   bool anyThread_ = true;
   bool isAlone_ = true;  ///< In this round, which then leaves the network untouched.
   std::vector<int32_t> otherRanks_;
+  std::vector<int32_t> neighbours_;  ///< Whose heaps it has mapped.
   PacketPool pool_;
   std::unique_ptr<SharedHeap> heap_;
   Mailroom mailroom_;

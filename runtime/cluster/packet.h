@@ -25,8 +25,6 @@ struct Address {
   static constexpr uint32_t kOutput = kDisconnect - 3;
   static constexpr uint32_t kVariable = kDisconnect - 4;
   static constexpr uint32_t kHeapMapped = kDisconnect - 5;
-  /// It stands for a packet in the sender's SharedHeap, whose offset is the `phase`.
-  static constexpr uint32_t kInHeap = kDisconnect - 6;
 
   uint32_t topic = 0;
   uint32_t phase = 0;
@@ -44,6 +42,7 @@ struct alignas(HEDDLE_MESSAGE_UNIT) Packet {
   uint64_t round = 0;        ///< Counts the rounds that the two ranks have shared.
   uint64_t fingerprint = 0;  ///< Of what the sender does in that round.
   uint64_t bytes = 0;        ///< Of the payload.
+  uint32_t sequence = 0;     ///< Counts what one rank sends another, whichever way it goes.
   Home home = Home::kPool;   ///< A packet of a shared heap has none once it is recycled.
 
   std::byte* data() { return reinterpret_cast<std::byte*>(this + 1); }

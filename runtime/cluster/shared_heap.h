@@ -1,5 +1,5 @@
 // Memory that the ranks of one host map from each other, so that a packet is read where its sender
-// wrote it. The network then carries only its offset, and the sender need not wait for a copy.
+// wrote it. It starts with a queue for each rank, which lists the packets that are for that one.
 #pragma once
 
 #include <array>
@@ -16,29 +16,37 @@ namespace heddle::runtime {
 class SharedHeap {
  public:
   /// This process's own. Null if the system has no room for one.
-  static std::unique_ptr<SharedHeap> create();
-  /// Another's, by its name(). Null if that process is not one that this one can see and read.
-  static std::unique_ptr<SharedHeap> open(const std::string& name);
+  static std::unique_ptr<SharedHeap> create(int32_t ranks);
+  /// Another's, by its name(), as `rank` reads it. Null if this process cannot see or read that one.
+  static std::unique_ptr<SharedHeap> open(const std::string& name, int32_t rank);
   ~SharedHeap();
 
   const std::string& name() const { return name_; }
 
-  /// Memory for a packet, which is free again once either side has recycled that. Null if the
-  /// network serves better, or the receivers have fallen too far behind.
+  /// Memory for a packet, which is free again once either side has recycled that. Null if it is
+  /// too large, or the receivers have fallen too far behind.
   void* allocate(size_t payloadBytes);
-  uint64_t offsetOf(const Packet& packet) const;
-  /// Null if there is no packet at that place.
-  Packet* at(uint64_t offset) const;
+  void push(int32_t rank, const Packet& packet);
+
+  /// Of another's heap: the oldest packet for this rank, or null.
+  Packet* front() const;
+  void pop() { ++popped_; }
 
  private:
   static std::unique_ptr<SharedHeap> map(Descriptor file, std::string name);
+  uint64_t& entry(int32_t rank, uint32_t index) const;
 
   Descriptor file_;
   std::string name_;
   std::byte* memory_ = nullptr;
+
   size_t used_ = 0;
-  /// All that were ever allocated, by size class.
-  std::array<std::vector<Packet*>, 64> packets_;
+  size_t packetCount_ = 0;
+  std::array<std::vector<Packet*>, 64> packets_;  ///< All that there are, by size class.
+  std::vector<uint32_t> pushed_;                  ///< By rank.
+
+  int32_t reader_ = 0;
+  uint32_t popped_ = 0;
 };
 
 }  // namespace heddle::runtime

@@ -83,12 +83,12 @@ TEST(Messenger, FlushesInTheMiddleOfARound) {
   ASSERT_OK(theirs.get());
 }
 
-// Far more than the heap holds is under way at once, and all of it is sent twice over.
+// More is under way at once than the heap holds, so packets come both ways, and must keep their order.
 TEST(Messenger, LeavesPacketsInASharedHeapWhileThereIsRoom) {
   constexpr double kTimeout = 30;
   constexpr Address kAddress = {Address::kBytes};
   constexpr int kCount = 600;
-  const auto textFor = [](int i) { return std::string(1000 + i % 3, static_cast<char>(i)); };
+  const auto textFor = [](int i) { return std::string(i % 4 == 0 ? 10 : 1000 + i % 3, static_cast<char>(i)); };
   std::array<Wire*, 2> ends = {};
   Wire near(0, ends);
   Wire far(1, ends);
@@ -121,11 +121,11 @@ TEST(Messenger, LeavesPacketsInASharedHeapWhileThereIsRoom) {
 }
 
 TEST(SharedHeap, OpensNoOtherFileThanTheOneNamed) {
-  const auto heap = SharedHeap::create();
+  const auto heap = SharedHeap::create(2);
   ASSERT_NE(heap, nullptr);
-  EXPECT_NE(SharedHeap::open(heap->name()), nullptr);
-  EXPECT_EQ(SharedHeap::open(heap->name() + "0"), nullptr);
-  EXPECT_EQ(SharedHeap::open(""), nullptr);
+  EXPECT_NE(SharedHeap::open(heap->name(), 1), nullptr);
+  EXPECT_EQ(SharedHeap::open(heap->name() + "0", 1), nullptr);
+  EXPECT_EQ(SharedHeap::open("", 1), nullptr);
 }
 
 }  // namespace
