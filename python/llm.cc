@@ -110,14 +110,21 @@ Result<llm::Generation> startGeneration(const Model& model, std::optional<float>
                                         std::optional<int32_t> topK, std::optional<float> topP,
                                         uint64_t seed, std::optional<int64_t> maxTokens,
                                         std::vector<Token> stopTokens, bool ignoresFileStops,
- std::map<Token, float> bias, float repetitionPenalty, float frequencyPenalty, float presencePenalty, float minP, std::optional<uint32_t> topLogprobs) {
+                                        std::map<Token, float> bias, float repetitionPenalty,
+                                        float frequencyPenalty, float presencePenalty, float minP,
+                                        std::optional<uint32_t> topLogprobs) {
   llm::SamplingSettings file = model.impl->metadata().sampling;
   if (file.temperature == 0 && (topK || topP || minP > 0)) file.temperature = 1;
   const llm::SamplingSettings sampling = {temperature.value_or(file.temperature),
                                           topK.value_or(file.topK), topP.value_or(file.topP)};
   return llm::Generation::create(
-      *model.impl, {sampling, seed, maxTokens, std::move(stopTokens), ignoresFileStops,
- {std::move(bias), repetitionPenalty, frequencyPenalty, presencePenalty, minP}, topLogprobs});
+      *model.impl, {sampling,
+                    seed,
+                    maxTokens,
+                    std::move(stopTokens),
+                    ignoresFileStops,
+                    {std::move(bias), repetitionPenalty, frequencyPenalty, presencePenalty, minP},
+                    topLogprobs});
 }
 
 /// For each request that has news: its id, token, finish, reused tokens, error and logprobs.
@@ -154,7 +161,8 @@ void bindLanguageModels(nb::module_& module) {
            })
       .def("generation", &startGeneration, "temperature"_a.none(), "top_k"_a.none(),
            "top_p"_a.none(), "seed"_a, "max_tokens"_a.none(), "stop_tokens"_a,
-           "ignores_file_stops"_a, "logit_bias"_a, "repetition_penalty"_a, "frequency_penalty"_a, "presence_penalty"_a, "min_p"_a, "top_logprobs"_a.none());
+           "ignores_file_stops"_a, "logit_bias"_a, "repetition_penalty"_a, "frequency_penalty"_a,
+           "presence_penalty"_a, "min_p"_a, "top_logprobs"_a.none());
 
   nb::class_<Session>(module, "LanguageSession")
       .def("length", [](Session& self) { return self.idle().tokens().size(); })

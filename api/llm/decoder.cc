@@ -19,7 +19,8 @@ Result<std::shared_ptr<Decoder>> Decoder::create(std::unique_ptr<heddle::Session
                                                  const Parts& parts) {
   auto self = std::make_shared<Decoder>();
   self->session_ = std::move(session);
-  self->pool_ = std::make_unique<runtime::ThreadPool>(self->session_->environment().world->threadCount());
+  self->pool_ =
+      std::make_unique<runtime::ThreadPool>(self->session_->environment().world->threadCount());
   self->embedders_ = parts.embedders;
   self->ringSlots_ = self->contextLength_ = parts.signatures.contextLength;
   const std::vector<Signature>& all = self->session_->module().reflection().signatures;

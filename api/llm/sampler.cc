@@ -17,7 +17,8 @@ constexpr auto kRanksBefore = [](const auto& a, const auto& b) {
 
 }  // namespace
 
-Result<Sampler> Sampler::create(const SamplingSettings& settings, Adjustments adjustments, uint64_t seed) {
+Result<Sampler> Sampler::create(const SamplingSettings& settings, Adjustments adjustments,
+                                uint64_t seed) {
   if (!std::isfinite(settings.temperature) || settings.temperature < 0) {
     return invalidArgument("the temperature must be 0 or more, not {}", settings.temperature);
   }
@@ -100,7 +101,7 @@ double Sampler::keepNucleus(double total) {
 }
 
 Result<Token> Sampler::sample(std::span<const float> logits, std::span<const Token> history,
- std::span<const Token> drawn) {
+                              std::span<const Token> drawn) {
   logits = adjusted(logits, history, drawn);
   Candidate best{-INFINITY};
   for (size_t first = 0; first < logits.size(); first += kBlock) {

@@ -28,11 +28,12 @@ using Logprobs = std::vector<std::pair<Token, float>>;
 /// The logarithm of `chosen`'s probability, and then those of the `count` likeliest tokens.
 Logprobs logprobsOf(std::span<const float> logits, Token chosen, uint32_t count);
 
-/// Applies the bias, the penalties, the temperature, top-k, top-p and min-p, in that order. Of equal
-/// logits, the lower token ranks first. The same seed and logits give the same tokens.
+/// Applies the bias, the penalties, the temperature, top-k, top-p and min-p, in that order. Of
+/// equal logits, the lower token ranks first. The same seed and logits give the same tokens.
 class Sampler {
  public:
-  static Result<Sampler> create(const SamplingSettings& settings, Adjustments adjustments, uint64_t seed);
+  static Result<Sampler> create(const SamplingSettings& settings, Adjustments adjustments,
+                                uint64_t seed);
 
   /// Fails on NaN, and if no token is possible. `history` has the prompt too.
   Result<Token> sample(std::span<const float> logits, std::span<const Token> history,

@@ -198,7 +198,8 @@ class Transfer {
   /// A pipeline's stage waits for its next micro-batch while it computes one, on the same cores.
   Status exchange(std::span<const runtime::World::Outgoing> sends,
                   std::span<const runtime::World::Incoming> receives) {
-    return engine_.world()->exchange(sends, receives, [&] { engine_.scheduler().yieldToOtherTasks(); });
+    return engine_.world()->exchange(sends, receives,
+                                     [&] { engine_.scheduler().yieldToOtherTasks(); });
   }
 
   Result<Array> heldPart(const Move& move) {

@@ -106,15 +106,16 @@ void CacheUse::updatePorts(ElementType type) const {
   function.setType(FunctionType::get(last->getContext(), function.front().getArgumentTypes(),
                                      last->getOperandTypes()));
   const ArrayRef<int64_t> shape = cast<ShapedType>(argument.getType()).getShape();
-  for (TensorInfo* port : {&entry->inputs[argument.getArgNumber()],
-                           &entry->outputs[returned->getOperandNumber()]}) {
+  for (TensorInfo* port :
+       {&entry->inputs[argument.getArgNumber()], &entry->outputs[returned->getOperandNumber()]}) {
     port->type = type;
     port->shape.assign(shape.begin(), shape.end());
     port->shapeSignature.clear();
   }
 }
 
-std::vector<CacheUse> usesOfCache(ModuleOp program, const std::string& name, Reflection& reflection) {
+std::vector<CacheUse> usesOfCache(ModuleOp program, const std::string& name,
+                                  Reflection& reflection) {
   std::vector<CacheUse> uses;
   for (func::FuncOp function : program.getOps<func::FuncOp>()) {
     const auto entry = function->getAttrOfType<IntegerAttr>("heddle.entry");

@@ -26,8 +26,9 @@ bool isChosen(const Node& node, const SplitRule& rule, Choice choice) {
 
 /// A pad in front of a window travels with that window's halo, and a piece with its concat's.
 bool joinsHalo(Operation* op, int dim) {
-  return axisOfMovedPiece(op) == dim || (isa_and_nonnull<PadOp>(op) &&
-         llvm::all_of(op->getUsers(), llvm::IsaPred<graph::Reduction>));
+  return axisOfMovedPiece(op) == dim ||
+         (isa_and_nonnull<PadOp>(op) &&
+          llvm::all_of(op->getUsers(), llvm::IsaPred<graph::Reduction>));
 }
 
 }  // namespace

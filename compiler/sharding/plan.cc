@@ -75,8 +75,7 @@ class AxisPlanner {
     if (options_.sharedWeights == nullptr || !isa_and_nonnull<ContractOp, GatherOp>(node.primitive))
       return;
     for (auto [index, use] : llvm::enumerate(node.uses)) {
-      if (decisions_.constants.contains(use->get()))
-visit(index, use->get());
+      if (decisions_.constants.contains(use->get())) visit(index, use->get());
     }
   }
 

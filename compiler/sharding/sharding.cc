@@ -62,19 +62,36 @@ bool canSplit(ElementType type) {
          type != ElementType::kComplex128 && bitsOf(type) >= 8;
 }
 
-Status checkNames(const CompileOptions& options, const ModuleDetails& details,
-                  const Reflection& reflection) {
-  for (const std::string& text : options.shards) {
+/// A layout names a tensor, or else a port as a signature does, which this changes to its tensor.
+Result<std::vector<std::string>> byTensorNames(ArrayRef<std::string> layouts,
+                                               const ModuleDetails& details,
+                                               const Reflection& reflection) {
+  std::vector<std::string> named;
+  for (const std::string& text : layouts) {
     const auto has = [&](const std::vector<TensorInfo>& tensors) {
       return llvm::any_of(tensors, [&](auto& tensor) { return namesTensor(text, tensor.name); });
     };
-    if (llvm::none_of(details.subgraphs, [&](auto& subgraph) { return has(subgraph.tensors); }) &&
-        llvm::none_of(reflection.entries,
-                      [&](auto& e) { return has(e.inputs) || has(e.outputs); })) {
-      return invalidArgument("the layout '{}' must start with the name of a tensor and '='", text);
+    if (llvm::any_of(details.subgraphs, [&](auto& subgraph) { return has(subgraph.tensors); }) ||
+        llvm::any_of(reflection.entries,
+                     [&](auto& e) { return has(e.inputs) || has(e.outputs); })) {
+      named.push_back(text);
+      continue;
     }
+    const size_t before = named.size();
+    const auto add = [&](ArrayRef<SignaturePort> ports, ArrayRef<TensorInfo> tensors) {
+      for (const auto& [name, position] : ports) {
+        if (namesTensor(text, name) && !tensors[position].name.empty())
+          named.push_back(tensors[position].name + text.substr(name.size()));
+      }
+    };
+    for (const Signature& signature : reflection.signatures) {
+      add(signature.inputs, reflection.entries[signature.entry].inputs);
+      add(signature.outputs, reflection.entries[signature.entry].outputs);
+    }
+    if (named.size() == before)
+      return invalidArgument("the layout '{}' must start with the name of a tensor and '='", text);
   }
-  return {};
+  return named;
 }
 
 /// A cache is split between its heads, which are the first dimension that is neither written by
@@ -332,9 +349,10 @@ bool needsSharding(ModuleOp program, const CompileOptions& options) {
 
 Status shardProgram(ModuleOp program, const CompileOptions& options, SourceKind source,
                     const ModuleDetails& details, Reflection& reflection) {
-  HEDDLE_TRY(checkNames(options, details, reflection));
+  CompileOptions named = options;
+  HEDDLE_ASSIGN(named.shards, byTensorNames(options.shards, details, reflection));
   HEDDLE_ASSIGN(Sharder sharder,
-                Sharder::create(program, options, source != SourceKind::kPrimitives));
+                Sharder::create(program, named, source != SourceKind::kPrimitives));
   HEDDLE_TRY(sharder.markPorts(reflection));
   HEDDLE_TRY(sharder.markStates(reflection));
   const bool verifies = std::getenv("HEDDLE_VERIFY_PASSES") != nullptr;

@@ -110,7 +110,8 @@ void Solver::eliminate(int variable) {
 Solver Solver::withHubsAt(const std::vector<int>& values) const {
   Solver rest;
   for (const Variable& variable : variables_)
-    rest.addVariable(variable.tables.size() < kLeastTablesOfHub ? variable.costs : std::vector{0.0});
+    rest.addVariable(variable.tables.size() < kLeastTablesOfHub ? variable.costs
+                                                                : std::vector{0.0});
   for (const Table& table : tables_) {
     const int a = table.scope[0];
     const int b = table.scope[1];

@@ -10,8 +10,8 @@ namespace heddle::sharding {
 /// Eliminates one variable after another, the one with the smallest table first. That is exact, and
 /// linear in their number, on graphs as thin as neural networks are. Where a table would grow too
 /// large, the variable's costs are minimized in groups, which gives a good answer rather than the
-/// best. The usual cause is what every layer reads, such as a mask, so it then tries again with those
-/// variables fixed.
+/// best. The usual cause is what every layer reads, such as a mask, so it then tries again with
+/// those variables fixed.
 class Solver {
  public:
   /// Adds a variable with a cost for each of its values, and gives its number.

@@ -139,9 +139,11 @@ Splitting Splitting::of(Operation* op) {
   }
   if (const std::optional<int> axis = axisOfMovedPiece(op); axis && splitting.factors[*axis] == 1) {
     auto slice = cast<SliceOp>(op);
-    const Footprint read = {.dim = *axis, .offset = slice.getStarts().getValues()[*axis],
+    const Footprint read = {.dim = *axis,
+                            .offset = slice.getStarts().getValues()[*axis],
                             .extent = shapeOf(slice.getInput())[*axis]};
-    splitting.rules.push_back({.factor = static_cast<size_t>(*axis), .granules = 1, .operands = {read}});
+    splitting.rules.push_back(
+        {.factor = static_cast<size_t>(*axis), .granules = 1, .operands = {read}});
   }
   return splitting;
 }

@@ -60,8 +60,8 @@ graph::Combiner combinerOf(mlir::Operation* op);
 /// Whether `op` only finds out for checks that all elements are true. Each device then checks its
 /// own, since the failure of one is that of all.
 bool isCheckedLocally(mlir::Operation* op);
-/// The axis along which `op` slices a piece that only a concat reads, which puts it elsewhere on that
-/// axis, as a roll does. The piece then goes straight to its place.
+/// The axis along which `op` slices a piece that only a concat reads, which puts it elsewhere on
+/// that axis, as a roll does. The piece then goes straight to its place.
 std::optional<int> axisOfMovedPiece(mlir::Operation* op);
 /// The value that leaves every bit of a sum as it is: -0 on floats.
 mlir::TypedAttr additiveIdentity(mlir::Type element);

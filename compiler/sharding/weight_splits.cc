@@ -25,7 +25,8 @@ WeightSplits::WeightSplits(Operation* program, int axes) {
     if (constants.isKnown(op.getRhs())) multiplied.insert(sourceOf(op.getRhs()));
   });
   program->walk([&](GatherOp op) {
-    if (!constants.isKnown(op.getSource()) || !multiplied.contains(sourceOf(op.getSource()))) return;
+    if (!constants.isKnown(op.getSource()) || !multiplied.contains(sourceOf(op.getSource())))
+      return;
     for (int axis = 0; axis < axes; ++axis)
       decide(op.getSource(), axis, static_cast<State>(op.getAxes().front()));
   });

@@ -1,4 +1,5 @@
-// Keeps the functions of a module from splitting one weight in two ways, which would store it twice.
+// Keeps the functions of a module from splitting one weight in two ways, which would store it
+// twice.
 #pragma once
 
 #include <map>

@@ -16,7 +16,7 @@ from heddle._tree import Nest
 
 
 def jacobian(body: Callable[..., Any], argnums: int = 0) -> Callable[..., Any]:
-    """A function that gives the derivative of each element of `body`'s result by each of an argument's.
+    """A function that differentiates each element of `body`'s result by each of an argument's.
 
     A result's dimensions come first. If either is a tree, each leaf of the result becomes a tree
     like the argument. The work grows with the argument's size.

@@ -207,8 +207,19 @@ class Model:
         max_tokens = max_tokens and min(max_tokens, self.context_length)
         biases = dict(logit_bias)
         return self._native.generation(
-            temperature, top_k, top_p, seed, max_tokens, _numbers(stop_tokens), ignores_file_stops,
-            dict(zip(_numbers(biases), biases.values(), strict=True)), repetition_penalty, frequency_penalty, presence_penalty, min_p, top_logprobs
+            temperature,
+            top_k,
+            top_p,
+            seed,
+            max_tokens,
+            _numbers(stop_tokens),
+            ignores_file_stops,
+            dict(zip(_numbers(biases), biases.values(), strict=True)),
+            repetition_penalty,
+            frequency_penalty,
+            presence_penalty,
+            min_p,
+            top_logprobs,
         )
 
 

@@ -238,8 +238,8 @@ Result<PacketPointer> Messenger::packetFor(int32_t rank, const Address& address,
   if (rank != rank_) {
     const std::lock_guard lock(mutex_);
     if (void* memory = peers_[rank].readsHeap ? heap_->allocate(bytes) : nullptr) {
-      return pool_.adopt(
-          new (memory) Packet{.address = address, .bytes = bytes, .home = Packet::Home::kSharedHeap});
+      return pool_.adopt(new (memory) Packet{
+          .address = address, .bytes = bytes, .home = Packet::Home::kSharedHeap});
     }
   }
   return pool_.take(address, bytes);
@@ -314,7 +314,8 @@ Status Messenger::expectMoreFrom(int32_t rank) {
                       : Status();
 }
 
-Result<PacketPointer> Messenger::await(int32_t rank, const Address& address, FunctionRef<void()> pause) {
+Result<PacketPointer> Messenger::await(int32_t rank, const Address& address,
+                                       FunctionRef<void()> pause) {
   PacketPointer packet;
   HEDDLE_TRY(waitUntil([&]() -> Result<bool> {
     HEDDLE_ASSIGN(packet, receive(rank, address));

@@ -66,7 +66,8 @@ class Messenger {
   /// Null if it has not arrived yet. Fails if it never will.
   Result<PacketPointer> receive(int32_t rank, const Address& address);
   /// The same, but it waits, and calls `pause` between its looks.
-  Result<PacketPointer> await(int32_t rank, const Address& address, FunctionRef<void()> pause = [] {});
+  Result<PacketPointer> await(
+      int32_t rank, const Address& address, FunctionRef<void()> pause = [] {});
 
   /// Waits until the network is done with all that was sent to `ranks`.
   Status flush(std::span<const int32_t> ranks);
@@ -90,7 +91,7 @@ class Messenger {
     bool hasOutcome = false;  ///< In this round.
     bool hasMovedOn = false;  ///< To a later round.
     bool hasLeft = false;
-    bool readsHeap = false;   ///< It has mapped this rank's.
+    bool readsHeap = false;  ///< It has mapped this rank's.
     int32_t unsent = 0;
     uint32_t nextSent = 0;  ///< Sequence numbers.
     uint32_t nextReceived = 0;

@@ -77,7 +77,8 @@ void* SharedHeap::allocate(size_t payloadBytes) {
   }
   const size_t bytes = sizeof(Packet) + (size_t{1} << sizeClass);
   if (packets.size() == kMostPacketsOfAClass || packetCount_ == kMostPackets ||
-      bytes > kHeapBytes - used_) return nullptr;
+      bytes > kHeapBytes - used_)
+    return nullptr;
   ++packetCount_;
   return packets.emplace_back(
       reinterpret_cast<Packet*>(memory_ + std::exchange(used_, used_ + bytes)));

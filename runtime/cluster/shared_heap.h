@@ -17,7 +17,8 @@ class SharedHeap {
  public:
   /// This process's own. Null if the system has no room for one.
   static std::unique_ptr<SharedHeap> create(int32_t ranks);
-  /// Another's, by its name(), as `rank` reads it. Null if this process cannot see or read that one.
+  /// Another's, by its name(), as `rank` reads it. Null if this process cannot see or read that
+  /// one.
   static std::unique_ptr<SharedHeap> open(const std::string& name, int32_t rank);
   ~SharedHeap();
 

@@ -302,7 +302,7 @@ std::vector<int32_t> World::devicesAt(const Mesh& placed, const Location& where)
 }
 
 Status World::exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives,
- FunctionRef<void()> pause) {
+                       FunctionRef<void()> pause) {
   std::vector<int32_t> ranks;
   for (const Outgoing& send : sends) ranks.push_back(send.rank);
   for (const Incoming& receive : receives) ranks.push_back(receive.rank);

@@ -97,8 +97,9 @@ class World {
   /// the ranks that are named take part, and this rank may be among them. Like the four below, it
   /// is a round of the messenger, and so not for use during a run. `pause` is called each time that
   /// it has looked for a message in vain.
-  Status exchange(std::span<const Outgoing> sends, std::span<const Incoming> receives,
-                  FunctionRef<void()> pause = [] {});
+  Status exchange(
+      std::span<const Outgoing> sends, std::span<const Incoming> receives,
+      FunctionRef<void()> pause = [] {});
   /// These four involve every rank.
   Result<std::vector<std::string>> allGather(std::string_view text);
   /// Fails unless all give the same text. `what` is a plural, such as "meshes".

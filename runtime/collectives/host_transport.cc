@@ -258,7 +258,8 @@ class HostEndpoint final : public Endpoint {
     const size_t elementBytes = bitsOf(site.type) / 8;
     const Address address = {run.exchange.site, run.phaseIndex, position_, transfer.peer};
     HostEndpoint* receiver = transport_.endpoints[site.toMesh][transfer.peer];
-    const int32_t rank = receiver != nullptr ? messenger_.rank() : rankOf(site.toMesh, transfer.peer);
+    const int32_t rank =
+        receiver != nullptr ? messenger_.rank() : rankOf(site.toMesh, transfer.peer);
     HEDDLE_ASSIGN(PacketPointer packet,
                   messenger_.packetFor(rank, address, transfer.elements * elementBytes));
     copyBox(transfer.extents, elementBytes, packet->data(), {transfer.extents}, phase.from,

@@ -128,7 +128,7 @@ Status GlobalTensor::send(Tag tag, BlockOf blockOf) const {
     const Bytes dims = std::as_bytes(block.shape);
     for (const int32_t rank : route.toRanks) {
       HEDDLE_ASSIGN(PacketPointer packet, messenger.packetFor(rank, addressOf(tag, route.position),
-                                                                dims.size() + block.bytes));
+                                                              dims.size() + block.bytes));
       std::copy_n(block.data, block.bytes, std::ranges::copy(dims, packet->data()).out);
       HEDDLE_TRY(messenger.send(rank, std::move(packet)));
     }

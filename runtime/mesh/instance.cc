@@ -281,7 +281,8 @@ Status Instance::gatherOutputs(size_t index) {
   // All sends come first, so that no rank waits for one output before it offers the next.
   for (i = 0; i < outputs.size(); ++i) HEDDLE_TRY(outputs[i].send({Address::kOutput, i}, blockOf));
   // One output is complete before the next, which may overlap it.
-  for (i = 0; i < outputs.size(); ++i) HEDDLE_TRY(outputs[i].gather({Address::kOutput, i}, blockOf));
+  for (i = 0; i < outputs.size(); ++i)
+    HEDDLE_TRY(outputs[i].gather({Address::kOutput, i}, blockOf));
   return {};
 }
 

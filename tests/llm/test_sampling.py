@@ -50,7 +50,10 @@ def check_shares(tokens, weights):
         ({"temperature": 0.5, "top_p": 0.9}, CHANCES**2 * (CHANCES > 0.1)),
         ({"min_p": 0.4}, CHANCES * (CHANCES > 0.1)),
         ({"min_p": 1}, CHANCES == 0.4),
-        ({"temperature": 1, "logit_bias": {0: np.log(3), 1: -np.inf}}, CHANCES * [3, 0, 1, 1, 1, 1]),
+        (
+            {"temperature": 1, "logit_bias": {0: np.log(3), 1: -np.inf}},
+            CHANCES * [3, 0, 1, 1, 1, 1],
+        ),
     ],
 )
 def test_shares(model, settings, weights):
@@ -113,7 +116,9 @@ def test_ends(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["temperature", "top_k", "top_p", "min_p", "max_tokens", "repetition_penalty"])
+@pytest.mark.parametrize(
+    "name", ["temperature", "top_k", "top_p", "min_p", "max_tokens", "repetition_penalty"]
+)
 def test_bad_settings_are_refused(model, name):
     with pytest.raises(ValueError, match="-1"):
         draw(model, **{name: -1})

@@ -83,12 +83,15 @@ TEST(Messenger, FlushesInTheMiddleOfARound) {
   ASSERT_OK(theirs.get());
 }
 
-// More is under way at once than the heap holds, so packets come both ways, and must keep their order.
+// More is under way at once than the heap holds, so packets come both ways, and must keep their
+// order.
 TEST(Messenger, LeavesPacketsInASharedHeapWhileThereIsRoom) {
   constexpr double kTimeout = 30;
   constexpr Address kAddress = {Address::kBytes};
   constexpr int kCount = 600;
-  const auto textFor = [](int i) { return std::string(i % 4 == 0 ? 10 : 1000 + i % 3, static_cast<char>(i)); };
+  const auto textFor = [](int i) {
+    return std::string(i % 4 == 0 ? 10 : 1000 + i % 3, static_cast<char>(i));
+  };
   std::array<Wire*, 2> ends = {};
   Wire near(0, ends);
   Wire far(1, ends);

@@ -9,6 +9,7 @@ import pytest
 
 from tests.sharding.models import write_convnet, write_transformer
 from tests.sharding.programs import MPIRUN, ShardedGraph, run
+from tests.tflite_builder import Model
 
 MIB = 1 << 20
 
@@ -134,6 +135,19 @@ def test_a_lookup_moves_rows(heddle, batched):
     assert kinds(report) == {"all_reduce"}
     assert sum(c["bytes"] for c in report["collectives"]) <= 2 * 5 * 8 * 64 * 4
     heddle.assert_matches_one_device(batched, *flags)
+
+
+def test_a_port_goes_by_its_name_in_a_signature(heddle, tmp_path):
+    model = Model()
+    x = model.main.input([4, 6], "float32", name="serving_default_x:0")
+    y = model.main.op("ABS", [x], model.main.tensor("float32", [4, 6], name="PartitionedCall:0"))
+    model.main.output(y)
+    model.main.signature("serving_default", {"x": x}, {"y": y})
+    path = tmp_path / "m.tflite"
+    path.write_bytes(model.serialize())
+    report = heddle.inspect(path, "--mesh", "x=2", "--shard", "x=x,-;y=-,x")
+    layouts = [port["layout"] for port in report["inputs"] + report["outputs"]]
+    assert [layout[:5] for layout in layouts] == ["[x,-]", "[-,x]"]
 
 
 def test_a_table_on_one_mesh_feeds_another(heddle, batched):

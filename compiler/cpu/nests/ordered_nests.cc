@@ -18,7 +18,8 @@ void applyUpdate(StageEmitter& stage, ScatterOp op, const Coordinates& position,
   CodeBuilder& code = stage.code();
   const Buffer& result = stage.buffer(op);
   Coordinates target = position;
-  const auto first = llvm::map_to_vector<4>(position, [](const Expr& at) { return at.with(kLane, 0); });
+  const auto first =
+      llvm::map_to_vector<4>(position, [](const Expr& at) { return at.with(kLane, 0); });
   Scalar inside = code.constant(code.getBoolAttr(true));
   for (auto [axis, tensor] : llvm::zip_equal(op.getAxes(), op.getIndices())) {
     if (column && axis + 1 == std::ssize(target)) {
