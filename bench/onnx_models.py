@@ -64,7 +64,10 @@ def measure(path: Path, settings: argparse.Namespace) -> float:
         for got, want in zip(ours.run(None, feeds), theirs.run(None, feeds), strict=True)
     )
     if importlib.util.find_spec("openvino"):
-        calls["OpenVINO"] = openvino_call(path, settings.threads, feeds)
+        try:
+            calls["OpenVINO"] = openvino_call(path, settings.threads, feeds)
+        except RuntimeError as error:
+            print(f"OpenVINO refuses {path.stem}: {str(error).strip().splitlines()[-1]}")
     best = timing.best_seconds(calls, settings)
     times = ", ".join(f"{name} {seconds * 1e3:.3f} ms" for name, seconds in best.items())
     own = best.pop("Heddle")

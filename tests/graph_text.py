@@ -124,6 +124,15 @@ class Graph:
         order = np.argsort(flipped if descending else x.value, kind="stable")
         return self.add("sort", [x], "descending" * descending, order[..., :kept], "int32")
 
+    def gather(self, source, indices, axes):
+        position = list(np.indices(indices[0].shape))
+        for axis, along in zip(axes, indices, strict=True):
+            position[axis] = along.value
+        value = source.value[tuple(position)]
+        return self.add(
+            "gather", [source, *indices], f"axes = {integers(axes)}", value, source.dtype
+        )
+
     def scatter(self, base, updates, indices, axis, combiner=None):
         """`indices` and `axis` may be lists."""
         by_axis = dict(zip(axis, indices, strict=True)) if type(axis) is list else {axis: indices}

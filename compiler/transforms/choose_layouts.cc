@@ -159,6 +159,15 @@ class FreeRegion {
       llvm::sort(axes);
       return reduce.setAxes(axes);
     }
+    if (auto gather = dyn_cast<GatherOp>(op)) {
+      auto indices = llvm::map_to_vector(
+          llvm::zip_equal(gather.getAxes(), gather.getIndices()), [&](auto pair) {
+            return std::pair(inverse[std::get<0>(pair)], Value(std::get<1>(pair)));
+          });
+      llvm::sort(indices, llvm::less_first());
+      gather.setAxes(llvm::to_vector(llvm::make_first_range(indices)));
+      return gather.getIndicesMutable().assign(llvm::to_vector(llvm::make_second_range(indices)));
+    }
     // The lists of a pad, a slice and a pool have one entry for each axis.
     for (const NamedAttribute attribute : op->getAttrDictionary()) {
       if (auto dims = dyn_cast<DimsAttr>(attribute.getValue())) {
@@ -176,18 +185,23 @@ class FreeRegion {
   SmallVector<Edge> edges_;
 };
 
+bool isTransposed(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<ReshapeOp>()) tensor = reshape.getInput();
+  return tensor.getDefiningOp<TransposeOp>();
+}
+
 void chooseLayouts(Block& block) {
   if (block.getOps<TransposeOp>().empty()) return;
   ConstantAnalysis constants;
   llvm::EquivalenceClasses<Operation*> connected;
   SmallVector<Operation*> free;
   for (Operation& op : block) {
-    if (!isa<MapOp, ReduceOp, PoolOp, PadOp, SliceOp, ConcatOp>(op) ||
+    if (!isa<MapOp, ReduceOp, PoolOp, PadOp, SliceOp, GatherOp, ConcatOp>(op) ||
         constants.isKnown(op.getResult(0)))
       continue;
-    // A slice of a table or a cache is its reader's business.
-    if (isa<SliceOp>(op) && !connected.contains(op.getOperand(0).getDefiningOp()) &&
-        !op.getOperand(0).getDefiningOp<TransposeOp>())
+    // A part of a table or a cache is its reader's business.
+    if (isa<SliceOp, GatherOp>(op) && !connected.contains(op.getOperand(0).getDefiningOp()) &&
+        !isTransposed(op.getOperand(0)))
       continue;
     free.push_back(&op);
     connected.insert(&op);

@@ -70,7 +70,18 @@ def test_channels_first_work_between_convolutions_moves_no_element(check, seed):
         root = g.map("math.sqrt", np.sqrt, g.reshape(squares, (*x.shape[:2], 1, 1)))
         return g.map("arith.divf", np.divide, x, root)
 
+    def resample(x):
+        axes = [[2], [3], [1, 3], [2, 3]][rng.integers(4)]
+        picks = [
+            rng.integers(
+                0, x.shape[axis], [x.shape[i] if i == axis else 1 for i in range(4)], "int32"
+            )
+            for axis in axes
+        ]
+        return g.gather(x, [g.broadcast(g.constant(pick), x.shape) for pick in picks], axes)
+
     steps = [
+        resample,
         normalize,
         lambda x: g.pad(x, [(0, 0), (0, 0), (1, 0), (0, 2)], 0.5),
         lambda x: g.concat([x, g.map("math.tanh", np.tanh, x)], int(rng.integers(1, 4))),
