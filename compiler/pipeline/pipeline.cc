@@ -73,6 +73,7 @@ void buildPipeline(OpPassManager& passes, const PipelineOptions& options, Phase 
     always(graph::createFusePass(options.optimize));
     optimize(cpu::createOverwritePass());
     optimize(cpu::createChainPass(options.target));
+    optimize(cpu::createJoinSiblingsPass());
   }
   if (reaches(Phase::kKernels)) passes.addPass(cpu::createEmitKernelsPass(options.target));
 }

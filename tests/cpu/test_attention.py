@@ -114,3 +114,19 @@ def test_rows_with_nothing_visible_and_extreme_scores_stay_as_the_pieces_give_th
 def test_heads_that_do_not_divide_a_mesh(attend):
     got, want = attend(*draw(2, (3, 64, 64), (3, 256, 64), (3, 256, 64)), mesh="x=2")
     np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_independent_attentions_share_a_dispatch(check_graph):
+    g = Graph(symbolic=500)
+
+    def attended(q, length):
+        k, v = draw(length, (3, 32, length), (3, length, 32))
+        # No sum cancels, so a relative tolerance serves.
+        return g.contract(g.softmax(g.contract(q, g.input(k))), g.input(np.abs(v)))
+
+    results = [attended(g.input(draw(n, (3, 2, 32))[0]), n) for n in (700, 500, 65)]
+    # This one must wait for the first.
+    results.append(attended(results[0], 300))
+    kernels = check_graph(g.returning(*results), tolerance=1e-5)
+    assert "_attention_attention_attention" in kernels
+    assert "_attention" * 4 not in kernels

@@ -60,7 +60,7 @@ int main(int argc, char** argv) {
        {graph::createDecomposePass, graph::createSimplifyPass, graph::createChooseLayoutsPass,
         graph::createKeepNarrowPass, graph::createSharePaddingPass, graph::createSplitConcatsPass,
         graph::createCutConstantChainsPass, cpu::createJoinUpdatesPass, cpu::createOverwritePass,
-        batching::createBatchPass})
+        cpu::createJoinSiblingsPass, batching::createBatchPass})
     mlir::registerPass(create);
   mlir::registerPass([] { return graph::createFindAttentionPass(); });
   mlir::registerPass([] { return graph::createFusePass(); });

@@ -42,6 +42,20 @@ class KernelEmitter {
     return emitShare(withBorders(planStage(stage, Box::whole(stage.stage().source())), stage));
   }
 
+  /// They have equally many units, and take turns, so that a thread gets a part of each.
+  Expr emitSiblings(ArrayRef<FusionOp> fusions) {
+    SmallVector<Nest> nests;
+    for (const FusionOp fusion : fusions) {
+      StageEmitter& stage = stages_.emplace_back(code_, fusion, buffers_);
+      nests.push_back(planStage(stage, Box::whole(stage.stage().source())));
+    }
+    const int64_t count = std::ssize(nests);
+    return emitShare({nests.front().units * count, [&](const Expr& begin, const Expr& end) {
+                        for (auto [turn, nest] : llvm::zip(llvm::seq(count), nests))
+                          nest.emit(ceilDiv(begin - turn, count), ceilDiv(end - turn, count));
+                      }});
+  }
+
   Expr emitSort(FusionOp fusion, int32_t workspace) {
     return emitShare(planSort(stages_.emplace_back(code_, fusion, buffers_), addressOf(workspace)));
   }
@@ -148,8 +162,8 @@ class KernelEmitter {
 
 Kernel emitKernel(FusionOp fusion, size_t number, const Target& target) {
   auto fusions = llvm::to_vector(fusion.getOps<FusionOp>());
-  const bool isChain = !fusions.empty();
-  if (!isChain) fusions.push_back(fusion);
+  const bool isNested = !fusions.empty();
+  if (!isNested) fusions.push_back(fusion);
 
   Kernel kernel = Kernel::of(fusions, number, target.lanes());
   OpBuilder types(fusion.getContext());
@@ -162,10 +176,14 @@ Kernel emitKernel(FusionOp fusion, size_t number, const Target& target) {
   Block& body = fusion.getBody().front();
   int32_t bindings = 0;
   for (const Value operand :
-       isChain ? ValueRange(body.getArguments()) : ValueRange(fusion.getInputs()))
+       isNested ? ValueRange(body.getArguments()) : ValueRange(fusion.getInputs()))
     emitter.bind(operand, bindings++);
-  for (const Value result : fusions.back().getResults()) emitter.bind(result, bindings++);
-  if (isChain) {
+  const ValueRange results =
+      isNested ? ValueRange(body.getTerminator()->getOperands()) : ValueRange(fusion.getResults());
+  for (const Value result : results) emitter.bind(result, bindings++);
+  if (isNested && results.front().getDefiningOp() != fusions.back()) {
+    kernel.units = emitter.emitSiblings(fusions);
+  } else if (isNested) {
     kernel.units = emitter.emitChain(*Chain::of(
         llvm::map_to_vector(fusions, [](FusionOp part) { return *RowPattern::of(part); })));
   } else if (auto sort = dyn_cast_or_null<SortOp>(Stage(fusion).anchor())) {

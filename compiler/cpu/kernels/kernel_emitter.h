@@ -1,4 +1,4 @@
-// Turns one fusion, or one chain of them, into a function that follows core/abi/kernel.h.
+// Turns one fusion, a chain of them, or siblings, into a function that follows core/abi/kernel.h.
 #pragma once
 
 #include "compiler/cpu/vector/target.h"

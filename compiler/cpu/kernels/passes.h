@@ -18,6 +18,9 @@ std::unique_ptr<mlir::Pass> createOverwritePass();
 /// cpu-chain, on a function: nests fusions into one that passes rows along while they are cached.
 std::unique_ptr<mlir::Pass> createChainPass(const Target& target);
 
+/// cpu-join-siblings, on a function: nests independent attentions into one fusion.
+std::unique_ptr<mlir::Pass> createJoinSiblingsPass();
+
 /// cpu-emit-kernels, on a module: replaces each fusion by a dispatch of a kernel in `@kernels`.
 std::unique_ptr<mlir::Pass> createEmitKernelsPass(const Target& target);
 

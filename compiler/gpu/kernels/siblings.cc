@@ -1,11 +1,11 @@
 // Neighbouring products that do not depend on each other share a launch. Each keeps its own
 // epilogue, which one product of their joined weights could not.
 
+#include "compiler/transforms/siblings.h"
 #include "compiler/dialects/cuda/dialect.h"
 #include "compiler/gpu/kernels/passes.h"
 #include "compiler/nests/stage.h"
 #include "compiler/transforms/named_pass.h"
-#include "compiler/transforms/outline.h"
 
 namespace heddle::gpu {
 
@@ -15,7 +15,6 @@ using namespace graph;
 namespace {
 
 constexpr size_t kMaxSiblings = 4;
-constexpr size_t kMaxLookAhead = 8;
 
 /// Null unless the fusion is one product, with no borders to fill.
 Operation* productIn(FusionOp fusion) {
@@ -36,55 +35,16 @@ bool areSiblings(Operation* a, Operation* b) {
                    a->getResult(0).getType() == b->getResult(0).getType());
 }
 
-/// Moves the constants and reshapes that `op` reads above `place`. Fails if it reads a kernel's
-/// result that comes later.
-bool hoistOperands(Operation* op, Operation* place) {
-  return llvm::all_of(op->getOperands(), [&](Value operand) {
-    Operation* producer = operand.getDefiningOp();
-    if (producer == nullptr || producer->getBlock() != place->getBlock() ||
-        producer->isBeforeInBlock(place))
-      return true;
-    // A branch or a loop may read more than its operands.
-    const bool captures = producer->getNumRegions() != 0 && !isa<MapOp>(producer);
-    if (captures || !hoistOperands(producer, place)) return false;
-    producer->moveBefore(place);
-    return true;
-  });
-}
-
-void joinSiblings(Block& block) {
-  SmallVector<FusionOp> fusions(block.getOps<FusionOp>());
-  for (size_t first = 0; first < fusions.size(); ++first) {
-    Operation* product = fusions[first] ? productIn(fusions[first]) : nullptr;
-    if (product == nullptr) continue;
-    SmallVector<Operation*> members = {fusions[first]};
-    Operation* reached = fusions[first];
-    for (FusionOp& next :
-         MutableArrayRef(fusions).drop_front(first + 1).take_front(kMaxLookAhead)) {
-      if (!next) continue;
-      // Effects bind and constrain symbols, so nothing moves above them.
-      while (reached != next && isPure(reached)) reached = reached->getNextNode();
-      if (reached != next || members.size() == kMaxSiblings) break;
-      Operation* other = productIn(next);
-      if (other != nullptr && areSiblings(product, other) && hoistOperands(next, members.front()))
-        members.push_back(std::exchange(next, {}));
-    }
-    if (members.size() < 2) continue;
-    SmallVector<Value> results;
-    for (Operation* member : members) llvm::append_range(results, member->getResults());
-    FusionOp joined = outline(members, results, members.front());
-    for (auto [before, after] : llvm::zip_equal(results, joined.getResults()))
-      before.replaceAllUsesWith(after);
-    for (Operation* member : members) member->erase();
-  }
-}
-
 struct JoinSiblingsPass : NamedPass<JoinSiblingsPass> {
   static constexpr StringRef kName = "gpu-join-siblings";
   static constexpr StringRef kSummary = "Give one launch to independent products";
 
   void runOnOperation() override {
-    for (Block* block : programBlocks(getOperation())) joinSiblings(*block);
+    joinSiblings(getOperation(), kMaxSiblings, [](FusionOp first, FusionOp second) {
+      Operation* a = productIn(first);
+      Operation* b = a != nullptr ? productIn(second) : nullptr;
+      return b != nullptr && areSiblings(a, b);
+    });
   }
 };
 
