@@ -457,3 +457,12 @@ def test_all_49_layout_pairs_of_a_matmul():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call(hd.asarray(np.ones((2, 3), np.float32)))
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 0), (2, 0), (0, 5)])
+def test_an_empty_mask_fits_any_size(shape):
+    host, mask = np.ones((2, 5, 3), "f"), np.zeros(shape, bool)
+    x = hd.asarray(host)
+    assert x[hd.asarray(mask)].shape == host[mask].shape
+    x[hd.asarray(mask)] = 7
+    assert hd.all(x == 1)

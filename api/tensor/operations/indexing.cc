@@ -250,7 +250,10 @@ class Subscript {
   }
 
   Status addMask(const Tensor& mask) {
-    if (!std::equal(mask.shape().begin(), mask.shape().end(), whole_.begin() + starts_.size())) {
+    // The array API standard lets an empty mask stand for any size.
+    const auto fits = [](int64_t own, int64_t whole) { return own == whole || own == 0; };
+    if (!std::equal(mask.shape().begin(), mask.shape().end(), whole_.begin() + starts_.size(),
+                    fits)) {
       return invalidArgument("a mask of {} does not fit {} at dimension {}",
                              formatShape(mask.shape()), formatShape(whole_), starts_.size());
     }
