@@ -26,6 +26,12 @@ Value beneathViews(Value tensor) {
   return tensor;
 }
 
+Value beneathDecoding(Value weights) {
+  while (isa_and_nonnull<View, MapOp>(weights.getDefiningOp()))
+    weights = weights.getDefiningOp()->getOperand(0);
+  return weights;
+}
+
 Value replayViews(Builder& builder, Value tensor, Value source) {
   auto view = tensor.getDefiningOp<View>();
   if (!view) return source;

@@ -11,7 +11,9 @@ void replaceProducts(mlir::Operation* root,
 
 /// What lies under the views that give `tensor`.
 mlir::Value beneathViews(mlir::Value tensor);
-/// The same views, of `source` instead.
+/// What lies under views and the maps that decode it, which read it as their first operand.
+mlir::Value beneathDecoding(mlir::Value weights);
+/// The same views as `tensor` has, of `source` instead.
 mlir::Value replayViews(Builder& builder, mlir::Value tensor, mlir::Value source);
 /// The offset, in what lies under its views, of the element at `position`.
 Expr offsetBeneathViews(mlir::Value tensor, Coordinates position);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/constants/constants.h"
+#include "compiler/nests/products.h"
 
 namespace heddle::sharding {
 
@@ -41,10 +42,6 @@ void WeightSplits::decide(Value weights, int axis, State state) {
   states_.try_emplace({sourceOf(weights), axis}, beforeTranspose(weights, state));
 }
 
-size_t WeightSplits::sourceOf(Value weights) {
-  while (isa_and_nonnull<View, MapOp>(weights.getDefiningOp()))
-    weights = weights.getDefiningOp()->getOperand(0);
-  return recipes_.numberOf(weights);
-}
+size_t WeightSplits::sourceOf(Value weights) { return recipes_.numberOf(beneathDecoding(weights)); }
 
 }  // namespace heddle::sharding

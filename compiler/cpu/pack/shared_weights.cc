@@ -20,9 +20,7 @@ constexpr int64_t kElementsWorthSharing = 1 << 14;
 /// The bytes in the model's file that `weights` are decoded from; null if there are none.
 const void* sourceOf(Value weights) {
   if (sizeOf(weights).range().low < kElementsWorthSharing) return nullptr;
-  while (isa_and_nonnull<View, MapOp>(weights.getDefiningOp()))
-    weights = weights.getDefiningOp()->getOperand(0);
-  auto constant = weights.getDefiningOp<ConstantOp>();
+  auto constant = beneathDecoding(weights).getDefiningOp<ConstantOp>();
   return constant ? identityOf(constant) : nullptr;
 }
 
